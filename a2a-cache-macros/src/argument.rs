@@ -1,0 +1,158 @@
+//! A handler's arguments: the names that they bind, and how they move into the body.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Attribute, Block, Expr, FnArg, Ident, Local, Pat, Stmt, Type, parse_quote};
+
+pub(crate) struct Argument {
+    /// The `#[cfg]`s that decide whether the argument exists.
+    pub cfg: Vec<Attribute>,
+    /// The names that the user gave to the argument or its parts. These make up the key.
+    pub names: Vec<Ident>,
+    /// Brings `names` into scope where `async_trait` took them out of the signature.
+    pub unpack: Option<TokenStream>,
+    /// The variables to drop with the body, in the order in which Rust would declare them.
+    pub owned: Vec<Variable>,
+}
+
+pub(crate) struct Variable {
+    pub name: Ident,
+    pub mutable: bool,
+}
+
+impl Argument {
+    /// Reads an argument whose variables the body will declare again, and adjusts it for that.
+    pub(crate) fn rebound(position: usize, input: &mut FnArg) -> Self {
+        let mut argument = Self::captured(input, None);
+        if let FnArg::Typed(typed) = input
+            && !is_reference(&typed.ty)
+        {
+            let mut prepare = Prepare { position, pinned: false, named: Vec::new() };
+            prepare.visit_pat_mut(&mut typed.pat);
+            // What a pattern leaves unnamed is dropped after what it names.
+            argument.owned.splice(..0, prepare.named);
+        }
+        argument
+    }
+
+    /// Reads an argument that the async block in `body` captures.
+    pub(crate) fn captured(input: &FnArg, body: Option<&Block>) -> Self {
+        let typed = match input {
+            FnArg::Typed(typed) => typed,
+            FnArg::Receiver(receiver) => {
+                let name = Ident::new("self", receiver.self_token.span);
+                let by_reference = matches!(receiver.kind, syn::ReceiverKind::Reference(..));
+                let owned =
+                    (!by_reference).then(|| Variable { name: name.clone(), mutable: false });
+                let cfg = cfg(&receiver.attrs);
+                return Self { cfg, names: vec![name], unpack: None, owned: Vec::from_iter(owned) };
+            }
+        };
+        let (_, mut owned) = bindings(&typed.pat);
+        let mut names: Vec<_> = owned.iter().map(|variable| variable.name.clone()).collect();
+        let mut unpack = None;
+        if let (Some(body), [name]) = (body, names.as_slice())
+            && let Some(original) = original_pattern(name, body)
+        {
+            let (pattern, variables) = bindings(&original);
+            unpack = Some(quote!(#[allow(unused_variables)] let #pattern = &#name;));
+            names = variables.into_iter().map(|variable| variable.name).collect();
+        }
+        if is_reference(&typed.ty) {
+            owned.clear();
+        }
+        Self { cfg: cfg(&typed.attrs), names, unpack, owned }
+    }
+}
+
+fn cfg(attrs: &[Attribute]) -> Vec<Attribute> {
+    attrs.iter().filter(|attr| attr.path().is_ident("cfg")).cloned().collect()
+}
+
+fn is_reference(ty: &Type) -> bool {
+    match ty {
+        Type::Group(group) => is_reference(&group.elem),
+        other => matches!(other, Type::Reference(_)),
+    }
+}
+
+/// The variables that `pattern` binds, and a pattern that binds them all through a reference.
+fn bindings(pattern: &Pat) -> (Pat, Vec<Variable>) {
+    struct Collect(Vec<Variable>);
+
+    impl VisitMut for Collect {
+        fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+            while let Pat::Reference(reference) = pattern {
+                *pattern = (*reference.pat).clone();
+            }
+            if let Pat::Ident(binding) = pattern {
+                let by_value = binding.by_ref.take().is_none();
+                let mutable = binding.mutability.take().is_some() && by_value;
+                // The alternatives of an or-pattern repeat their names.
+                if self.0.iter().all(|known| known.name != binding.ident) {
+                    self.0.push(Variable { name: binding.ident.clone(), mutable });
+                }
+            }
+            visit_mut::visit_pat_mut(self, pattern);
+        }
+    }
+
+    let (mut pattern, mut found) = (pattern.clone(), Collect(Vec::new()));
+    found.visit_pat_mut(&mut pattern);
+    (pattern, found.0)
+}
+
+/// Takes `mut` off a pattern's variables, and names each `_` that is free to move into the body.
+struct Prepare {
+    position: usize,
+    /// Nothing can move from behind a reference, or out of a struct that may implement `Drop`.
+    pinned: bool,
+    named: Vec<Variable>,
+}
+
+impl VisitMut for Prepare {
+    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+        let outer = self.pinned;
+        self.pinned |= !matches!(pattern, Pat::Wild(_) | Pat::Tuple(_) | Pat::Paren(_));
+        match pattern {
+            Pat::Wild(_) if !self.pinned => {
+                let (position, part) = (self.position, self.named.len());
+                let name = format_ident!("__arg{position}_{part}", span = Span::mixed_site());
+                // `#[tracing::instrument]` records bare names only, and must not see a new one.
+                *pattern = parse_quote!((#name));
+                self.named.insert(0, Variable { name, mutable: false });
+            }
+            Pat::Ident(binding) if binding.by_ref.is_none() => binding.mutability = None,
+            _ => visit_mut::visit_pat_mut(self, pattern),
+        }
+        self.pinned = outer;
+    }
+}
+
+/// The pattern that `async_trait` replaced with `name` and moved into the body, as either
+/// `let PATTERN = { …; name };` or, for `_`, `let name = name;`.
+fn original_pattern(name: &Ident, body: &Block) -> Option<Pat> {
+    struct Search<'a>(&'a Ident, Option<Pat>);
+
+    impl VisitMut for Search<'_> {
+        fn visit_local_mut(&mut self, local: &mut Local) {
+            let is_name = |expr: &Expr| matches!(expr, Expr::Path(e) if e.path.is_ident(self.0));
+            match local.init.as_ref().map(|init| &*init.expr) {
+                _ if self.1.is_some() => {}
+                Some(Expr::Block(init)) if matches!(init.block.stmts.last(), Some(Stmt::Expr(e, None)) if is_name(e)) =>
+                {
+                    self.1 = Some(local.pat.clone());
+                }
+                Some(init) if is_name(init) => self.1 = Some(parse_quote!(_)),
+                _ => visit_mut::visit_local_mut(self, local),
+            }
+        }
+    }
+
+    let mut search = Search(name, None);
+    if name.to_string().starts_with("__arg") {
+        search.visit_block_mut(&mut body.clone());
+    }
+    search.1
+}

@@ -1,0 +1,169 @@
+//! The options inside `#[a2a_cached(…)]`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::meta::ParseNestedMeta;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenthesized, token};
+
+/// Every option, with a way to write it.
+const USAGE: [(&str, &str); 11] = [
+    ("agent_id", r#"agent_id = "planner""#),
+    ("ttl", r#"ttl = "10m""#),
+    ("skip", "skip(self, llm)"),
+    ("key", "key(llm.model)"),
+    ("tags", r#"tags("plans")"#),
+    ("cache_if", "cache_if = |plan| !plan.is_empty()"),
+    ("version", r#"version = "2""#),
+    ("cache", "cache = self.cache"),
+    ("stale_if_error", r#"stale_if_error = "1h""#),
+    ("stale_while_revalidate", r#"stale_while_revalidate = "1m""#),
+    ("crate", "crate = path::to::a2a_cache"),
+];
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub agent_id: Option<Expr>,
+    pub ttl: Option<Ttl>,
+    pub skip: Vec<Ident>,
+    pub key: Vec<Expr>,
+    pub tags: Vec<Expr>,
+    pub cache_if: Option<Expr>,
+    pub version: Option<Expr>,
+    pub cache: Option<Expr>,
+    pub stale_if_error: Duration,
+    pub stale_while_revalidate: Duration,
+    pub krate: Option<Path>,
+}
+
+pub(crate) enum Ttl {
+    After(Duration),
+    Never,
+}
+
+impl Options {
+    pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut options = Self::default();
+        let mut seen = BTreeSet::new();
+        let parser = syn::meta::parser(|meta| {
+            let Some(&(name, usage)) = USAGE.iter().find(|(name, _)| meta.path.is_ident(name))
+            else {
+                let names = USAGE.map(|(name, _)| format!("`{name}`")).join(", ");
+                return Err(meta.error(format!("unknown option; write one of {names}")));
+            };
+            if !seen.insert(name) {
+                return Err(meta.error(format!("`{name}` is given twice; write it once")));
+            }
+            options.set(name, &Value { meta, usage })
+        });
+        parser.parse2(tokens)?;
+        Ok(options)
+    }
+
+    fn set(&mut self, name: &str, value: &Value) -> Result<()> {
+        match name {
+            "agent_id" => self.agent_id = Some(value.name()?),
+            "ttl" => self.ttl = Some(value.ttl()?),
+            "skip" => self.skip = value.list(Ident::parse_any)?,
+            "key" => self.key = value.list(Expr::parse)?,
+            "tags" => self.tags = value.list(Expr::parse)?,
+            "cache_if" => self.cache_if = Some(value.code()?),
+            "version" => self.version = Some(value.name()?),
+            "cache" => self.cache = Some(value.code()?),
+            "stale_if_error" => self.stale_if_error = value.duration()?,
+            "stale_while_revalidate" => self.stale_while_revalidate = value.duration()?,
+            _ => self.krate = Some(value.path()?),
+        }
+        Ok(())
+    }
+}
+
+/// What follows an option's name.
+struct Value<'a> {
+    meta: ParseNestedMeta<'a>,
+    usage: &'static str,
+}
+
+impl Value<'_> {
+    fn misuse(&self, tokens: impl quote::ToTokens) -> Error {
+        Error::new_spanned(tokens, format!("write this option like `{}`", self.usage))
+    }
+
+    fn expr(&self) -> Result<Expr> {
+        self.meta.value().and_then(Expr::parse).map_err(|_| self.misuse(&self.meta.path))
+    }
+
+    fn list<T>(&self, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+        if !self.meta.input.peek(token::Paren) {
+            return Err(self.misuse(&self.meta.path));
+        }
+        let content;
+        parenthesized!(content in self.meta.input);
+        let items = content.parse_terminated(item, Token![,]).map_err(|error| {
+            Error::new(error.span(), format!("write this option like `{}`", self.usage))
+        })?;
+        Ok(items.into_iter().collect())
+    }
+
+    /// A string: a literal that isn't empty, or a constant.
+    fn name(&self) -> Result<Expr> {
+        match self.expr()? {
+            Expr::Lit(ExprLit { lit, .. }) if !matches!(&lit, Lit::Str(s) if !s.value().is_empty()) => {
+                Err(self.misuse(lit))
+            }
+            expr => Ok(expr),
+        }
+    }
+
+    /// An expression that is not in quotes.
+    fn code(&self) -> Result<Expr> {
+        match self.expr()? {
+            Expr::Lit(literal) => Err(self.misuse(literal)),
+            expr => Ok(expr),
+        }
+    }
+
+    fn path(&self) -> Result<Path> {
+        match ungroup(self.expr()?) {
+            Expr::Path(expr) => Ok(expr.path),
+            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.parse(),
+            other => Err(self.misuse(other)),
+        }
+    }
+
+    fn string(&self) -> Result<LitStr> {
+        match ungroup(self.expr()?) {
+            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
+            other => Err(self.misuse(other)),
+        }
+    }
+
+    fn ttl(&self) -> Result<Ttl> {
+        let text = self.string()?;
+        if text.value() == "never" {
+            return Ok(Ttl::Never);
+        }
+        duration(&text, r#""30s", "10m", "1h 30m" or "never""#).map(Ttl::After)
+    }
+
+    fn duration(&self) -> Result<Duration> {
+        duration(&self.string()?, r#""30s", "10m" or "1h 30m""#)
+    }
+}
+
+fn duration(text: &LitStr, examples: &str) -> Result<Duration> {
+    humantime::parse_duration(&text.value()).ok().filter(|span| !span.is_zero()).ok_or_else(|| {
+        Error::new(text.span(), format!("expected a duration above zero; write {examples}"))
+    })
+}
+
+/// Looks through the invisible brackets around a `macro_rules!` fragment.
+fn ungroup(expr: Expr) -> Expr {
+    match expr {
+        Expr::Group(group) => ungroup(*group.expr),
+        other => other,
+    }
+}

@@ -1,0 +1,233 @@
+//! The generated body: look the call up, and on a miss hand the original body to the runtime.
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Block, Expr, Result, Stmt, Type, parse_quote};
+
+use crate::argument::{Argument, Variable};
+use crate::ast::{self, Handler, Style};
+use crate::attr::{Options, Ttl};
+use crate::{fingerprint, valid};
+
+pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
+    // The function stays when the attribute is wrong, so that its callers add no errors.
+    try_expand(options, item.clone()).unwrap_or_else(|error| {
+        let error = error.into_compile_error();
+        quote!(#error #item)
+    })
+}
+
+fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let options = Options::parse(options)?;
+    let item = ast::parse(item)?;
+    let fingerprint = fingerprint::of(&item, &options);
+    let handler = Handler::new(item);
+    valid::check(&handler, &options)?;
+
+    let expansion =
+        Expansion { output: handler.nameable_output(), options: &options, handler: &handler };
+    let lookup = expansion.lookup(&fingerprint);
+    let mut item = handler.item.clone();
+    let block = match ast::async_block(&mut item.block) {
+        Some(future) if handler.style == Style::AsyncBlock => {
+            future.capture = Some(parse_quote!(move));
+            &mut future.block
+        }
+        _ => &mut *item.block,
+    };
+    let run = expansion.run(block);
+    block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#lookup #run)), None)];
+    Ok(item.into_token_stream())
+}
+
+struct Expansion<'a> {
+    options: &'a Options,
+    handler: &'a Handler,
+    output: Type,
+}
+
+/// A name that the user's code can neither see nor shadow.
+fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// A span for generated code whose errors belong to `tokens`.
+fn blame(tokens: &impl Spanned) -> Span {
+    Span::call_site().located_at(tokens.span())
+}
+
+impl Expansion<'_> {
+    fn runtime(&self) -> TokenStream {
+        match &self.options.krate {
+            Some(path) => quote!(#path::__private),
+            None => quote!(::a2a_cache::__private),
+        }
+    }
+
+    /// Returns on a hit, and otherwise leaves the miss in a variable.
+    fn lookup(&self, fingerprint: &str) -> TokenStream {
+        let (runtime, options) = (self.runtime(), self.options);
+        let (miss, hit) = (hidden("__miss"), hidden("__hit"));
+        let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
+        let version =
+            options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
+        let cache = options.cache.as_ref().map_or(
+            quote!(::core::option::Option::None),
+            |cache| quote_spanned!(blame(cache)=> ::core::option::Option::Some(&(#cache))),
+        );
+        let order = if self.handler.style == Style::AsyncBlock {
+            self.capture()
+        } else if self.handler.arguments.iter().any(|argument| argument.owned.len() > 1) {
+            self.rebind(false)
+        } else {
+            TokenStream::new()
+        };
+        let (policy, shape, key, tags) = (self.policy(), self.shape(), self.key(), self.tags());
+        let cache_if = options
+            .cache_if
+            .iter()
+            .map(|predicate| quote_spanned!(blame(predicate)=> #miss.cache_if(#predicate);));
+        let unpack = self.unpack();
+        // The type of `|| ()` is unique to this function, `Self` and the type parameters.
+        quote! {
+            #order
+            #[allow(unused_mut, clippy::used_underscore_binding)]
+            let mut #miss = {
+                #unpack
+                match #runtime::Handler::new(&|| (), #agent, #version, #policy)
+                    .lookup(#cache, #shape, &#key)
+                {
+                    #runtime::Lookup::Hit(#hit) => return #hit,
+                    #runtime::Lookup::Miss(mut #miss) => {
+                        #tags
+                        #(#cache_if)*
+                        #miss
+                    }
+                }
+            };
+        }
+    }
+
+    fn policy(&self) -> TokenStream {
+        let runtime = self.runtime();
+        let duration = |span: Duration| {
+            let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
+            quote!(::core::time::Duration::new(#seconds, #nanos))
+        };
+        let ttl = match self.options.ttl {
+            None => quote!(None),
+            Some(Ttl::Never) => quote!(Some(#runtime::Ttl::Never)),
+            Some(Ttl::After(span)) => {
+                let span = duration(span);
+                quote!(Some(#runtime::Ttl::After(#span)))
+            }
+        };
+        let stale_if_error = duration(self.options.stale_if_error);
+        let stale_while_revalidate = duration(self.options.stale_while_revalidate);
+        quote!(&const {
+            #runtime::Policy {
+                ttl: ::core::option::Option::#ttl,
+                stale_if_error: #stale_if_error,
+                stale_while_revalidate: #stale_while_revalidate,
+            }
+        })
+    }
+
+    fn shape(&self) -> TokenStream {
+        let (runtime, output) = (self.runtime(), &self.output);
+        let returns = hidden("__returns");
+        let blamed = Ident::new("__returns", returns.span().located_at(output.span()));
+        quote!({
+            #[allow(unused_imports)]
+            use #runtime::{FallibleKind as _, PlainKind as _};
+            let #returns = ::core::marker::PhantomData::<#output>;
+            (&#returns).a2a_kind().shape(#blamed)
+        })
+    }
+
+    fn key(&self) -> TokenStream {
+        let (runtime, key) = (self.runtime(), hidden("__key"));
+        let arguments =
+            self.handler.arguments.iter().flat_map(|Argument { cfg, names, .. }| {
+                let names = names.iter().filter(|name| !self.options.skip.contains(name));
+                names.map(|name| {
+                    let push = quote_spanned!(blame(name)=> #key.push(&#name););
+                    let cfg = cfg.iter();
+                    quote!(#(#cfg)* #push)
+                })
+            });
+        let extras = self.options.key.iter();
+        let extras = extras.map(|expr| quote_spanned!(blame(expr)=> #key.push(&(#expr));));
+        quote!(|#key: &mut #runtime::KeyWriter| { #(#arguments)* #(#extras)* })
+    }
+
+    fn tags(&self) -> TokenStream {
+        let miss = hidden("__miss");
+        let tags = self.options.tags.iter();
+        tags.map(|expr| quote_spanned!(blame(expr)=> #miss.tag(&(#expr));)).collect()
+    }
+
+    fn unpack(&self) -> TokenStream {
+        let arguments = self.handler.arguments.iter();
+        arguments
+            .filter_map(|Argument { cfg, unpack, .. }| unpack.as_ref().map(|u| quote!(#(#cfg)* #u)))
+            .collect()
+    }
+
+    fn owned(&self) -> impl DoubleEndedIterator<Item = (&[syn::Attribute], &Variable)> {
+        let arguments = self.handler.arguments.iter();
+        arguments.flat_map(|a| a.owned.iter().map(|variable| (a.cfg.as_slice(), variable)))
+    }
+
+    /// A closure or async block drops what it captured in order of first mention. Mentioning the
+    /// arguments last to first keeps their order when the body never runs.
+    fn capture(&self) -> TokenStream {
+        let variables = self.owned().rev();
+        variables
+            .map(|(cfg, Variable { name, .. })| {
+                quote!(#(#cfg)* #[allow(clippy::used_underscore_binding)] let _ = &#name;)
+            })
+            .collect()
+    }
+
+    /// Declaring the arguments again keeps their drop order inside the body, and outside it for a
+    /// pattern whose `_` now has a name.
+    fn rebind(&self, in_body: bool) -> TokenStream {
+        let variables = self.owned().filter(|(_, variable)| variable.name != "self");
+        variables
+            .map(|(cfg, Variable { name, mutable })| {
+                let mutability = (in_body && *mutable).then(|| quote!(mut));
+                quote! {
+                    #(#cfg)*
+                    #[allow(unused_variables, clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
+                    let #mutability #name = #name;
+                }
+            })
+            .collect()
+    }
+
+    fn run(&self, body: &Block) -> TokenStream {
+        let (miss, result, output) = (hidden("__miss"), hidden("__result"), &self.output);
+        let capture = self.capture();
+        let rebind = (self.handler.style != Style::AsyncBlock).then(|| self.rebind(true));
+        // The early return fixes the type that `?` and `return` convert to. The `let` ends the
+        // temporaries of the body's last expression before the arguments that they may borrow.
+        let body = quote! {
+            #capture
+            #rebind
+            if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
+                return #result;
+            }
+            let #result: #output = #body;
+            #[allow(unreachable_code)]
+            #result
+        };
+        match self.handler.style {
+            Style::Sync => quote!(#miss.run(move || { #body })),
+            Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Caching for handlers that you can't annotate, or that are chosen at run time.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::sealed::Identity;
+use crate::handler::{Handler, Lookup, Policy};
+use crate::key::KeyWriter;
+pub use crate::value::{Fallible, Plain, Stores};
+use crate::{CacheManager, Tags, Ttl};
+
+/// Caches calls to any function, under one agent.
+///
+/// ```
+/// # use a2a_cache::{A2aCacheAdapter, CacheManager};
+/// fn count_words(text: &str) -> usize {
+///     text.split_whitespace().count()
+/// }
+///
+/// let cache = CacheManager::default();
+/// let executor = A2aCacheAdapter::new(&cache, "executor");
+/// assert_eq!(executor.process(count_words, "one two"), 2);
+///
+/// let cached_count = executor.wrap(count_words);
+/// assert_eq!(cached_count("one two"), 2);
+/// assert_eq!(cache.stats().agent("executor").memory_hits, 1);
+/// ```
+///
+/// A function is its own identity. A function pointer, or a closure that captures something, has
+/// none that the cache can see, and does not build until you give it a [name](Self::named):
+///
+/// ```compile_fail,E0080
+/// # let executor = a2a_cache::A2aCacheAdapter::new(&Default::default(), "executor");
+/// let factor = 3;
+/// executor.process(|n: u32| n * factor, 2);
+/// ```
+///
+/// The adapter can't see a handler's code, so change its [`version`](Self::version) when an edit
+/// should retire the answers that other processes hold.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct A2aCacheAdapter<Kind = Plain, Id = Unnamed> {
+    settings: Arc<Settings>,
+    identity: Id,
+    kind: PhantomData<Kind>,
+}
+
+#[derive(Clone, Debug)]
+struct Settings {
+    cache: CacheManager,
+    agent: String,
+    version: String,
+    policy: Policy,
+    tags: Vec<String>,
+}
+
+/// Handlers are told apart by their types.
+#[derive(Clone, Copy, Debug)]
+pub struct Unnamed;
+
+/// Handlers are told apart by the name given to [`A2aCacheAdapter::named`].
+#[derive(Clone, Debug)]
+pub struct Named(Arc<str>);
+
+mod sealed {
+    pub trait Identity: Clone + Send + Sync + 'static {
+        const IS_NAMED: bool;
+        fn name(&self) -> &str;
+    }
+
+    impl Identity for super::Unnamed {
+        const IS_NAMED: bool = false;
+
+        fn name(&self) -> &'static str {
+            ""
+        }
+    }
+
+    impl Identity for super::Named {
+        const IS_NAMED: bool = true;
+
+        fn name(&self) -> &str {
+            &self.0
+        }
+    }
+}
+
+/// An async function of a borrowed payload, as [`A2aCacheAdapter::awrap`] takes it.
+pub trait AsyncHandler<'a, P: ?Sized + 'a, R>: Fn(&'a P) -> Self::Future {
+    /// The future of one call.
+    type Future: Future<Output = R> + Send + 'a;
+}
+
+impl<'a, P: ?Sized + 'a, R, H, F> AsyncHandler<'a, P, R> for H
+where
+    H: Fn(&'a P) -> F,
+    F: Future<Output = R> + Send + 'a,
+{
+    type Future = F;
+}
+
+impl A2aCacheAdapter {
+    /// An adapter that keeps its answers in `cache`, under `agent_id`.
+    pub fn new(cache: &CacheManager, agent_id: impl Into<String>) -> Self {
+        let settings = Settings {
+            cache: cache.clone(),
+            agent: agent_id.into(),
+            version: String::new(),
+            policy: Policy::default(),
+            tags: Vec::new(),
+        };
+        Self { settings: Arc::new(settings), identity: Unnamed, kind: PhantomData }
+    }
+}
+
+impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
+    /// An adapter for one handler, whose identity is `name`. Put in the name whatever the handler
+    /// captures that affects its answers, as in `format!("summarize:{model}")`.
+    pub fn named(&self, name: impl Into<Arc<str>>) -> A2aCacheAdapter<Kind, Named> {
+        let settings = self.settings.clone();
+        A2aCacheAdapter { settings, identity: Named(name.into()), kind: PhantomData }
+    }
+
+    /// An adapter for handlers that return a `Result` with any error type, such as `anyhow`'s.
+    pub fn fallible(&self) -> A2aCacheAdapter<Fallible, Id> {
+        let settings = self.settings.clone();
+        A2aCacheAdapter { settings, identity: self.identity.clone(), kind: PhantomData }
+    }
+
+    /// An adapter whose answers are fresh for `ttl`, in place of the manager's TTL.
+    pub fn ttl(&self, ttl: impl Into<Ttl>) -> Self {
+        self.with(|settings| settings.policy.ttl = Some(ttl.into()))
+    }
+
+    /// An adapter whose answers also carry `tags`.
+    pub fn tags(&self, tags: impl Tags) -> Self {
+        self.with(|settings| tags.append_to(&mut settings.tags))
+    }
+
+    /// An adapter that shares no answers with those of other versions.
+    pub fn version(&self, version: impl Into<String>) -> Self {
+        self.with(|settings| settings.version = version.into())
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut adapter = self.copy();
+        change(Arc::make_mut(&mut adapter.settings));
+        adapter
+    }
+
+    fn copy(&self) -> Self {
+        Self { settings: self.settings.clone(), identity: self.identity.clone(), kind: PhantomData }
+    }
+
+    /// Returns `handler(payload)`, from the cache if it is there. Pass several arguments as a tuple.
+    pub fn process<H, P, R>(&self, handler: H, payload: P) -> R
+    where
+        H: FnOnce(P) -> R,
+        P: Serialize,
+        Kind: Stores<R>,
+    {
+        match self.lookup::<H, _, _>(&payload) {
+            Lookup::Hit(answer) => answer,
+            Lookup::Miss(miss) => miss.run(|| handler(payload)),
+        }
+    }
+
+    /// [`process`](Self::process) for an async handler.
+    pub async fn aprocess<H, P, F>(&self, handler: H, payload: P) -> F::Output
+    where
+        H: FnOnce(P) -> F,
+        P: Serialize,
+        F: Future,
+        Kind: Stores<F::Output>,
+    {
+        let miss = match self.lookup::<H, _, _>(&payload) {
+            Lookup::Hit(answer) => return answer,
+            Lookup::Miss(miss) => miss,
+        };
+        miss.arun(async move { handler(payload).await }).await
+    }
+
+    /// Makes a cached function of `handler`. It shares its answers with [`process`](Self::process).
+    pub fn wrap<H, P, R>(&self, handler: H) -> impl Fn(&P) -> R + use<H, P, R, Kind, Id>
+    where
+        H: Fn(&P) -> R,
+        P: Serialize + ?Sized,
+        Kind: Stores<R>,
+    {
+        let adapter = self.copy();
+        move |payload| match adapter.lookup::<H, _, _>(payload) {
+            Lookup::Hit(answer) => answer,
+            Lookup::Miss(miss) => miss.run(|| handler(payload)),
+        }
+    }
+
+    /// [`wrap`](Self::wrap) for an async handler.
+    pub fn awrap<H, P, R>(
+        &self,
+        handler: H,
+    ) -> impl for<'a> Fn(&'a P) -> Pin<Box<dyn Future<Output = R> + Send + 'a>> + use<H, P, R, Kind, Id>
+    where
+        H: for<'a> AsyncHandler<'a, P, R> + Send + Sync + 'static,
+        P: Serialize + Sync + ?Sized,
+        R: 'static,
+        Kind: Stores<R> + Send + Sync + 'static,
+    {
+        let wrapped = Arc::new((self.copy(), handler));
+        move |payload| {
+            let wrapped = wrapped.clone();
+            Box::pin(async move {
+                let (adapter, handler) = &*wrapped;
+                let miss = match adapter.lookup::<H, _, _>(payload) {
+                    Lookup::Hit(answer) => return answer,
+                    Lookup::Miss(miss) => miss,
+                };
+                miss.arun(async move { handler(payload).await }).await
+            })
+        }
+    }
+
+    fn lookup<H, P: Serialize + ?Sized, R>(&self, payload: &P) -> Lookup<R>
+    where
+        Kind: Stores<R>,
+    {
+        const {
+            assert!(
+                Id::IS_NAMED || size_of::<H>() == 0,
+                "this handler is a function pointer or captures state, so the cache can't tell it \
+                 from another: write `adapter.named(\"a name\")`, with what it captures in the name"
+            );
+        }
+        let (id, path) = if Id::IS_NAMED {
+            (typeid::of::<(Named, Kind, R)>(), "")
+        } else {
+            (typeid::of::<(H, Kind, R)>(), type_name::<H>())
+        };
+        let Settings { cache, agent, version, policy, tags } = &*self.settings;
+        let write_key = |key: &mut KeyWriter| {
+            key.push(&(agent, version, self.identity.name()));
+            key.push(payload);
+        };
+        let handler = Handler { id, path, agent, version, policy };
+        let mut lookup = handler.lookup(Some(cache), Kind::SHAPE, &write_key);
+        if let Lookup::Miss(miss) = &mut lookup {
+            miss.tag(tags);
+        }
+        lookup
+    }
+}

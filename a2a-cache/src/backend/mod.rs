@@ -1,0 +1,5 @@
+//! Where answers are kept.
+
+pub(crate) mod memory;
+
+pub use memory::InMemoryBackend;

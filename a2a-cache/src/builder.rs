@@ -1,0 +1,174 @@
+//! A cache's settings, from code, a URL or the environment.
+
+use std::env::{self, VarError};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::memory::Memory;
+use crate::clock::Clock;
+use crate::key::Limits;
+use crate::manager::Core;
+use crate::{CacheManager, Error, InMemoryBackend, TestClock, Ttl};
+
+/// The settings of a [`CacheManager`]. Where two calls set the same thing, the later one wins.
+#[derive(Debug)]
+#[must_use]
+pub struct CacheBuilder {
+    namespace: String,
+    ttl: Ttl,
+    limits: Limits,
+    max_wait: Duration,
+    disabled: bool,
+    clock: Clock,
+    memory: InMemoryBackend,
+    /// The first setting that failed, which `build` returns.
+    error: Option<Error>,
+}
+
+impl Default for CacheBuilder {
+    fn default() -> Self {
+        Self {
+            namespace: "default".to_owned(),
+            ttl: Ttl::After(Duration::from_hours(1)),
+            limits: Limits { bytes: 16 << 20, depth: 128 },
+            max_wait: Duration::from_mins(2),
+            disabled: false,
+            clock: Clock::default(),
+            memory: InMemoryBackend::new(),
+            error: None,
+        }
+    }
+}
+
+impl CacheBuilder {
+    /// Keeps this cache's answers apart from other applications'. The default is `default`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// Sets where answers are kept. The default is 128 MiB of memory.
+    pub fn backend(mut self, backend: InMemoryBackend) -> Self {
+        self.memory = backend;
+        self
+    }
+
+    /// Sets the backend by URL: `memory://`, or `off://` for a disabled cache.
+    pub fn url(self, url: &str) -> Self {
+        self.attempt(|builder| builder.set_url(url))
+    }
+
+    /// Applies those of `A2A_CACHE_URL`, `A2A_CACHE_NAMESPACE` and `A2A_CACHE_TTL` that are set and
+    /// not blank.
+    pub fn env(self) -> Self {
+        self.variable("A2A_CACHE_URL", Self::set_url)
+            .variable("A2A_CACHE_NAMESPACE", |builder, namespace| {
+                namespace.clone_into(&mut builder.namespace);
+                Ok(())
+            })
+            .variable("A2A_CACHE_TTL", |builder, ttl| ttl.parse().map(|ttl| builder.ttl = ttl))
+    }
+
+    /// Sets the TTL of handlers that have none of their own. The default is one hour.
+    pub fn ttl(mut self, ttl: impl Into<Ttl>) -> Self {
+        self.ttl = ttl.into();
+        self
+    }
+
+    /// Sets the size past which a key or a result is not cached. The default is 16 MiB.
+    pub fn size_limit(mut self, bytes: usize) -> Self {
+        self.limits.bytes = bytes;
+        self
+    }
+
+    /// Sets the nesting past which a key or a result is not cached. The default is 128 levels.
+    pub fn depth_limit(mut self, levels: usize) -> Self {
+        self.limits.depth = levels;
+        self
+    }
+
+    /// Sets how long a call waits for an identical one before it runs the handler itself. The
+    /// default is two minutes; set it above your slowest run.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = wait;
+        self
+    }
+
+    /// Turns the cache off, so that every call runs its handler.
+    pub fn disabled(mut self, disabled: bool) -> Self {
+        self.disabled = disabled;
+        self
+    }
+
+    /// Ages answers by a clock that a test controls.
+    pub fn clock(mut self, clock: TestClock) -> Self {
+        self.clock = Clock(Some(clock));
+        self
+    }
+
+    /// Makes the cache.
+    ///
+    /// # Errors
+    ///
+    /// If a setting, URL or environment variable has a value that can't be used.
+    pub fn build(mut self) -> Result<CacheManager, Error> {
+        if let Some(error) = self.error.take() {
+            return Err(error);
+        }
+        let checks = [
+            (self.namespace.is_empty(), "namespace", "not be empty"),
+            (self.ttl.duration().is_zero(), "ttl", "be above zero"),
+            (self.limits.bytes == 0, "size_limit", "be above zero"),
+            (self.limits.depth == 0, "depth_limit", "be above zero"),
+            (self.memory.max_bytes == 0, "max_bytes", "be above zero"),
+        ];
+        match checks.into_iter().find(|(failed, ..)| *failed) {
+            Some((_, setting, requirement)) => Err(Error::InvalidSetting { setting, requirement }),
+            None => Ok(self.assemble()),
+        }
+    }
+
+    pub(crate) fn assemble(self) -> CacheManager {
+        let core = Core {
+            namespace: self.namespace,
+            ttl: self.ttl,
+            limits: self.limits,
+            max_wait: self.max_wait,
+            disabled: self.disabled,
+            clock: self.clock,
+            hasher: foldhash::fast::RandomState::default(),
+            memory: Memory::new(&self.memory),
+            flights: Arc::default(),
+            tickets: Arc::default(),
+            agents: crate::stats::Agents::default(),
+        };
+        CacheManager { core: Arc::new(core) }
+    }
+
+    fn set_url(&mut self, url: &str) -> Result<(), Error> {
+        match url.trim().to_ascii_lowercase().as_str() {
+            "memory://" => self.disabled = false,
+            "off://" => self.disabled = true,
+            _ => return Err(Error::InvalidUrl { reason: "write memory:// or off://".to_owned() }),
+        }
+        Ok(())
+    }
+
+    fn attempt(mut self, set: impl FnOnce(&mut Self) -> Result<(), Error>) -> Self {
+        let error = set(&mut self).err();
+        self.error = self.error.or(error);
+        self
+    }
+
+    fn variable(self, name: &'static str, set: fn(&mut Self, &str) -> Result<(), Error>) -> Self {
+        self.attempt(|builder| {
+            let cause = match env::var(name).as_deref().map(str::trim) {
+                Ok("") | Err(VarError::NotPresent) => None,
+                Ok(value) => set(builder, value).err().map(Into::into),
+                // `VarError` would print the value, which may hold a password.
+                Err(VarError::NotUnicode(_)) => Some("it is not valid UTF-8".into()),
+            };
+            cause.map_or(Ok(()), |cause| Err(Error::Environment { name, cause }))
+        })
+    }
+}

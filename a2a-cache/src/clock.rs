@@ -1,0 +1,42 @@
+//! The time by which answers age.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+/// A clock that a test moves forward, so that it need not sleep to see an answer expire.
+///
+/// It shows the system's time plus every [`advance`](Self::advance). Pass a clone to
+/// [`CacheBuilder::clock`](crate::CacheBuilder::clock).
+#[derive(Clone, Debug, Default)]
+pub struct TestClock {
+    nanos_ahead: Arc<AtomicU64>,
+}
+
+impl TestClock {
+    /// A clock that shows the system's time.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves this clock and its clones forward.
+    pub fn advance(&self, by: Duration) {
+        let by = u64::try_from(by.as_nanos()).unwrap_or(u64::MAX);
+        self.nanos_ahead.update(Relaxed, Relaxed, |ahead| ahead.saturating_add(by));
+    }
+}
+
+/// Wall time. Unlike `Instant`, it counts while the machine sleeps and means the same elsewhere.
+#[derive(Debug, Default)]
+pub(crate) struct Clock(pub Option<TestClock>);
+
+impl Clock {
+    #[inline]
+    pub(crate) fn now(&self) -> SystemTime {
+        match &self.0 {
+            None => SystemTime::now(),
+            Some(test) => SystemTime::now() + Duration::from_nanos(test.nanos_ahead.load(Relaxed)),
+        }
+    }
+}

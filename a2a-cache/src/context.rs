@@ -1,0 +1,129 @@
+//! What surrounds a call: a scoped manager, a bypass or refresh, an observer, the enclosing run.
+//!
+//! A thread has one current context. A future carries its own and swaps it in for each poll, so
+//! this works on any executor. Spawned threads and tasks start with none.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use crate::flight::Flight;
+use crate::sync::{Mutex, Unpoison, thread_local};
+use crate::{CacheManager, Report};
+
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    pub cache: Option<CacheManager>,
+    pub bypass: bool,
+    pub refresh: bool,
+    observer: Option<Arc<Observer>>,
+    /// The flight whose handler is running.
+    pub inside: Option<Arc<Flight>>,
+}
+
+struct Observer {
+    last: Mutex<Option<Report>>,
+    outer: Option<Arc<Observer>>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Context> = const {
+        RefCell::new(Context { cache: None, bypass: false, refresh: false, observer: None, inside: None })
+    };
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default()
+    }
+
+    /// The context of a handler's body, where a refresh or an observer of its call does not reach.
+    pub(crate) fn for_body(&self, flight: Option<&Arc<Flight>>) -> Self {
+        let inside = flight.or(self.inside.as_ref()).cloned();
+        Self { cache: self.cache.clone(), bypass: self.bypass, inside, ..Self::default() }
+    }
+
+    pub(crate) fn with_cache(cache: &CacheManager) -> Self {
+        Self { cache: Some(cache.clone()), ..Self::current() }
+    }
+
+    fn observed() -> (Self, Arc<Observer>) {
+        let mut context = Self::current();
+        let observer =
+            Arc::new(Observer { last: Mutex::new(None), outer: context.observer.take() });
+        (Self { observer: Some(observer.clone()), ..context }, observer)
+    }
+
+    #[inline]
+    pub(crate) fn report(&self, report: impl Fn() -> Report) {
+        for observer in std::iter::successors(self.observer.as_ref(), |inner| inner.outer.as_ref())
+        {
+            *observer.last.lock().unpoison() = Some(report());
+        }
+    }
+
+    /// Runs `body` with this as the current context.
+    pub(crate) fn enter<R>(&mut self, body: impl FnOnce() -> R) -> R {
+        struct Swapped<'a>(&'a mut Context);
+
+        impl Swapped<'_> {
+            fn swap(&mut self) {
+                _ = CURRENT.try_with(|current| std::mem::swap(&mut *current.borrow_mut(), self.0));
+            }
+        }
+
+        impl Drop for Swapped<'_> {
+            fn drop(&mut self) {
+                self.swap();
+            }
+        }
+
+        let mut guard = Swapped(self);
+        guard.swap();
+        body()
+    }
+
+    /// Polls `future` with this as the current context.
+    pub(crate) async fn drive<F: Future>(&mut self, mut future: Pin<&mut F>) -> F::Output {
+        poll_fn(|cx| self.enter(|| future.as_mut().poll(cx))).await
+    }
+}
+
+/// Runs `call` without the cache: nothing is read, joined or stored, in nested handlers either.
+pub fn bypass<R>(call: impl FnOnce() -> R) -> R {
+    Context { bypass: true, ..Context::current() }.enter(call)
+}
+
+/// [`bypass`] for a future.
+pub async fn abypass<F: Future>(call: F) -> F::Output {
+    Context { bypass: true, ..Context::current() }.drive(pin!(call)).await
+}
+
+/// Makes each handler that `call` calls drop its answer, run, and store the new one.
+///
+/// The handlers that those call in turn use the cache as usual.
+pub fn refresh<R>(call: impl FnOnce() -> R) -> R {
+    Context { refresh: true, ..Context::current() }.enter(call)
+}
+
+/// [`refresh`] for a future.
+pub async fn arefresh<F: Future>(call: F) -> F::Output {
+    Context { refresh: true, ..Context::current() }.drive(pin!(call)).await
+}
+
+/// Runs `call`, and returns its result with a report on the last handler that it called.
+///
+/// Calls nested in that handler are not reported. The report is `None` if it called none.
+pub fn observe<R>(call: impl FnOnce() -> R) -> (R, Option<Report>) {
+    let (mut context, observer) = Context::observed();
+    (context.enter(call), observer.last.lock().unpoison().take())
+}
+
+/// [`observe`] for a future.
+pub async fn aobserve<F: Future>(call: F) -> (F::Output, Option<Report>) {
+    let (mut context, observer) = Context::observed();
+    let output = context.drive(pin!(call)).await;
+    (output, observer.last.lock().unpoison().take())
+}

@@ -1,0 +1,71 @@
+//! One answer, as the process holds it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::backend::memory::Residency;
+use crate::key::Key;
+use crate::stats::Agent;
+use crate::ticket::Ticket;
+use crate::value::{Held, Stored};
+use crate::weight::allocation;
+
+/// What the tables and allocations around an entry take, apart from its key, tags and value.
+const OVERHEAD: usize = 768;
+/// The same for each tag.
+const TAG_OVERHEAD: usize = 96;
+
+pub(crate) struct Entry {
+    pub key: Arc<Key>,
+    pub value: Box<dyn Stored>,
+    pub life: Life,
+    pub agent: Arc<Agent>,
+    pub ticket: Arc<Ticket>,
+    /// The memory that the entry occupies, with everything that exists for its sake.
+    pub weight: usize,
+    pub residency: Residency,
+}
+
+/// When an answer was made, what it cost, and how long it lasts.
+#[derive(Clone, Copy)]
+pub(crate) struct Life {
+    pub born: SystemTime,
+    /// How long the handler ran.
+    pub cost: Duration,
+    pub ttl: Duration,
+    /// How long past `ttl` the answer may still be served as a stale one.
+    pub grace: Duration,
+}
+
+impl Life {
+    /// `None` if the clock was set back, so that the age is unknown.
+    #[inline]
+    pub(crate) fn age(&self, now: SystemTime) -> Option<Duration> {
+        now.duration_since(self.born).ok()
+    }
+
+    pub(crate) fn is_over(&self, now: SystemTime) -> bool {
+        self.age(now).is_some_and(|age| age >= self.ttl.saturating_add(self.grace))
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(held: Held, life: Life, agent: Arc<Agent>, ticket: Arc<Ticket>) -> Self {
+        let key = ticket.key.clone();
+        let tags = ticket.tags.iter().map(|tag| TAG_OVERHEAD + allocation(tag.len()));
+        let weight = OVERHEAD
+            + allocation(key.borrowed().bytes.len())
+            + allocation(key.name.agent().len())
+            + tags.sum::<usize>()
+            + held.weight;
+        Self {
+            key,
+            value: held.value,
+            life,
+            agent,
+            ticket,
+            weight,
+            residency: Residency::default(),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The start of every call: from a handler and its arguments to a hit in memory, or a miss.
+
+use std::any::{TypeId, type_name};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+use crate::call::{Answer, Call};
+use crate::context::Context;
+use crate::entry::Entry;
+use crate::key::{Key, KeyRef, KeyWriter};
+use crate::manager::Core;
+use crate::miss::{Miss, Plan};
+use crate::stats::Subject;
+use crate::value::Shape;
+use crate::{CacheKey, CacheManager, Source, Ttl};
+
+/// How long a handler's answers may be served.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// `None` for the manager's.
+    pub ttl: Option<Ttl>,
+    /// How long past its TTL an answer may stand in for an error.
+    pub stale_if_error: Duration,
+    /// How long past its TTL an answer is served while another caller recomputes it.
+    pub stale_while_revalidate: Duration,
+}
+
+/// Which handler is being called.
+pub struct Handler<'a> {
+    /// Stands for `path` within the process. An agent or version that it does not fix must be
+    /// written into the key.
+    pub(crate) id: TypeId,
+    pub(crate) path: &'a str,
+    pub(crate) agent: &'a str,
+    pub(crate) version: &'a str,
+    pub(crate) policy: &'a Policy,
+}
+
+/// What memory has for a call.
+pub enum Lookup<R> {
+    /// The answer.
+    Hit(R),
+    /// The way to get it.
+    Miss(Miss<R>),
+}
+
+impl<'a> Handler<'a> {
+    /// The handler in whose body `marker` is declared.
+    #[inline]
+    pub fn new<M>(
+        _marker: &M,
+        agent: &'static str,
+        version: &'static str,
+        policy: &'a Policy,
+    ) -> Self {
+        Self { id: typeid::of::<M>(), path: type_name::<M>(), agent, version, policy }
+    }
+
+    /// Looks for a fresh answer in memory. This never waits for a run.
+    #[inline]
+    pub fn lookup<R>(
+        &self,
+        cache: Option<&CacheManager>,
+        shape: Shape<R>,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Lookup<R> {
+        match self.find(cache, shape.stored_type, write_key) {
+            Ok(entry) => Lookup::Hit((shape.rebuild)(&*entry.value)),
+            Err(plan) => Lookup::Miss(Miss::new(plan, shape)),
+        }
+    }
+
+    fn find(
+        &self,
+        cache: Option<&CacheManager>,
+        stored_type: fn() -> &'static str,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Result<Arc<Entry>, Box<Plan>> {
+        let context = Context::current();
+        let installed;
+        let core = if let Some(cache) = cache.or(context.cache.as_ref()) {
+            &cache.core
+        } else {
+            installed = Core::installed();
+            &*installed
+        };
+        if core.disabled || context.bypass {
+            return Err(Box::new(Plan::Uncached(context.clone())));
+        }
+        KeyWriter::with(core.limits, write_key, |bytes| {
+            let bytes = bytes.map_err(|refusal| {
+                core.agents.get(self.agent).refuse(Subject::Key, refusal);
+                Box::new(Plan::Uncached(context.clone()))
+            })?;
+            let key =
+                KeyRef { hash: core.hasher.hash_one((self.id, bytes)), handler: self.id, bytes };
+            let ttl = self.policy.ttl.unwrap_or(core.ttl).duration();
+            if !context.refresh
+                && let Some(entry) = core.memory.get(key)
+                && let Some(age) = entry.life.age(core.clock.now())
+                && age < ttl.min(entry.life.ttl)
+            {
+                return Ok(
+                    Answer { entry, source: Source::Memory, age, stale: false }.deliver(&context)
+                );
+            }
+            Err(self.miss(core, &context, key, ttl, stored_type()))
+        })
+    }
+
+    #[cold]
+    fn miss(
+        &self,
+        core: &Arc<Core>,
+        context: &Context,
+        key: KeyRef<'_>,
+        ttl: Duration,
+        stored_type: &str,
+    ) -> Box<Plan> {
+        let mut digest = Sha256::new();
+        for part in [&core.namespace, self.agent, self.path, stored_type, self.version] {
+            digest.update((part.len() as u64).to_be_bytes());
+            digest.update(part);
+        }
+        let name = CacheKey::new(self.agent, digest.chain_update(key.bytes).finalize().into());
+        Box::new(Plan::Cached(Call {
+            core: core.clone(),
+            context: context.clone(),
+            agent: core.agents.get(self.agent),
+            key: Arc::new(Key::new(key, name)),
+            tags: Vec::new(),
+            ttl,
+            policy: *self.policy,
+        }))
+    }
+}

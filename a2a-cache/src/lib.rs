@@ -1,0 +1,105 @@
+//! Caching for agents that speak A2A. Annotate a handler, and the same work is paid for once.
+//!
+//! ```
+//! use a2a_cache::{a2a_cached, observe};
+//!
+//! #[a2a_cached(agent_id = "planner", ttl = "10m")]
+//! fn plan(goal: &str) -> Vec<String> {
+//!     goal.split(" then ").map(str::to_owned).collect()
+//! }
+//!
+//! plan("research then write");
+//! let (steps, report) = observe(|| plan("research then write"));
+//! assert_eq!(steps, ["research", "write"]);
+//! assert!(report.unwrap().is_hit());
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | cache a function or method | [`a2a_cached`] |
+//! | cache a handler that you can't annotate | [`A2aCacheAdapter`] |
+//! | choose where answers live, and for how long | [`CacheManager`], [`backend`] |
+//! | drop answers | [`CacheManager::invalidate`], [`Target`] |
+//! | steer or inspect one call | [`bypass`], [`refresh`], [`observe`] |
+//! | see what the cache saves | [`CacheManager::stats`] |
+//! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
+
+pub mod adapter;
+pub mod backend;
+
+mod builder;
+mod call;
+mod clock;
+mod context;
+mod entry;
+mod error;
+mod flight;
+mod handler;
+mod key;
+mod manager;
+mod miss;
+#[cfg(test)]
+mod model;
+mod report;
+mod run;
+mod stats;
+mod sync;
+mod tags;
+mod target;
+mod ticket;
+mod ttl;
+mod value;
+mod weight;
+
+/// A repeated call returns the stored result without running the body, and identical calls that
+/// overlap share one run. Arguments must be [`Serialize`](serde::Serialize) or skipped, and the
+/// result must be [`Storable`], or a `Result` of something that is. `Err` and `None` are never
+/// stored.
+///
+/// ```
+/// # use a2a_cache::a2a_cached;
+/// # struct Llm { model: String }
+/// # impl Llm { async fn ask(&self, q: &str) -> std::io::Result<String> { Ok(q.into()) } }
+/// #[a2a_cached(agent_id = "researcher", skip(llm), key(llm.model), tags(format!("doc:{doc}")))]
+/// async fn research(llm: &Llm, doc: u64, query: &str) -> std::io::Result<String> {
+///     llm.ask(query).await
+/// }
+/// ```
+///
+/// | Option | Meaning | Default |
+/// |---|---|---|
+/// | `agent_id = "planner"` | The agent, for statistics and invalidation. | `"default"` |
+/// | `ttl = "10m"` | How long an answer is fresh, or `"never"` to expire. | the manager's |
+/// | `skip(self, llm)` | Arguments to leave out of the key. | |
+/// | `key(llm.model)` | Expressions to add to the key. | |
+/// | `tags("a", format!(…))` | [`Tags`] to invalidate by. | |
+/// | `cache_if = predicate` | A `fn(&Output) -> bool` that must accept a result to store it. | |
+/// | `version = "2"` | Keeps answers until it changes, whatever happens to the code. | a fingerprint of the code |
+/// | `cache = self.cache` | The [`CacheManager`] to use. | the current one |
+/// | `stale_if_error = "1h"` | How long past its TTL an answer may stand in for an `Err`. | |
+/// | `stale_while_revalidate = "1m"` | How long past its TTL an answer is served while one caller recomputes it. | |
+/// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
+pub use a2a_cache_macros::a2a_cached;
+
+pub use adapter::A2aCacheAdapter;
+pub use backend::InMemoryBackend;
+pub use builder::CacheBuilder;
+pub use clock::TestClock;
+pub use context::{abypass, aobserve, arefresh, bypass, observe, refresh};
+pub use error::Error;
+pub use manager::CacheManager;
+pub use report::{Report, Source};
+pub use stats::{AgentStats, Stats};
+pub use tags::Tags;
+pub use target::{CacheKey, Target};
+pub use ttl::Ttl;
+pub use value::Storable;
+
+/// What the code that `#[a2a_cached]` generates calls. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::Ttl;
+    pub use crate::handler::{Handler, Lookup, Policy};
+    pub use crate::key::KeyWriter;
+    pub use crate::value::{FallibleKind, PlainKind};
+}

@@ -1,0 +1,161 @@
+//! The cache as users hold it, and the state that its calls share.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+
+use crate::backend::memory::Memory;
+use crate::clock::Clock;
+use crate::context::Context;
+use crate::flight::Flights;
+use crate::key::Limits;
+use crate::stats::Agents;
+use crate::ticket::Register;
+use crate::{CacheBuilder, Error, Stats, Target, Ttl};
+
+/// A cache: its answers, its settings and its statistics. Clones are handles to the same one.
+///
+/// A handler uses the manager named by its `cache` option, or else the one whose
+/// [`scope`](Self::scope) it runs in, or else the [installed](Self::install) one. Until one is
+/// installed, that is bounded memory with the default settings.
+#[derive(Clone)]
+pub struct CacheManager {
+    pub(crate) core: Arc<Core>,
+}
+
+pub(crate) struct Core {
+    pub namespace: String,
+    pub ttl: Ttl,
+    pub limits: Limits,
+    pub max_wait: Duration,
+    pub disabled: bool,
+    pub clock: Clock,
+    pub hasher: foldhash::fast::RandomState,
+    pub memory: Memory,
+    pub flights: Arc<Flights>,
+    pub tickets: Arc<Register>,
+    pub agents: Agents,
+}
+
+static INSTALLED: LazyLock<ArcSwap<Core>> =
+    LazyLock::new(|| ArcSwap::new(CacheManager::default().core));
+
+impl Core {
+    #[inline]
+    pub(crate) fn installed() -> Guard<Arc<Self>> {
+        INSTALLED.load()
+    }
+
+    /// Drops what `target` names from memory, and keeps runs under way from storing it there.
+    pub(crate) fn forget(&self, target: &Target) {
+        for ticket in self.tickets.revoke(target) {
+            self.memory.remove(&ticket);
+        }
+    }
+}
+
+impl CacheManager {
+    /// Starts from the default settings.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    /// A cache with the default settings, on the backend that [`url`](CacheBuilder::url) names.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed or names no backend.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Self::builder().url(url).build()
+    }
+
+    /// A cache with the default settings, except what the [environment](CacheBuilder::env) sets.
+    ///
+    /// # Errors
+    ///
+    /// If a variable has a value that can't be used.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::builder().env().build()
+    }
+
+    /// A cache that does nothing: every call runs its handler.
+    #[must_use]
+    pub fn disabled() -> Self {
+        Self::builder().disabled(true).assemble()
+    }
+
+    /// The manager that a handler without a `cache` option would use here.
+    #[must_use]
+    pub fn current() -> Self {
+        Context::current().cache.unwrap_or_else(|| Self { core: INSTALLED.load_full() })
+    }
+
+    /// Makes this the process's cache from the next call on, in place of any other.
+    pub fn install(&self) {
+        INSTALLED.store(self.core.clone());
+    }
+
+    /// Runs `body` with this manager in place of the installed one, so that tests can run side by
+    /// side. Threads and tasks that `body` spawns need a scope of their own.
+    pub fn scope<R>(&self, body: impl FnOnce() -> R) -> R {
+        Context::with_cache(self).enter(body)
+    }
+
+    /// [`scope`](Self::scope) for a future.
+    pub fn ascope<F: Future>(&self, body: F) -> impl Future<Output = F::Output> + use<F> {
+        let cache = self.clone();
+        async move { Context::with_cache(&cache).drive(pin!(body)).await }
+    }
+
+    /// Drops the answers that `target` names. A run that is under way for one of them still answers
+    /// its caller, but its result is not stored and later callers don't join it.
+    ///
+    /// # Errors
+    ///
+    /// Never with the memory backend.
+    pub fn invalidate(&self, target: Target) -> Result<(), Error> {
+        crate::sync::block_on(self.ainvalidate(target))
+    }
+
+    /// [`invalidate`](Self::invalidate) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
+        self.core.forget(&target);
+        Ok(())
+    }
+
+    /// What this manager has done so far, and what it holds in memory.
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        self.core.agents.snapshot()
+    }
+
+    /// The namespace that keeps this cache's answers apart from other applications'.
+    #[must_use]
+    pub fn namespace(&self) -> &str {
+        &self.core.namespace
+    }
+}
+
+/// A new cache in memory, with the default settings.
+impl Default for CacheManager {
+    fn default() -> Self {
+        Self::builder().assemble()
+    }
+}
+
+impl fmt::Debug for CacheManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheManager")
+            .field("namespace", &self.core.namespace)
+            .field("ttl", &self.core.ttl)
+            .field("disabled", &self.core.disabled)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,118 @@
+//! The typed end of a miss: the only code past the lookup that is compiled for each handler.
+//!
+//! Sync and async callers run the same futures. A sync caller blocks on them.
+
+use std::sync::Arc;
+
+use crate::call::{Call, Step};
+use crate::context::Context;
+use crate::entry::Entry;
+use crate::key::Refusal;
+use crate::run::{End, Run};
+use crate::stats::Subject;
+use crate::sync::{Boxed, block_on};
+use crate::value::Shape;
+use crate::{Tags, tags};
+
+/// What is left to do for a call that memory could not answer.
+pub(crate) enum Plan {
+    Uncached(Context),
+    Cached(Call),
+}
+
+impl Plan {
+    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
+    fn begin(self: Box<Self>) -> Boxed<Step> {
+        Box::pin(async move {
+            match *self {
+                Self::Uncached(context) => Step::Run(Run::uncached(context)),
+                Self::Cached(mut call) => {
+                    if tags::normalize(&mut call.tags) {
+                        return call.begin().await;
+                    }
+                    call.agent.refuse(Subject::Key, Refusal::Tags);
+                    Step::Run(Run::uncached(call.context))
+                }
+            }
+        })
+    }
+
+    fn begin_blocking(self: Box<Self>) -> Step {
+        block_on(self.begin())
+    }
+}
+
+/// A call that memory could not answer.
+pub struct Miss<R> {
+    plan: Box<Plan>,
+    ending: Ending<R>,
+}
+
+/// What becomes of the handler's result.
+struct Ending<R> {
+    shape: Shape<R>,
+    wanted: fn(&R) -> bool,
+}
+
+impl<R> Ending<R> {
+    fn rebuild(&self, entry: &Entry) -> R {
+        (self.shape.rebuild)(&*entry.value)
+    }
+
+    /// Settles a result that won't be stored, or else starts to store it. The result is not kept
+    /// for that, since an error type that is not `Send` must not be held across an `await`.
+    fn settle(&self, run: Box<Run>, result: R) -> Result<R, Boxed<Arc<Entry>>> {
+        match run.end((self.shape.split)(&result), &|| (self.wanted)(&result)) {
+            End::Return => Ok(result),
+            End::Substitute(stale) => Ok(self.rebuild(&stale)),
+            End::Store(storing) => Err(storing),
+        }
+    }
+}
+
+impl<R> Miss<R> {
+    pub(crate) fn new(plan: Box<Plan>, shape: Shape<R>) -> Self {
+        Self { plan, ending: Ending { shape, wanted: |_| true } }
+    }
+
+    /// Adds to the answer's tags.
+    pub fn tag<T: Tags + ?Sized>(&mut self, tags: &T) {
+        if let Plan::Cached(call) = &mut *self.plan {
+            tags.append_to(&mut call.tags);
+        }
+    }
+
+    /// Stores the result only if `wanted` accepts it.
+    pub fn cache_if(&mut self, wanted: fn(&R) -> bool) {
+        self.ending.wanted = wanted;
+    }
+
+    /// Gets the answer, from `body` if need be.
+    pub fn run(self, body: impl FnOnce() -> R) -> R {
+        let Self { plan, ending } = self;
+        let mut run = match plan.begin_blocking() {
+            Step::Answer(entry) => return ending.rebuild(&entry),
+            Step::Run(run) => run,
+        };
+        let result = run.body.enter(body);
+        ending.settle(run, result).unwrap_or_else(|storing| ending.rebuild(&block_on(storing)))
+    }
+
+    /// [`run`](Self::run) for a future.
+    pub fn arun(self, body: impl Future<Output = R>) -> impl Future<Output = R> {
+        let (Self { plan, ending }, mut body) = (self, Box::pin(body));
+        async move {
+            let mut run = match plan.begin().await {
+                Step::Answer(entry) => return ending.rebuild(&entry),
+                Step::Run(run) => run,
+            };
+            let result = run.body.drive(body.as_mut()).await;
+            let storing = match ending.settle(run, result) {
+                Ok(result) => return result,
+                Err(storing) => storing,
+            };
+            let entry = storing.await;
+            ending.rebuild(&entry)
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How long an answer is fresh.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::Error;
+
+/// How long an answer is fresh, counted from the end of its run.
+///
+/// Converts from a [`Duration`], and parses from text such as `"10m"`, `"1h 30m"` or `"never"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttl {
+    /// The answer expires after this long.
+    After(Duration),
+    /// The answer stays until it is invalidated or evicted.
+    Never,
+}
+
+impl Ttl {
+    pub(crate) fn duration(self) -> Duration {
+        match self {
+            Self::After(duration) => duration,
+            Self::Never => Duration::MAX,
+        }
+    }
+}
+
+impl From<Duration> for Ttl {
+    fn from(duration: Duration) -> Self {
+        Self::After(duration)
+    }
+}
+
+impl FromStr for Ttl {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.trim().eq_ignore_ascii_case("never") {
+            return Ok(Self::Never);
+        }
+        let duration = humantime::parse_duration(text.trim()).ok().filter(|d| !d.is_zero());
+        duration.map(Self::After).ok_or_else(|| Error::InvalidTtl { text: text.to_owned() })
+    }
+}

@@ -1,0 +1,166 @@
+//! Which part of a handler's result is stored, and how the result is made from it again.
+
+use std::any::{Any, type_name};
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::key::{Encoder, Limits, Refusal, guarded};
+use crate::weight::weigh;
+
+/// A value that the cache can hold. Every type with these supertraits is one.
+///
+/// The bounds are the same for every backend, so that changing the backend never breaks a build.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be stored in the cache",
+    label = "a result must be `Clone + Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "write `#[derive(Clone, serde::Serialize, serde::Deserialize)]` on it, or return a type \
+            that has these"
+)]
+pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
+
+/// A [`Storable`] whose type is erased, so that the cache is compiled once for all handlers.
+pub(crate) trait Stored: Any + Send + Sync {
+    fn encode(&self, encoder: &mut Encoder) -> Result<(), Refusal>;
+    /// A copy without spare capacity, and the memory that it occupies.
+    fn copy(&self) -> Result<Held, Refusal>;
+}
+
+impl<T: Storable> Stored for T {
+    fn encode(&self, encoder: &mut Encoder) -> Result<(), Refusal> {
+        encoder.encode(self)
+    }
+
+    fn copy(&self) -> Result<Held, Refusal> {
+        Ok(Held { weight: weigh(self)?, value: Box::new(self.clone()) })
+    }
+}
+
+/// The cache's own copy of a value.
+pub(crate) struct Held {
+    pub value: Box<dyn Stored>,
+    pub weight: usize,
+}
+
+/// What a run's result means for the cache.
+pub(crate) enum Verdict {
+    Store(Held),
+    /// An `Err`, for which a stale answer may stand in.
+    Failed,
+    /// `None`, or a result that `cache_if` turned down.
+    Declined,
+    Refused(Refusal),
+}
+
+/// The part of a result that may be stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    /// All of it. Behind a type parameter, an `Err` or `None` shows only in how it serializes.
+    Whole(&'a dyn Stored),
+    Ok(&'a dyn Stored),
+    Err,
+}
+
+impl Verdict {
+    pub(crate) fn of(part: Part<'_>, limits: Limits, wanted: &dyn Fn() -> bool) -> Self {
+        let (Part::Whole(value) | Part::Ok(value)) = part else { return Self::Failed };
+        let mut encoder = Encoder::default();
+        encoder.reset(limits);
+        let encoded = guarded(|| value.encode(&mut encoder));
+        match part {
+            Part::Whole(_) if encoder.holds_err() => Self::Failed,
+            Part::Whole(_) if encoder.holds_none() => Self::Declined,
+            _ if !wanted() => Self::Declined,
+            _ => encoded
+                .and_then(|()| guarded(|| value.copy()))
+                .map_or_else(Self::Refused, Self::Store),
+        }
+    }
+}
+
+/// How a result of type `R` is taken apart and put together. It needs no bounds on `R`.
+pub struct Shape<R> {
+    pub(crate) stored_type: fn() -> &'static str,
+    pub(crate) split: fn(&R) -> Part<'_>,
+    pub(crate) rebuild: fn(&dyn Stored) -> R,
+}
+
+fn downcast<T: Storable>(value: &dyn Stored) -> T {
+    let value: &dyn Any = value;
+    value.downcast_ref::<T>().expect("a handler's identity fixes its stored type").clone()
+}
+
+/// The whole result is stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Plain;
+
+/// The result is a `Result`, whose `Ok` is stored. Its error type needs no bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Fallible;
+
+/// A way, [`Plain`] or [`Fallible`], to store results of type `R`.
+#[diagnostic::on_unimplemented(
+    message = "`{R}` can't be stored in the cache",
+    label = "a result must be `Clone + Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "write `#[derive(Clone, serde::Serialize, serde::Deserialize)]` on it; for a `Result` \
+            whose error can't have these, write `adapter.fallible()`"
+)]
+pub trait Stores<R> {
+    #[doc(hidden)]
+    const SHAPE: Shape<R>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Storable> Stores<T> for Plain {
+    const SHAPE: Shape<T> =
+        Shape { stored_type: type_name::<T>, split: |value| Part::Whole(value), rebuild: downcast };
+}
+
+impl<T: Storable, E> Stores<Result<T, E>> for Fallible {
+    const SHAPE: Shape<Result<T, E>> = Shape {
+        stored_type: type_name::<T>,
+        split: |result| result.as_ref().map_or(Part::Err, |value| Part::Ok(value)),
+        rebuild: |value| Ok(downcast(value)),
+    };
+}
+
+impl Plain {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn shape<T: Storable>(self, _: PhantomData<T>) -> Shape<T> {
+        Self::SHAPE
+    }
+}
+
+impl Fallible {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn shape<T: Storable, E>(self, _: PhantomData<Result<T, E>>) -> Shape<Result<T, E>> {
+        Self::SHAPE
+    }
+}
+
+/// With [`PlainKind`], lets method resolution tell a `Result` from the rest, through any alias:
+/// `(&PhantomData::<R>).a2a_kind()` tries this impl first, as it needs one reference less.
+pub trait FallibleKind {
+    /// The kind of the result.
+    fn a2a_kind(&self) -> Fallible {
+        Fallible
+    }
+}
+
+impl<T, E> FallibleKind for PhantomData<Result<T, E>> {}
+
+/// See [`FallibleKind`].
+pub trait PlainKind {
+    /// The kind of the result.
+    fn a2a_kind(&self) -> Plain {
+        Plain
+    }
+}
+
+impl<R> PlainKind for &PhantomData<R> {}

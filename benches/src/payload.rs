@@ -1,0 +1,59 @@
+//! Chat requests, and the answer to one.
+
+use serde::{Deserialize, Serialize};
+
+/// How many different payloads a benchmark cycles through.
+pub const ROTATION: usize = 256;
+
+/// A chat completion request.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Chat {
+    model: String,
+    messages: Vec<Message>,
+    max_tokens: u32,
+}
+
+/// One turn of a [`Chat`].
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Message {
+    role: String,
+    content: String,
+}
+
+/// What every handler returns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    text: String,
+    tokens: u32,
+}
+
+impl Default for Reply {
+    fn default() -> Self {
+        Self { text: "First gather the sources, then compare them. ".repeat(4), tokens: 40 }
+    }
+}
+
+/// [`ROTATION`] requests of about `bytes` of JSON, in turns of up to 250 bytes. They differ only at
+/// the end of the last turn, as requests with a shared history do.
+#[must_use]
+pub fn chats(bytes: usize) -> Vec<Chat> {
+    const PROSE: &str =
+        "Compare the \"quarterly\" figures with last year's, and say what changed.\n";
+    let turns = bytes.div_ceil(250);
+    let length = (bytes - 50) / turns - 32;
+    let chat = |number| {
+        let message = |turn: usize| {
+            let mut content: String = PROSE.chars().cycle().skip(turn).take(length).collect();
+            if turn + 1 == turns {
+                content.replace_range(length - 3.., &format!("{number:03}"));
+            }
+            Message { role: ["user", "assistant"][turn % 2].to_owned(), content }
+        };
+        Chat {
+            model: "small".to_owned(),
+            messages: (0..turns).map(message).collect(),
+            max_tokens: 512,
+        }
+    };
+    (0..ROTATION).map(chat).collect()
+}

@@ -1,0 +1,69 @@
+//! Counting and holding up a handler's runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use serde::{Serialize, Serializer};
+
+/// Counts runs. As an argument it adds nothing to a key, so it need not be skipped.
+#[derive(Clone, Debug, Default)]
+pub struct Runs(Arc<AtomicUsize>);
+
+impl Runs {
+    /// Counts a run, and returns its number, from 1.
+    #[expect(clippy::must_use_candidate, reason = "most handlers only count")]
+    pub fn tick(&self) -> usize {
+        self.0.fetch_add(1, SeqCst) + 1
+    }
+
+    /// The runs so far.
+    #[must_use]
+    pub fn count(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+
+    /// Waits until there have been `count` runs.
+    pub async fn reach(&self, count: usize) {
+        let start = Instant::now();
+        while self.count() < count {
+            assert!(start.elapsed() < PATIENCE, "only {} of {count} runs began", self.count());
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+impl Serialize for Runs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_unit()
+    }
+}
+
+/// Holds handlers up until it is opened.
+#[derive(Clone, Debug, Default)]
+pub struct Gate(tokio::sync::watch::Sender<bool>);
+
+impl Gate {
+    /// Lets all through, now and later.
+    pub fn open(&self) {
+        self.0.send_replace(true);
+    }
+
+    /// Waits until the gate is open.
+    pub async fn pass(&self) {
+        _ = self.0.subscribe().wait_for(|open| *open).await;
+    }
+}
+
+/// How long a test waits for what must happen before it calls it a hang.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "the condition never held");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
