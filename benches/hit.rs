@@ -1,7 +1,8 @@
 //! A warm hit in memory, beside `cached` and `moka`.
 //!
-//! Each peer runs with two exact keys, and is credited with the faster: the payload's JSON text,
-//! and the payload itself. All have a TTL and a size bound, and the peers hash with `ahash`.
+//! Each peer runs with two exact keys: the payload's JSON text, and the payload itself. `cached`
+//! must clone the latter, and is credited with whichever is faster. `moka`, called by hand, can
+//! borrow it. All have a TTL and a size bound, and the peers hash with `ahash`.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -21,7 +22,7 @@ fn rotate<P>(payloads: &[P], thread: usize, calls: usize) -> impl Iterator<Item 
 
 fn sync<'a, P: Sync>(payloads: &'a [P], call: impl Fn(&P) -> Reply + Sync + 'a) -> Contender<'a> {
     Box::new(move |thread, calls| {
-        rotate(payloads, thread, calls).for_each(|p| _ = black_box(call(p)))
+        rotate(payloads, thread, calls).for_each(|p| _ = black_box(call(p)));
     })
 }
 
@@ -109,7 +110,8 @@ fn against_peers() {
         "a2a-cache",
         "#[cached]",
         "#[concurrent_cached]",
-        "moka ",
+        "moka, text key",
+        "moka, borrowed key",
         "fastest peer ÷ ours",
     ];
     let table =
@@ -125,7 +127,7 @@ fn against_peers() {
         ] {
             for threads in [1, 2] {
                 let times = race(threads, &contenders);
-                let peers: Vec<_> = times[2..].chunks(2).map(|keys| keys[0].min(keys[1])).collect();
+                let peers = [times[2].min(times[3]), times[4].min(times[5]), times[6], times[7]];
                 let fastest = peers.iter().copied().fold(f64::MAX, f64::min);
                 let mut row = vec![format!("{size} {kind}"), call.to_owned(), threads.to_string()];
                 row.extend(times[..2].iter().chain(&peers).map(|nanos| format!("{nanos:.0}")));

@@ -50,7 +50,7 @@ fn fill(cache: &str, shape: &str) {
 }
 
 fn main() {
-    if let [_, flag, cache, shape] = Vec::from_iter(std::env::args()).as_slice()
+    if let [_, flag, cache, shape] = std::env::args().collect::<Vec<_>>().as_slice()
         && flag == "--fill"
     {
         return fill(cache, shape);

@@ -12,7 +12,7 @@ use crate::ast::{self, Handler, Style};
 use crate::attr::{Options, Ttl};
 use crate::{fingerprint, valid};
 
-pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
+pub(crate) fn attribute(options: TokenStream, item: &TokenStream) -> TokenStream {
     // The function stays when the attribute is wrong, so that its callers add no errors.
     try_expand(options, item.clone()).unwrap_or_else(|error| {
         let error = error.into_compile_error();
@@ -61,9 +61,10 @@ fn blame(tokens: &impl Spanned) -> Span {
 
 impl Expansion<'_> {
     fn runtime(&self) -> TokenStream {
-        match &self.options.krate {
-            Some(path) => quote!(#path::__private),
-            None => quote!(::a2a_cache::__private),
+        if let Some(path) = &self.options.krate {
+            quote!(#path::__private)
+        } else {
+            quote!(::a2a_cache::__private)
         }
     }
 

@@ -43,7 +43,7 @@ fn spell(tokens: TokenStream, text: &mut String) {
         rest = tail;
         match (token, tail) {
             (TokenTree::Punct(_), [attr, tail @ ..]) if is(token, '#') && is_doc(attr) => {
-                rest = tail
+                rest = tail;
             }
             (TokenTree::Punct(_), [bang, attr, tail @ ..])
                 if is(token, '#') && is(bang, '!') && is_doc(attr) =>

@@ -12,5 +12,5 @@ use proc_macro::TokenStream;
 /// Caches the results of a sync or async handler.
 #[proc_macro_attribute]
 pub fn a2a_cached(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::attribute(options.into(), item.into()).into()
+    expand::attribute(options.into(), &item.into()).into()
 }

@@ -15,7 +15,7 @@ use crate::manager::Core;
 use crate::miss::{Miss, Plan};
 use crate::stats::Subject;
 use crate::value::Shape;
-use crate::{CacheKey, CacheManager, Source, Ttl};
+use crate::{CacheKey, CacheManager, Source, Ttl, installed};
 
 /// How long a handler's answers may be served.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,13 +80,22 @@ impl<'a> Handler<'a> {
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<Plan>> {
         let context = Context::current();
-        let installed;
-        let core = if let Some(cache) = cache.or(context.cache.as_ref()) {
-            &cache.core
-        } else {
-            installed = Core::installed();
-            &*installed
-        };
+        match cache.or(context.cache.as_ref()) {
+            Some(cache) => self.find_in(&cache.core, &context, stored_type, write_key),
+            None => {
+                installed::with(|cache| self.find_in(&cache.core, &context, stored_type, write_key))
+            }
+        }
+    }
+
+    #[inline]
+    fn find_in(
+        &self,
+        core: &Arc<Core>,
+        context: &Context,
+        stored_type: fn() -> &'static str,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Result<Arc<Entry>, Box<Plan>> {
         if core.disabled || context.bypass {
             return Err(Box::new(Plan::Uncached(context.clone())));
         }
@@ -104,10 +113,10 @@ impl<'a> Handler<'a> {
                 && age < ttl.min(entry.life.ttl)
             {
                 return Ok(
-                    Answer { entry, source: Source::Memory, age, stale: false }.deliver(&context)
+                    Answer { entry, source: Source::Memory, age, stale: false }.deliver(context)
                 );
             }
-            Err(self.miss(core, &context, key, ttl, stored_type()))
+            Err(self.miss(core, context, key, ttl, stored_type()))
         })
     }
 

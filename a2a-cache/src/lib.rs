@@ -35,6 +35,7 @@ mod entry;
 mod error;
 mod flight;
 mod handler;
+mod installed;
 mod key;
 mod manager;
 mod miss;

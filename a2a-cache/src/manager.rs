@@ -2,10 +2,8 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
-
-use arc_swap::{ArcSwap, Guard};
 
 use crate::backend::memory::Memory;
 use crate::clock::Clock;
@@ -14,7 +12,7 @@ use crate::flight::Flights;
 use crate::key::Limits;
 use crate::stats::Agents;
 use crate::ticket::Register;
-use crate::{CacheBuilder, Error, Stats, Target, Ttl};
+use crate::{CacheBuilder, Error, Stats, Target, Ttl, installed};
 
 /// A cache: its answers, its settings and its statistics. Clones are handles to the same one.
 ///
@@ -40,15 +38,7 @@ pub(crate) struct Core {
     pub agents: Agents,
 }
 
-static INSTALLED: LazyLock<ArcSwap<Core>> =
-    LazyLock::new(|| ArcSwap::new(CacheManager::default().core));
-
 impl Core {
-    #[inline]
-    pub(crate) fn installed() -> Guard<Arc<Self>> {
-        INSTALLED.load()
-    }
-
     /// Drops what `target` names from memory, and keeps runs under way from storing it there.
     pub(crate) fn forget(&self, target: &Target) {
         for ticket in self.tickets.revoke(target) {
@@ -90,12 +80,12 @@ impl CacheManager {
     /// The manager that a handler without a `cache` option would use here.
     #[must_use]
     pub fn current() -> Self {
-        Context::current().cache.unwrap_or_else(|| Self { core: INSTALLED.load_full() })
+        Context::current().cache.unwrap_or_else(|| installed::with(Self::clone))
     }
 
     /// Makes this the process's cache from the next call on, in place of any other.
     pub fn install(&self) {
-        INSTALLED.store(self.core.clone());
+        installed::replace(self.clone());
     }
 
     /// Runs `body` with this manager in place of the installed one, so that tests can run side by
@@ -125,6 +115,7 @@ impl CacheManager {
     /// # Errors
     ///
     /// As for `invalidate`.
+    #[expect(clippy::unused_async, reason = "memory needs no waiting")]
     pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
         self.core.forget(&target);
         Ok(())

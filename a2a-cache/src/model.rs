@@ -69,7 +69,9 @@ fn threads_and_tasks_share_one_run() {
     check(|world| {
         let threads = [world.thread(World::read), world.thread(World::read)];
         future::block_on(world.aread());
-        threads.into_iter().for_each(|thread| _ = thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
         assert_eq!(world.runs.load(SeqCst), 1);
     });
 }
@@ -106,7 +108,9 @@ fn an_older_run_never_overwrites_a_refresh() {
         let earlier = [world.thread(World::read), world.thread(World::read)];
         world.truth.store(1, SeqCst);
         assert_eq!(refresh(|| world.read()), 1);
-        earlier.into_iter().for_each(|thread| _ = thread.join().unwrap());
+        for thread in earlier {
+            thread.join().unwrap();
+        }
         assert_eq!(world.read(), 1);
     });
 }

@@ -86,7 +86,9 @@ impl Storing {
         let cost = started.elapsed();
         call.context.report(|| Report::ran(Some(call.key.name.clone())));
         match Verdict::of(part, call.core.limits, wanted) {
-            Verdict::Store(held) => return End::Store(Box::pin(store(call, lead, held, cost))),
+            Verdict::Store(held) => {
+                return End::Store(Box::pin(async move { store(&call, lead, held, cost) }));
+            }
             Verdict::Failed => {
                 lead.land(Landing::Failed);
                 let Some(answer) = call.remembered(call.policy.stale_if_error) else {
@@ -103,7 +105,7 @@ impl Storing {
     }
 }
 
-async fn store(call: Call, lead: Lead, held: Held, cost: Duration) -> Arc<Entry> {
+fn store(call: &Call, lead: Lead, held: Held, cost: Duration) -> Arc<Entry> {
     let grace = call.policy.stale_if_error.max(call.policy.stale_while_revalidate);
     let life = Life { born: call.core.clock.now(), cost, ttl: call.ttl, grace };
     let entry = Arc::new(Entry::new(held, life, call.agent.clone(), lead.flight.ticket.clone()));

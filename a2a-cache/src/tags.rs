@@ -36,7 +36,9 @@ macro_rules! lists {
         #[diagnostic::do_not_recommend]
         impl<T: Tags, $($generics)*> Tags for $list {
             fn append_to(&self, tags: &mut Vec<String>) {
-                self.iter().for_each(|tag| tag.append_to(tags));
+                for tag in self.iter() {
+                    tag.append_to(tags);
+                }
             }
         }
     )*};

@@ -70,12 +70,12 @@ impl Verdict {
         let (Part::Whole(value) | Part::Ok(value)) = part else { return Self::Failed };
         let mut encoder = Encoder::default();
         encoder.reset(limits);
-        let encoded = guarded(|| value.encode(&mut encoder));
+        let checked = guarded(|| value.encode(&mut encoder));
         match part {
             Part::Whole(_) if encoder.holds_err() => Self::Failed,
             Part::Whole(_) if encoder.holds_none() => Self::Declined,
             _ if !wanted() => Self::Declined,
-            _ => encoded
+            _ => checked
                 .and_then(|()| guarded(|| value.copy()))
                 .map_or_else(Self::Refused, Self::Store),
         }

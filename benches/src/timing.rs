@@ -4,8 +4,8 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const ROUNDS: usize = 9;
-const ROUND: Duration = Duration::from_millis(20);
+const ROUNDS: usize = 31;
+const ROUND: Duration = Duration::from_millis(4);
 
 /// Makes the given number of calls, on the thread with the given index.
 pub type Contender<'a> = Box<dyn Fn(usize, usize) + Sync + 'a>;

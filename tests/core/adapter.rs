@@ -44,8 +44,7 @@ fn different_handlers_never_share_an_answer() {
     assert_eq!(adapter.process(str::to_lowercase, "aB"), "ab");
     assert_eq!([adapter.process(|n| n + 1, 5), adapter.process(|n| n + 2, 5)], [6, 7]);
 
-    let pointers: [(_, fn(u32) -> u32); 2] =
-        [("ones", u32::count_ones), ("zeros", u32::count_zeros)];
+    let pointers = [("ones", u32::count_ones as fn(u32) -> u32), ("zeros", u32::count_zeros)];
     assert_eq!(pointers.map(|(name, f)| adapter.named(name).process(f, 1)), [1, 31]);
     let scale = |by: u32| adapter.named(format!("scale:{by}")).process(|n| n * by, 5);
     assert_eq!([scale(2), scale(3)], [10, 15]);

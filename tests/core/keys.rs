@@ -185,7 +185,7 @@ fn a_key_that_cannot_be_made_runs_uncached_and_is_counted() {
     let deep = (0..129).fold(json!(1), |inner, _| json!([inner]));
     let calls: [&dyn Fn(); 4] =
         [&|| take(&Broken::Fails), &|| take(&Broken::Panics), &|| take(&deep), &|| {
-            take(&"x".repeat((16 << 20) + 1))
+            take(&"x".repeat((16 << 20) + 1));
         }];
     scoped(|| {
         for call in calls {

@@ -1,6 +1,14 @@
 //! The macro and the runtime, on the memory backend.
 
-#![allow(clippy::unused_async, clippy::unnecessary_wraps, clippy::needless_pass_by_value)]
+// The handlers here are written for the sake of their signatures.
+#![allow(
+    clippy::extra_unused_type_parameters,
+    clippy::many_single_char_names,
+    clippy::needless_pass_by_value,
+    clippy::trivially_copy_pass_by_ref,
+    clippy::unnecessary_wraps,
+    clippy::unused_async
+)]
 
 mod adapter;
 mod concurrency;

@@ -28,7 +28,7 @@ fn stays_bounded<T: Storable>(make: impl Fn() -> T) {
     let held = measure(|| {
         let full =
             |_: &usize| cache.stats().total().evictions < 2 * cache.stats().total().entries.max(1);
-        cache.scope(|| (0..).take_while(full).for_each(|n| _ = produce(n, &make)));
+        cache.scope(|| (0..1_000_000).take_while(full).for_each(|n| _ = produce(n, &make)));
     });
     let held = usize::try_from(held.bytes_current).unwrap();
     assert!((BOUND / 5..BOUND * 5 / 4).contains(&held), "{held} bytes are held");

@@ -10,6 +10,7 @@ use std::cmp::Ordering;
 use serde::Serialize;
 use serde::ser::{self, Serializer};
 
+use super::buffer::Buffer;
 use super::{Limits, Refusal};
 
 #[derive(Clone, Copy)]
@@ -62,10 +63,10 @@ struct Span {
 
 #[derive(Default)]
 pub(crate) struct Encoder {
-    out: Vec<u8>,
+    out: Buffer,
     /// The entries of the maps and sets that are open, innermost last.
     spans: Vec<Span>,
-    max_bytes: usize,
+    scratch: Vec<u8>,
     levels_left: usize,
     wrappers_left: usize,
 }
@@ -73,73 +74,59 @@ pub(crate) struct Encoder {
 impl Encoder {
     #[inline]
     pub(crate) fn reset(&mut self, limits: Limits) {
-        self.out.clear();
+        self.out.reset(limits.bytes);
         self.spans.clear();
-        self.max_bytes = limits.bytes;
         self.levels_left = limits.depth;
         self.wrappers_left = limits.depth.saturating_mul(WRAPPERS_PER_LEVEL);
     }
 
     #[inline]
     pub(crate) fn encode<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
-        value.serialize(&mut *self)?;
-        self.fits(0)
+        value.serialize(self)
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.out
+        self.out.bytes()
     }
 
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.out.capacity() + self.spans.capacity() * size_of::<Span>()
+        self.out.capacity() + self.scratch.capacity() + self.spans.capacity() * size_of::<Span>()
     }
 
     /// Whether the encoded value is `None`.
     pub(crate) fn holds_none(&self) -> bool {
-        self.out == [Mark::None as u8]
+        self.bytes() == [Mark::None as u8]
     }
 
     /// Whether the encoded value is `Err(…)`.
     pub(crate) fn holds_err(&self) -> bool {
-        self.out
-            .strip_prefix(&[Mark::Variant as u8])
-            .is_some_and(|v| v.starts_with(b"Result\xFFErr\xFF"))
+        let prefix = [&[Mark::Variant as u8], &b"Result\xFF"[..], &[Mark::Str as u8], b"Err\xFF"];
+        self.bytes().starts_with(&prefix.concat())
     }
 
     #[inline]
-    fn fits(&self, more: usize) -> Result {
-        if self.out.len() + more > self.max_bytes { Err(Refusal::TooLarge) } else { Ok(()) }
+    fn mark(&mut self, mark: Mark) -> Result {
+        self.out.push(mark as u8)
     }
 
     #[inline]
-    fn mark(&mut self, mark: Mark) {
-        self.out.push(mark as u8);
+    fn text(&mut self, mark: Mark, text: &str) -> Result {
+        self.out.framed(mark as u8, text.as_bytes(), STR_END)
     }
 
     #[inline]
-    fn text(&mut self, text: &str) {
-        self.out.extend_from_slice(text.as_bytes());
-        self.out.push(STR_END);
-    }
-
-    #[inline]
-    fn name(&mut self, mark: Mark, name: &str) {
-        self.mark(mark);
-        self.text(name);
-    }
-
-    #[inline]
-    fn variant(&mut self, name: &str, variant: &str) {
-        self.name(Mark::Variant, name);
-        self.text(variant);
+    fn variant(&mut self, name: &str, variant: &str) -> Result {
+        self.text(Mark::Variant, name)?;
+        self.text(Mark::Str, variant)
     }
 
     #[inline]
     fn wrapped<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
         self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(Refusal::TooDeep)?;
-        value.serialize(&mut *self)?;
+        self.mark(Mark::Some)?;
+        self.encode(value)?;
         self.wrappers_left += 1;
         Ok(())
     }
@@ -147,40 +134,39 @@ impl Encoder {
     #[inline]
     fn open(&mut self, mark: Mark) -> Result<Compound<'_>> {
         self.levels_left = self.levels_left.checked_sub(1).ok_or(Refusal::TooDeep)?;
-        self.mark(mark);
-        Ok(Compound { first_span: self.spans.len(), sorted: true, encoder: self })
+        self.mark(mark)?;
+        Ok(Compound { first_span: self.spans.len(), encoder: self })
     }
 
-    /// Rewrites the entries from `first_span` on in order, using the end of `out` as scratch.
-    #[cold]
-    fn sort(&mut self, first_span: usize) {
-        let Self { out, spans, .. } = self;
-        let (start, end) = (spans[first_span].start, out.len());
-        spans[first_span..].sort_unstable_by(|a, b| order(out, a, b).then(a.start.cmp(&b.start)));
-        for span in &spans[first_span..] {
-            out.extend_from_within(span.start..span.end);
+    /// Puts the entries from `first_span` on in order, unless they arrived so.
+    fn order(&mut self, first_span: usize) {
+        let Self { out, spans, scratch, .. } = self;
+        let (spans, bytes) = (&mut spans[first_span..], out.bytes());
+        if spans.is_sorted_by(|a, b| compare(bytes, a, b).is_le()) {
+            return;
         }
-        out.copy_within(end.., start);
-        out.truncate(end);
+        let mut start = bytes.len();
+        for span in spans.iter_mut().rev() {
+            span.end = std::mem::replace(&mut start, span.start);
+        }
+        spans.sort_unstable_by(|a, b| compare(bytes, a, b).then(a.start.cmp(&b.start)));
+        out.rearrange(start, spans.iter().map(|span| span.start..span.end), scratch);
     }
 }
 
 /// Orders entries by key, such that strings come as a `BTreeMap` has them and need no sorting.
 #[inline]
-fn order(out: &[u8], a: &Span, b: &Span) -> Ordering {
-    let key = |span: &Span| (&out[span.start..span.key_end - 1], out[span.key_end - 1]);
-    let ((a, a_last), (b, b_last)) = (key(a), key(b));
-    // Keys are short and differ early, where a call to `memcmp` costs more than it saves.
-    a.iter().cmp(b).then(a_last.cmp(&b_last))
+fn compare(out: &[u8], a: &Span, b: &Span) -> Ordering {
+    // Adding one wraps the end of a string to the lowest rank. No key is the start of another.
+    let key = |span: &Span| out[span.start..span.key_end].iter().map(|byte| byte.wrapping_add(1));
+    key(a).zip(key(b)).find(|(a, b)| a != b).map_or(Ordering::Equal, |(a, b)| a.cmp(&b))
 }
 
 macro_rules! numbers {
     ($($method:ident $type:ty => $mark:ident,)*) => {$(
         #[inline]
         fn $method(self, number: $type) -> Result {
-            self.mark(Mark::$mark);
-            self.out.extend_from_slice(&number.to_be_bytes());
-            Ok(())
+            self.out.tagged(Mark::$mark as u8, &number.to_be_bytes())
         }
     )*};
 }
@@ -213,59 +199,47 @@ impl<'a> Serializer for &'a mut Encoder {
 
     #[inline]
     fn serialize_bool(self, value: bool) -> Result {
-        self.out.extend_from_slice(&[Mark::Bool as u8, value.into()]);
-        Ok(())
+        self.out.tagged(Mark::Bool as u8, &[value.into()])
     }
 
     fn serialize_char(self, value: char) -> Result {
-        self.name(Mark::Char, value.encode_utf8(&mut [0; 4]));
-        Ok(())
+        self.text(Mark::Char, value.encode_utf8(&mut [0; 4]))
     }
 
     #[inline]
     fn serialize_str(self, value: &str) -> Result {
-        self.fits(value.len())?;
-        self.name(Mark::Str, value);
-        Ok(())
+        self.text(Mark::Str, value)
     }
 
     fn serialize_bytes(self, value: &[u8]) -> Result {
-        self.fits(value.len())?;
-        self.mark(Mark::Bytes);
-        self.out.extend_from_slice(&(value.len() as u64).to_be_bytes());
-        self.out.extend_from_slice(value);
-        Ok(())
+        self.out.tagged(Mark::Bytes as u8, &(value.len() as u64).to_be_bytes())?;
+        self.out.tagged(Mark::Bytes as u8, value)
     }
 
     #[inline]
     fn serialize_none(self) -> Result {
-        self.mark(Mark::None);
-        Ok(())
+        self.mark(Mark::None)
     }
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
-        self.mark(Mark::Some);
         self.wrapped(value)
     }
 
     #[inline]
     fn serialize_unit(self) -> Result {
-        self.mark(Mark::Unit);
-        Ok(())
+        self.mark(Mark::Unit)
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> Result {
-        self.name(Mark::Struct, name);
-        self.mark(Mark::End);
-        Ok(())
+        self.text(Mark::Struct, name)?;
+        self.mark(Mark::End)
     }
 
     #[inline]
     fn serialize_unit_variant(self, name: &'static str, _: u32, variant: &'static str) -> Result {
-        self.variant(name, variant);
-        self.mark(Mark::End);
-        Ok(())
+        self.variant(name, variant)?;
+        self.mark(Mark::End)
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
@@ -273,8 +247,7 @@ impl<'a> Serializer for &'a mut Encoder {
         name: &'static str,
         value: &T,
     ) -> Result {
-        self.name(Mark::Struct, name);
-        self.mark(Mark::Some);
+        self.text(Mark::Struct, name)?;
         self.wrapped(value)
     }
 
@@ -285,8 +258,7 @@ impl<'a> Serializer for &'a mut Encoder {
         variant: &'static str,
         value: &T,
     ) -> Result {
-        self.variant(name, variant);
-        self.mark(Mark::Some);
+        self.variant(name, variant)?;
         self.wrapped(value)
     }
 
@@ -301,7 +273,7 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>> {
-        self.name(Mark::Struct, name);
+        self.text(Mark::Struct, name)?;
         self.open(Mark::Tuple)
     }
 
@@ -312,7 +284,7 @@ impl<'a> Serializer for &'a mut Encoder {
         variant: &'static str,
         _: usize,
     ) -> Result<Compound<'a>> {
-        self.variant(name, variant);
+        self.variant(name, variant)?;
         self.open(Mark::Tuple)
     }
 
@@ -323,7 +295,7 @@ impl<'a> Serializer for &'a mut Encoder {
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>> {
-        self.name(Mark::Struct, name);
+        self.text(Mark::Struct, name)?;
         self.open(Mark::Field)
     }
 
@@ -334,7 +306,7 @@ impl<'a> Serializer for &'a mut Encoder {
         variant: &'static str,
         _: usize,
     ) -> Result<Compound<'a>> {
-        self.variant(name, variant);
+        self.variant(name, variant)?;
         self.open(Mark::Field)
     }
 
@@ -353,7 +325,6 @@ impl<'a> Serializer for &'a mut Encoder {
 pub(crate) struct Compound<'a> {
     encoder: &'a mut Encoder,
     first_span: usize,
-    sorted: bool,
 }
 
 impl Compound<'_> {
@@ -362,36 +333,26 @@ impl Compound<'_> {
     fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result {
         let start = self.encoder.out.len();
         self.encoder.encode(key)?;
-        let Encoder { out, spans, .. } = &mut *self.encoder;
-        let span = Span { start, key_end: out.len(), end: out.len() };
-        if let Some(previous) = spans[self.first_span..].last_mut() {
-            previous.end = start;
-            self.sorted = self.sorted && order(out, previous, &span).is_le();
-        }
-        spans.push(span);
+        let key_end = self.encoder.out.len();
+        self.encoder.spans.push(Span { start, key_end, end: key_end });
         Ok(())
     }
 
     #[inline]
     fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result {
-        self.encoder.name(Mark::Field, name);
+        self.encoder.text(Mark::Field, name)?;
         self.encoder.encode(value)
     }
 
     #[inline]
-    #[expect(clippy::unnecessary_wraps, reason = "it ends each of serde's compound traits")]
     fn close(self) -> Result {
         let encoder = self.encoder;
-        if !self.sorted
-            && let Some(last) = encoder.spans.last_mut()
-        {
-            last.end = encoder.out.len();
-            encoder.sort(self.first_span);
+        if encoder.spans.len() > self.first_span + 1 {
+            encoder.order(self.first_span);
         }
         encoder.spans.truncate(self.first_span);
         encoder.levels_left += 1;
-        encoder.mark(Mark::End);
-        Ok(())
+        encoder.mark(Mark::End)
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a call's arguments to the bytes that identify it.
 
+mod buffer;
 mod encode;
 #[cfg(test)]
 mod tests;

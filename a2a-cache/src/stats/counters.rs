@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use super::stripes::Stripes;
 use super::{AgentStats, Stats};
 use crate::key::Refusal;
-use crate::sync::{Padded, RwLock, Unpoison};
+use crate::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
 const MAX_AGENTS: usize = 1024;
 const OTHERS: &str = "(others)";
-/// Threads spread their counting over this many copies, so that hits don't contend.
-const STRIPES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
@@ -35,37 +34,29 @@ pub(crate) enum Subject {
 
 pub(crate) struct Agent {
     name: String,
-    stripes: [Padded<[AtomicU64; Counter::SavedMicros as usize + 1]>; STRIPES],
+    counters: Stripes<{ Counter::SavedMicros as usize + 1 }>,
     errors: AtomicU64,
     entries: AtomicU64,
     bytes: AtomicU64,
 }
 
-#[inline]
-fn stripe() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-    STRIPE.with(|stripe| stripe % STRIPES)
-}
-
 impl Agent {
     fn new(name: &str) -> Self {
-        let (stripes, errors, entries, bytes) = Default::default();
-        Self { name: name.to_owned(), stripes, errors, entries, bytes }
+        let (errors, entries, bytes) = Default::default();
+        Self { name: name.to_owned(), counters: Stripes::new(), errors, entries, bytes }
     }
 
+    #[inline]
     pub(crate) fn count(&self, counter: Counter) {
-        self.stripes[stripe()].0[counter as usize].fetch_add(1, Relaxed);
+        self.counters.add(counter as usize, 1);
     }
 
     /// Counts a call that was spared a run of length `saved`.
     #[inline]
     pub(crate) fn count_saving(&self, counter: Counter, saved: Duration) {
-        let counters = &self.stripes[stripe()].0;
-        let micros =
-            saved.as_secs().saturating_mul(1_000_000).saturating_add(saved.subsec_micros().into());
-        counters[counter as usize].fetch_add(1, Relaxed);
-        counters[Counter::SavedMicros as usize].fetch_add(micros, Relaxed);
+        let micros = u64::try_from(saved.as_micros()).unwrap_or(u64::MAX);
+        self.count(counter);
+        self.counters.add(Counter::SavedMicros as usize, micros);
     }
 
     /// Counts an error, and warns of the 1st, 2nd, 4th, 8th… so that a busy agent can't flood a log.
@@ -89,10 +80,7 @@ impl Agent {
     }
 
     fn snapshot(&self) -> AgentStats {
-        let sum = |counter: Counter| {
-            let counts = self.stripes.iter().map(|stripe| stripe.0[counter as usize].load(Relaxed));
-            counts.fold(0, u64::saturating_add)
-        };
+        let sum = |counter: Counter| self.counters.sum(counter as usize);
         AgentStats {
             memory_hits: sum(Counter::MemoryHits),
             joined: sum(Counter::Joined),

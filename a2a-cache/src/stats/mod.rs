@@ -1,6 +1,7 @@
 //! What a cache has done and holds, by agent.
 
 mod counters;
+mod stripes;
 
 use std::collections::BTreeMap;
 use std::fmt;
