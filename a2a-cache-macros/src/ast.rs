@@ -73,7 +73,8 @@ impl Handler {
     }
 }
 
-/// The async block in a body of the form `{ async { … } }` or `{ Box::pin(async { … }) }`.
+/// The async block in a body of the form `async { … }`, `Box::pin(async { … })` or
+/// `async { … }.boxed()`.
 pub(crate) fn async_block(body: &mut Block) -> Option<&mut ExprAsync> {
     let [Stmt::Expr(expr, None)] = body.stmts.as_mut_slice() else { return None };
     let future = match expr {
@@ -81,6 +82,10 @@ pub(crate) fn async_block(body: &mut Block) -> Option<&mut ExprAsync> {
             let Expr::Path(function) = &*call.func else { return None };
             let is_pin = function.path.segments.last()?.ident == "pin";
             call.args.first_mut().filter(|_| is_pin)?
+        }
+        Expr::MethodCall(call) => {
+            let is_boxing = call.method == "boxed" || call.method == "boxed_local";
+            is_boxing.then_some(&mut *call.receiver)?
         }
         other => other,
     };
@@ -98,7 +103,7 @@ fn declared_output(signature: &Signature) -> Type {
 }
 
 /// The `T` of the first `Future<Output = T>` or `BoxFuture<'_, T>` in `ty`.
-fn future_output(mut ty: Type) -> Option<Type> {
+pub(crate) fn future_output(mut ty: Type) -> Option<Type> {
     struct Search(Option<Type>);
 
     impl VisitMut for Search {

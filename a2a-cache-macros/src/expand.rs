@@ -222,6 +222,7 @@ impl Expansion<'_> {
             if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
                 return #result;
             }
+            #[allow(clippy::diverging_sub_expression)]
             let #result: #output = #body;
             #[allow(unreachable_code)]
             #result

@@ -2,7 +2,7 @@
 
 use syn::{Error, Result, Type};
 
-use crate::ast::Handler;
+use crate::ast::{self, Handler, Style};
 use crate::attr::Options;
 
 pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
@@ -10,6 +10,7 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
         return Err(Error::new_spanned(token, "a `const fn` can't be cached; remove `const`"));
     }
     check_skip(handler, options)?;
+    check_future(handler)?;
     check_output(&handler.output)
 }
 
@@ -27,14 +28,22 @@ fn check_skip(handler: &Handler, options: &Options) -> Result<()> {
     Err(Error::new(unknown.span(), format!("no argument is named `{unknown}`; {advice}")))
 }
 
+fn check_future(handler: &Handler) -> Result<()> {
+    let returns_future = ast::future_output(handler.output.clone()).is_some()
+        || ast::async_block(&mut handler.item.block.clone()).is_some();
+    if handler.style == Style::Sync && returns_future {
+        let message = "a future can't be stored; write `async fn`, so that its output is";
+        return Err(Error::new_spanned(&handler.output, message));
+    }
+    Ok(())
+}
+
 fn check_output(output: &Type) -> Result<()> {
     let message = match stored_part(output) {
         Type::Reference(_) => {
             "a borrowed result can't be stored; return an owned type, such as `String` for `&str`"
         }
-        Type::ImplTrait(_) => {
-            "an `impl Trait` result can't be stored; name its type or, for a future, write `async fn`"
-        }
+        Type::ImplTrait(_) => "an `impl Trait` result can't be stored; name its type",
         Type::Never(_) => "a handler that never returns can't be cached; return a value",
         _ => return Ok(()),
     };

@@ -9,10 +9,10 @@ use crate::flight::{self, Flight, Landing, Lead, Role, Waiter};
 use crate::handler::Policy;
 use crate::key::Key;
 use crate::manager::Core;
+use crate::pulse::{Pulse, STALL};
 use crate::run::Run;
 use crate::stats::{Agent, Counter};
 use crate::sync::within;
-use crate::ticket::Ticket;
 use crate::{Report, Source, Target};
 
 pub(crate) struct Call {
@@ -23,6 +23,7 @@ pub(crate) struct Call {
     pub tags: Vec<String>,
     pub ttl: Duration,
     pub policy: Policy,
+    pub pulse: Arc<Pulse>,
 }
 
 pub(crate) enum Step {
@@ -95,7 +96,7 @@ impl Call {
         }
         let mut patience = Patience { since: Instant::now(), flights: 0, panics: 0 };
         loop {
-            let flight = match self.core.flights.join(self.ticket(), self.context.inside.clone()) {
+            let flight = match self.core.flights.join(self.flight()) {
                 Role::Lead(lead) => return self.lead(lead),
                 Role::Follow(_) if self.context.refresh => return self.run_alone(Cause::Refresh),
                 Role::Follow(flight) => flight,
@@ -108,8 +109,9 @@ impl Call {
         }
     }
 
-    fn ticket(&self) -> Arc<Ticket> {
-        self.core.tickets.issue(self.key.clone(), &self.tags)
+    fn flight(&self) -> Arc<Flight> {
+        let ticket = self.core.tickets.issue(self.key.clone(), &self.tags);
+        Flight::new(ticket, self.context.inside.clone(), self.pulse.clone())
     }
 
     /// The answer in memory, if it is no more than `grace` past its TTL.
@@ -136,7 +138,7 @@ impl Call {
     }
 
     fn run_alone(self, cause: Cause) -> Step {
-        let lead = self.core.flights.solo(self.ticket(), self.context.inside.clone());
+        let lead = self.core.flights.solo(self.flight());
         Step::Run(Run::leading(self, lead, cause))
     }
 
@@ -147,11 +149,20 @@ impl Call {
         let Some(waiter) = Waiter::new(flight, self.context.inside.as_ref()) else {
             return Wait::RunAlone(Cause::Reentered);
         };
-        let limit = self.core.max_wait.saturating_sub(patience.since.elapsed());
-        let Some(landing) = within(limit, waiter.landing()).await else {
-            // The run may never end, and must not hold up every later caller in turn.
-            self.core.flights.unlist(flight);
-            return Wait::RunAlone(Cause::WaitedTooLong);
+        let landing = loop {
+            let left = self.core.max_wait.saturating_sub(patience.since.elapsed());
+            if let Some(landing) = within(left.min(STALL), waiter.landing()).await {
+                break landing;
+            }
+            if left <= STALL || flight.pulse.is_stalled() {
+                // The run may never end, and must not hold up every later caller in turn.
+                self.core.flights.unlist(flight);
+                return if left <= STALL {
+                    Wait::RunAlone(Cause::WaitedTooLong)
+                } else {
+                    Wait::JoinAgain
+                };
+            }
         };
         patience.flights += 1;
         match landing {

@@ -91,8 +91,17 @@ impl Context {
     }
 }
 
+/// Keeps `refresh(|| handler()).await` from compiling, as the future would run after the refresh
+/// had ended. For a future both impls apply, and the compiler's error quotes them.
+pub trait NotAFuture<M> {}
+
+pub struct ForAFutureWriteAbypassArefreshAobserveOrAscope;
+
+impl<R> NotAFuture<()> for R {}
+impl<R: Future> NotAFuture<ForAFutureWriteAbypassArefreshAobserveOrAscope> for R {}
+
 /// Runs `call` without the cache: nothing is read, joined or stored, in nested handlers either.
-pub fn bypass<R>(call: impl FnOnce() -> R) -> R {
+pub fn bypass<R: NotAFuture<M>, M>(call: impl FnOnce() -> R) -> R {
     Context { bypass: true, ..Context::current() }.enter(call)
 }
 
@@ -104,7 +113,7 @@ pub async fn abypass<F: Future>(call: F) -> F::Output {
 /// Makes each handler that `call` calls drop its answer, run, and store the new one.
 ///
 /// The handlers that those call in turn use the cache as usual.
-pub fn refresh<R>(call: impl FnOnce() -> R) -> R {
+pub fn refresh<R: NotAFuture<M>, M>(call: impl FnOnce() -> R) -> R {
     Context { refresh: true, ..Context::current() }.enter(call)
 }
 
@@ -116,7 +125,7 @@ pub async fn arefresh<F: Future>(call: F) -> F::Output {
 /// Runs `call`, and returns its result with a report on the last handler that it called.
 ///
 /// Calls nested in that handler are not reported. The report is `None` if it called none.
-pub fn observe<R>(call: impl FnOnce() -> R) -> (R, Option<Report>) {
+pub fn observe<R: NotAFuture<M>, M>(call: impl FnOnce() -> R) -> (R, Option<Report>) {
     let (mut context, observer) = Context::observed();
     (context.enter(call), observer.last.lock().unpoison().take())
 }

@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::entry::Entry;
 use crate::key::Key;
+use crate::pulse::Pulse;
 use crate::sync::{Mutex, Unpoison};
 use crate::ticket::Ticket;
 
@@ -32,6 +33,7 @@ pub(crate) struct Flight {
     pub ticket: Arc<Ticket>,
     /// The flight whose handler made this call.
     parent: Option<Arc<Flight>>,
+    pub pulse: Arc<Pulse>,
     state: Mutex<State>,
 }
 
@@ -42,6 +44,16 @@ struct State {
     waiters_so_far: u64,
     /// The flights that this one's handler, or a call nested in it, is waiting for.
     awaits: Vec<Arc<Flight>>,
+}
+
+impl Flight {
+    pub(crate) fn new(
+        ticket: Arc<Ticket>,
+        parent: Option<Arc<Self>>,
+        pulse: Arc<Pulse>,
+    ) -> Arc<Self> {
+        Arc::new(Self { ticket, parent, pulse, state: Mutex::default() })
+    }
 }
 
 /// `innermost` and the flights that it runs within.
@@ -124,15 +136,15 @@ pub(crate) enum Role {
 }
 
 impl Flights {
-    /// Follows the flight for the ticket's key, or leads one if there is none or it is invalidated.
-    pub(crate) fn join(self: &Arc<Self>, ticket: Arc<Ticket>, parent: Option<Arc<Flight>>) -> Role {
+    /// Follows the flight for the same key, or leads `own` if there is none or it is invalidated.
+    pub(crate) fn join(self: &Arc<Self>, own: Arc<Flight>) -> Role {
         let mut table = self.0.lock().unpoison();
-        let current = table.get(&ticket.key).cloned();
+        let current = table.get(&own.ticket.key).cloned();
         if let Some(flight) = current.as_ref().filter(|flight| !flight.ticket.is_revoked()) {
             drop(table);
             return Role::Follow(flight.clone());
         }
-        let lead = self.solo(ticket, parent);
+        let lead = self.solo(own);
         if current.is_some() || table.len() < MAX_FLIGHTS {
             table.insert(lead.flight.ticket.key.clone(), lead.flight.clone());
         }
@@ -141,8 +153,7 @@ impl Flights {
     }
 
     /// Leads a flight that nobody can join.
-    pub(crate) fn solo(self: &Arc<Self>, ticket: Arc<Ticket>, parent: Option<Arc<Flight>>) -> Lead {
-        let flight = Arc::new(Flight { ticket, parent, state: Mutex::default() });
+    pub(crate) fn solo(self: &Arc<Self>, flight: Arc<Flight>) -> Lead {
         Lead { flights: self.clone(), flight, landing: None }
     }
 

@@ -143,6 +143,7 @@ impl<'a> Handler<'a> {
             tags: Vec::new(),
             ttl,
             policy: *self.policy,
+            pulse: Arc::default(),
         }))
     }
 }

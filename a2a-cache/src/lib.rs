@@ -41,6 +41,7 @@ mod manager;
 mod miss;
 #[cfg(test)]
 mod model;
+mod pulse;
 mod report;
 mod run;
 mod stats;

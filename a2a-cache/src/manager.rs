@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::backend::memory::Memory;
 use crate::clock::Clock;
-use crate::context::Context;
+use crate::context::{Context, NotAFuture};
 use crate::flight::Flights;
 use crate::key::Limits;
 use crate::stats::Agents;
@@ -90,7 +90,7 @@ impl CacheManager {
 
     /// Runs `body` with this manager in place of the installed one, so that tests can run side by
     /// side. Threads and tasks that `body` spawns need a scope of their own.
-    pub fn scope<R>(&self, body: impl FnOnce() -> R) -> R {
+    pub fn scope<R: NotAFuture<M>, M>(&self, body: impl FnOnce() -> R) -> R {
         Context::with_cache(self).enter(body)
     }
 

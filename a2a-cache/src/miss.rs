@@ -101,7 +101,9 @@ impl<R> Miss<R> {
     /// [`run`](Self::run) for a future.
     pub fn arun(self, body: impl Future<Output = R>) -> impl Future<Output = R> {
         let (Self { plan, ending }, mut body) = (self, Box::pin(body));
-        async move {
+        let pulse =
+            if let Plan::Cached(call) = &*plan { call.pulse.clone() } else { Arc::default() };
+        pulse.watch(Box::pin(async move {
             let mut run = match plan.begin().await {
                 Step::Answer(entry) => return ending.rebuild(&entry),
                 Step::Run(run) => run,
@@ -113,6 +115,6 @@ impl<R> Miss<R> {
             };
             let entry = storing.await;
             ending.rebuild(&entry)
-        }
+        }))
     }
 }

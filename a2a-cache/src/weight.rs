@@ -12,10 +12,12 @@ use crate::key::Refusal;
 const HANDLE: usize = 3 * size_of::<usize>();
 /// A `BTreeMap` allocates this many slots for even one entry.
 const MAP_NODE_SLOTS: usize = 11;
+/// Items further apart than this are taken to be in boxes of their own.
+const MAX_STRIDE: usize = 2048;
 
 /// The bytes that `value` occupies in a box, erring on the high side.
 pub(crate) fn weigh<T: Serialize + ?Sized>(value: &T) -> Result<usize, Refusal> {
-    let mut scale = Scale { heap: 0 };
+    let mut scale = Scale { heap: 0, landmark: None };
     let inline = scale.inline(value)?;
     Ok(allocation(inline) + scale.heap)
 }
@@ -28,6 +30,8 @@ pub(crate) fn allocation(bytes: usize) -> usize {
 /// Adds up allocations. Each method returns the bytes that the value takes inside its owner.
 struct Scale {
     heap: usize,
+    /// The address of the first field seen in the current item of a list.
+    landmark: Option<usize>,
 }
 
 type Inline = Result<usize, Refusal>;
@@ -45,12 +49,28 @@ impl Scale {
     }
 
     fn tagged<T: Serialize + ?Sized>(&mut self, value: &T) -> Inline {
+        self.sight(value);
         Ok(self.inline(value)? + size_of::<usize>())
+    }
+
+    fn sight<T: ?Sized>(&mut self, field: &T) {
+        // A serializer may lend a temporary, such as a tag, where a field would be.
+        if size_of_val(field) > 0 && typeid::of::<T>() != typeid::of::<&str>() {
+            self.landmark.get_or_insert(std::ptr::from_ref(field).addr());
+        }
     }
 
     #[expect(clippy::unnecessary_wraps, reason = "it starts each of serde's compound traits")]
     fn open(&mut self) -> Result<Parts<'_>, Refusal> {
-        Ok(Parts { scale: self, count: 0, total: 0, widest: 0, widest_key: 0 })
+        Ok(Parts {
+            scale: self,
+            count: 0,
+            total: 0,
+            widest: 0,
+            widest_key: 0,
+            last_landmark: None,
+            stride: None,
+        })
     }
 }
 
@@ -143,6 +163,10 @@ struct Parts<'a> {
     /// The items of a collection are all as wide as its widest.
     widest: usize,
     widest_key: usize,
+    last_landmark: Option<usize>,
+    /// The least distance between neighbours in a list. An enum is as wide as its widest variant,
+    /// and where that is absent, only this shows it.
+    stride: Option<usize>,
 }
 
 impl Parts<'_> {
@@ -162,6 +186,7 @@ macro_rules! records {
             type Error = Refusal;
 
             fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? part: &T) -> Result<(), Refusal> {
+                self.scale.sight(part);
                 self.add(part)
             }
 
@@ -190,11 +215,18 @@ impl ser::SerializeSeq for Parts<'_> {
     type Error = Refusal;
 
     fn serialize_element<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<(), Refusal> {
-        self.add(item)
+        let outer = self.scale.landmark.take();
+        self.add(item)?;
+        let landmark = std::mem::replace(&mut self.scale.landmark, outer);
+        let distance =
+            landmark.zip(self.last_landmark).and_then(|(this, last)| this.checked_sub(last));
+        self.stride = self.stride.into_iter().chain(distance.filter(|d| *d <= MAX_STRIDE)).min();
+        self.last_landmark = landmark;
+        Ok(())
     }
 
     fn end(self) -> Inline {
-        self.scale.heap += allocation(self.count * self.widest);
+        self.scale.heap += allocation(self.count * self.widest.max(self.stride.unwrap_or(0)));
         Ok(HANDLE)
     }
 }

@@ -221,3 +221,15 @@ async fn a_run_that_is_invalidated_is_neither_joined_nor_stored() {
         cache.ascope(test).await;
     }
 }
+
+#[tokio::test]
+async fn a_leader_that_its_task_no_longer_polls_is_taken_over() {
+    let rig = Rig::default();
+    let test = ascoped(async {
+        let mut forgotten = Box::pin(rig.gated(0));
+        assert!(poll!(&mut forgotten).is_pending());
+        rig.gate.open();
+        (rig.gated(0).await, forgotten.await)
+    });
+    assert_eq!(tokio::time::timeout(Duration::from_secs(30), test).await, Ok((2, 1)));
+}

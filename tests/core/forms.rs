@@ -9,7 +9,7 @@ use std::sync::Arc;
 use a2a_cache::{Storable, a2a_cached, aobserve, observe};
 use a2a_cache_tests::{Logs, isolated};
 use async_trait::async_trait;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, FutureExt};
 use serde::Serialize;
 
 use crate::{ascoped, scoped};
@@ -259,7 +259,7 @@ async fn recursion_reuses_inner_answers() {
 
     #[a2a_cached]
     fn boxed(n: u64) -> BoxFuture<'static, u64> {
-        Box::pin(async move { if n < 2 { n } else { boxed(n - 1).await + boxed(n - 2).await } })
+        async move { if n < 2 { n } else { boxed(n - 1).await + boxed(n - 2).await } }.boxed()
     }
 
     ascoped(async {

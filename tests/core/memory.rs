@@ -42,7 +42,15 @@ fn the_bound_is_about_real_memory() {
         notes: Option<[u64; 16]>,
     }
 
+    #[derive(Clone, Serialize, Deserialize)]
+    #[expect(clippy::large_enum_variant)]
+    enum Part {
+        Text(String),
+        File([u64; 32]),
+    }
+
     stays_bounded(|| ());
+    stays_bounded(|| vec![Part::Text("a".into()); 200]);
     stays_bounded(|| "x".repeat(50_000));
     stays_bounded(|| String::with_capacity(50_000));
     stays_bounded(|| vec![0.5_f32; 1536]);

@@ -116,6 +116,17 @@ impl Encoder {
         self.out.framed(mark as u8, text.as_bytes(), STR_END)
     }
 
+    /// Seven bits a byte, so that small numbers count for little against the size limit.
+    #[inline]
+    fn integer(&mut self, mark: Mark, mut bits: u128) -> Result {
+        self.mark(mark)?;
+        while bits >= 0x80 {
+            self.out.push(bits.to_le_bytes()[0] | 0x80)?;
+            bits >>= 7;
+        }
+        self.out.push(bits.to_le_bytes()[0])
+    }
+
     #[inline]
     fn variant(&mut self, name: &str, variant: &str) -> Result {
         self.text(Mark::Variant, name)?;
@@ -162,11 +173,11 @@ fn compare(out: &[u8], a: &Span, b: &Span) -> Ordering {
     key(a).zip(key(b)).find(|(a, b)| a != b).map_or(Ordering::Equal, |(a, b)| a.cmp(&b))
 }
 
-macro_rules! numbers {
-    ($($method:ident $type:ty => $mark:ident,)*) => {$(
+macro_rules! integers {
+    ($($method:ident $type:ty as $bits:ty => $mark:ident,)*) => {$(
         #[inline]
         fn $method(self, number: $type) -> Result {
-            self.out.tagged(Mark::$mark as u8, &number.to_be_bytes())
+            self.integer(Mark::$mark, <$bits>::from_ne_bytes(number.to_ne_bytes()).into())
         }
     )*};
 }
@@ -182,19 +193,27 @@ impl<'a> Serializer for &'a mut Encoder {
     type SerializeStruct = Compound<'a>;
     type SerializeStructVariant = Compound<'a>;
 
-    numbers! {
-        serialize_i8 i8 => I8,
-        serialize_i16 i16 => I16,
-        serialize_i32 i32 => I32,
-        serialize_i64 i64 => I64,
-        serialize_i128 i128 => I128,
-        serialize_u8 u8 => U8,
-        serialize_u16 u16 => U16,
-        serialize_u32 u32 => U32,
-        serialize_u64 u64 => U64,
-        serialize_u128 u128 => U128,
-        serialize_f32 f32 => F32,
-        serialize_f64 f64 => F64,
+    integers! {
+        serialize_i8 i8 as u8 => I8,
+        serialize_i16 i16 as u16 => I16,
+        serialize_i32 i32 as u32 => I32,
+        serialize_i64 i64 as u64 => I64,
+        serialize_i128 i128 as u128 => I128,
+        serialize_u8 u8 as u8 => U8,
+        serialize_u16 u16 as u16 => U16,
+        serialize_u32 u32 as u32 => U32,
+        serialize_u64 u64 as u64 => U64,
+        serialize_u128 u128 as u128 => U128,
+    }
+
+    #[inline]
+    fn serialize_f32(self, number: f32) -> Result {
+        self.out.tagged(Mark::F32 as u8, &number.to_be_bytes())
+    }
+
+    #[inline]
+    fn serialize_f64(self, number: f64) -> Result {
+        self.out.tagged(Mark::F64 as u8, &number.to_be_bytes())
     }
 
     #[inline]

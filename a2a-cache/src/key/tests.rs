@@ -97,7 +97,7 @@ fn data() -> impl Strategy<Value = Data> {
         any::<bool>().prop_map(Data::Bool),
         (0..3_u8).prop_map(Data::U8),
         (-1..2_i8).prop_map(Data::I8),
-        (0..3_u64).prop_map(Data::U64),
+        prop::sample::select(&[0, 1, 127, 128, 129, 1 << 14, u64::MAX]).prop_map(Data::U64),
         (-1..2_i128).prop_map(Data::I128),
         prop::sample::select(floats).prop_map(Data::F64),
         letter().prop_map(Data::Char),

@@ -22,4 +22,11 @@ fn opaque() -> impl std::fmt::Display {
     1
 }
 
+type Later = std::pin::Pin<Box<dyn Future<Output = u8>>>;
+
+#[a2a_cached]
+fn aliased_future() -> Later {
+    Box::pin(async { 1 })
+}
+
 fn main() {}
