@@ -1,6 +1,10 @@
 //! Takes a document through a planner, a researcher and a writer, twice.
 //!
 //! `cargo run --example pipeline [PATH]`
+//!
+//! With a shared backend, a second run hits on its first pass:
+//!
+//! `A2A_CACHE_URL=disk://target/cache.db cargo run --example pipeline --features disk`
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -102,6 +106,9 @@ async fn main() -> anyhow::Result<()> {
 
     let cache = CacheManager::from_env()?;
     cache.install();
+    if let Err(error) = cache.acheck().await {
+        eprintln!("caching in memory alone, since {error}");
+    }
 
     println!(
         "Each stage sleeps for {SIMULATED_MODEL_LATENCY:?} as a stand-in for a model's latency."

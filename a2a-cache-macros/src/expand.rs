@@ -139,13 +139,14 @@ impl Expansion<'_> {
 
     fn shape(&self) -> TokenStream {
         let (runtime, output) = (self.runtime(), &self.output);
-        let returns = hidden("__returns");
+        let (returns, kind) = (hidden("__returns"), hidden("__kind"));
         let blamed = Ident::new("__returns", returns.span().located_at(output.span()));
         quote!({
             #[allow(unused_imports)]
-            use #runtime::{FallibleKind as _, PlainKind as _};
+            use #runtime::{ByDebug as _, ByEquality as _, ByNothing as _, FallibleKind as _, PlainKind as _};
             let #returns = ::core::marker::PhantomData::<#output>;
-            (&#returns).a2a_kind().shape(#blamed)
+            let #kind = (&#returns).a2a_kind();
+            #kind.shape(#blamed).compared_by((&&&#kind.likeness(#returns)).a2a_same())
         })
     }
 

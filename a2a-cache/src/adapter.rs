@@ -237,7 +237,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         let (id, path) = if Id::IS_NAMED {
             (typeid::of::<(Named, Kind, R)>(), "")
         } else {
-            (typeid::of::<(H, Kind, R)>(), type_name::<H>())
+            (typeid::of::<(H, Kind, R)>(), type_name::<(H,)>())
         };
         let Settings { cache, agent, version, policy, tags } = &*self.settings;
         let write_key = |key: &mut KeyWriter| {

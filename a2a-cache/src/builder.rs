@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::memory::Memory;
+use crate::backend::storage::{Kind, Storage};
 use crate::clock::Clock;
 use crate::key::Limits;
 use crate::manager::Core;
+use crate::shared::{Shared, keeper};
 use crate::{CacheManager, Error, InMemoryBackend, TestClock, Ttl};
 
 /// The settings of a [`CacheManager`]. Where two calls set the same thing, the later one wins.
@@ -20,7 +22,9 @@ pub struct CacheBuilder {
     max_wait: Duration,
     disabled: bool,
     clock: Clock,
+    storage: Storage,
     memory: InMemoryBackend,
+    memory_in_front: bool,
     /// The first setting that failed, which `build` returns.
     error: Option<Error>,
 }
@@ -34,7 +38,9 @@ impl Default for CacheBuilder {
             max_wait: Duration::from_mins(2),
             disabled: false,
             clock: Clock::default(),
+            storage: Storage(Kind::Memory(None)),
             memory: InMemoryBackend::new(),
+            memory_in_front: true,
             error: None,
         }
     }
@@ -48,12 +54,28 @@ impl CacheBuilder {
     }
 
     /// Sets where answers are kept. The default is 128 MiB of memory.
-    pub fn backend(mut self, backend: InMemoryBackend) -> Self {
-        self.memory = backend;
+    pub fn backend(mut self, backend: impl Into<Storage>) -> Self {
+        self.storage = backend.into();
+        if let Kind::Memory(Some(memory)) = &self.storage.0 {
+            self.memory = memory.clone();
+        }
         self
     }
 
-    /// Sets the backend by URL: `memory://`, or `off://` for a disabled cache.
+    /// Sets the memory that sits in front of a shared backend. The default is 128 MiB.
+    pub fn memory(mut self, memory: InMemoryBackend) -> Self {
+        (self.memory, self.memory_in_front) = (memory, true);
+        self
+    }
+
+    /// Puts no memory in front of a shared backend, so that every call reads the backend.
+    pub fn without_memory(mut self) -> Self {
+        self.memory_in_front = false;
+        self
+    }
+
+    /// Sets the backend by URL: `memory://`, `disk://` and a path, any URL of `RedisBackend::new`, or
+    /// `off://` for a disabled cache.
     pub fn url(self, url: &str) -> Self {
         self.attempt(|builder| builder.set_url(url))
     }
@@ -122,22 +144,34 @@ impl CacheBuilder {
             (self.limits.depth == 0, "depth_limit", "be above zero"),
             (self.memory.max_bytes == 0, "max_bytes", "be above zero"),
         ];
-        match checks.into_iter().find(|(failed, ..)| *failed) {
-            Some((_, setting, requirement)) => Err(Error::InvalidSetting { setting, requirement }),
-            None => Ok(self.assemble()),
+        if let Some((_, setting, requirement)) = checks.into_iter().find(|(failed, ..)| *failed) {
+            return Err(Error::InvalidSetting { setting, requirement });
         }
+        let cache = self.assemble();
+        if cache.core.shared.is_some() {
+            keeper::start(Arc::downgrade(&cache.core)).map_err(Error::Thread)?;
+        }
+        Ok(cache)
     }
 
     pub(crate) fn assemble(self) -> CacheManager {
+        let disabled = self.disabled || matches!(self.storage.0, Kind::Off);
+        let shared = match self.storage.0 {
+            Kind::Shared(backend) if !disabled => {
+                Some(Arc::new(Shared::new(backend, &self.namespace)))
+            }
+            _ => None,
+        };
         let core = Core {
             namespace: self.namespace,
             ttl: self.ttl,
             limits: self.limits,
             max_wait: self.max_wait,
-            disabled: self.disabled,
+            disabled,
             clock: self.clock,
             hasher: foldhash::fast::RandomState::default(),
-            memory: Memory::new(&self.memory),
+            memory: (self.memory_in_front || shared.is_none()).then(|| Memory::new(&self.memory)),
+            shared,
             flights: Arc::default(),
             tickets: Arc::default(),
             agents: crate::stats::Agents::default(),
@@ -146,12 +180,7 @@ impl CacheBuilder {
     }
 
     fn set_url(&mut self, url: &str) -> Result<(), Error> {
-        match url.trim().to_ascii_lowercase().as_str() {
-            "memory://" => self.disabled = false,
-            "off://" => self.disabled = true,
-            _ => return Err(Error::InvalidUrl { reason: "write memory:// or off://".to_owned() }),
-        }
-        Ok(())
+        Storage::from_url(url).map(|storage| self.storage = storage)
     }
 
     fn attempt(mut self, set: impl FnOnce(&mut Self) -> Result<(), Error>) -> Self {

@@ -1,28 +1,35 @@
 //! Decides who runs the handler for a call that missed memory, and who waits for whom.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use crate::backend::Caller;
 use crate::context::Context;
 use crate::entry::Entry;
-use crate::flight::{self, Flight, Landing, Lead, Role, Waiter};
+use crate::flight::{self, Flight, Landing, Lead, News, Role, Waiter};
 use crate::handler::Policy;
 use crate::key::Key;
 use crate::manager::Core;
 use crate::pulse::{Pulse, STALL};
 use crate::run::Run;
+use crate::shared::{Budget, Consulted, Shared};
 use crate::stats::{Agent, Counter};
 use crate::sync::within;
+use crate::value::Codec;
 use crate::{Report, Source, Target};
 
 pub(crate) struct Call {
     pub core: Arc<Core>,
     pub context: Context,
+    pub caller: Caller,
     pub agent: Arc<Agent>,
     pub key: Arc<Key>,
     pub tags: Vec<String>,
     pub ttl: Duration,
     pub policy: Policy,
+    pub codec: Codec,
+    /// Whether the handler has no name by which other processes could know it.
+    pub anonymous: bool,
     pub pulse: Arc<Pulse>,
 }
 
@@ -45,6 +52,7 @@ impl Answer {
         let counter = match self.source {
             _ if self.stale => Counter::Stale,
             Source::Joined => Counter::Joined,
+            Source::Shared => Counter::SharedHits,
             _ => Counter::MemoryHits,
         };
         self.entry.agent.count_saving(counter, self.entry.life.cost);
@@ -61,12 +69,13 @@ impl Answer {
 }
 
 /// Why a caller runs the handler.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cause {
     NewKey,
     Expired,
     Refresh,
-    /// The run that it joined gave nothing to share.
+    BackendDown,
+    /// The run that it waited for gave nothing to share.
     NothingShared,
     WaitedTooLong,
     Reentered,
@@ -84,29 +93,46 @@ struct Patience {
     since: Instant,
     flights: u32,
     panics: u32,
+    /// Whether it took over from a stalled run, which may still hold the lease.
+    took_over: bool,
 }
 
 impl Call {
+    pub(crate) fn shared(&self) -> Option<&Arc<Shared>> {
+        self.core.shared.as_ref().filter(|_| !self.anonymous)
+    }
+
     pub(crate) async fn begin(self) -> Step {
         if flight::reenters(self.context.inside.as_ref(), &self.key) {
             return Step::Run(Run::unstored(self, Cause::Reentered));
         }
+        let mut budget = self.shared().map(|shared| shared.budget()).unwrap_or_default();
         if self.context.refresh {
-            self.core.forget(&Target::Key(self.key.name.clone()));
-        }
-        let mut patience = Patience { since: Instant::now(), flights: 0, panics: 0 };
-        loop {
-            let flight = match self.core.flights.join(self.flight()) {
-                Role::Lead(lead) => return self.lead(lead),
-                Role::Follow(_) if self.context.refresh => return self.run_alone(Cause::Refresh),
-                Role::Follow(flight) => flight,
-            };
-            match self.follow(&flight, &mut patience).await {
-                Wait::Answered(answer) => return Step::Answer(answer.deliver(&self.context)),
-                Wait::JoinAgain => {}
-                Wait::RunAlone(cause) => return self.run_alone(cause),
+            let target = Target::Key(self.key.name.clone());
+            match self.shared() {
+                Some(shared) => shared.retire(&self.core, &target, &mut budget).await,
+                None => self.core.forget(&target),
             }
         }
+        let mut patience =
+            Patience { since: Instant::now(), flights: 0, panics: 0, took_over: false };
+        let (lead, cause) = loop {
+            let wait = match self.core.flights.join(self.flight()) {
+                Role::Lead(lead) => break (lead, self.context.refresh.then_some(Cause::Refresh)),
+                Role::Follow(_) if self.context.refresh => Wait::RunAlone(Cause::Refresh),
+                Role::Follow(flight) => self.follow(&flight, &mut patience).await,
+            };
+            match wait {
+                Wait::Answered(answer) => return Step::Answer(answer.deliver(&self.context)),
+                Wait::JoinAgain => {}
+                Wait::RunAlone(cause) => {
+                    break (self.core.flights.solo(self.flight()), Some(cause));
+                }
+            }
+        };
+        let waits = cause.is_none() && !patience.took_over;
+        let limit = if waits { self.time_left(&patience) } else { Duration::ZERO };
+        self.lead(lead, cause, budget, limit).await
     }
 
     fn flight(&self) -> Arc<Flight> {
@@ -114,54 +140,99 @@ impl Call {
         Flight::new(ticket, self.context.inside.clone(), self.pulse.clone())
     }
 
-    /// The answer in memory, if it is no more than `grace` past its TTL.
-    pub(crate) fn remembered(&self, grace: Duration) -> Option<Answer> {
-        let entry = self.core.memory.get(self.key.borrowed())?;
-        let age = entry.life.age(self.core.clock.now())?;
-        let ttl = self.ttl.min(entry.life.ttl);
-        let answer = Answer { entry, source: Source::Memory, age, stale: age >= ttl };
-        (age < ttl.saturating_add(grace) && !self.context.refresh).then_some(answer)
+    fn time_left(&self, patience: &Patience) -> Duration {
+        self.core.max_wait.saturating_sub(patience.since.elapsed())
     }
 
-    fn lead(self, lead: Lead) -> Step {
+    /// `entry` as an answer, if it is no more than `grace` past its TTL.
+    pub(crate) fn judge(
+        &self,
+        entry: Arc<Entry>,
+        source: Source,
+        now: SystemTime,
+        grace: Duration,
+    ) -> Option<Answer> {
+        let (age, ttl) = (entry.life.age(now)?, self.ttl.min(entry.life.ttl));
+        let usable = age < ttl.saturating_add(grace) && !self.context.refresh;
+        usable.then(|| Answer { entry, source, age, stale: age >= ttl })
+    }
+
+    /// An answer from memory, or the stale one that `flight` found in the backend.
+    pub(crate) fn at_hand(&self, flight: &Flight, grace: Duration) -> Option<Answer> {
+        let now = self.core.clock.now();
+        let remembered = self.core.recall(self.key.borrowed(), now);
+        remembered.and_then(|entry| self.judge(entry, Source::Memory, now, grace)).or_else(|| {
+            let offered = flight.offered().filter(|entry| !entry.ticket.is_revoked())?;
+            self.judge(offered, Source::Shared, now, grace)
+        })
+    }
+
+    /// Looks once more, then in the backend, where it waits for `limit` at most, and then runs.
+    async fn lead(
+        self,
+        mut lead: Lead,
+        cause: Option<Cause>,
+        budget: Budget,
+        limit: Duration,
+    ) -> Step {
         // Another flight may have landed between the lookup and the start of this one.
-        let cause = match self.remembered(Duration::MAX) {
-            Some(answer) if !answer.stale => {
-                lead.land(Landing::Answered(answer.entry.clone()));
+        let consulted = match (self.at_hand(&lead.flight, Duration::ZERO), self.shared()) {
+            (Some(answer), _) => Consulted::Answer(answer),
+            (None, Some(shared)) => Box::pin(shared.consult(&self, &lead, budget, limit)).await,
+            (None, None) => Consulted::Run(None, None),
+        };
+        let (lease, found) = match consulted {
+            Consulted::Run(lease, found) => (lease, found),
+            Consulted::Answer(answer) => {
+                lead.land(if answer.stale {
+                    Landing::Cancelled
+                } else {
+                    Landing::Answered(answer.entry.clone())
+                });
                 return Step::Answer(answer.deliver(&self.context));
             }
-            Some(_) => Cause::Expired,
-            None if self.context.refresh => Cause::Refresh,
-            None => Cause::NewKey,
         };
-        Step::Run(Run::leading(self, lead, cause))
-    }
-
-    fn run_alone(self, cause: Cause) -> Step {
-        let lead = self.core.flights.solo(self.flight());
-        Step::Run(Run::leading(self, lead, cause))
+        if found == Some(Cause::NothingShared) {
+            // Our waiters sat through that failed run too, and must not sit through another.
+            let stale = self.at_hand(&lead.flight, self.policy.stale_if_error);
+            std::mem::replace(&mut lead, self.core.flights.solo(self.flight()))
+                .land(Landing::Failed);
+            if let Some(answer) = stale {
+                return Step::Answer(answer.deliver(&self.context));
+            }
+        }
+        let cause = cause.or(found).unwrap_or_else(|| {
+            if self.at_hand(&lead.flight, Duration::MAX).is_some() {
+                Cause::Expired
+            } else {
+                Cause::NewKey
+            }
+        });
+        Step::Run(Run::leading(self, lead, lease, cause))
     }
 
     async fn follow(&self, flight: &Arc<Flight>, patience: &mut Patience) -> Wait {
-        if let Some(answer) = self.remembered(self.policy.stale_while_revalidate) {
-            return Wait::Answered(answer);
-        }
-        let Some(waiter) = Waiter::new(flight, self.context.inside.as_ref()) else {
+        let Some(mut waiter) = Waiter::new(flight, self.context.inside.as_ref()) else {
             return Wait::RunAlone(Cause::Reentered);
         };
         let landing = loop {
-            let left = self.core.max_wait.saturating_sub(patience.since.elapsed());
-            if let Some(landing) = within(left.min(STALL), waiter.landing()).await {
-                break landing;
+            if let Some(answer) = self.at_hand(flight, self.policy.stale_while_revalidate) {
+                return Wait::Answered(answer);
             }
-            if left <= STALL || flight.pulse.is_stalled() {
-                // The run may never end, and must not hold up every later caller in turn.
-                self.core.flights.unlist(flight);
-                return if left <= STALL {
-                    Wait::RunAlone(Cause::WaitedTooLong)
-                } else {
-                    Wait::JoinAgain
-                };
+            let left = self.time_left(patience);
+            match within(left.min(STALL), waiter.news()).await {
+                Some(News::Landed(landing)) => break landing,
+                None if left <= STALL || flight.pulse.is_stalled() => {
+                    // The run may never end, and must not hold up every later caller in turn.
+                    self.core.flights.unlist(flight);
+                    patience.took_over = true;
+                    return if left <= STALL {
+                        Wait::RunAlone(Cause::WaitedTooLong)
+                    } else {
+                        Wait::JoinAgain
+                    };
+                }
+                Some(News::Offered) | None => {}
             }
         };
         patience.flights += 1;
@@ -176,7 +247,7 @@ impl Call {
                 Wait::Answered(Answer { entry, source: Source::Joined, age, stale: false })
             }
             Landing::Failed => self
-                .remembered(self.policy.stale_if_error)
+                .at_hand(flight, self.policy.stale_if_error)
                 .map_or(Wait::RunAlone(Cause::NothingShared), Wait::Answered),
             Landing::Cancelled => Wait::JoinAgain,
             Landing::Panicked if patience.panics == 0 => {

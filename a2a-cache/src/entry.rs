@@ -30,6 +30,8 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy)]
 pub(crate) struct Life {
     pub born: SystemTime,
+    /// When this process got it.
+    pub arrived: SystemTime,
     /// How long the handler ran.
     pub cost: Duration,
     pub ttl: Duration,

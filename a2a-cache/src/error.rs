@@ -1,5 +1,7 @@
 //! The crate's error.
 
+use crate::backend::BackendError;
+
 /// Why a cache could not be set up or managed. A cached call itself never fails with this.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -11,6 +13,21 @@ pub enum Error {
         reason: String,
     },
 
+    /// A cache URL names a backend that this build does not have.
+    #[error(r#"this cache URL needs a2a-cache's "{feature}" feature; add it in Cargo.toml"#)]
+    MissingFeature {
+        /// The Cargo feature.
+        feature: &'static str,
+    },
+
+    /// The shared backend did not do what it was asked.
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+
+    /// The thread that a shared backend needs could not be started.
+    #[error("can't start the cache's background thread: {0}")]
+    Thread(std::io::Error),
+
     /// A text is not a TTL.
     #[error(r#"invalid TTL {text:?}: write a duration above zero, such as "10m", or "never""#)]
     InvalidTtl {
@@ -21,6 +38,13 @@ pub enum Error {
     /// A text is not a [`CacheKey`](crate::CacheKey).
     #[error("invalid cache key {text:?}: write the agent, a colon and 64 hex digits")]
     InvalidKey {
+        /// The text.
+        text: String,
+    },
+
+    /// A text is not a [`Target`](crate::Target).
+    #[error("invalid target {text:?}: write all, or key:, tag: or agent: and a name")]
+    InvalidTarget {
         /// The text.
         text: String,
     },
@@ -42,4 +66,10 @@ pub enum Error {
         /// What is wrong with its value.
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
+}
+
+impl Error {
+    pub(crate) fn url(reason: impl Into<String>) -> Self {
+        Self::InvalidUrl { reason: reason.into() }
+    }
 }

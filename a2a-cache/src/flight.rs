@@ -40,6 +40,8 @@ pub(crate) struct Flight {
 #[derive(Default)]
 struct State {
     landing: Option<Landing>,
+    /// An expired answer that the leader found in the backend.
+    offered: Option<Arc<Entry>>,
     wakers: HashMap<u64, Waker>,
     waiters_so_far: u64,
     /// The flights that this one's handler, or a call nested in it, is waiting for.
@@ -53,6 +55,19 @@ impl Flight {
         pulse: Arc<Pulse>,
     ) -> Arc<Self> {
         Arc::new(Self { ticket, parent, pulse, state: Mutex::default() })
+    }
+
+    pub(crate) fn offered(&self) -> Option<Arc<Entry>> {
+        self.state.lock().unpoison().offered.clone()
+    }
+
+    fn announce<T>(&self, change: impl FnOnce(&mut State) -> T) {
+        let mut state = self.state.lock().unpoison();
+        let replaced = change(&mut state);
+        let wakers = std::mem::take(&mut state.wakers);
+        drop(state);
+        drop(replaced);
+        wakers.into_values().for_each(Waker::wake);
     }
 }
 
@@ -71,6 +86,12 @@ pub(crate) struct Waiter<'a> {
     flight: &'a Arc<Flight>,
     inside: Option<&'a Arc<Flight>>,
     number: u64,
+    heard_offer: bool,
+}
+
+pub(crate) enum News {
+    Landed(Landing),
+    Offered,
 }
 
 impl<'a> Waiter<'a> {
@@ -82,7 +103,7 @@ impl<'a> Waiter<'a> {
         }
         let mut state = flight.state.lock().unpoison();
         state.waiters_so_far += 1;
-        let waiter = Self { flight, inside, number: state.waiters_so_far };
+        let waiter = Self { flight, inside, number: state.waiters_so_far, heard_offer: false };
         drop(state);
         (inside.is_none() || !waiter.closes_a_circle()).then_some(waiter)
     }
@@ -100,11 +121,14 @@ impl<'a> Waiter<'a> {
         false
     }
 
-    pub(crate) async fn landing(&self) -> Landing {
+    pub(crate) async fn news(&mut self) -> News {
         poll_fn(|cx| {
             let mut state = self.flight.state.lock().unpoison();
             if let Some(landing) = &state.landing {
-                return Poll::Ready(landing.clone());
+                return Poll::Ready(News::Landed(landing.clone()));
+            }
+            if state.offered.is_some() && !std::mem::replace(&mut self.heard_offer, true) {
+                return Poll::Ready(News::Offered);
             }
             state.wakers.insert(self.number, cx.waker().clone());
             Poll::Pending
@@ -174,6 +198,10 @@ pub(crate) struct Lead {
 }
 
 impl Lead {
+    pub(crate) fn offer(&self, stale: Arc<Entry>) {
+        self.flight.announce(|state| state.offered.replace(stale));
+    }
+
     pub(crate) fn land(mut self, landing: Landing) {
         self.landing = Some(landing);
     }
@@ -184,10 +212,7 @@ impl Drop for Lead {
         let unfinished =
             if std::thread::panicking() { Landing::Panicked } else { Landing::Cancelled };
         self.flights.unlist(&self.flight);
-        let mut state = self.flight.state.lock().unpoison();
-        state.landing = self.landing.take().or(Some(unfinished));
-        let wakers = std::mem::take(&mut state.wakers);
-        drop(state);
-        wakers.into_values().for_each(Waker::wake);
+        self.flight
+            .announce(|state| state.landing.replace(self.landing.take().unwrap_or(unfinished)));
     }
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use crate::backend::Caller;
 use crate::call::{Answer, Call};
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef, KeyWriter};
 use crate::manager::Core;
 use crate::miss::{Miss, Plan};
-use crate::stats::Subject;
-use crate::value::Shape;
+use crate::value::{Codec, Shape};
 use crate::{CacheKey, CacheManager, Source, Ttl, installed};
 
 /// How long a handler's answers may be served.
@@ -37,6 +37,12 @@ pub struct Handler<'a> {
     pub(crate) agent: &'a str,
     pub(crate) version: &'a str,
     pub(crate) policy: &'a Policy,
+}
+
+/// Whether `path` has a closure or an async block as a type parameter. All those of one function
+/// print alike. The closures that a path merely goes through, or ends with, are part of its name.
+fn names_a_closure(path: &str) -> bool {
+    path.split("}}").skip(1).any(|rest| !rest.is_empty() && !rest.starts_with("::"))
 }
 
 /// What memory has for a call.
@@ -67,7 +73,7 @@ impl<'a> Handler<'a> {
         shape: Shape<R>,
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Lookup<R> {
-        match self.find(cache, shape.stored_type, write_key) {
+        match self.find(cache, &shape.codec, write_key) {
             Ok(entry) => Lookup::Hit((shape.rebuild)(&*entry.value)),
             Err(plan) => Lookup::Miss(Miss::new(plan, shape)),
         }
@@ -76,15 +82,13 @@ impl<'a> Handler<'a> {
     fn find(
         &self,
         cache: Option<&CacheManager>,
-        stored_type: fn() -> &'static str,
+        codec: &Codec,
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<Plan>> {
         let context = Context::current();
         match cache.or(context.cache.as_ref()) {
-            Some(cache) => self.find_in(&cache.core, &context, stored_type, write_key),
-            None => {
-                installed::with(|cache| self.find_in(&cache.core, &context, stored_type, write_key))
-            }
+            Some(cache) => self.find_in(&cache.core, &context, codec, write_key),
+            None => installed::with(|cache| self.find_in(&cache.core, &context, codec, write_key)),
         }
     }
 
@@ -93,7 +97,7 @@ impl<'a> Handler<'a> {
         &self,
         core: &Arc<Core>,
         context: &Context,
-        stored_type: fn() -> &'static str,
+        codec: &Codec,
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<Plan>> {
         if core.disabled || context.bypass {
@@ -101,22 +105,23 @@ impl<'a> Handler<'a> {
         }
         KeyWriter::with(core.limits, write_key, |bytes| {
             let bytes = bytes.map_err(|refusal| {
-                core.agents.get(self.agent).refuse(Subject::Key, refusal);
+                core.agents.get(self.agent).complain("a call has no key", &refusal);
                 Box::new(Plan::Uncached(context.clone()))
             })?;
             let key =
                 KeyRef { hash: core.hasher.hash_one((self.id, bytes)), handler: self.id, bytes };
             let ttl = self.policy.ttl.unwrap_or(core.ttl).duration();
             if !context.refresh
-                && let Some(entry) = core.memory.get(key)
-                && let Some(age) = entry.life.age(core.clock.now())
+                && let now = core.clock.now()
+                && let Some(entry) = core.recall(key, now)
+                && let Some(age) = entry.life.age(now)
                 && age < ttl.min(entry.life.ttl)
             {
                 return Ok(
                     Answer { entry, source: Source::Memory, age, stale: false }.deliver(context)
                 );
             }
-            Err(self.miss(core, context, key, ttl, stored_type()))
+            Err(self.miss(core, context, key, ttl, codec))
         })
     }
 
@@ -127,12 +132,16 @@ impl<'a> Handler<'a> {
         context: &Context,
         key: KeyRef<'_>,
         ttl: Duration,
-        stored_type: &str,
+        codec: &Codec,
     ) -> Box<Plan> {
         let mut digest = Sha256::new();
-        for part in [&core.namespace, self.agent, self.path, stored_type, self.version] {
+        for part in [&core.namespace, self.agent, self.path, (codec.type_name)(), self.version] {
             digest.update((part.len() as u64).to_be_bytes());
             digest.update(part);
+        }
+        let anonymous = names_a_closure(self.path);
+        if anonymous {
+            digest.update(core.hasher.hash_one(self.id).to_be_bytes());
         }
         let name = CacheKey::new(self.agent, digest.chain_update(key.bytes).finalize().into());
         Box::new(Plan::Cached(Call {
@@ -143,6 +152,9 @@ impl<'a> Handler<'a> {
             tags: Vec::new(),
             ttl,
             policy: *self.policy,
+            caller: Caller::Task,
+            codec: *codec,
+            anonymous,
             pulse: Arc::default(),
         }))
     }

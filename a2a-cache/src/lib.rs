@@ -23,6 +23,10 @@
 //! | steer or inspect one call | [`bypass`], [`refresh`], [`observe`] |
 //! | see what the cache saves | [`CacheManager::stats`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
+//!
+//! The features `redis` and `disk` each add a backend. None is on by default.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod adapter;
 pub mod backend;
@@ -37,13 +41,17 @@ mod flight;
 mod handler;
 mod installed;
 mod key;
+mod likeness;
 mod manager;
 mod miss;
 #[cfg(test)]
 mod model;
 mod pulse;
+#[cfg(feature = "redis")]
+mod redis_link;
 mod report;
 mod run;
+mod shared;
 mod stats;
 mod sync;
 mod tags;
@@ -84,7 +92,11 @@ mod weight;
 pub use a2a_cache_macros::a2a_cached;
 
 pub use adapter::A2aCacheAdapter;
+#[cfg(feature = "disk")]
+pub use backend::DiskBackend;
 pub use backend::InMemoryBackend;
+#[cfg(feature = "redis")]
+pub use backend::RedisBackend;
 pub use builder::CacheBuilder;
 pub use clock::TestClock;
 pub use context::{abypass, aobserve, arefresh, bypass, observe, refresh};
@@ -103,5 +115,6 @@ pub mod __private {
     pub use crate::Ttl;
     pub use crate::handler::{Handler, Lookup, Policy};
     pub use crate::key::KeyWriter;
+    pub use crate::likeness::{ByDebug, ByEquality, ByNothing};
     pub use crate::value::{FallibleKind, PlainKind};
 }

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::backend::memory::Memory;
 use crate::clock::Clock;
 use crate::context::{Context, NotAFuture};
+use crate::entry::Entry;
 use crate::flight::Flights;
-use crate::key::Limits;
+use crate::key::{KeyRef, Limits};
+use crate::shared::Shared;
 use crate::stats::Agents;
 use crate::ticket::Register;
 use crate::{CacheBuilder, Error, Stats, Target, Ttl, installed};
@@ -32,7 +34,8 @@ pub(crate) struct Core {
     pub disabled: bool,
     pub clock: Clock,
     pub hasher: foldhash::fast::RandomState,
-    pub memory: Memory,
+    pub memory: Option<Memory>,
+    pub shared: Option<Arc<Shared>>,
     pub flights: Arc<Flights>,
     pub tickets: Arc<Register>,
     pub agents: Agents,
@@ -41,8 +44,29 @@ pub(crate) struct Core {
 impl Core {
     /// Drops what `target` names from memory, and keeps runs under way from storing it there.
     pub(crate) fn forget(&self, target: &Target) {
-        for ticket in self.tickets.revoke(target) {
-            self.memory.remove(&ticket);
+        let tickets = self.tickets.revoke(target);
+        if let Some(memory) = &self.memory {
+            for ticket in &tickets {
+                memory.remove(ticket);
+            }
+        }
+    }
+
+    /// The entry in memory, fresh or not, unless an invalidation of it may have gone unheard too long.
+    #[inline]
+    pub(crate) fn recall(&self, key: KeyRef<'_>, now: SystemTime) -> Option<Arc<Entry>> {
+        let entry = self.memory.as_ref()?.get(key)?;
+        self.shared
+            .as_ref()
+            .is_none_or(|shared| shared.trusts(entry.life.arrived, now))
+            .then_some(entry)
+    }
+
+    pub(crate) fn remember(&self, entry: &Arc<Entry>) {
+        if let Some(Err(refusal)) =
+            self.memory.as_ref().map(|m| m.insert(entry, entry.life.arrived))
+        {
+            entry.agent.complain("an answer was not kept in memory", &refusal);
         }
     }
 }
@@ -57,7 +81,7 @@ impl CacheManager {
     ///
     /// # Errors
     ///
-    /// If the URL is malformed or names no backend.
+    /// If the URL is malformed, or names a backend whose feature is off.
     pub fn from_url(url: &str) -> Result<Self, Error> {
         Self::builder().url(url).build()
     }
@@ -103,9 +127,12 @@ impl CacheManager {
     /// Drops the answers that `target` names. A run that is under way for one of them still answers
     /// its caller, but its result is not stored and later callers don't join it.
     ///
+    /// With a shared backend, other processes drop them from their memory within a second.
+    ///
     /// # Errors
     ///
-    /// Never with the memory backend.
+    /// If the backend did not acknowledge it. This process has dropped the answers all the same, and
+    /// tries again when the backend is back, but until then others may serve them.
     pub fn invalidate(&self, target: Target) -> Result<(), Error> {
         crate::sync::block_on(self.ainvalidate(target))
     }
@@ -115,9 +142,33 @@ impl CacheManager {
     /// # Errors
     ///
     /// As for `invalidate`.
-    #[expect(clippy::unused_async, reason = "memory needs no waiting")]
     pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
-        self.core.forget(&target);
+        match &self.core.shared {
+            Some(shared) => shared.invalidate(&self.core, &target).await?,
+            None => self.core.forget(&target),
+        }
+        Ok(())
+    }
+
+    /// Asks the shared backend, if there is one, whether it works. Calls don't need it to; use this
+    /// to fail fast at the start, or in a health check.
+    ///
+    /// # Errors
+    ///
+    /// If it can't be reached or denies access.
+    pub fn check(&self) -> Result<(), Error> {
+        crate::sync::block_on(self.acheck())
+    }
+
+    /// [`check`](Self::check) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `check`.
+    pub async fn acheck(&self) -> Result<(), Error> {
+        if let Some(shared) = &self.core.shared {
+            shared.check().await?;
+        }
         Ok(())
     }
 

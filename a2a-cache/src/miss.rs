@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
+use crate::backend::Caller;
 use crate::call::{Call, Step};
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::key::Refusal;
 use crate::run::{End, Run};
-use crate::stats::Subject;
 use crate::sync::{Boxed, block_on};
 use crate::value::Shape;
 use crate::{Tags, tags};
@@ -22,15 +22,16 @@ pub(crate) enum Plan {
 
 impl Plan {
     /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
-    fn begin(self: Box<Self>) -> Boxed<Step> {
+    fn begin(self: Box<Self>, caller: Caller) -> Boxed<Step> {
         Box::pin(async move {
             match *self {
                 Self::Uncached(context) => Step::Run(Run::uncached(context)),
                 Self::Cached(mut call) => {
+                    call.caller = caller;
                     if tags::normalize(&mut call.tags) {
                         return call.begin().await;
                     }
-                    call.agent.refuse(Subject::Key, Refusal::Tags);
+                    call.agent.complain("a call has no key", &Refusal::Tags);
                     Step::Run(Run::uncached(call.context))
                 }
             }
@@ -38,7 +39,7 @@ impl Plan {
     }
 
     fn begin_blocking(self: Box<Self>) -> Step {
-        block_on(self.begin())
+        block_on(self.begin(Caller::Thread))
     }
 }
 
@@ -104,7 +105,7 @@ impl<R> Miss<R> {
         let pulse =
             if let Plan::Cached(call) = &*plan { call.pulse.clone() } else { Arc::default() };
         pulse.watch(Box::pin(async move {
-            let mut run = match plan.begin().await {
+            let mut run = match plan.begin(Caller::Task).await {
                 Step::Answer(entry) => return ending.rebuild(&entry),
                 Step::Run(run) => run,
             };

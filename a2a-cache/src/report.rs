@@ -38,7 +38,9 @@ impl Report {
 pub enum Source {
     /// This process's memory.
     Memory,
-    /// An identical call that was already running.
+    /// The shared backend.
+    Shared,
+    /// An identical call that was already running, in this process or another.
     Joined,
     /// The handler, after a miss.
     Handler,
@@ -50,6 +52,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Memory => "memory hit",
+            Self::Shared => "shared hit",
             Self::Joined => "joined",
             Self::Handler => "miss",
             Self::Uncached => "uncached",

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::Report;
 use crate::call::{Call, Cause};
 use crate::context::Context;
 use crate::entry::{Entry, Life};
 use crate::flight::{Landing, Lead};
-use crate::stats::{Counter, Subject};
+use crate::shared::Lease;
+use crate::shared::record::{self, Unshareable};
+use crate::stats::Counter;
 use crate::sync::Boxed;
 use crate::value::{Held, Part, Verdict};
+use crate::{Report, Ttl};
 
 pub(crate) struct Run {
     /// The context in which the handler's body runs.
@@ -18,6 +20,7 @@ pub(crate) struct Run {
     duty: Duty,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a run is boxed whole")]
 enum Duty {
     /// Nothing is stored. The caller's context hears the report.
     Report(Context, Report),
@@ -26,6 +29,8 @@ enum Duty {
 
 struct Storing {
     call: Call,
+    /// Declared before `lead`, so that its release is under way before a waiter takes over.
+    lease: Option<Lease>,
     lead: Lead,
     started: Instant,
 }
@@ -62,10 +67,13 @@ impl Run {
         })
     }
 
-    pub(crate) fn leading(call: Call, lead: Lead, cause: Cause) -> Box<Self> {
+    pub(crate) fn leading(call: Call, lead: Lead, lease: Option<Lease>, cause: Cause) -> Box<Self> {
         count_miss(&call, cause);
         let body = call.context.for_body(Some(&lead.flight));
-        Box::new(Self { body, duty: Duty::Store(Storing { call, lead, started: Instant::now() }) })
+        Box::new(Self {
+            body,
+            duty: Duty::Store(Storing { call, lease, lead, started: Instant::now() }),
+        })
     }
 
     /// Judges the handler's result.
@@ -82,36 +90,62 @@ impl Run {
 
 impl Storing {
     fn end(self, part: Part<'_>, wanted: &dyn Fn() -> bool) -> End {
-        let Self { call, lead, started } = self;
-        let cost = started.elapsed();
-        call.context.report(|| Report::ran(Some(call.key.name.clone())));
-        match Verdict::of(part, call.core.limits, wanted) {
-            Verdict::Store(held) => {
-                return End::Store(Box::pin(async move { store(&call, lead, held, cost) }));
+        let cost = self.started.elapsed();
+        self.call.context.report(|| Report::ran(Some(self.call.key.name.clone())));
+        let landing = match Verdict::of(part, self.call.core.limits, wanted) {
+            Verdict::Store(held) => return End::Store(Box::pin(self.store(held, cost))),
+            Verdict::Failed => Landing::Failed,
+            Verdict::Declined => Landing::Unstorable,
+            Verdict::Refused(refusal) => {
+                self.call.agent.complain("a result was not cached", &refusal);
+                Landing::Unstorable
             }
-            Verdict::Failed => {
-                lead.land(Landing::Failed);
-                let Some(answer) = call.remembered(call.policy.stale_if_error) else {
-                    return End::Return;
-                };
-                call.agent.count(Counter::Stale);
-                return End::Substitute(answer.report(&call.context));
-            }
-            Verdict::Declined => {}
-            Verdict::Refused(refusal) => call.agent.refuse(Subject::Result, refusal),
+        };
+        let Self { call, lease, lead, .. } = self;
+        let stale = matches!(landing, Landing::Failed)
+            .then(|| call.at_hand(&lead.flight, call.policy.stale_if_error))
+            .flatten();
+        if let Some(lease) = lease {
+            lease.fail();
         }
-        lead.land(Landing::Unstorable);
-        End::Return
+        lead.land(landing);
+        stale.map_or(End::Return, |answer| {
+            call.agent.count(Counter::Stale);
+            End::Substitute(answer.report(&call.context))
+        })
+    }
+
+    async fn store(self, held: Held, cost: Duration) -> Arc<Entry> {
+        let Self { call, lease, lead, .. } = self;
+        let grace = call.policy.stale_if_error.max(call.policy.stale_while_revalidate);
+        let now = call.core.clock.now();
+        let life = Life { born: now, arrived: now, cost, ttl: call.ttl, grace };
+        let entry =
+            Arc::new(Entry::new(held, life, call.agent.clone(), lead.flight.ticket.clone()));
+        if let Some(lease) = lease {
+            share(&call, &entry, lease).await;
+        } else if call.anonymous && call.core.shared.is_some() {
+            call.agent.keep_local(Unshareable::Anonymous);
+        }
+        call.core.remember(&entry);
+        lead.land(Landing::Answered(entry.clone()));
+        entry
     }
 }
 
-fn store(call: &Call, lead: Lead, held: Held, cost: Duration) -> Arc<Entry> {
-    let grace = call.policy.stale_if_error.max(call.policy.stale_while_revalidate);
-    let life = Life { born: call.core.clock.now(), cost, ttl: call.ttl, grace };
-    let entry = Arc::new(Entry::new(held, life, call.agent.clone(), lead.flight.ticket.clone()));
-    if let Err(refusal) = call.core.memory.insert(&entry, life.born) {
-        call.agent.refuse(Subject::Result, refusal);
+async fn share(call: &Call, entry: &Entry, lease: Lease) {
+    let record = match record::write(entry, call.codec, call.core.limits) {
+        Ok(record) => record,
+        Err(reason) => {
+            call.agent.keep_local(reason);
+            return lease.fail();
+        }
+    };
+    let keep = entry.life.ttl.checked_add(entry.life.grace).filter(|keep| *keep != Duration::MAX);
+    match lease.store(record, keep.map_or(Ttl::Never, Ttl::After)).await {
+        Ok(true) => {}
+        // The backend knows of an invalidation before this process hears of it.
+        Ok(false) => entry.ticket.revoke(),
+        Err(error) => call.agent.complain("a result was not shared", &error),
     }
-    lead.land(Landing::Answered(entry.clone()));
-    entry
 }

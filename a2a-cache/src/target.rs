@@ -29,7 +29,13 @@ impl CacheKey {
     /// The digest, as 64 lowercase hex digits.
     #[must_use]
     pub fn digest(&self) -> String {
-        hex::encode(self.digest)
+        let mut digits = vec![0; 64];
+        _ = hex::encode_to_slice(self.digest, &mut digits);
+        String::from_utf8(digits).unwrap_or_default()
+    }
+
+    pub(crate) fn digest_bytes(&self) -> &[u8; 32] {
+        &self.digest
     }
 }
 
@@ -95,5 +101,31 @@ impl Target {
     #[must_use]
     pub fn all() -> Self {
         Self::All
+    }
+}
+
+/// Prints `all`, or `key:`, `tag:` or `agent:` and the name. A backend can log that and parse it back.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(key) => write!(f, "key:{key}"),
+            Self::Tag(tag) => write!(f, "tag:{tag}"),
+            Self::Agent(agent) => write!(f, "agent:{agent}"),
+            Self::All => f.write_str("all"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once(':') {
+            Some(("key", key)) => key.parse().map(Self::Key),
+            Some(("tag", tag)) => Ok(Self::tag(tag)),
+            Some(("agent", agent)) => Ok(Self::agent(agent)),
+            None if text == "all" => Ok(Self::All),
+            _ => Err(Error::InvalidTarget { text: text.to_owned() }),
+        }
     }
 }

@@ -14,6 +14,7 @@ use crate::{CacheKey, Target};
 
 pub(crate) struct Ticket {
     pub key: Arc<Key>,
+    /// Sorted.
     pub tags: Box<[String]>,
     serial: u64,
     revoked: AtomicBool,
@@ -31,6 +32,10 @@ enum Label<'a> {
 impl Ticket {
     pub(crate) fn is_revoked(&self) -> bool {
         self.revoked.load(SeqCst)
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.revoked.store(true, SeqCst);
     }
 
     fn labels(&self) -> impl Iterator<Item = Label<'_>> {
@@ -95,7 +100,7 @@ impl Register {
         drop(index);
         tickets.retain(|ticket| label.is_none_or(|label| ticket.labels().any(|l| l == label)));
         for ticket in &tickets {
-            ticket.revoked.store(true, SeqCst);
+            ticket.revoke();
         }
         tickets
     }

@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::key::{Encoder, Limits, Refusal, guarded};
+use crate::likeness::{Likeness, Same};
 use crate::weight::weigh;
 
 /// A value that the cache can hold. Every type with these supertraits is one.
@@ -26,6 +28,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable f
 /// A [`Storable`] whose type is erased, so that the cache is compiled once for all handlers.
 pub(crate) trait Stored: Any + Send + Sync {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), Refusal>;
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
     /// A copy without spare capacity, and the memory that it occupies.
     fn copy(&self) -> Result<Held, Refusal>;
 }
@@ -33,6 +36,10 @@ pub(crate) trait Stored: Any + Send + Sync {
 impl<T: Storable> Stored for T {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), Refusal> {
         encoder.encode(self)
+    }
+
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
+        to_raw_value(self)
     }
 
     fn copy(&self) -> Result<Held, Refusal> {
@@ -84,9 +91,36 @@ impl Verdict {
 
 /// How a result of type `R` is taken apart and put together. It needs no bounds on `R`.
 pub struct Shape<R> {
-    pub(crate) stored_type: fn() -> &'static str,
+    pub(crate) codec: Codec,
     pub(crate) split: fn(&R) -> Part<'_>,
     pub(crate) rebuild: fn(&dyn Stored) -> R,
+}
+
+impl<R> Shape<R> {
+    /// Sets how a value is compared with what comes back from its JSON.
+    #[must_use]
+    pub fn compared_by(mut self, same: Same) -> Self {
+        self.codec.same = same;
+        self
+    }
+}
+
+/// What the shared tier needs to know of a stored type.
+#[derive(Clone, Copy)]
+pub(crate) struct Codec {
+    pub type_name: fn() -> &'static str,
+    pub from_json: fn(&RawValue) -> serde_json::Result<Box<dyn Stored>>,
+    pub same: Same,
+}
+
+impl Codec {
+    const fn of<T: Storable>() -> Self {
+        Self {
+            type_name: type_name::<T>,
+            from_json: |json| Ok(Box::new(serde_json::from_str::<T>(json.get())?)),
+            same: Same::UNKNOWN,
+        }
+    }
 }
 
 fn downcast<T: Storable>(value: &dyn Stored) -> T {
@@ -117,12 +151,12 @@ pub trait Stores<R> {
 #[diagnostic::do_not_recommend]
 impl<T: Storable> Stores<T> for Plain {
     const SHAPE: Shape<T> =
-        Shape { stored_type: type_name::<T>, split: |value| Part::Whole(value), rebuild: downcast };
+        Shape { codec: Codec::of::<T>(), split: |value| Part::Whole(value), rebuild: downcast };
 }
 
 impl<T: Storable, E> Stores<Result<T, E>> for Fallible {
     const SHAPE: Shape<Result<T, E>> = Shape {
-        stored_type: type_name::<T>,
+        codec: Codec::of::<T>(),
         split: |result| result.as_ref().map_or(Part::Err, |value| Part::Ok(value)),
         rebuild: |value| Ok(downcast(value)),
     };
@@ -131,12 +165,24 @@ impl<T: Storable, E> Stores<Result<T, E>> for Fallible {
 impl Plain {
     #[doc(hidden)]
     #[must_use]
+    pub fn likeness<T>(self, _: PhantomData<T>) -> Likeness<T> {
+        Likeness(PhantomData)
+    }
+
+    #[doc(hidden)]
+    #[must_use]
     pub fn shape<T: Storable>(self, _: PhantomData<T>) -> Shape<T> {
         Self::SHAPE
     }
 }
 
 impl Fallible {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn likeness<T, E>(self, _: PhantomData<Result<T, E>>) -> Likeness<T> {
+        Likeness(PhantomData)
+    }
+
     #[doc(hidden)]
     #[must_use]
     pub fn shape<T: Storable, E>(self, _: PhantomData<Result<T, E>>) -> Shape<Result<T, E>> {

@@ -228,6 +228,6 @@ fn logs_hold_no_payloads_and_do_not_flood() {
         let text = logs.text();
         assert!(text.contains("cache miss") && text.contains("cache hit"), "{text}");
         assert!(text.contains("larger than the size limit") && !text.contains("secret"), "{text}");
-        assert_eq!(text.matches("WARN").count(), 7);
+        assert_eq!(text.matches("WARN").count(), 3);
     });
 }

@@ -4,11 +4,14 @@
 
 mod logs;
 mod process;
+mod redis_server;
+pub mod replica;
 mod runs;
 
 pub use logs::Logs;
-pub use process::{child, is_child, isolated};
-pub use runs::{Gate, Runs, eventually};
+pub use process::{Process, child, example, is_child, isolated};
+pub use redis_server::{Redis, RedisCluster, RedisSentinel, free_port};
+pub use runs::{Gate, Runs, eventually, within};
 
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]
@@ -22,6 +25,7 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        backends: "docs/backends.md",
         concurrency: "docs/concurrency.md",
         keys: "docs/keys.md",
         options: "docs/options.md",

@@ -1,6 +1,6 @@
-//! Running a test in a process of its own, for what is global to one.
+//! The processes that tests start.
 
-use std::process::Command;
+use std::process::{Child, Command};
 
 const MARKER: &str = "A2A_CACHE_TEST_CHILD";
 
@@ -28,4 +28,39 @@ pub fn isolated(env: &[(&str, &str)], test: impl FnOnce()) {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+}
+
+/// A process that is killed when this is dropped.
+#[derive(Debug)]
+pub struct Process(pub Child);
+
+impl Process {
+    /// Ends it as `kill -9` does.
+    pub fn kill(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+
+    /// Sends it a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let mut kill = Command::new("sh");
+        assert!(
+            kill.arg("-c").arg(format!("kill -{name} {}", self.0.id())).status().unwrap().success()
+        );
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A command that runs an example, which `cargo test --workspace --all-features` builds.
+#[must_use]
+pub fn example(name: &str) -> Command {
+    let this_test = std::env::current_exe().unwrap();
+    let program = this_test.ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(program.exists(), "the example is not built; run scripts/test");
+    Command::new(program)
 }

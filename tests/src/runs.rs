@@ -60,10 +60,16 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Waits until `condition` holds.
 #[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
+pub fn eventually(condition: impl FnMut() -> bool) {
+    within(PATIENCE, condition);
+}
+
+/// Waits until `condition` holds, which the product promises within `deadline`.
+#[track_caller]
+pub fn within(deadline: Duration, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "the condition never held");
-        std::thread::sleep(Duration::from_millis(2));
+        assert!(start.elapsed() < deadline, "the condition did not hold within {deadline:?}");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }

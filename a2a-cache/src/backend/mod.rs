@@ -1,5 +1,23 @@
 //! Where answers are kept.
+//!
+//! Memory belongs to one process. A [`Backend`] is shared by several, and memory sits in front of it.
+//! To add one, implement that trait and run [`conformance::check`] on it.
 
+pub mod conformance;
+mod contract;
+#[cfg(feature = "disk")]
+mod disk;
 pub(crate) mod memory;
+#[cfg(feature = "redis")]
+mod redis;
+pub(crate) mod storage;
 
-pub use memory::InMemoryBackend;
+pub use self::contract::{
+    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
+};
+#[cfg(feature = "disk")]
+pub use self::disk::DiskBackend;
+pub use self::memory::InMemoryBackend;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisBackend;
+pub use self::storage::Storage;

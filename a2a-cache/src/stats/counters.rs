@@ -1,6 +1,7 @@
 //! The live counters behind [`Stats`].
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +9,6 @@ use std::time::Duration;
 
 use super::stripes::Stripes;
 use super::{AgentStats, Stats};
-use crate::key::Refusal;
 use crate::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -18,6 +18,7 @@ const OTHERS: &str = "(others)";
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     MemoryHits,
+    SharedHits,
     Joined,
     Stale,
     Misses,
@@ -25,25 +26,19 @@ pub(crate) enum Counter {
     SavedMicros,
 }
 
-/// What kept a call from being cached.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Subject {
-    Key,
-    Result,
-}
-
 pub(crate) struct Agent {
     name: String,
     counters: Stripes<{ Counter::SavedMicros as usize + 1 }>,
     errors: AtomicU64,
+    unshared: AtomicU64,
     entries: AtomicU64,
     bytes: AtomicU64,
 }
 
 impl Agent {
     fn new(name: &str) -> Self {
-        let (errors, entries, bytes) = Default::default();
-        Self { name: name.to_owned(), counters: Stripes::new(), errors, entries, bytes }
+        let (errors, unshared, entries, bytes) = Default::default();
+        Self { name: name.to_owned(), counters: Stripes::new(), errors, unshared, entries, bytes }
     }
 
     #[inline]
@@ -59,13 +54,23 @@ impl Agent {
         self.counters.add(Counter::SavedMicros as usize, micros);
     }
 
-    /// Counts an error, and warns of the 1st, 2nd, 4th, 8th… so that a busy agent can't flood a log.
-    pub(crate) fn refuse(&self, subject: Subject, reason: Refusal) {
-        let (agent, errors) = (&self.name, self.errors.fetch_add(1, Relaxed) + 1);
-        if errors.is_power_of_two() {
-            tracing::warn!(agent, ?subject, %reason, errors, "not cached");
+    /// Counts and logs an error.
+    pub(crate) fn complain(&self, what: &str, reason: &dyn Display) {
+        self.log(&self.errors, what, reason);
+    }
+
+    /// Counts and logs an answer that is kept out of the shared tier.
+    pub(crate) fn keep_local(&self, reason: impl Display) {
+        self.log(&self.unshared, "a result stays in this process", &reason);
+    }
+
+    /// Warns of the 1st, 10th, 100th… so that a busy agent can't flood a log.
+    fn log(&self, counter: &AtomicU64, what: &str, reason: &dyn Display) {
+        let (agent, count) = (&self.name, counter.fetch_add(1, Relaxed) + 1);
+        if count == 10_u64.pow(count.ilog10()) {
+            tracing::warn!(agent, %reason, count, "{what}");
         } else {
-            tracing::debug!(agent, ?subject, %reason, errors, "not cached");
+            tracing::debug!(agent, %reason, count, "{what}");
         }
     }
 
@@ -83,10 +88,12 @@ impl Agent {
         let sum = |counter: Counter| self.counters.sum(counter as usize);
         AgentStats {
             memory_hits: sum(Counter::MemoryHits),
+            shared_hits: sum(Counter::SharedHits),
             joined: sum(Counter::Joined),
             stale: sum(Counter::Stale),
             misses: sum(Counter::Misses),
             errors: self.errors.load(Relaxed),
+            unshared: self.unshared.load(Relaxed),
             evictions: sum(Counter::Evictions),
             entries: self.entries.load(Relaxed),
             bytes: self.bytes.load(Relaxed),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-pub(crate) use self::counters::{Agent, Agents, Counter, Subject};
+pub(crate) use self::counters::{Agent, Agents, Counter};
 
 /// What one manager has done since it was built, by agent. It prints as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -25,14 +25,19 @@ pub struct Stats {
 pub struct AgentStats {
     /// Calls answered from this process's memory.
     pub memory_hits: u64,
+    /// Calls answered from the shared backend.
+    pub shared_hits: u64,
     /// Calls that waited for an identical call's run.
     pub joined: u64,
     /// Calls answered with an expired answer, as `stale_if_error` or `stale_while_revalidate` allow.
     pub stale: u64,
     /// Calls that found no answer and ran the handler.
     pub misses: u64,
-    /// Keys and results that could not be cached. A handler's own `Err` is not counted.
+    /// Keys and results that could not be cached, stored entries that could not be read, and calls
+    /// that met a fault of the backend. A handler's own `Err` is not counted.
     pub errors: u64,
+    /// Answers kept out of the shared backend, since they would not come back from it as they are.
+    pub unshared: u64,
     /// Answers pushed out of memory before they expired.
     pub evictions: u64,
     /// The answers in memory now.
@@ -60,10 +65,12 @@ impl Stats {
     pub fn total(&self) -> AgentStats {
         self.agents.values().fold(AgentStats::default(), |sum, agent| AgentStats {
             memory_hits: sum.memory_hits + agent.memory_hits,
+            shared_hits: sum.shared_hits + agent.shared_hits,
             joined: sum.joined + agent.joined,
             stale: sum.stale + agent.stale,
             misses: sum.misses + agent.misses,
             errors: sum.errors + agent.errors,
+            unshared: sum.unshared + agent.unshared,
             evictions: sum.evictions + agent.evictions,
             entries: sum.entries + agent.entries,
             bytes: sum.bytes + agent.bytes,
@@ -76,10 +83,12 @@ type Column = (&'static str, fn(&AgentStats) -> String);
 
 const COLUMNS: &[Column] = &[
     ("memory hits", |agent| agent.memory_hits.to_string()),
+    ("shared hits", |agent| agent.shared_hits.to_string()),
     ("joined", |agent| agent.joined.to_string()),
     ("stale", |agent| agent.stale.to_string()),
     ("misses", |agent| agent.misses.to_string()),
     ("errors", |agent| agent.errors.to_string()),
+    ("unshared", |agent| agent.unshared.to_string()),
     ("evictions", |agent| agent.evictions.to_string()),
     ("entries", |agent| agent.entries.to_string()),
     ("bytes", |agent| agent.bytes.to_string()),

@@ -1,0 +1,281 @@
+//! The SQLite file: opening it, knowing it for ours, and starting it afresh when it is damaged.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
+
+use crate::backend::BackendError;
+use crate::sync::Unpoison;
+
+/// "A2AC", in the header of every file that is ours.
+const APPLICATION_ID: i32 = 0x4132_4143;
+const FORMAT: i32 = 1;
+const BUSY_WAIT: Duration = Duration::from_secs(5);
+const MAX_IDLE: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(
+        "it is not an a2a-cache file, or its header is damaged; delete it or choose another path"
+    )]
+    Foreign,
+    #[error("it is in format {0}, and this release reads format {FORMAT}")]
+    Format(i32),
+    #[error("the entry is too large for its bound")]
+    TooLarge,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Sql(#[from] rusqlite::Error),
+}
+
+impl Fault {
+    fn code(&self) -> Option<ErrorCode> {
+        if let Self::Sql(error) = self { error.sqlite_error_code() } else { None }
+    }
+
+    /// Our statements are right for our schema, so a complaint about them means damage too.
+    fn is_damage(&self) -> bool {
+        use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
+        matches!(self, Self::Sql(_))
+            && matches!(
+                self.code(),
+                None | Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown)
+            )
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct File {
+    path: PathBuf,
+    /// The size at which the write-ahead log is folded into the file.
+    pub wal_bytes: u64,
+    pool: Mutex<Pool>,
+    /// This process's writers queue here, since SQLite makes them sleep and retry.
+    writing: Mutex<()>,
+}
+
+#[derive(Debug, Default)]
+struct Pool {
+    idle: Vec<Connection>,
+    /// Counts the times that all connections were dropped.
+    era: u64,
+    /// The file that the connections are to.
+    inode: Option<u64>,
+}
+
+impl Pool {
+    fn reset(&mut self) {
+        *self = Self { era: self.era + 1, ..Self::default() };
+    }
+}
+
+impl File {
+    pub(super) fn new(path: PathBuf, wal_bytes: u64) -> Self {
+        Self { path, wal_bytes, pool: Mutex::default(), writing: Mutex::default() }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn read<T>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> Result<T, Fault>,
+    ) -> Result<T, BackendError> {
+        let (idle, era) = self.take();
+        let outcome = idle.map_or_else(|| self.open(), Ok).and_then(|mut connection| {
+            connection.busy_timeout(BUSY_WAIT)?;
+            query(&mut connection).inspect(|_| self.give_back(connection, era))
+        });
+        outcome.map_err(|fault| self.explain(&fault))
+    }
+
+    /// `None` unless the query succeeds without opening or waiting for anything.
+    pub(super) fn read_now<T>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> Result<T, Fault>,
+    ) -> Option<T> {
+        let (idle, era) = self.take();
+        let mut connection = idle?;
+        connection.busy_timeout(Duration::ZERO).ok()?;
+        query(&mut connection).inspect(|_| self.give_back(connection, era)).ok()
+    }
+
+    /// Runs a transaction. Only a `durable` one is sure to survive a power cut.
+    pub(super) fn write<T>(
+        &self,
+        durable: bool,
+        change: impl FnOnce(&Transaction<'_>) -> Result<T, Fault>,
+    ) -> Result<T, BackendError> {
+        let _turn = self.writing.lock().unpoison();
+        self.read(|connection| {
+            connection.pragma_update(
+                None,
+                "synchronous",
+                if durable { "FULL" } else { "NORMAL" },
+            )?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let output = change(&transaction)?;
+            transaction.commit()?;
+            Ok(output)
+        })
+    }
+
+    /// Lets go of a file that was deleted or replaced, since other processes now use the new one.
+    pub(super) fn follow_path(&self) {
+        let inode = platform::inode(&self.path);
+        let mut pool = self.pool.lock().unpoison();
+        if pool.inode.is_some_and(|opened| Some(opened) != inode) {
+            pool.reset();
+        }
+    }
+
+    fn take(&self) -> (Option<Connection>, u64) {
+        let mut pool = self.pool.lock().unpoison();
+        (pool.idle.pop(), pool.era)
+    }
+
+    fn give_back(&self, connection: Connection, era: u64) {
+        let mut pool = self.pool.lock().unpoison();
+        if pool.era == era && pool.idle.len() < MAX_IDLE {
+            pool.idle.push(connection);
+        }
+    }
+
+    fn connect(&self) -> Result<Connection, Fault> {
+        // Closing any descriptor of a file drops the process's locks on it, so none may be taken
+        // while another thread is creating it.
+        static OPENING: Mutex<()> = Mutex::new(());
+        let _turn = OPENING.lock().unpoison();
+        match platform::create(&self.path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error.into()),
+            _ => {}
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(&self.path, flags)?;
+        connection.busy_timeout(BUSY_WAIT)?;
+        Ok(connection)
+    }
+
+    fn open(&self) -> Result<Connection, Fault> {
+        let mut connection = self.connect()?;
+        let mut pool = self.pool.lock().unpoison();
+        pool.inode = pool.inode.or_else(|| platform::inode(&self.path));
+        drop(pool);
+        if header(&connection)? != (APPLICATION_ID, FORMAT) {
+            self.adopt(&mut connection)?;
+        }
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON;
+             PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {};",
+            self.wal_bytes / 4096,
+            self.wal_bytes,
+        ))?;
+        Ok(connection)
+    }
+
+    /// Makes an empty file ours, and refuses any other.
+    fn adopt(&self, connection: &mut Connection) -> Result<(), Fault> {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let tables = || {
+            transaction
+                .query_one("SELECT count(*) FROM sqlite_schema", [], |row| row.get::<_, i64>(0))
+        };
+        // SQLite takes a file of one byte for an empty one.
+        let is_blank = || Ok::<_, Fault>(tables()? == 0 && fs::metadata(&self.path)?.len() != 1);
+        match header(&transaction)? {
+            (APPLICATION_ID, FORMAT) => return Ok(()),
+            (APPLICATION_ID, format) => return Err(Fault::Format(format)),
+            (0, 0) if is_blank()? => {}
+            _ => return Err(Fault::Foreign),
+        }
+        platform::make_private(&self.path)?;
+        transaction.execute_batch(include_str!("schema.sql"))?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", FORMAT)?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Empties the file in place, under SQLite's locks, if its header says that it is ours.
+    fn start_afresh(&self) -> Result<(), Fault> {
+        self.pool.lock().unpoison().reset();
+        let connection = self.connect()?;
+        // This lets the header of a truncated file be read.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_WRITABLE_SCHEMA, true)?;
+        if !matches!(header(&connection), Ok((APPLICATION_ID, FORMAT))) {
+            return Err(Fault::Foreign);
+        }
+        // The file stays in WAL mode only if its schema was read, or tried, before the reset.
+        _ = connection.prepare("SELECT 1 FROM sqlite_schema");
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, true)?;
+        Ok(connection.execute_batch("VACUUM")?)
+    }
+
+    fn explain(&self, fault: &Fault) -> BackendError {
+        let text = |fault: &Fault| format!("{}: {fault}", self.path.display());
+        if fault.is_damage() {
+            let emptied = format!("{}; it was emptied", text(fault));
+            BackendError::Unavailable(
+                self.start_afresh().map_or_else(|fault| text(&fault), |()| emptied),
+            )
+        } else if matches!(fault, Fault::TooLarge) || fault.code() == Some(ErrorCode::DiskFull) {
+            BackendError::Refused(text(fault))
+        } else {
+            BackendError::Unavailable(text(fault))
+        }
+    }
+}
+
+/// The application id and the format.
+fn header(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
+    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get(0));
+    Ok((pragma("application_id")?, pragma("user_version")?))
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+    use std::path::Path;
+    use std::{fs, io};
+
+    pub(super) fn create(path: &Path) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        fs::File::options().write(true).create_new(true).mode(0o600).open(path).map(drop)
+    }
+
+    /// SQLite gives the files beside it the same mode.
+    pub(super) fn make_private(path: &Path) -> io::Result<()> {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o600))
+    }
+
+    pub(super) fn inode(path: &Path) -> Option<u64> {
+        fs::metadata(path).ok().map(|metadata| metadata.ino())
+    }
+}
+
+/// Here a file has its directory's access rules, and can't be deleted while it is open.
+#[cfg(not(unix))]
+mod platform {
+    use std::path::Path;
+    use std::{fs, io};
+
+    pub(super) fn create(path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::File::create_new(path).map(drop)
+    }
+
+    pub(super) fn make_private(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn inode(_: &Path) -> Option<u64> {
+        None
+    }
+}

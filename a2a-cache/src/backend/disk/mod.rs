@@ -1,0 +1,94 @@
+//! Answers in a SQLite file.
+
+mod file;
+mod tables;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::file::File;
+use self::tables::Row;
+use super::{
+    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
+};
+
+const MIN_BYTES: u64 = 1 << 20;
+
+/// Shares answers through a file, among the processes of one machine and across restarts.
+///
+/// Creating one does no I/O. The file and its directory are made on first use, readable by their
+/// owner alone. A file that holds something else is left as it is, and
+/// [`check`](crate::CacheManager::check) says so.
+///
+/// ```
+/// let backend = a2a_cache::DiskBackend::new("cache/answers.db").max_bytes(4 << 30);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DiskBackend {
+    file: Arc<File>,
+    max_bytes: u64,
+}
+
+impl DiskBackend {
+    /// A backend of 1 GiB at `path`, which must be on a local file system.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        // The working directory may change, and SQLite gives some relative names a meaning.
+        Self::sized(std::path::absolute(&path).unwrap_or(path), 1 << 30)
+    }
+
+    /// Sets the bound on the file and its write-ahead log together. The least is 1 MiB.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        Self::sized(self.file.path().to_owned(), bytes.max(MIN_BYTES))
+    }
+
+    fn sized(path: PathBuf, max_bytes: u64) -> Self {
+        Self { file: Arc::new(File::new(path, (max_bytes / 16).min(4 << 20))), max_bytes }
+    }
+}
+
+impl Backend for DiskBackend {
+    fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
+        self.file.read(|db| Row::new(db, slot).get())
+    }
+
+    fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
+        self.file.write(false, |db| Row::new(db, slot).claim(holder, term))
+    }
+
+    fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
+        self.file.write(false, |db| Row::new(db, slot).renew(holder, term))
+    }
+
+    fn release(
+        &self,
+        slot: &Slot,
+        holder: &str,
+        release: Release<'_>,
+    ) -> Result<bool, BackendError> {
+        // The log grows past its size by one transaction, and there is its index besides.
+        let room = self.max_bytes - 4 * self.file.wal_bytes;
+        self.file.write(false, |db| Row::new(db, slot).release(holder, release, room))
+    }
+
+    fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
+        self.file.write(true, |db| tables::invalidate(db, namespace, invalidation))
+    }
+
+    fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError> {
+        self.file.follow_path();
+        if cursor.is_some() && self.file.read(|db| tables::is_untidy(db))? {
+            // A failure to tidy must not keep invalidations from being heard.
+            _ = self.file.write(false, |db| tables::tidy(db));
+        }
+        self.file.read(|db| tables::changes(db, namespace, cursor))
+    }
+
+    fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {
+        let read =
+            (caller == Caller::Thread).then(|| self.file.read_now(|db| Row::new(db, slot).get()));
+        Box::pin(std::future::ready(read.flatten().map(Ok)))
+    }
+}

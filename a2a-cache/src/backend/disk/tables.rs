@@ -1,0 +1,235 @@
+//! The statements behind each operation. `schema.sql` has the tables.
+
+use std::time::{Duration, SystemTime};
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use sha2::{Digest, Sha256};
+
+use super::file::Fault;
+use crate::backend::contract::{FAILURE_MEMORY, LONGEST_KEEP};
+use crate::backend::{Changes, Claim, Invalidation, Release, Slot};
+use crate::shared::unix_millis;
+use crate::{Target, Ttl};
+
+const LOG_LENGTH: i64 = 1000;
+/// How many void or expired entries are deleted at a time.
+const BATCH: usize = 500;
+
+type Result<T> = std::result::Result<T, Fault>;
+
+fn after(duration: Duration) -> i64 {
+    unix_millis(SystemTime::now() + duration.min(LONGEST_KEEP)).cast_signed()
+}
+
+fn now() -> i64 {
+    after(Duration::ZERO)
+}
+
+fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
+    Ok(db.prepare_cached(sql)?.execute(params)?)
+}
+
+fn one<T>(db: &Connection, sql: &str, params: impl Params) -> Result<Option<T>>
+where
+    T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
+{
+    Ok(db.prepare_cached(sql)?.query_row(params, |row| row.try_into()).optional()?)
+}
+
+/// The statements for one slot, which is always their first three parameters.
+pub(super) struct Row<'a> {
+    db: &'a Connection,
+    slot: &'a Slot,
+    digest: String,
+}
+
+macro_rules! at {
+    ($row:expr $(, $more:expr)*) => {
+        params![&*$row.slot.namespace, $row.slot.key.agent(), $row.digest $(, $more)*]
+    };
+}
+
+impl<'a> Row<'a> {
+    pub(super) fn new(db: &'a Connection, slot: &'a Slot) -> Self {
+        Self { db, slot, digest: slot.key.digest() }
+    }
+
+    fn checksum(&self, entry: &[u8]) -> [u8; 32] {
+        Sha256::new().chain_update(&self.digest).chain_update(entry).finalize().into()
+    }
+
+    pub(super) fn get(&self) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT checksum, entry FROM entries
+                   WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND (expires IS NULL OR expires > ?4)
+                   AND NOT EXISTS (SELECT 1 FROM cuts
+                                   WHERE namespace = ?1 AND coalesce(agent, ?2) = ?2 AND up_to >= entries.id)";
+        let found: Option<(Vec<u8>, Vec<u8>)> = one(self.db, sql, at!(self, now()))?;
+        // An empty entry is one that the cache counts as corrupt.
+        Ok(found.map(
+            |(checksum, entry)| if checksum == self.checksum(&entry) { entry } else { Vec::new() },
+        ))
+    }
+
+    pub(super) fn claim(&self, holder: &str, term: Duration) -> Result<Claim> {
+        execute(self.db, "DELETE FROM leases WHERE expires <= ?1", [now()])?;
+        let sql = "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0)
+                   ON CONFLICT DO UPDATE SET holder = ?4, tags = ?5, since = ?6, expires = ?7 WHERE holder IS NULL";
+        let tags = serde_json::Value::from(self.slot.tags.clone()).to_string();
+        execute(self.db, sql, at!(self, holder, tags, now(), after(term)))?;
+        let sql = "SELECT holder = ?4, max(0, ?5 - since), failures FROM leases
+                   WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
+        let (granted, age, failures): (bool, i64, i64) =
+            one(self.db, sql, at!(self, holder, now()))?
+                .ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        Ok(Claim {
+            granted,
+            age: Duration::from_millis(age.cast_unsigned()),
+            failures: failures.cast_unsigned(),
+        })
+    }
+
+    pub(super) fn renew(&self, holder: &str, term: Duration) -> Result<()> {
+        let sql = "UPDATE leases SET expires = ?6
+                   WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND holder = ?4 AND expires > ?5";
+        execute(self.db, sql, at!(self, holder, now(), after(term))).map(drop)
+    }
+
+    /// The file's pages in use stay within `room` bytes.
+    pub(super) fn release(&self, holder: &str, release: Release<'_>, room: u64) -> Result<bool> {
+        let sql = "DELETE FROM leases
+                   WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND holder = ?4 AND expires > ?5
+                   RETURNING tags, failures";
+        let Some((tags, failures)) = one::<(String, i64)>(self.db, sql, at!(self, holder, now()))?
+        else {
+            return Ok(false);
+        };
+        match release {
+            Release::Stored { entry, keep } => self.store(entry, keep, &tags, room)?,
+            Release::Failed => {
+                let sql = "INSERT INTO leases VALUES (?1, ?2, ?3, NULL, '[]', 0, ?4, ?5)";
+                execute(
+                    self.db,
+                    sql,
+                    at!(self, after(FAILURE_MEMORY), failures.saturating_add(1)),
+                )?;
+            }
+            Release::Abandoned => {}
+        }
+        Ok(true)
+    }
+
+    fn store(&self, entry: &[u8], keep: Ttl, tags: &str, room: u64) -> Result<()> {
+        let sql = "DELETE FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
+        execute(self.db, sql, at!(self))?;
+        let needed = (entry.len() + 2 * tags.len()) as u64;
+        make_room(self.db, room.checked_sub(needed).ok_or(Fault::TooLarge)?)?;
+        let expires = if let Ttl::After(keep) = keep { Some(after(keep)) } else { None };
+        let sql = "INSERT INTO entries VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)";
+        execute(self.db, sql, at!(self, expires, self.checksum(entry), entry))?;
+        let sql = "INSERT OR IGNORE INTO tags SELECT ?1, value FROM json_each(?2)";
+        execute(self.db, sql, params![self.db.last_insert_rowid(), tags]).map(drop)
+    }
+}
+
+/// Deletes entries until the pages in use fit `room`: void and expired ones, and then the oldest.
+fn make_room(db: &Connection, room: u64) -> Result<()> {
+    let used = "SELECT (page_count - freelist_count) * page_size
+                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    while one::<(i64,)>(db, used, [])?.is_some_and(|(used,)| used.cast_unsigned() > room) {
+        let oldest = "DELETE FROM entries WHERE id = (SELECT min(id) FROM entries)";
+        if !tidy(db)? && execute(db, oldest, [])? == 0 {
+            return Err(Fault::TooLarge);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_untidy(db: &Connection) -> Result<bool> {
+    let sql = "SELECT 1 FROM cuts UNION ALL SELECT 1 FROM entries WHERE expires <= ?1 LIMIT 1";
+    Ok(one::<(i64,)>(db, sql, [now()])?.is_some())
+}
+
+/// Deletes a batch of void or expired entries. Returns whether there was anything to do.
+pub(super) fn tidy(db: &Connection) -> Result<bool> {
+    let delete = |condition: &str, params: &[&dyn rusqlite::ToSql]| {
+        let sql = format!(
+            "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE {condition} LIMIT {BATCH})"
+        );
+        execute(db, &sql, params)
+    };
+    let cut: Option<(i64, String, Option<String>, i64)> =
+        one(db, "SELECT rowid, * FROM cuts LIMIT 1", [])?;
+    let deleted = match &cut {
+        None => return Ok(delete("expires <= ?1", params![now()])? > 0),
+        Some((_, namespace, None, up_to)) => {
+            delete("namespace = ?1 AND +id <= ?2", params![namespace, up_to])?
+        }
+        Some((_, namespace, agent, up_to)) => {
+            delete("namespace = ?1 AND agent = ?2 AND +id <= ?3", params![namespace, agent, up_to])?
+        }
+    };
+    if deleted < BATCH {
+        execute(db, "DELETE FROM cuts WHERE rowid = ?1", [cut.map(|cut| cut.0)])?;
+    }
+    Ok(true)
+}
+
+pub(super) fn invalidate(
+    db: &Connection,
+    namespace: &str,
+    invalidation: &Invalidation,
+) -> Result<()> {
+    let cut = |agent: Option<&String>| {
+        let params = params![namespace, agent];
+        execute(
+            db,
+            "DELETE FROM leases WHERE namespace = ?1 AND agent = coalesce(?2, agent)",
+            params,
+        )?;
+        execute(db, "DELETE FROM cuts WHERE namespace = ?1 AND agent IS ?2", params)?;
+        execute(db, "INSERT INTO cuts SELECT ?1, ?2, coalesce(max(id), 0) FROM entries", params)?;
+        tidy(db).map(drop)
+    };
+    match &invalidation.target {
+        Target::Key(key) => {
+            for table in ["entries", "leases"] {
+                let sql = format!(
+                    "DELETE FROM {table} WHERE namespace = ?1 AND agent = ?2 AND digest = ?3"
+                );
+                execute(db, &sql, [namespace, key.agent(), &key.digest()])?;
+            }
+        }
+        Target::Tag(tag) => {
+            let sql = "DELETE FROM entries WHERE +namespace = ?1 AND id IN (SELECT entry FROM tags WHERE tag = ?2)";
+            execute(db, sql, [namespace, tag])?;
+            let sql = "DELETE FROM leases WHERE namespace = ?1 AND ?2 IN (SELECT value FROM json_each(leases.tags))";
+            execute(db, sql, [namespace, tag])?;
+        }
+        Target::Agent(agent) => cut(Some(agent))?,
+        Target::All => cut(None)?,
+    }
+    let sql = "INSERT INTO log (namespace, origin, target) VALUES (?1, ?2, ?3)";
+    execute(db, sql, [namespace, &invalidation.origin, &invalidation.target.to_string()])?;
+    execute(db, "DELETE FROM log WHERE id <= ?1", [db.last_insert_rowid() - LOG_LENGTH]).map(drop)
+}
+
+/// A cursor is the id and the nonce of the last row seen.
+pub(super) fn changes(db: &Connection, namespace: &str, cursor: Option<&str>) -> Result<Changes> {
+    let from = cursor.and_then(|cursor| cursor.split_once(':')?.0.parse::<i64>().ok());
+    let sql = "SELECT id || ':' || nonce, namespace, origin, target FROM log
+               WHERE id >= min(coalesce(?1, 1 << 62), (SELECT max(id) FROM log)) ORDER BY id";
+    let rows = db
+        .prepare_cached(sql)?
+        .query_map([from], |row| row.try_into())?
+        .collect::<rusqlite::Result<_>>();
+    let rows: Vec<(String, String, String, String)> = rows?;
+    let newest = rows.last().ok_or(rusqlite::Error::QueryReturnedNoRows)?.0.clone();
+    let unbroken = cursor.is_none_or(|cursor| cursor == rows[0].0);
+    let ours = rows.into_iter().skip(1).filter(|row| row.1 == namespace);
+    let invalidations = ours
+        .map(|(.., origin, target)| Some(Invalidation { origin, target: target.parse().ok()? }));
+    Ok(Changes {
+        invalidations: invalidations.collect::<Option<_>>().filter(|_| unbroken),
+        cursor: newest,
+    })
+}

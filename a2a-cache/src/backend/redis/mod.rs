@@ -1,0 +1,208 @@
+//! Answers in Redis or Valkey.
+//!
+//! An entry records the tokens that its guards held when its run began: one guard for the namespace,
+//! one for the agent, and one for each tag. It is valid while they all still hold them. To invalidate
+//! is to delete a guard, which takes the same time for one entry as for a million, works when Redis is
+//! out of memory, and makes the eviction of a guard an invalidation too.
+
+mod log;
+mod names;
+mod read;
+mod sweep;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::{FromRedisValue, RedisResult, Script, ToRedisArgs};
+
+use self::log::Logs;
+use self::names::{Keys, SHARDS};
+use self::read::{Found, Read};
+use self::sweep::Sweeper;
+use super::contract::{DEFAULT_TIMEOUT, FAILURE_MEMORY, LONGEST_KEEP};
+use super::{
+    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
+};
+use crate::redis_link::{Address, Blocking, Link};
+use crate::shared::millis;
+use crate::{Error, Target, Ttl};
+
+static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+
+/// Shares answers through Redis 7 or later, or Valkey. Creating one does no I/O.
+///
+/// ```
+/// # use a2a_cache::{CacheManager, RedisBackend};
+/// let backend = RedisBackend::new("redis://localhost:6379/0")?;
+/// # Ok::<(), a2a_cache::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RedisBackend {
+    link: Arc<Link>,
+    logs: Arc<Logs>,
+    sweeper: Sweeper,
+}
+
+impl RedisBackend {
+    /// A backend for the server, sentinels or cluster that `url` names:
+    ///
+    /// - `redis://user:password@host:6379/0`
+    /// - `unix:///run/redis.sock?db=0&user=name&pass=password`
+    /// - `redis+sentinel://user:password@host1:26379,host2:26379/mymaster/0?sentinel_password=secret`
+    /// - `redis+cluster://user:password@host1:6379,host2:6379`
+    ///
+    /// For TLS, write `rediss` in place of `redis`.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        Ok(Self::at(Address::from_url(url)?, DEFAULT_TIMEOUT))
+    }
+
+    /// A backend that opens its own connections with the address, credentials and certificates of
+    /// the application's client.
+    pub fn from_client(client: &redis::Client) -> Self {
+        Self::at(Address::from_client(client), DEFAULT_TIMEOUT)
+    }
+
+    /// Sets the most time that one call may lose to Redis. The default is half a second, and a miss
+    /// has to fit four round trips into it.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self::at(
+            self.link.address.clone(),
+            timeout.clamp(Duration::from_millis(1), Duration::from_hours(1)),
+        )
+    }
+
+    fn at(address: Address, timeout: Duration) -> Self {
+        Self {
+            link: Link::new(address, timeout),
+            logs: Arc::default(),
+            sweeper: Sweeper::default(),
+        }
+    }
+
+    fn run<T>(
+        &self,
+        namespace: &str,
+        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
+    ) -> Result<T, BackendError> {
+        self.link.run(|redis| {
+            self.logs.verify(&self.link, redis, namespace).and_then(|()| commands(redis))
+        })
+    }
+
+    fn lease<T: FromRedisValue>(
+        &self,
+        slot: &Slot,
+        action: &str,
+        holder: &str,
+        term: Ttl,
+        rest: impl ToRedisArgs,
+    ) -> Result<T, BackendError> {
+        let keys = Keys::new(&slot.namespace, &slot.key);
+        let term = match term {
+            Ttl::After(term) => millis(term.min(LONGEST_KEEP)).max(1).to_string(),
+            Ttl::Never => "never".to_owned(),
+        };
+        let mut call = LEASE.key(keys.lease());
+        call.key(keys.entry()).arg(keys.guard("")).arg(action).arg(holder).arg(term).arg(rest);
+        self.run(&slot.namespace, |redis| call.invoke(redis))
+    }
+}
+
+impl Backend for RedisBackend {
+    fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
+        let read = Read::new(slot);
+        self.run(&slot.namespace, |redis| read.run(redis))
+    }
+
+    fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
+        let (granted, age, failures) =
+            self.lease(slot, "claim", holder, term.into(), names::guards(slot))?;
+        Ok(Claim { granted, age: Duration::from_millis(age), failures })
+    }
+
+    fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
+        self.lease(slot, "renew", holder, term.into(), "")
+    }
+
+    fn release(
+        &self,
+        slot: &Slot,
+        holder: &str,
+        release: Release<'_>,
+    ) -> Result<bool, BackendError> {
+        match release {
+            Release::Stored { entry, keep } => self.lease(slot, "store", holder, keep, entry),
+            Release::Failed => self.lease(slot, "fail", holder, FAILURE_MEMORY.into(), ""),
+            Release::Abandoned => self.lease(slot, "abandon", holder, Ttl::Never, ""),
+        }
+    }
+
+    fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
+        self.link.run(|redis| {
+            if let Target::Key(key) = &invalidation.target {
+                let keys = Keys::new(namespace, key);
+                redis::cmd("UNLINK").arg(keys.entry()).arg(keys.lease()).exec(redis)?;
+            } else if let Some(guard) = names::guard(&invalidation.target) {
+                log::delete_guards(redis, namespace, &guard)?;
+            }
+            self.logs.append(&self.link, redis, namespace, invalidation)
+        })?;
+        self.sweeper.schedule(&self.link, namespace, &invalidation.target);
+        Ok(())
+    }
+
+    fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError> {
+        self.link.run(|redis| self.logs.changes(&self.link, redis, namespace, cursor))
+    }
+
+    /// In a cluster, a key from each shard reaches every node that matters.
+    fn check(&self, namespace: &str) -> Result<(), BackendError> {
+        let keys: Vec<_> = SHARDS.chars().map(|shard| names::prefix(namespace, shard)).collect();
+        self.changes(namespace, None)?;
+        self.link.run(|redis| redis::cmd("MGET").arg(&keys).exec(redis))
+    }
+
+    fn timeout(&self) -> Duration {
+        self.link.timeout
+    }
+
+    fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {
+        Box::pin(async move {
+            let (read, link) = (Read::new(slot), &self.link);
+            // Asked with a connection in hand, so that the answer covers that connection.
+            let verified = || self.logs.is_verified(link, &slot.namespace);
+            let reply = match caller {
+                // A blocking cluster connection retries and reconnects past any one timeout.
+                Caller::Thread if link.is_cluster() => return None,
+                Caller::Thread => link
+                    .run_on_idle(|redis| {
+                        verified().then(|| redis.req_command(&read.command())).transpose()
+                    })?
+                    .transpose()?,
+                Caller::Task => {
+                    link.ask(&mut link.multiplexed().filter(|_| verified())?, &read.command())
+                        .await?
+                }
+            };
+            match reply
+                .map(|reply| FromRedisValue::from_redis_value(reply).ok().map(|r| read.found(r)))
+            {
+                Ok(Some(Found::Entry(entry))) => Some(Ok(entry)),
+                Ok(_) => None,
+                Err(error) => Some(Err(error)),
+            }
+        })
+    }
+}
+
+impl fmt::Debug for RedisBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBackend").field("timeout", &self.link.timeout).finish_non_exhaustive()
+    }
+}

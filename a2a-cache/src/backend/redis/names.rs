@@ -1,0 +1,79 @@
+//! The names of our keys. `docs/format.md` describes them, and golden tests pin them.
+
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+
+use crate::backend::Slot;
+use crate::{CacheKey, Target};
+
+/// What is left holds no separator, hash tag, glob or JSON escape.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// A namespace is split by the first digit of the digest. Each shard has one hash tag and its own
+/// guards, so that a cluster spreads the shards while a script or `MGET` stays within one.
+pub(super) const SHARDS: &str = "0123456789abcdef";
+
+pub(super) fn escape(name: &str) -> impl Display {
+    utf8_percent_encode(name, ESCAPED)
+}
+
+/// The start of every key in a shard.
+pub(super) fn prefix(namespace: &str, shard: char) -> String {
+    format!("a2a-cache:{{{}:{shard}}}:", escape(namespace))
+}
+
+pub(super) fn log(namespace: &str) -> String {
+    format!("a2a-cache:{{{}}}:log", escape(namespace))
+}
+
+/// The guard that an invalidation of `target` deletes, as entries name it. A key has none.
+pub(super) fn guard(target: &Target) -> Option<String> {
+    match target {
+        Target::Key(_) => None,
+        Target::Tag(tag) => Some(tag_guard(tag)),
+        Target::Agent(agent) => Some(agent_guard(agent)),
+        Target::All => Some("all".to_owned()),
+    }
+}
+
+fn agent_guard(agent: &str) -> String {
+    format!("agent:{}", escape(agent))
+}
+
+/// Tags are made from arguments, and so are kept out of key names.
+fn tag_guard(tag: &str) -> String {
+    format!("tag:{}", hex::encode(Sha256::digest(tag)))
+}
+
+pub(super) fn guards(slot: &Slot) -> Vec<String> {
+    let tags = slot.tags.iter().map(|tag| tag_guard(tag));
+    ["all".to_owned(), agent_guard(slot.key.agent())].into_iter().chain(tags).collect()
+}
+
+/// The keys of one slot.
+pub(super) struct Keys {
+    pub prefix: String,
+    name: String,
+}
+
+impl Keys {
+    pub(super) fn new(namespace: &str, key: &CacheKey) -> Self {
+        let digest = key.digest();
+        let prefix = prefix(namespace, char::from(digest.as_bytes()[0]));
+        Self { prefix, name: format!("{}:{digest}", escape(key.agent())) }
+    }
+
+    pub(super) fn entry(&self) -> String {
+        [&self.prefix, "entry:", &self.name].concat()
+    }
+
+    pub(super) fn lease(&self) -> String {
+        [&self.prefix, "lease:", &self.name].concat()
+    }
+
+    pub(super) fn guard(&self, guard: &str) -> String {
+        [&self.prefix, "guard:", guard].concat()
+    }
+}

@@ -1,0 +1,237 @@
+//! The shared tier: a [`Backend`], behind a time budget and a circuit breaker.
+
+mod breaker;
+mod consult;
+pub(crate) mod keeper;
+mod lease;
+pub(crate) mod record;
+mod workers;
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use futures_channel::oneshot;
+
+use self::breaker::Breaker;
+pub(crate) use self::consult::Consulted;
+pub(crate) use self::lease::Lease;
+use self::workers::Workers;
+use crate::Target;
+use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
+use crate::manager::Core;
+use crate::sync::{sleep, within};
+
+/// How long memory is trusted after the last news of invalidations.
+const DEAF_TRUST: Duration = Duration::from_secs(30);
+/// An operation that a user asked for may take this many times as long as a call may lose.
+const MANAGEMENT_PATIENCE: u32 = 10;
+
+/// A name that no other manager or lease has.
+pub(crate) fn unique_id() -> String {
+    // The standard library seeds these from the operating system.
+    let random = || RandomState::new().hash_one(std::process::id());
+    format!("{:016x}{:016x}", random(), random())
+}
+
+/// Milliseconds since 1970.
+pub(crate) fn unix_millis(time: SystemTime) -> u64 {
+    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+pub(crate) struct Shared {
+    backend: Arc<dyn Backend>,
+    namespace: Arc<str>,
+    /// Marks this manager's invalidations, which it need not hear of again.
+    origin: String,
+    timeout: Duration,
+    workers: Workers,
+    breaker: Breaker,
+    /// When the keeper last asked for changes and got them, in [`unix_millis`].
+    heard: AtomicU64,
+    /// The leases to renew, by holder, and when each last was.
+    leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
+    /// The calls that are waiting for another process's run.
+    pollers: AtomicU32,
+}
+
+/// The time that a call may still lose to the backend.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Budget(Duration);
+
+impl Shared {
+    pub(crate) fn new(backend: Arc<dyn Backend>, namespace: &str) -> Self {
+        Self {
+            timeout: backend.timeout(),
+            backend,
+            namespace: namespace.into(),
+            origin: unique_id(),
+            workers: Workers::new(),
+            breaker: Breaker::default(),
+            heard: AtomicU64::new(0),
+            leases: Mutex::default(),
+            pollers: AtomicU32::new(0),
+        }
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        Budget(self.timeout)
+    }
+
+    fn patient_budget(&self) -> Budget {
+        Budget(self.timeout.saturating_mul(MANAGEMENT_PATIENCE))
+    }
+
+    /// Whether an entry that came into memory at `arrived` may be served, for all that we have heard.
+    #[inline]
+    pub(crate) fn trusts(&self, arrived: SystemTime, now: SystemTime) -> bool {
+        let heard = UNIX_EPOCH + Duration::from_millis(self.heard.load(SeqCst));
+        now < arrived.max(heard) + DEAF_TRUST
+    }
+
+    /// Whether to use the backend. Just after the start, this waits for the keeper's first contact,
+    /// since an answer read before it could miss an invalidation.
+    async fn is_usable(&self, budget: &mut Budget) -> bool {
+        if !self.breaker.is_settled() {
+            let settled = async {
+                while !self.breaker.is_settled() {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                Ok(())
+            };
+            _ = self.spend(budget, settled).await;
+        }
+        self.breaker.is_closed()
+    }
+
+    /// Runs `operation` here and now. A fault opens the breaker.
+    fn attempt<T>(
+        &self,
+        operation: impl FnOnce(&dyn Backend) -> Result<T, BackendError>,
+    ) -> Result<T, BackendError> {
+        catch_unwind(AssertUnwindSafe(|| operation(&*self.backend)))
+            .unwrap_or_else(|_| Err(BackendError::Unavailable("it panicked".to_owned())))
+            .inspect_err(|error| self.note(error))
+    }
+
+    fn note(&self, error: &BackendError) {
+        if !matches!(error, BackendError::Refused(_)) {
+            self.breaker.open(error);
+        }
+    }
+
+    /// Starts `job` on a worker. It runs to its end even if the future is dropped.
+    fn offload<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&Arc<Self>) -> Result<T, BackendError> + Send + 'static,
+    ) -> impl Future<Output = Result<T, BackendError>> + Send + 'static {
+        let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
+        self.workers.submit(move || _ = sender.send(job(&shared)));
+        async {
+            receiver
+                .await
+                .unwrap_or_else(|_| Err(BackendError::Unavailable("it panicked".to_owned())))
+        }
+    }
+
+    /// Fails while the breaker is open, so that jobs queued before an outage drain at once.
+    fn if_closed(&self) -> Result<&Self, BackendError> {
+        let open = || BackendError::Unavailable("an earlier request failed".to_owned());
+        self.breaker.is_closed().then_some(self).ok_or_else(open)
+    }
+
+    async fn spend<T>(
+        &self,
+        budget: &mut Budget,
+        operation: impl Future<Output = Result<T, BackendError>>,
+    ) -> Result<T, BackendError> {
+        let start = Instant::now();
+        let outcome = within(budget.0, operation).await;
+        budget.0 = budget.0.saturating_sub(start.elapsed());
+        outcome.unwrap_or_else(|| {
+            let error = BackendError::Unavailable("it did not answer in time".to_owned());
+            self.note(&error);
+            Err(error)
+        })
+    }
+
+    async fn get(
+        self: &Arc<Self>,
+        slot: &Arc<Slot>,
+        caller: Caller,
+        budget: &mut Budget,
+    ) -> Result<Option<Vec<u8>>, BackendError> {
+        let start = Instant::now();
+        let quick = self.backend.quick_get(slot, caller).await;
+        budget.0 = budget.0.saturating_sub(start.elapsed());
+        if let Some(outcome) = quick {
+            return outcome.inspect_err(|error| self.note(error));
+        }
+        let slot = slot.clone();
+        let read =
+            self.offload(move |shared| shared.if_closed()?.attempt(|backend| backend.get(&slot)));
+        self.spend(budget, read).await
+    }
+
+    fn send_invalidation(&self, target: &Target) -> Result<(), BackendError> {
+        let invalidation = Invalidation { target: target.clone(), origin: self.origin.clone() };
+        self.attempt(|backend| backend.invalidate(&self.namespace, &invalidation)).inspect_err(
+            |error| {
+                self.breaker.open(error);
+                self.breaker.owe(|debts| _ = debts.invalidations.insert(target.clone()));
+            },
+        )
+    }
+
+    /// Invalidates in the backend, and then in memory, which the backend could refill until then.
+    async fn invalidate_within(
+        self: &Arc<Self>,
+        core: &Arc<Core>,
+        target: &Target,
+        budget: &mut Budget,
+    ) -> Result<(), BackendError> {
+        let (owner, named) = (core.clone(), target.clone());
+        let sent = self.offload(move |shared| {
+            let outcome = shared.send_invalidation(&named);
+            owner.forget(&named);
+            outcome
+        });
+        self.spend(budget, sent).await.inspect_err(|_| core.forget(target))
+    }
+
+    pub(crate) async fn invalidate(
+        self: &Arc<Self>,
+        core: &Arc<Core>,
+        target: &Target,
+    ) -> Result<(), BackendError> {
+        self.invalidate_within(core, target, &mut self.patient_budget()).await
+    }
+
+    /// Invalidates for a refresh, which is a call: it can't fail, and spends no time on an outage.
+    pub(crate) async fn retire(
+        self: &Arc<Self>,
+        core: &Arc<Core>,
+        target: &Target,
+        budget: &mut Budget,
+    ) {
+        if self.is_usable(budget).await {
+            _ = self.invalidate_within(core, target, budget).await;
+        } else {
+            self.breaker.owe(|debts| _ = debts.invalidations.insert(target.clone()));
+            core.forget(target);
+        }
+    }
+
+    pub(crate) async fn check(self: &Arc<Self>) -> Result<(), BackendError> {
+        let checked =
+            self.offload(|shared| shared.attempt(|backend| backend.check(&shared.namespace)));
+        self.spend(&mut self.patient_budget(), checked).await
+    }
+}

@@ -1,0 +1,122 @@
+//! The JSON in which an answer is shared. `docs/format.md` describes it, and golden tests pin it.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::{millis, unix_millis};
+use crate::CacheKey;
+use crate::entry::{Entry, Life};
+use crate::key::{Encoder, Limits, guarded};
+use crate::value::{Codec, Stored};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Record<'a> {
+    format: u32,
+    created_ms: u64,
+    /// `None` for never.
+    ttl_ms: Option<u64>,
+    grace_ms: u64,
+    cost_us: u64,
+    tags: Vec<String>,
+    check: &'a str,
+    #[serde(borrow)]
+    value: &'a RawValue,
+}
+
+/// Why an answer stays in this process.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Unshareable {
+    #[error("it would not come back from JSON as it is")]
+    Lossy,
+    #[error("its handler is or takes a closure, which has no name outside this process")]
+    Anonymous,
+}
+
+/// Why a stored entry is a miss.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("it is corrupt")]
+    Corrupt,
+    #[error("it is in format {0}, and this release reads format {FORMAT}")]
+    Format(u32),
+    #[error("it is corrupt, or was stored when its type had another shape")]
+    Shape,
+}
+
+pub(crate) struct Loaded {
+    pub value: Box<dyn Stored>,
+    pub life: Life,
+    pub tags: Vec<String>,
+}
+
+/// A digest of the key and of the value as its type sees it. JSON that still parses after a field
+/// was added, dropped or damaged gives a different one.
+fn check(key: &CacheKey, value: &dyn Stored, limits: Limits) -> Option<String> {
+    let mut encoder = Encoder::default();
+    encoder.reset(limits);
+    guarded(|| value.encode(&mut encoder)).ok()?;
+    let digest =
+        Sha256::new().chain_update(key.digest_bytes()).chain_update(encoder.bytes()).finalize();
+    Some(hex::encode(&digest[..16]))
+}
+
+/// The record of `entry`, if reading it back gives the same value.
+pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u8>, Unshareable> {
+    let Entry { key, value, life, ticket, .. } = entry;
+    let round_trip = || {
+        let record = Record {
+            format: FORMAT,
+            created_ms: unix_millis(life.born),
+            ttl_ms: (life.ttl != Duration::MAX).then(|| millis(life.ttl)),
+            grace_ms: millis(life.grace),
+            cost_us: u64::try_from(life.cost.as_micros()).ok()?,
+            tags: ticket.tags.to_vec(),
+            check: &check(&key.name, &**value, limits)?,
+            value: &value.to_json().ok()?,
+        };
+        let bytes = serde_json::to_vec(&record).ok()?;
+        let loaded = read(&bytes, &key.name, codec, limits, life.born).ok()?;
+        (codec.same.0)(&**value, &*loaded.value).then_some(bytes)
+    };
+    guarded(|| Ok(round_trip())).ok().flatten().ok_or(Unshareable::Lossy)
+}
+
+pub(crate) fn read(
+    bytes: &[u8],
+    key: &CacheKey,
+    codec: Codec,
+    limits: Limits,
+    now: SystemTime,
+) -> Result<Loaded, Unreadable> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+
+    let record = match serde_json::from_slice::<Record<'_>>(bytes) {
+        Ok(record) if record.format == FORMAT => record,
+        _ => match serde_json::from_slice(bytes) {
+            Ok(Versioned { format }) if format != FORMAT => return Err(Unreadable::Format(format)),
+            _ => return Err(Unreadable::Corrupt),
+        },
+    };
+    let value = guarded(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
+    let value =
+        value.filter(|value| check(key, &**value, limits).is_some_and(|c| c == record.check));
+    let mut tags = record.tags;
+    tags.sort_unstable();
+    let life = Life {
+        // The writer's clock may be ahead of ours.
+        born: UNIX_EPOCH + Duration::from_millis(record.created_ms.min(unix_millis(now))),
+        arrived: now,
+        cost: Duration::from_micros(record.cost_us),
+        ttl: record.ttl_ms.map_or(Duration::MAX, Duration::from_millis),
+        grace: Duration::from_millis(record.grace_ms),
+    };
+    Ok(Loaded { value: value.ok_or(Unreadable::Shape)?, life, tags })
+}

@@ -1,0 +1,267 @@
+//! Redis and disk, beside `cached`'s stores and a bare `GET`. It starts a `redis-server` of its own.
+
+#![allow(clippy::unnecessary_wraps, clippy::unused_async, reason = "the peer's macro needs both")]
+
+use std::convert::Infallible;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use a2a_cache::{CacheManager, Target, a2a_cached};
+use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, race};
+use a2a_cache_tests::Redis;
+use cached::macros::concurrent_cached;
+use cached::{AsyncRedisCache, RedbCache, RedisCache};
+use redis::{AsyncCommands, Commands};
+use tokio::runtime::Runtime;
+
+const HOUR: Duration = Duration::from_hours(1);
+
+static SERVER: OnceLock<(String, std::path::PathBuf)> = OnceLock::new();
+
+/// The payload and a number that makes it new.
+type Request<'a> = (&'a Chat, usize);
+
+fn text(request: Request<'_>) -> String {
+    serde_json::to_string(&request).unwrap()
+}
+
+#[a2a_cached(cache = cache, skip(cache))]
+fn ours(cache: &CacheManager, request: Request<'_>) -> Reply {
+    Reply::default()
+}
+
+#[a2a_cached(cache = cache, skip(cache))]
+async fn ours_async(cache: &CacheManager, request: Request<'_>) -> Reply {
+    Reply::default()
+}
+
+#[concurrent_cached(
+    ty = "RedisCache<String, Reply>",
+    create = { RedisCache::builder("sync").ttl(HOUR).connection_string(&SERVER.wait().0).build().unwrap() },
+    convert = { text(request) },
+    map_error = |error| -> Infallible { panic!("{error}") }
+)]
+fn peer(request: Request<'_>) -> Result<Reply, Infallible> {
+    _ = request;
+    Ok(Reply::default())
+}
+
+#[concurrent_cached(
+    ty = "AsyncRedisCache<String, Reply>",
+    create = {
+        AsyncRedisCache::builder("async").ttl(HOUR).connection_string(&SERVER.wait().0).build().await.unwrap()
+    },
+    convert = { text(request) },
+    map_error = |error| -> Infallible { panic!("{error}") }
+)]
+async fn peer_async(request: Request<'_>) -> Result<Reply, Infallible> {
+    _ = request;
+    Ok(Reply::default())
+}
+
+#[concurrent_cached(
+    ty = "RedbCache<String, Reply>",
+    create = { RedbCache::builder("disk").ttl(HOUR).durable(false).disk_dir(&SERVER.wait().1).build().unwrap() },
+    convert = { text(request) },
+    map_error = |error| -> Infallible { panic!("{error}") }
+)]
+fn peer_disk(request: Request<'_>) -> Result<Reply, Infallible> {
+    _ = request;
+    Ok(Reply::default())
+}
+
+/// Makes the requests of one row: the same 256 for hits, or ever new ones for misses.
+#[derive(Clone, Copy)]
+struct Load {
+    chats: &'static [Chat],
+    misses: bool,
+}
+
+impl Load {
+    fn request(self, call: usize) -> Request<'static> {
+        static NEW: AtomicUsize = AtomicUsize::new(1);
+        (&self.chats[call % ROTATION], if self.misses { NEW.fetch_add(1, Relaxed) } else { 0 })
+    }
+
+    fn sync<'a, T>(self, call: impl Fn(Request<'static>) -> T + Sync + 'a) -> Contender<'a> {
+        Box::new(move |_, calls| {
+            (0..calls).for_each(|number| _ = black_box(call(self.request(number))));
+        })
+    }
+
+    fn tasks<F>(
+        self,
+        runtime: &Runtime,
+        tasks: usize,
+        call: impl Fn(Request<'static>) -> F + Send + Sync + 'static,
+    ) -> Contender<'_>
+    where
+        F: Future + Send,
+    {
+        let call = Arc::new(call);
+        Box::new(move |_, calls| {
+            let spawn = |task| {
+                let call = call.clone();
+                runtime.spawn(async move {
+                    for number in (task..calls).step_by(tasks) {
+                        black_box(call(self.request(number)).await);
+                    }
+                })
+            };
+            let running: Vec<_> = (0..tasks).map(spawn).collect();
+            runtime.block_on(async {
+                for task in running {
+                    task.await.unwrap();
+                }
+            });
+        })
+    }
+}
+
+fn cache(url: &str, memory: bool) -> &'static CacheManager {
+    let builder = CacheManager::builder().url(url);
+    Box::leak(Box::new(if memory { builder } else { builder.without_memory() }.build().unwrap()))
+}
+
+fn calls(redis: &Redis) {
+    let runtime = &Runtime::new().unwrap();
+    let (bare, layered) = (cache(&redis.url(), false), cache(&redis.url(), true));
+    let disk = cache(&format!("disk://{}", redis.path("cache.db").display()), false);
+    let client = redis::Client::open(redis.url()).unwrap();
+    let blocking = std::sync::Mutex::new(client.get_connection().unwrap());
+    let multiplexed = runtime.block_on(client.get_multiplexed_async_connection()).unwrap();
+    redis
+        .connect()
+        .set::<_, _, ()>("floor", serde_json::to_string(&Reply::default()).unwrap())
+        .unwrap();
+
+    let header = [
+        "request",
+        "case                      ",
+        "bare GET",
+        "a2a-cache",
+        "cached",
+        "ours ÷ cached",
+    ];
+    let table = Table::new("A call on a shared backend, in µs.", &header);
+    for (size, bytes) in [("100 B", 100), ("1 KB", 1000)] {
+        let hits = Load { chats: chats(bytes).leak(), misses: false };
+        let misses = Load { misses: true, ..hits };
+        let sync = |load: Load, cache: &'static CacheManager| {
+            let floor = load.sync(|_| blocking.lock().unwrap().get::<_, Vec<u8>>("floor").unwrap());
+            vec![load.sync(move |request| ours(cache, request)), load.sync(peer), floor]
+        };
+        let tasks = |load: Load, cache: &'static CacheManager, tasks| {
+            let multiplexed = multiplexed.clone();
+            let get = move |_| {
+                let mut connection = multiplexed.clone();
+                async move { connection.get::<_, Vec<u8>>("floor").await.unwrap() }
+            };
+            let ours = load.tasks(runtime, tasks, move |request| ours_async(cache, request));
+            vec![ours, load.tasks(runtime, tasks, peer_async), load.tasks(runtime, tasks, get)]
+        };
+        let on_disk =
+            |load: Load| vec![load.sync(move |request| ours(disk, request)), load.sync(peer_disk)];
+        for (case, contenders) in [
+            ("Redis hit, sync", sync(hits, bare)),
+            ("Redis hit, async", tasks(hits, bare, 1)),
+            ("Redis hit, 64 tasks", tasks(hits, bare, 64)),
+            ("Redis with memory, sync", sync(hits, layered)),
+            ("Redis with memory, async", tasks(hits, layered, 1)),
+            ("Redis miss, sync", sync(misses, bare)),
+            ("Redis miss, async", tasks(misses, bare, 1)),
+            ("disk hit, sync", on_disk(hits)),
+            ("disk miss, sync", on_disk(misses)),
+        ] {
+            let times = race(1, &contenders);
+            let micros = |at: usize| {
+                times.get(at).map_or_else(String::new, |nanos| format!("{:.1}", nanos / 1e3))
+            };
+            table.row(&[
+                size,
+                case,
+                &micros(2),
+                &micros(0),
+                &micros(1),
+                &format!("{:.3}×", times[0] / times[1]),
+            ]);
+        }
+    }
+    assert!([bare, layered, disk].iter().all(|cache| cache.stats().total().errors == 0));
+}
+
+/// From the end of a run under one manager to the return of a call that waited under another.
+fn handover(redis: &Redis) {
+    #[a2a_cached(cache = cache, skip(cache, ended))]
+    fn slow(cache: &CacheManager, round: u64, ended: &OnceLock<Instant>) {
+        thread::sleep(Duration::from_millis(100 + round));
+        ended.set(Instant::now()).unwrap();
+    }
+
+    let caches = [(); 2].map(|()| cache(&redis.url(), true));
+    let round = |round| {
+        let ended = &OnceLock::new();
+        thread::scope(|threads| {
+            caches.map(|cache| _ = threads.spawn(move || slow(cache, round, ended)))
+        });
+        ended.wait().elapsed()
+    };
+    let mut delays: Vec<_> = (0..41).map(round).collect();
+    delays.sort();
+    Table::new("A waiter's delay after the answer is stored.", &["median ", "longest"])
+        .row(&[delays[20], delays[40]].map(|delay| format!("{delay:.1?}")));
+}
+
+/// What another client sees while a million entries are invalidated and freed.
+fn wide_invalidation(redis: &Redis) {
+    redis.run("FLUSHALL");
+    let (cache, mut connection) = (cache(&redis.url(), false), redis.connect());
+    let chat = &chats(100)[0];
+    for number in 0..256 {
+        ours(cache, (chat, number));
+    }
+    let copy = "for i = 1, ARGV[1] do redis.call('COPY', KEYS[1], KEYS[1] .. i) end";
+    for key in redis.keys("*:entry:*") {
+        redis::cmd("EVAL")
+            .arg(copy)
+            .arg(1)
+            .arg(key)
+            .arg(1_000_000 / 256)
+            .exec(&mut connection)
+            .unwrap();
+    }
+    let mut watch = |until: &dyn Fn(usize) -> bool| {
+        let mut times = Vec::new();
+        loop {
+            let start = Instant::now();
+            let keys = redis::cmd("DBSIZE").query(&mut connection).unwrap();
+            times.push(start.elapsed());
+            if until(keys) {
+                times.sort();
+                return [times[times.len() * 99 / 100], times[times.len() - 1]];
+            }
+            thread::sleep(Duration::from_micros(200));
+        }
+    };
+    let start = Instant::now();
+    let before = watch(&|_| start.elapsed() > Duration::from_secs(3));
+    let start = Instant::now();
+    cache.invalidate(Target::agent("default")).unwrap();
+    let (acknowledged, during) = (start.elapsed(), watch(&|keys| keys < 100));
+    let header =
+        ["invalidate", "all freed", "others' p99 before", "longest", "p99 during", "longest"];
+    let times = [acknowledged, start.elapsed(), before[0], before[1], during[0], during[1]];
+    Table::new("Invalidating an agent with a million entries.", &header)
+        .row(&times.map(|t| format!("{t:.1?}")));
+}
+
+fn main() {
+    let redis = Redis::start();
+    SERVER.set((redis.url(), redis.path(""))).unwrap();
+    calls(&redis);
+    handover(&redis);
+    wide_invalidation(&redis);
+}

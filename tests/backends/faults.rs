@@ -1,0 +1,222 @@
+//! Redis misbehaves, and calls go on. `call` checks every answer.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use a2a_cache::{CacheManager, Source, Target, TestClock, a2a_cached, refresh};
+use a2a_cache_tests::{
+    Logs, Redis, RedisCluster, RedisSentinel, Runs, eventually, isolated, within,
+};
+use tokio::runtime::Runtime;
+
+use crate::{acall, bare, call, is_caching};
+
+const RESUME: Duration = Duration::from_secs(5);
+
+/// Makes 400 calls. Were each to wait for even one timeout, they would take minutes.
+#[track_caller]
+fn keeps_answering(cache: &CacheManager) {
+    let (runtime, start) = (Runtime::new().unwrap(), Instant::now());
+    for n in 0..200 {
+        call(cache, n);
+        runtime.block_on(acall(cache, n));
+    }
+    assert!(start.elapsed() < Duration::from_secs(3), "{:?}", start.elapsed());
+}
+
+fn survives(fault: impl FnOnce(&mut Redis), cure: impl FnOnce(&mut Redis)) {
+    let mut redis = Redis::start();
+    let cache = bare(&redis.url());
+    assert!(is_caching(&cache));
+    fault(&mut redis);
+    keeps_answering(&cache);
+    cure(&mut redis);
+    within(RESUME, || is_caching(&cache));
+    let start = Instant::now();
+    (0..200).for_each(|n| _ = call(&cache, n));
+    assert!(start.elapsed() < RESUME, "a lease from the outage held a call up");
+}
+
+#[test]
+fn down_at_the_start() {
+    let mut redis = Redis::start();
+    redis.kill();
+    let cache = bare(&redis.url());
+    keeps_answering(&cache);
+    assert!(cache.check().is_err());
+    redis.restart();
+    within(RESUME, || is_caching(&cache));
+}
+
+#[test]
+fn frozen_at_the_start() {
+    let redis = Redis::start();
+    redis.signal("STOP");
+    let cache = bare(&redis.url());
+    keeps_answering(&cache);
+    redis.signal("CONT");
+    within(RESUME, || is_caching(&cache));
+}
+
+#[test]
+fn killed_and_restarted() {
+    survives(Redis::kill, Redis::restart);
+}
+
+#[test]
+fn frozen() {
+    survives(|redis| redis.signal("STOP"), |redis| redis.signal("CONT"));
+}
+
+#[test]
+fn pausing_writes() {
+    survives(|redis| redis.run("CLIENT PAUSE 60000 WRITE"), |redis| redis.run("CLIENT UNPAUSE"));
+}
+
+#[test]
+fn read_only() {
+    let master = Redis::with("repl-diskless-sync-delay 60");
+    survives(
+        |redis| redis.run(&format!("REPLICAOF 127.0.0.1 {}", master.port)),
+        |redis| redis.run("REPLICAOF NO ONE"),
+    );
+}
+
+#[test]
+fn out_of_memory() {
+    survives(
+        |redis| redis.run("CONFIG SET maxmemory 1"),
+        |redis| redis.run("CONFIG SET maxmemory 0"),
+    );
+}
+
+#[test]
+fn out_of_memory_still_serves_and_invalidates() {
+    let redis = Redis::start();
+    let cache = bare(&redis.url());
+    call(&cache, 1);
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!([call(&cache, 2), call(&cache, 1)], [Source::Handler, Source::Shared]);
+    cache.invalidate(Target::agent("math")).unwrap();
+    assert_eq!(call(&cache, 1), Source::Handler);
+}
+
+#[test]
+fn closed_connections_and_flushed_scripts_cost_no_miss() {
+    let (redis, runtime) = (Redis::start(), Runtime::new().unwrap());
+    let cache = bare(&redis.url());
+    let both = |n| [call(&cache, n), runtime.block_on(acall(&cache, n))];
+    for (n, fault) in (0..).zip(["CLIENT KILL TYPE normal", "SCRIPT FLUSH"].repeat(3)) {
+        assert_eq!([both(n), both(n)], [[Source::Handler; 2], [Source::Shared; 2]]);
+        redis.run(fault);
+        assert_eq!(both(n), [Source::Shared; 2]);
+    }
+    assert_eq!(cache.stats().total().errors, 0);
+}
+
+#[test]
+fn sentinel_fails_over() {
+    let mut servers = RedisSentinel::start();
+    let cache = bare(&servers.url());
+    assert!(is_caching(&cache));
+    thread::scope(|threads| {
+        let failover = threads.spawn(|| servers.fail_over());
+        while !failover.is_finished() {
+            keeps_answering(&cache);
+            sleep(Duration::from_millis(200));
+        }
+    });
+    within(RESUME, || is_caching(&cache));
+}
+
+#[test]
+fn a_cluster_has_a_node_frozen_and_then_fails_over() {
+    let mut cluster = RedisCluster::start();
+    let cache = bare(&cluster.url());
+    assert!(is_caching(&cache));
+    cluster.nodes[0].signal("STOP");
+    keeps_answering(&cache);
+    cluster.fail_over();
+    within(RESUME, || is_caching(&cache));
+}
+
+#[test]
+fn a_restart_from_an_old_snapshot_revives_nothing() {
+    let mut redis = Redis::start();
+    let cache = bare(&redis.url());
+    call(&cache, 1);
+    redis.run("SAVE");
+    cache.invalidate(Target::tag("n:1")).unwrap();
+    redis.restart();
+    assert_eq!(redis.keys("*:entry:*").len(), 1);
+    assert_eq!(call(&cache, 1), Source::Handler);
+    within(RESUME, || is_caching(&cache));
+}
+
+#[test]
+fn a_restart_that_lost_nothing_keeps_the_entries() {
+    let mut redis = Redis::with("appendonly yes\nappendfsync always");
+    let cache = bare(&redis.url());
+    eventually(|| call(&cache, 1) == Source::Shared);
+    redis.restart();
+    within(RESUME, || is_caching(&cache));
+    assert_eq!(call(&cache, 1), Source::Shared);
+}
+
+#[test]
+fn an_invalidation_that_is_not_acknowledged_is_an_error_and_is_made_up_for() {
+    #[a2a_cached]
+    fn count(runs: &Runs) -> usize {
+        runs.tick()
+    }
+
+    let (mut redis, runs) = (Redis::with("appendonly yes\nappendfsync always"), Runs::default());
+    let cache = bare(&redis.url());
+    eventually(|| {
+        call(&cache, 1) == Source::Shared && cache.scope(|| count(&runs) == count(&runs))
+    });
+    let before = runs.count();
+    redis.kill();
+    assert!(cache.invalidate(Target::tag("n:1")).is_err());
+    assert_eq!(cache.scope(|| refresh(|| count(&runs))), before + 1);
+    redis.restart();
+    within(RESUME, || is_caching(&cache));
+    let other = bare(&redis.url());
+    assert_eq!((call(&other, 1), other.scope(|| count(&runs))), (Source::Handler, before + 2));
+}
+
+#[test]
+fn a_deaf_process_trusts_memory_for_thirty_seconds_and_drops_it_when_it_hears_again() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let cache = CacheManager::builder().url(&redis.url()).clock(clock.clone()).build().unwrap();
+    call(&cache, 1);
+    redis.signal("STOP");
+    assert_eq!([call(&cache, 2), call(&cache, 2)], [Source::Handler, Source::Memory]);
+    clock.advance(Duration::from_secs(20));
+    assert_eq!(call(&cache, 1), Source::Memory);
+    clock.advance(Duration::from_secs(10));
+    assert_eq!([call(&cache, 1), call(&cache, 1)], [Source::Handler, Source::Memory]);
+    sleep(Duration::from_secs(1));
+    redis.signal("CONT");
+    within(RESUME, || cache.stats().total().entries == 0);
+}
+
+#[test]
+fn an_outage_logs_a_few_lines() {
+    isolated(&[], || {
+        let (logs, mut redis) = (Logs::capture(), Redis::with("requirepass hunter2"));
+        let cache = bare(&redis.url().replace("//", "//:hunter2@"));
+        assert!(is_caching(&cache));
+        redis.kill();
+        for _ in 0..5 {
+            keeps_answering(&cache);
+            sleep(Duration::from_millis(200));
+        }
+        redis.restart();
+        within(RESUME, || is_caching(&cache));
+        let text = logs.text();
+        let lines = text.matches(" WARN ").count() + text.matches(" INFO ").count();
+        assert!((2..=5).contains(&lines) && text.contains("the backend is back"), "{lines} lines");
+        assert!(!text.contains("hunter2"));
+    });
+}

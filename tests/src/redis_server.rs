@@ -1,0 +1,260 @@
+//! Real Redis servers on loopback, each with a directory of its own.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use redis::{Connection, FromRedisValue};
+use tempfile::TempDir;
+
+use crate::{Process, eventually};
+
+/// A port that is free, and below those that the system gives to clients, so that it stays free
+/// while its server restarts.
+#[must_use]
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next =
+        || u16::try_from(10_000 + (std::process::id() * 251 + TRIED.fetch_add(1, SeqCst)) % 20_000);
+    std::iter::repeat_with(next)
+        .flatten()
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+/// One server. It keeps nothing across a restart unless its configuration says so.
+#[derive(Debug)]
+pub struct Redis {
+    process: Option<Process>,
+    program: &'static str,
+    dir: TempDir,
+    /// Its TCP port.
+    pub port: u16,
+}
+
+impl Redis {
+    /// Starts a server with the default settings.
+    #[must_use]
+    pub fn start() -> Self {
+        Self::with("")
+    }
+
+    /// Starts a server with these lines of configuration. `$DIR` stands for its directory.
+    #[must_use]
+    pub fn with(config: &str) -> Self {
+        Self::of("redis-server", config)
+    }
+
+    /// Starts `program`, which `scripts/test` puts on the path.
+    #[must_use]
+    pub fn of(program: &'static str, config: &str) -> Self {
+        let (dir, port) = (TempDir::new().unwrap(), free_port());
+        let config = format!("bind 127.0.0.1\nport {port}\ndir $DIR\nsave \"\"\n{config}\n");
+        fs::write(
+            dir.path().join("redis.conf"),
+            config.replace("$DIR", dir.path().to_str().unwrap()),
+        )
+        .unwrap();
+        let mut server = Self { process: None, program, dir, port };
+        server.restart();
+        server
+    }
+
+    /// Starts a server that also listens for TLS on `port`, with the certificate `cert.pem`.
+    #[must_use]
+    pub fn with_tls(port: u16) -> Self {
+        let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let mut server = Self::start();
+        fs::write(server.path("cert.pem"), issued.cert.pem()).unwrap();
+        fs::write(server.path("key.pem"), issued.signing_key.serialize_pem()).unwrap();
+        let config = fs::read_to_string(server.path("redis.conf")).unwrap();
+        let tls = format!(
+            "tls-port {port}\ntls-cert-file cert.pem\ntls-key-file key.pem\ntls-auth-clients no"
+        );
+        fs::write(server.path("redis.conf"), config + &tls).unwrap();
+        server.restart();
+        server
+    }
+
+    /// Kills the server if it runs, and starts it again.
+    pub fn restart(&mut self) {
+        self.kill();
+        let config = self.path("redis.conf");
+        let is_sentinel = fs::read_to_string(&config).unwrap().contains("sentinel monitor");
+        let mut command = Command::new(self.program);
+        command.arg(config).args(is_sentinel.then_some("--sentinel")).stdout(Stdio::null());
+        let child =
+            command.spawn().unwrap_or_else(|e| panic!("{}: {e}; run scripts/test", self.program));
+        self.process = Some(Process(child));
+        eventually(|| TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        eventually(|| {
+            self.try_query::<()>("PING").err().is_none_or(|e| e.code() == Some("NOAUTH"))
+        });
+    }
+
+    /// Ends it as `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Sends it a signal: `STOP` freezes it, and `CONT` thaws it.
+    pub fn signal(&self, name: &str) {
+        self.process.as_ref().unwrap().signal(name);
+    }
+
+    /// Its `redis://` URL.
+    #[must_use]
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// A file in its directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// A new connection.
+    #[must_use]
+    pub fn connect(&self) -> Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    fn try_query<T: FromRedisValue>(&self, command: &str) -> redis::RedisResult<T> {
+        let mut connection =
+            redis::Client::open(self.url())?.get_connection_with_timeout(Duration::from_secs(5))?;
+        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection)
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    #[must_use]
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, command: &str) -> T {
+        self.try_query(command).unwrap()
+    }
+
+    /// [`query`](Self::query), for its effect.
+    #[track_caller]
+    pub fn run(&self, command: &str) {
+        self.try_query::<()>(command).unwrap();
+    }
+
+    /// The keys that match `pattern`, sorted.
+    #[must_use]
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        let mut keys: Vec<String> = self.query(&format!("KEYS {pattern}"));
+        keys.sort();
+        keys
+    }
+
+    fn is_in_sync(&self) -> bool {
+        self.query::<String>("INFO replication").contains("master_link_status:up")
+    }
+}
+
+const QUICK_SYNC: &str = "repl-diskless-sync-delay 0";
+
+/// A master, its replica, and the sentinel that watches them.
+#[derive(Debug)]
+pub struct RedisSentinel {
+    /// The first master.
+    pub master: Redis,
+    /// Takes over when the master dies.
+    pub replica: Redis,
+    sentinel: Redis,
+}
+
+impl RedisSentinel {
+    /// Starts them, and waits until a failover would work.
+    #[must_use]
+    pub fn start() -> Self {
+        let master = Redis::with(QUICK_SYNC);
+        let replica = Redis::with(&format!("replicaof 127.0.0.1 {}", master.port));
+        eventually(|| replica.is_in_sync());
+        let sentinel = Redis::with(&format!(
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\n\
+             sentinel failover-timeout main 3000\nuser watcher on >secret allchannels +@all",
+            master.port
+        ));
+        eventually(|| {
+            format!("{:?}", sentinel.query::<redis::Value>("SENTINEL replicas main"))
+                .contains("\"ok\"")
+        });
+        Self { master, replica, sentinel }
+    }
+
+    /// A URL whose first sentinel is down, as one may be.
+    #[must_use]
+    pub fn url(&self) -> String {
+        let (dead, live) = (free_port(), self.sentinel.port);
+        format!(
+            "redis+sentinel://127.0.0.1:{dead},127.0.0.1:{live}/main/1?sentinel_user=watcher&sentinel_password=secret"
+        )
+    }
+
+    /// Kills the master, and waits until the sentinel names the replica.
+    pub fn fail_over(&mut self) {
+        self.master.kill();
+        let master =
+            || self.sentinel.query::<(String, u16)>("SENTINEL get-master-addr-by-name main").1;
+        eventually(|| master() == self.replica.port);
+    }
+}
+
+/// Three masters, and a replica of the first.
+#[derive(Debug)]
+pub struct RedisCluster {
+    /// The replica is last.
+    pub nodes: [Redis; 4],
+}
+
+impl RedisCluster {
+    /// Starts them, and waits until a failover would work.
+    #[must_use]
+    pub fn start() -> Self {
+        let buses = [(); 4].map(|()| free_port());
+        let nodes = buses.map(|bus| {
+            Redis::with(&format!(
+                "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 1500\n{QUICK_SYNC}"
+            ))
+        });
+        for (epoch, (node, slots)) in
+            (1..).zip(nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]))
+        {
+            node.run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            node.run(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+        }
+        for (number, node) in nodes.iter().enumerate() {
+            for (other, bus) in nodes.iter().zip(buses).take(number) {
+                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
+            }
+        }
+        let first: String = nodes[0].query("CLUSTER MYID");
+        eventually(|| nodes[3].try_query::<()>(&format!("CLUSTER REPLICATE {first}")).is_ok());
+        let knows_the_replica =
+            |node: &Redis| node.query::<String>("CLUSTER NODES").contains("slave");
+        eventually(|| {
+            nodes[3].is_in_sync() && nodes.iter().all(|n| is_ok(n) && knows_the_replica(n))
+        });
+        Self { nodes }
+    }
+
+    /// Its `redis+cluster://` URL.
+    #[must_use]
+    pub fn url(&self) -> String {
+        format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", self.nodes[0].port, self.nodes[1].port)
+    }
+
+    /// Kills the first master, and waits until its replica serves in its place.
+    pub fn fail_over(&mut self) {
+        self.nodes[0].kill();
+        eventually(|| self.nodes[3].query::<String>("INFO replication").contains("role:master"));
+        eventually(|| self.nodes[1..].iter().all(is_ok));
+    }
+}
+
+fn is_ok(node: &Redis) -> bool {
+    node.query::<String>("CLUSTER INFO").contains("cluster_state:ok")
+}
