@@ -27,6 +27,7 @@ mod manual {
         readme: "README.md",
         backends: "docs/backends.md",
         concurrency: "docs/concurrency.md",
+        invalidation: "docs/invalidation.md",
         keys: "docs/keys.md",
         options: "docs/options.md",
         runtime: "docs/runtime.md",

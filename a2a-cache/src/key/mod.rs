@@ -80,8 +80,13 @@ impl KeyWriter {
     /// Appends a part.
     #[inline]
     pub fn push<T: KeyPart + ?Sized>(&mut self, part: &T) {
+        self.push_with(|encoder| encoder.encode(part));
+    }
+
+    #[inline]
+    pub(crate) fn push_with(&mut self, encode: impl FnOnce(&mut Encoder) -> Result<(), Refusal>) {
         if self.refusal.is_none() {
-            self.refusal = self.encoder.encode(part).err();
+            self.refusal = encode(&mut self.encoder).err();
         }
     }
 

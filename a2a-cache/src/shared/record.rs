@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{millis, unix_millis};
 use crate::CacheKey;
 use crate::entry::{Entry, Life};
-use crate::key::{Encoder, Limits, guarded};
+use crate::key::{KeyWriter, Limits, guarded};
 use crate::value::{Codec, Stored};
 
 const FORMAT: u32 = 1;
@@ -56,13 +56,12 @@ pub(crate) struct Loaded {
 
 /// A digest of the key and of the value as its type sees it. JSON that still parses after a field
 /// was added, dropped or damaged gives a different one.
-fn check(key: &CacheKey, value: &dyn Stored, limits: Limits) -> Option<String> {
-    let mut encoder = Encoder::default();
-    encoder.reset(limits);
-    guarded(|| value.encode(&mut encoder)).ok()?;
-    let digest =
-        Sha256::new().chain_update(key.digest_bytes()).chain_update(encoder.bytes()).finalize();
-    Some(hex::encode(&digest[..16]))
+fn check(key: &CacheKey, value: &dyn Stored, limits: Limits) -> Option<u128> {
+    KeyWriter::with(limits, &|writer| writer.push_with(|encoder| value.encode(encoder)), |bytes| {
+        let digest =
+            Sha256::new().chain_update(key.digest_bytes()).chain_update(bytes.ok()?).finalize();
+        digest.first_chunk().copied().map(u128::from_be_bytes)
+    })
 }
 
 /// The record of `entry`, if reading it back gives the same value.
@@ -76,7 +75,7 @@ pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u
             grace_ms: millis(life.grace),
             cost_us: u64::try_from(life.cost.as_micros()).ok()?,
             tags: ticket.tags.to_vec(),
-            check: &check(&key.name, &**value, limits)?,
+            check: &format!("{:032x}", check(&key.name, &**value, limits)?),
             value: &value.to_json().ok()?,
         };
         let bytes = serde_json::to_vec(&record).ok()?;
@@ -106,8 +105,8 @@ pub(crate) fn read(
         },
     };
     let value = guarded(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
-    let value =
-        value.filter(|value| check(key, &**value, limits).is_some_and(|c| c == record.check));
+    let expected = u128::from_str_radix(record.check, 16).map_err(|_| Unreadable::Corrupt)?;
+    let value = value.filter(|value| check(key, &**value, limits) == Some(expected));
     let mut tags = record.tags;
     tags.sort_unstable();
     let life = Life {

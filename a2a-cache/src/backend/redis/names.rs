@@ -1,6 +1,6 @@
 //! The names of our keys. `docs/format.md` describes them, and golden tests pin them.
 
-use std::fmt::Display;
+use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -15,13 +15,13 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// guards, so that a cluster spreads the shards while a script or `MGET` stays within one.
 pub(super) const SHARDS: &str = "0123456789abcdef";
 
-pub(super) fn escape(name: &str) -> impl Display {
-    utf8_percent_encode(name, ESCAPED)
+pub(super) fn escape(name: &str) -> Cow<'_, str> {
+    utf8_percent_encode(name, ESCAPED).into()
 }
 
 /// The start of every key in a shard.
 pub(super) fn prefix(namespace: &str, shard: char) -> String {
-    format!("a2a-cache:{{{}:{shard}}}:", escape(namespace))
+    ["a2a-cache:{", &escape(namespace), ":", shard.encode_utf8(&mut [0; 4]), "}:"].concat()
 }
 
 pub(super) fn log(namespace: &str) -> String {
@@ -39,7 +39,7 @@ pub(super) fn guard(target: &Target) -> Option<String> {
 }
 
 fn agent_guard(agent: &str) -> String {
-    format!("agent:{}", escape(agent))
+    ["agent:", &escape(agent)].concat()
 }
 
 /// Tags are made from arguments, and so are kept out of key names.
@@ -62,7 +62,7 @@ impl Keys {
     pub(super) fn new(namespace: &str, key: &CacheKey) -> Self {
         let digest = key.digest();
         let prefix = prefix(namespace, char::from(digest.as_bytes()[0]));
-        Self { prefix, name: format!("{}:{digest}", escape(key.agent())) }
+        Self { prefix, name: [&escape(key.agent()), ":", &digest].concat() }
     }
 
     pub(super) fn entry(&self) -> String {

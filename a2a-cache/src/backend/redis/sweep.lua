@@ -1,6 +1,6 @@
 -- Frees one batch of entries that their guards no longer vouch for, and returns the next cursor.
 -- KEYS: any key on the node to scan. ARGV: the cursor, the pattern.
-local batch = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 250, 'TYPE', 'string')
+local batch = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 100, 'TYPE', 'string')
 local tokens = {}
 for _, key in ipairs(batch[2]) do
   local guard_prefix = string.match(key, '^.-}:') .. 'guard:'

@@ -30,7 +30,7 @@ impl Sweeper {
         let (agent, delay) = match target {
             Target::Key(_) => return,
             Target::Tag(_) => ("*".to_owned(), TAG_DELAY),
-            Target::Agent(agent) => (names::escape(agent).to_string(), Duration::ZERO),
+            Target::Agent(agent) => (names::escape(agent).into_owned(), Duration::ZERO),
             Target::All => ("*".to_owned(), Duration::ZERO),
         };
         let mut plan = self.0.lock().unpoison();
