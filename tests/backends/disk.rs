@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use a2a_cache::backend::conformance;
+use a2a_cache::backend::{Backend, conformance};
 use a2a_cache::{CacheManager, DiskBackend, Source, Target, a2a_cached, observe};
 use a2a_cache_tests::replica::{Order, World, bulky};
 use a2a_cache_tests::{child, eventually, is_child};
@@ -88,16 +88,40 @@ fn it_stays_within_its_bound_by_dropping_the_oldest() {
 
 #[test]
 fn a_wide_invalidation_is_complete_at_once_and_frees_its_rows_later() {
-    let (_dir, path) = place();
-    let cache = at(&path);
-    (0..1200).for_each(|n| _ = call(&cache, n));
-    cache.invalidate(Target::agent("math")).unwrap();
-    assert!((0..1200).step_by(100).all(|n| call(&cache, n) == Source::Handler));
-    let db = rusqlite::Connection::open(&path).unwrap();
-    let rows = |table| {
-        db.query_one(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, u32>(0))
-    };
-    eventually(|| [rows("entries"), rows("tags"), rows("cuts")] == [Ok(12), Ok(12), Ok(0)]);
+    #[a2a_cached(agent_id = "wide", tags("wide"))]
+    fn wide(_n: u32) {}
+
+    for target in [Target::agent("wide"), Target::tag("wide")] {
+        let (_dir, path) = place();
+        let cache = at(&path);
+        call(&cache, 1);
+        cache.scope(|| (0..1200).for_each(wide));
+        cache.invalidate(target).unwrap();
+        assert!(
+            (0..1200).step_by(100).all(|n| !cache
+                .scope(|| observe(|| wide(n)))
+                .1
+                .unwrap()
+                .is_hit())
+        );
+        assert_eq!(call(&cache, 1), Source::Shared);
+        let db = rusqlite::Connection::open(&path).unwrap();
+        let rows = |table| {
+            db.query_one(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, u32>(0))
+        };
+        eventually(|| [rows("entries"), rows("tags"), rows("cuts")] == [Ok(13), Ok(13), Ok(0)]);
+    }
+}
+
+#[test]
+fn an_invalidation_reaches_the_file_that_is_now_at_the_path() {
+    let (dir, path) = place();
+    let (first, second) = (at(&path), std::cell::LazyCell::new(|| at(&path)));
+    call(&first, 1);
+    fs::remove_dir_all(dir.path()).unwrap();
+    call(&second, 1);
+    first.invalidate(Target::all()).unwrap();
+    assert_eq!(call(&second, 1), Source::Handler);
 }
 
 #[test]
@@ -201,4 +225,16 @@ fn a_full_disk_gives_whole_values_or_misses() {
     let cache = at(&path);
     assert_eq!(read_page(&cache, 0), Source::Shared);
     assert!(is_caching(&cache));
+}
+
+#[test]
+fn many_can_create_the_file_at_once() {
+    for _ in 0..25 {
+        let (_dir, path) = place();
+        std::thread::scope(|threads| {
+            for _ in 0..4 {
+                threads.spawn(|| DiskBackend::new(&path).check("default").unwrap());
+            }
+        });
+    }
 }

@@ -10,7 +10,7 @@ use a2a_cache_tests::{Gate, Runs, eventually};
 use futures::future::{join, join_all, select};
 use tokio::runtime::Runtime;
 
-use crate::{Store, bare, call, double, on_both};
+use crate::{Store, acall, bare, call, double, on_both};
 
 const MINUTE: Duration = Duration::from_mins(1);
 
@@ -24,6 +24,7 @@ on_both! {
     an_entry_keeps_the_tags_of_the_call_that_computed_it,
     a_manager_is_not_disturbed_by_the_echo_of_its_own_invalidation,
     closures_without_a_name_stay_in_their_process,
+    a_caller_that_is_polled_late_is_no_outage,
 }
 
 fn clocked(store: &Store, clock: &TestClock) -> CacheManager {
@@ -160,4 +161,18 @@ fn closures_without_a_name_stay_in_their_process(store: &Store) {
 
     on_a.process(str::len, "shared");
     assert_eq!(observe(|| on_b.process(str::len, "shared")).1.unwrap().source, Source::Shared);
+}
+
+fn a_caller_that_is_polled_late_is_no_outage(store: &Store) {
+    let cache = bare(&store.url());
+    let blocker = || async { std::thread::sleep(Duration::from_millis(700)) };
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        for _ in 0..20 {
+            acall(&cache, 0).await;
+        }
+        assert_eq!(join(acall(&cache, 0), blocker()).await.0, Source::Shared);
+        assert_eq!(join(acall(&cache, 1), blocker()).await.0, Source::Handler);
+        assert_eq!(acall(&cache, 1).await, Source::Shared);
+    });
+    assert_eq!(cache.stats().total().errors, 0);
 }

@@ -1,7 +1,6 @@
 //! A multiplexed connection for each Tokio runtime, so that an async read never changes threads.
 
 use std::collections::HashMap;
-use std::io;
 use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, RwLock, Weak};
@@ -12,7 +11,7 @@ use futures_timer::Delay;
 use futures_util::future::{Either, FutureExt, Shared, select};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisResult, Value};
+use redis::{AsyncConnectionConfig, Cmd, RedisError, Value};
 use tokio::runtime::{Handle, Id};
 
 use super::Link;
@@ -109,7 +108,8 @@ impl Link {
         None
     }
 
-    /// Sends `command`. `None` if the connection was dead, which says nothing of the server.
+    /// Sends `command`. `None` if the connection is dead or half the timeout passes. That says
+    /// nothing of the server, since it may be this runtime that is blocked.
     pub(crate) async fn ask(
         &self,
         connection: &mut Multiplexed,
@@ -119,16 +119,14 @@ impl Link {
             Multiplexed::Single(connection) => connection.req_packed_command(command),
             Multiplexed::Cluster(connection) => connection.req_packed_command(command),
         };
-        let outcome: RedisResult<Value> = match select(request, pin!(self.deadline())).await {
-            Either::Left((outcome, _)) => outcome.and_then(Value::extract_error),
-            Either::Right(_) => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
-        };
-        match outcome {
-            Err(error) if error.is_io_error() && !error.is_timeout() => {
+        match select(request, pin!(self.deadline())).await {
+            Either::Left((outcome, _)) if !outcome.as_ref().is_err_and(RedisError::is_io_error) => {
+                Some(outcome.and_then(Value::extract_error).map_err(|error| self.fault(&error)))
+            }
+            _ => {
                 self.runtimes.clear();
                 None
             }
-            outcome => Some(outcome.map_err(|error| self.fault(&error))),
         }
     }
 
@@ -136,7 +134,7 @@ impl Link {
         let mut deadline = self.runtimes.deadline.lock().unpoison();
         deadline.take_if(|(started, _)| started.elapsed() > self.timeout / 16);
         deadline
-            .get_or_insert_with(|| (Instant::now(), Delay::new(self.timeout).shared()))
+            .get_or_insert_with(|| (Instant::now(), Delay::new(self.timeout / 2).shared()))
             .1
             .clone()
     }

@@ -68,7 +68,9 @@ impl<'a> Parts<'a> {
         let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
         // Read as a URL, part of such a password would become a host name, and reach the logs.
         if credentials.contains(['/', '?', '#']) {
-            return Err(Error::url("percent-encode the /, ?, # and @ in its password"));
+            return Err(Error::url(
+                "percent-encode the /, ?, # and @ in its passwords, a sentinel's too",
+            ));
         }
         let (address, query) = address.split_once('?').unwrap_or((address, ""));
         let (hosts, path) = address.split_once('/').unwrap_or((address, ""));

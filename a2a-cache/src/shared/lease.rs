@@ -30,9 +30,9 @@ impl Shared {
         budget: &mut Budget,
     ) -> Result<(Claim, Option<Lease>), BackendError> {
         let (slot, left) = (slot.clone(), *budget);
-        let claimed = self.offload(move |shared| {
+        let claimed = self.offload(move |shared, wanted| {
             let (shared, ending) =
-                (shared.if_closed().map(|_| shared.clone())?, Some(Release::Abandoned));
+                (shared.if_useful(wanted).map(|_| shared.clone())?, Some(Release::Abandoned));
             let mut lease = Lease { shared, slot, holder: unique_id(), budget: left, ending };
             let Lease { shared, slot, holder, .. } = &lease;
             match shared.attempt(|backend| backend.claim(slot, holder, TERM)) {
@@ -64,7 +64,7 @@ impl Shared {
             let (shared, slot, holder) = (self.clone(), slot.clone(), holder.clone());
             self.workers.submit(move || {
                 _ = shared
-                    .if_closed()
+                    .if_useful(true)
                     .and_then(|s| s.attempt(|backend| backend.renew(&slot, &holder, TERM)));
             });
         }
@@ -77,8 +77,11 @@ impl Shared {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
+        // A result has been paid for, and is worth a try even in an outage.
+        let ready =
+            if matches!(release, Release::Stored { .. }) { Ok(self) } else { self.if_useful(true) };
         let outcome =
-            self.if_closed().and_then(|_| self.attempt(|b| b.release(slot, holder, release)));
+            ready.and_then(|_| self.attempt(|backend| backend.release(slot, holder, release)));
         if matches!(outcome, Err(BackendError::Unavailable(_) | BackendError::Denied(_))) {
             self.breaker.owe(|debts| debts.leases.push((slot.clone(), holder.to_owned())));
         }
@@ -102,7 +105,7 @@ impl Lease {
     /// trusted. A write that outlasts the call's budget goes on without the call.
     pub(crate) async fn store(mut self, entry: Vec<u8>, keep: Ttl) -> Result<bool, BackendError> {
         let (shared, budget, pending) = (self.shared.clone(), self.budget, Pending::begin());
-        let stored = shared.offload(move |shared| {
+        let stored = shared.offload(move |shared, _| {
             let _pending = pending;
             let outcome =
                 shared.release(&self.slot, &self.holder, Release::Stored { entry: &entry, keep });
@@ -112,7 +115,8 @@ impl Lease {
             drop(self);
             outcome
         });
-        within(budget.0, stored).await.unwrap_or(Ok(true))
+        let patience = if shared.breaker.is_closed() { budget.0 } else { Duration::ZERO };
+        within(patience, stored).await.map_or(Ok(true), |(outcome, _)| outcome)
     }
 }
 

@@ -62,6 +62,9 @@ pub(crate) struct Shared {
     pollers: AtomicU32,
 }
 
+/// An outcome, and how long it took from the request.
+type Timed<T> = (Result<T, BackendError>, Duration);
+
 /// The time that a call may still lose to the backend.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Budget(Duration);
@@ -104,9 +107,11 @@ impl Shared {
                 while !self.breaker.is_settled() {
                     sleep(Duration::from_millis(1)).await;
                 }
-                Ok(())
+                (Ok(()), Duration::ZERO)
             };
-            _ = self.spend(budget, settled).await;
+            if let Err(error) = self.spend(budget, settled).await {
+                self.breaker.open(&error);
+            }
         }
         self.breaker.is_closed()
     }
@@ -127,39 +132,45 @@ impl Shared {
         }
     }
 
-    /// Starts `job` on a worker. It runs to its end even if the future is dropped.
+    /// Starts `job` on a worker. It runs even if the future is dropped, and is told whether it was.
     fn offload<T: Send + 'static>(
         self: &Arc<Self>,
-        job: impl FnOnce(&Arc<Self>) -> Result<T, BackendError> + Send + 'static,
-    ) -> impl Future<Output = Result<T, BackendError>> + Send + 'static {
+        job: impl FnOnce(&Arc<Self>, bool) -> Result<T, BackendError> + Send + 'static,
+    ) -> impl Future<Output = Timed<T>> + Send + 'static {
         let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
-        self.workers.submit(move || _ = sender.send(job(&shared)));
-        async {
-            receiver
-                .await
-                .unwrap_or_else(|_| Err(BackendError::Unavailable("it panicked".to_owned())))
-        }
+        let start = Instant::now();
+        self.workers.submit(move || {
+            let outcome = job(&shared, !sender.is_canceled());
+            _ = sender.send((outcome, start.elapsed()));
+        });
+        let lost = || (Err(BackendError::Unavailable("it panicked".to_owned())), Duration::ZERO);
+        async move { receiver.await.unwrap_or_else(|_| lost()) }
     }
 
-    /// Fails while the breaker is open, so that jobs queued before an outage drain at once.
-    fn if_closed(&self) -> Result<&Self, BackendError> {
+    /// Fails for a job that is no longer `wanted` or predates an outage, so that a queue drains fast.
+    fn if_useful(&self, wanted: bool) -> Result<&Self, BackendError> {
         let open = || BackendError::Unavailable("an earlier request failed".to_owned());
-        self.breaker.is_closed().then_some(self).ok_or_else(open)
+        (wanted && self.breaker.is_closed()).then_some(self).ok_or_else(open)
     }
 
+    /// Charges the time that the backend took, and not the time for which the caller went unpolled.
     async fn spend<T>(
         &self,
         budget: &mut Budget,
-        operation: impl Future<Output = Result<T, BackendError>>,
+        operation: impl Future<Output = Timed<T>>,
     ) -> Result<T, BackendError> {
-        let start = Instant::now();
-        let outcome = within(budget.0, operation).await;
-        budget.0 = budget.0.saturating_sub(start.elapsed());
-        outcome.unwrap_or_else(|| {
-            let error = BackendError::Unavailable("it did not answer in time".to_owned());
-            self.note(&error);
-            Err(error)
-        })
+        if let Some((outcome, took)) = within(budget.0, operation).await {
+            budget.0 = budget.0.saturating_sub(took);
+            return outcome;
+        }
+        budget.0 = Duration::ZERO;
+        // A backend that answers others is slow or has a queue, and that is no outage.
+        if self.workers.is_making_progress(self.timeout / 4) {
+            return Err(BackendError::Refused("it is too busy to answer in time".to_owned()));
+        }
+        let error = BackendError::Unavailable("it did not answer in time".to_owned());
+        self.note(&error);
+        Err(error)
     }
 
     async fn get(
@@ -169,14 +180,14 @@ impl Shared {
         budget: &mut Budget,
     ) -> Result<Option<Vec<u8>>, BackendError> {
         let start = Instant::now();
-        let quick = self.backend.quick_get(slot, caller).await;
-        budget.0 = budget.0.saturating_sub(start.elapsed());
-        if let Some(outcome) = quick {
+        if let Some(outcome) = self.backend.quick_get(slot, caller).await {
             return outcome.inspect_err(|error| self.note(error));
         }
+        budget.0 = budget.0.saturating_sub(start.elapsed().min(self.timeout / 2));
         let slot = slot.clone();
-        let read =
-            self.offload(move |shared| shared.if_closed()?.attempt(|backend| backend.get(&slot)));
+        let read = self.offload(move |shared, wanted| {
+            shared.if_useful(wanted)?.attempt(|backend| backend.get(&slot))
+        });
         self.spend(budget, read).await
     }
 
@@ -198,7 +209,7 @@ impl Shared {
         budget: &mut Budget,
     ) -> Result<(), BackendError> {
         let (owner, named) = (core.clone(), target.clone());
-        let sent = self.offload(move |shared| {
+        let sent = self.offload(move |shared, _| {
             let outcome = shared.send_invalidation(&named);
             owner.forget(&named);
             outcome
@@ -231,7 +242,7 @@ impl Shared {
 
     pub(crate) async fn check(self: &Arc<Self>) -> Result<(), BackendError> {
         let checked =
-            self.offload(|shared| shared.attempt(|backend| backend.check(&shared.namespace)));
+            self.offload(|shared, _| shared.attempt(|backend| backend.check(&shared.namespace)));
         self.spend(&mut self.patient_budget(), checked).await
     }
 }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::sync::Unpoison;
 
@@ -23,12 +24,18 @@ struct Crew {
     queue: Mutex<mpsc::Receiver<Job>>,
     threads: AtomicUsize,
     unfinished: AtomicUsize,
+    last_finished: Mutex<Option<Instant>>,
 }
 
 impl Workers {
     pub(super) fn new() -> Self {
         let (jobs, queue) = mpsc::channel();
-        let crew = Crew { queue: Mutex::new(queue), threads: 0.into(), unfinished: 0.into() };
+        let crew = Crew {
+            queue: Mutex::new(queue),
+            threads: 0.into(),
+            unfinished: 0.into(),
+            last_finished: Mutex::default(),
+        };
         Self { jobs, crew: Arc::new(crew) }
     }
 
@@ -41,12 +48,18 @@ impl Workers {
         }
     }
 
+    /// Whether any job has finished in the last `span`.
+    pub(super) fn is_making_progress(&self, span: Duration) -> bool {
+        self.crew.last_finished.lock().unpoison().is_some_and(|at| at.elapsed() < span)
+    }
+
     fn spawn(&self) -> io::Result<()> {
         let crew = self.crew.clone();
         let work = move || {
             let next = || crew.queue.lock().unpoison().recv();
             while let Ok(job) = next() {
                 _ = catch_unwind(AssertUnwindSafe(job));
+                *crew.last_finished.lock().unpoison() = Some(Instant::now());
                 crew.unfinished.fetch_sub(1, SeqCst);
             }
         };

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
@@ -172,8 +172,18 @@ impl File {
         if header(&connection)? != (APPLICATION_ID, FORMAT) {
             self.adopt(&mut connection)?;
         }
+        // Where two ask for this at once, SQLite fails one without waiting.
+        let start = Instant::now();
+        while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
+            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
+                || start.elapsed() > BUSY_WAIT
+            {
+                return Err(error.into());
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
         connection.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON;
+            "PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON;
              PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {};",
             self.wal_bytes / 4096,
             self.wal_bytes,

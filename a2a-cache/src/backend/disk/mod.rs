@@ -74,6 +74,7 @@ impl Backend for DiskBackend {
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
+        self.file.follow_path();
         self.file.write(true, |db| tables::invalidate(db, namespace, invalidation))
     }
 

@@ -19,11 +19,12 @@ CREATE TABLE tags (
 ) WITHOUT ROWID;
 CREATE INDEX tags_by_entry ON tags (entry);
 
--- The entries of an agent, or of a namespace if `agent` is NULL, are void up to an id. They are
--- deleted a batch at a time, so that a wide invalidation never holds the file's lock for long.
+-- The entries of a namespace, narrowed by `agent` or `tag` if one is set, are void up to an id. They
+-- are deleted a batch at a time, so that a wide invalidation never holds the file's lock for long.
 CREATE TABLE cuts (
   namespace TEXT NOT NULL,
   agent     TEXT,
+  tag       TEXT,
   up_to     INTEGER NOT NULL
 );
 

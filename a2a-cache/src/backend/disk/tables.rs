@@ -62,7 +62,8 @@ impl<'a> Row<'a> {
         let sql = "SELECT checksum, entry FROM entries
                    WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND (expires IS NULL OR expires > ?4)
                    AND NOT EXISTS (SELECT 1 FROM cuts
-                                   WHERE namespace = ?1 AND coalesce(agent, ?2) = ?2 AND up_to >= entries.id)";
+                                   WHERE namespace = ?1 AND coalesce(agent, ?2) = ?2 AND up_to >= entries.id
+                                   AND (tag IS NULL OR tag IN (SELECT tags.tag FROM tags WHERE tags.entry = entries.id)))";
         let found: Option<(Vec<u8>, Vec<u8>)> = one(self.db, sql, at!(self, now()))?;
         // An empty entry is one that the cache counts as corrupt.
         Ok(found.map(
@@ -151,25 +152,28 @@ pub(super) fn is_untidy(db: &Connection) -> Result<bool> {
 
 /// Deletes a batch of void or expired entries. Returns whether there was anything to do.
 pub(super) fn tidy(db: &Connection) -> Result<bool> {
-    let delete = |condition: &str, params: &[&dyn rusqlite::ToSql]| {
-        let sql = format!(
-            "DELETE FROM entries WHERE id IN (SELECT id FROM entries WHERE {condition} LIMIT {BATCH})"
-        );
-        execute(db, &sql, params)
+    let delete = |ids: &str, params: &[&dyn rusqlite::ToSql]| {
+        execute(
+            db,
+            &format!("DELETE FROM entries WHERE id IN (SELECT id FROM {ids} LIMIT {BATCH})"),
+            params,
+        )
     };
-    let cut: Option<(i64, String, Option<String>, i64)> =
-        one(db, "SELECT rowid, * FROM cuts LIMIT 1", [])?;
-    let deleted = match &cut {
-        None => return Ok(delete("expires <= ?1", params![now()])? > 0),
-        Some((_, namespace, None, up_to)) => {
-            delete("namespace = ?1 AND +id <= ?2", params![namespace, up_to])?
-        }
-        Some((_, namespace, agent, up_to)) => {
-            delete("namespace = ?1 AND agent = ?2 AND +id <= ?3", params![namespace, agent, up_to])?
-        }
+    let newest = "SELECT rowid, * FROM cuts ORDER BY rowid DESC LIMIT 1";
+    let Some((cut, namespace, agent, tag, up_to)) =
+        one::<(i64, String, Option<String>, Option<String>, i64)>(db, newest, [])?
+    else {
+        return Ok(delete("entries WHERE expires <= ?1", params![now()])? > 0);
     };
-    if deleted < BATCH {
-        execute(db, "DELETE FROM cuts WHERE rowid = ?1", [cut.map(|cut| cut.0)])?;
+    let ids = match (&agent, &tag) {
+        (Some(_), _) => "entries WHERE namespace = ?1 AND agent = ?2 AND +id <= ?3",
+        (_, Some(_)) => {
+            "tags CROSS JOIN entries ON id = tags.entry WHERE namespace = ?1 AND tag = ?2 AND id <= ?3"
+        }
+        (None, None) => "entries WHERE namespace = ?1 AND +id <= ?3",
+    };
+    if delete(ids, params![namespace, agent.or(tag), up_to])? < BATCH {
+        execute(db, "DELETE FROM cuts WHERE rowid = ?1", [cut])?;
     }
     Ok(true)
 }
@@ -179,15 +183,17 @@ pub(super) fn invalidate(
     namespace: &str,
     invalidation: &Invalidation,
 ) -> Result<()> {
-    let cut = |agent: Option<&String>| {
-        let params = params![namespace, agent];
+    let cut = |agent: Option<&String>, tag: Option<&String>| {
+        let params = params![namespace, agent, tag];
+        let sql = "DELETE FROM leases WHERE namespace = ?1 AND agent = coalesce(?2, agent)
+                   AND (?3 IS NULL OR ?3 IN (SELECT value FROM json_each(leases.tags)))";
+        execute(db, sql, params)?;
+        execute(db, "DELETE FROM cuts WHERE namespace = ?1 AND agent IS ?2 AND tag IS ?3", params)?;
         execute(
             db,
-            "DELETE FROM leases WHERE namespace = ?1 AND agent = coalesce(?2, agent)",
+            "INSERT INTO cuts SELECT ?1, ?2, ?3, coalesce(max(id), 0) FROM entries",
             params,
         )?;
-        execute(db, "DELETE FROM cuts WHERE namespace = ?1 AND agent IS ?2", params)?;
-        execute(db, "INSERT INTO cuts SELECT ?1, ?2, coalesce(max(id), 0) FROM entries", params)?;
         tidy(db).map(drop)
     };
     match &invalidation.target {
@@ -199,14 +205,9 @@ pub(super) fn invalidate(
                 execute(db, &sql, [namespace, key.agent(), &key.digest()])?;
             }
         }
-        Target::Tag(tag) => {
-            let sql = "DELETE FROM entries WHERE +namespace = ?1 AND id IN (SELECT entry FROM tags WHERE tag = ?2)";
-            execute(db, sql, [namespace, tag])?;
-            let sql = "DELETE FROM leases WHERE namespace = ?1 AND ?2 IN (SELECT value FROM json_each(leases.tags))";
-            execute(db, sql, [namespace, tag])?;
-        }
-        Target::Agent(agent) => cut(Some(agent))?,
-        Target::All => cut(None)?,
+        Target::Tag(tag) => cut(None, Some(tag))?,
+        Target::Agent(agent) => cut(Some(agent), None)?,
+        Target::All => cut(None, None)?,
     }
     let sql = "INSERT INTO log (namespace, origin, target) VALUES (?1, ?2, ?3)";
     execute(db, sql, [namespace, &invalidation.origin, &invalidation.target.to_string()])?;
