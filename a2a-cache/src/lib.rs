@@ -24,16 +24,21 @@
 //! | see what the cache saves | [`CacheManager::stats`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
-//! The features `redis` and `disk` each add a backend. None is on by default.
+//! The features `redis` and `disk` each add a backend, and `client` adds a client for other agents.
+//! None is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod adapter;
 pub mod backend;
+#[cfg(feature = "client")]
+pub mod client;
 
 mod builder;
 mod call;
 mod clock;
+#[cfg(feature = "client")]
+mod content;
 mod context;
 mod entry;
 mod error;
@@ -91,6 +96,9 @@ mod weight;
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
 pub use a2a_cache_macros::a2a_cached;
 
+/// The official A2A types, in the version that this crate uses.
+#[cfg(feature = "client")]
+pub use a2a;
 pub use adapter::A2aCacheAdapter;
 #[cfg(feature = "disk")]
 pub use backend::DiskBackend;

@@ -31,6 +31,13 @@ impl From<Duration> for Ttl {
     }
 }
 
+/// From the same text as [`FromStr`].
+impl<'de> serde::Deserialize<'de> for Ttl {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromStr for Ttl {
     type Err = Error;
 

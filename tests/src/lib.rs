@@ -2,6 +2,8 @@
 
 #![expect(clippy::missing_panics_doc, reason = "a fixture fails its test by panicking")]
 
+pub mod client_cases;
+pub mod echo;
 mod logs;
 mod process;
 mod redis_server;
@@ -26,6 +28,7 @@ mod manual {
     pages! {
         readme: "README.md",
         backends: "docs/backends.md",
+        client: "docs/client.md",
         concurrency: "docs/concurrency.md",
         invalidation: "docs/invalidation.md",
         keys: "docs/keys.md",

@@ -1,6 +1,7 @@
 //! The processes that tests start.
 
-use std::process::{Child, Command};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 
 const MARKER: &str = "A2A_CACHE_TEST_CHILD";
 
@@ -35,6 +36,16 @@ pub fn isolated(env: &[(&str, &str)], test: impl FnOnce()) {
 pub struct Process(pub Child);
 
 impl Process {
+    /// Starts a server that prints its URL first, and returns it with that URL.
+    pub fn serving(command: &mut Command) -> (Self, String) {
+        let mut process = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let url =
+            line.split_whitespace().last().unwrap_or_else(|| panic!("{command:?} did not start"));
+        (process, url.to_owned())
+    }
+
     /// Ends it as `kill -9` does.
     pub fn kill(&mut self) {
         _ = self.0.kill();

@@ -1,0 +1,84 @@
+//! The agents that a card lists, and the endpoint to call one of them on.
+
+use a2a::AgentCard;
+use a2a_cache_client::{Binding, Endpoint, Error, ErrorKind};
+
+use super::config::KnownPeer;
+
+/// The name of the agent that has no tenant.
+const DEFAULT: &str = "default";
+
+/// A card, with its usable interfaces named by agent.
+pub(super) struct Listing {
+    pub card: std::sync::Arc<AgentCard>,
+    endpoints: Vec<(String, Endpoint)>,
+}
+
+/// What an endpoint is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    NewWork,
+    ExistingTask,
+}
+
+impl Listing {
+    /// An agent is named by its tenant. Where a card has one binding of one tenant at several URLs,
+    /// these may hold different tasks, so the later ones are named `tenant#2` and so on.
+    pub(super) fn new(card: AgentCard) -> Self {
+        let mut endpoints = Vec::<(String, Endpoint)>::new();
+        for endpoint in card.supported_interfaces.iter().filter_map(Endpoint::of) {
+            let alike = endpoints
+                .iter()
+                .filter(|(_, e)| e.tenant == endpoint.tenant && e.binding == endpoint.binding);
+            if alike.clone().all(|(_, earlier)| earlier.url != endpoint.url) {
+                let tenant = endpoint.tenant.as_deref().unwrap_or(DEFAULT);
+                let name = match alike.count() {
+                    0 => tenant.to_owned(),
+                    earlier => format!("{tenant}#{}", earlier + 1),
+                };
+                endpoints.push((name, endpoint));
+            }
+        }
+        Self { card: card.into(), endpoints }
+    }
+
+    pub(super) fn agents(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.endpoints.iter().map(|(name, _)| name.clone()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// The agent's name and endpoint, if the card leaves no doubt.
+    pub(super) fn choose(
+        &self,
+        peer: &KnownPeer,
+        agent: Option<&str>,
+        purpose: Purpose,
+    ) -> Result<(String, Endpoint), Error> {
+        let error = |kind| Error::new(&peer.config.name, kind);
+        let Some((first_name, first)) = self.endpoints.first() else {
+            let interfaces = self.card.supported_interfaces.iter();
+            let offered = interfaces
+                .map(|i| format!("{} {} at {}", i.protocol_binding, i.protocol_version, i.url));
+            return Err(error(ErrorKind::NoUsableInterface { offered: offered.collect() }));
+        };
+        let is_only_choice = self.endpoints.iter().all(|(name, endpoint)| match purpose {
+            Purpose::NewWork => endpoint.tenant == first.tenant,
+            Purpose::ExistingTask => name == first_name,
+        });
+        let agent = agent.or(is_only_choice.then_some(first_name));
+        let of_agent = self.endpoints.iter().filter(|(name, _)| Some(name.as_str()) == agent);
+        // Among equals the card's order decides.
+        let best = of_agent.min_by_key(|(_, endpoint)| {
+            let is_unwanted = peer.config.binding.is_some_and(|wanted| wanted != endpoint.binding);
+            (!peer.trusts(&endpoint.url), is_unwanted, endpoint.binding == Binding::JsonRpc03)
+        });
+        match best {
+            Some(chosen) if peer.trusts(&chosen.1.url) => Ok(chosen.clone()),
+            Some((_, endpoint)) => Err(error(ErrorKind::UntrustedOrigin)
+                .with_detail(endpoint.url.origin().ascii_serialization())),
+            None => Err(error(ErrorKind::WhichAgent { candidates: self.agents() })),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Sends that go through the [`CacheManager`], for peers with a `cache_ttl`.
+
+use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
+use a2a_cache_client::{Error, Session};
+use sha2::{Digest, Sha256};
+
+use super::Reply;
+use crate::content::{Content, stands_alone};
+use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve};
+
+/// A push notification is an effect, and a message within a task or conversation has a past.
+pub(super) fn is_cacheable(request: &SendMessageRequest) -> bool {
+    stands_alone(&request.message)
+        && request
+            .configuration
+            .as_ref()
+            .is_none_or(|configuration| configuration.task_push_notification_config.is_none())
+}
+
+pub(super) async fn send(
+    cache: &CacheManager,
+    ttl: Ttl,
+    session: &Session<'_>,
+    mut request: SendMessageRequest,
+) -> Result<Reply, Error> {
+    let Session { access, endpoint, .. } = session;
+    request.tenant.clone_from(&endpoint.tenant);
+    let credential = access
+        .credential
+        .as_ref()
+        .map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
+    let key = (Content::of_request(&request), endpoint.url.as_str(), credential);
+
+    // The caller whose send it was gets the answer whole, and the cache a copy without its ids.
+    let mut live = None;
+    let call = async |_| {
+        live.insert(session.send(request).await).as_ref().ok().cloned().and_then(shareable)
+    };
+    let adapter =
+        A2aCacheAdapter::new(cache, format!("peer:{}", access.peer)).named("send").ttl(ttl);
+    let (stored, report) = aobserve(adapter.aprocess(call, key)).await;
+    match (live, stored) {
+        (Some(live), _) => live.map(|response| Reply { response, cached: None }),
+        (None, Some(response)) => Ok(Reply {
+            response,
+            cached: Some(report.map(|report| report.age).unwrap_or_default()),
+        }),
+        (None, None) => unreachable!("only a run gives `None`, and a run sets `live`"),
+    }
+}
+
+/// A completed answer, without anything that leads to the first caller's task or conversation.
+fn shareable(mut response: SendMessageResponse) -> Option<SendMessageResponse> {
+    let detach = |message: &mut Message| {
+        (message.task_id, message.context_id, message.reference_task_ids) = (None, None, None);
+    };
+    match &mut response {
+        SendMessageResponse::Message(message) => detach(message),
+        SendMessageResponse::Task(task) if task.status.state == TaskState::Completed => {
+            (task.id, task.context_id, task.history) = Default::default();
+            task.status.message.iter_mut().for_each(detach);
+        }
+        SendMessageResponse::Task(_) => return None,
+    }
+    Some(response)
+}

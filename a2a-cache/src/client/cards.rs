@@ -1,0 +1,189 @@
+//! The card cache. It follows HTTP caching, as section 8.6 of the A2A specification asks.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, SystemTime};
+
+use a2a_cache_client::{Access, CardReply, Error, ErrorKind, Http};
+use http::header::{
+    AGE, CACHE_CONTROL, ETAG, EXPIRES, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH,
+    LAST_MODIFIED,
+};
+use http_cache_semantics::{CacheOptions, CachePolicy};
+use url::Url;
+
+use super::agents::Listing;
+use super::config::{KnownPeer, Snapshot};
+use crate::clock::Clock;
+use crate::sync::Unpoison;
+
+const WITHOUT_HEADERS: &str = "max-age=300";
+const LONGEST_FRESH: Duration = Duration::from_hours(24);
+/// After a failed fetch, the last good card serves for this long without another try.
+const PAUSE: Duration = Duration::from_secs(5);
+
+/// A card's URL and, since a card may depend on who asks, the peer if it has a credential.
+type Key = (Url, Option<String>);
+
+fn key(peer: &KnownPeer) -> Key {
+    let has_credential = peer.config.bearer.is_some() || peer.config.header.is_some();
+    (peer.card_url.clone(), has_credential.then(|| peer.config.name.clone()))
+}
+
+#[derive(Default)]
+pub(super) struct Cards {
+    pub clock: Clock,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    slots: HashMap<Key, Arc<Slot>>,
+    /// The configuration that the slots were last compared with.
+    pruned_for: Weak<Snapshot>,
+}
+
+#[derive(Default)]
+struct Slot {
+    state: Mutex<State>,
+    /// Held for a fetch, so that the callers behind it can take its outcome.
+    fetching: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    good: Option<Stored>,
+    /// How many fetches have ended, and the outcome of the last.
+    fetches: u64,
+    outcome: Option<Result<Arc<Listing>, Error>>,
+    failed_at: Option<SystemTime>,
+}
+
+#[derive(Clone)]
+struct Stored {
+    listing: Arc<Listing>,
+    headers: HeaderMap,
+    expires: SystemTime,
+}
+
+impl Stored {
+    /// `None` if the headers forbid keeping it.
+    fn new(listing: Arc<Listing>, headers: HeaderMap, now: SystemTime) -> Option<Self> {
+        let mut response = http::Response::new(());
+        *response.headers_mut() = headers.clone();
+        let directives =
+            headers.get_all(CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());
+        let directives = directives.collect::<String>().to_ascii_lowercase();
+        if !headers.contains_key(EXPIRES)
+            && !["max-age", "no-cache", "no-store"].iter().any(|d| directives.contains(d))
+        {
+            response.headers_mut().append(CACHE_CONTROL, HeaderValue::from_static(WITHOUT_HEADERS));
+        }
+        let options = CacheOptions { shared: false, ..CacheOptions::default() };
+        let policy = CachePolicy::new_options(&http::Request::new(()), &response, now, options);
+        let expires = now + policy.time_to_live(now).min(LONGEST_FRESH);
+        policy.is_storable().then_some(Self { listing, headers, expires })
+    }
+
+    fn conditions(&self) -> HeaderMap {
+        let validators = [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)].into_iter();
+        validators
+            .filter_map(|(given, condition)| Some((condition, self.headers.get(given)?.clone())))
+            .collect()
+    }
+}
+
+impl State {
+    /// The last good card, if it is less than `grace` past its expiry.
+    fn usable(&self, now: SystemTime, grace: Duration) -> Option<Arc<Listing>> {
+        let in_time =
+            |good: &&Stored| now.duration_since(good.expires).map_or(true, |late| late < grace);
+        self.good.as_ref().filter(in_time).map(|good| good.listing.clone())
+    }
+
+    fn record(
+        &mut self,
+        reply: Result<CardReply, Error>,
+        access: &Access,
+        now: SystemTime,
+    ) -> Result<Arc<Listing>, Error> {
+        self.failed_at = reply.is_err().then_some(now);
+        let (listing, headers) = match (reply, self.good.clone()) {
+            (Ok(CardReply { card: Some(card), headers }), _) => {
+                (Arc::new(Listing::new(card)), headers)
+            }
+            (Ok(CardReply { card: None, headers }), Some(mut good)) => {
+                good.headers.remove(AGE);
+                good.headers.extend(headers);
+                (good.listing, good.headers)
+            }
+            (Ok(_), None) => return Err(Error::new(&access.peer, ErrorKind::InvalidCard)),
+            // A peer that turns us away has been reached.
+            (Err(error), _) if matches!(error.status(), Some(401 | 403)) => {
+                self.good = None;
+                return Err(error);
+            }
+            (Err(error), _) => {
+                let stale = self.usable(now, access.limits.card_stale_for);
+                return stale
+                    .inspect(|_| tracing::warn!(%error, "using the last good card"))
+                    .ok_or(error);
+            }
+        };
+        self.good = Stored::new(listing.clone(), headers, now);
+        Ok(listing)
+    }
+}
+
+impl Cards {
+    pub(super) fn with_clock(clock: Clock) -> Self {
+        Self { clock, ..Self::default() }
+    }
+
+    /// Drops the cards of endpoints that no peer has any longer.
+    pub(super) fn prune(&self, config: &Arc<Snapshot>) {
+        let mut table = self.table.lock().unpoison();
+        if table.pruned_for.as_ptr() != Arc::as_ptr(config) {
+            let live: std::collections::HashSet<_> =
+                config.peers.iter().map(|peer| key(peer)).collect();
+            table.slots.retain(|key, _| live.contains(key));
+            table.pruned_for = Arc::downgrade(config);
+        }
+    }
+
+    pub(super) async fn get(
+        &self,
+        http: &Http,
+        peer: &KnownPeer,
+        access: &Access,
+    ) -> Result<Arc<Listing>, Error> {
+        let slot = self.table.lock().unpoison().slots.entry(key(peer)).or_default().clone();
+        let fetches = {
+            let (state, now) = (slot.state.lock().unpoison(), self.clock.now());
+            let is_waiting_out =
+                |failed_at| now < failed_at + PAUSE || slot.fetching.try_lock().is_err();
+            let grace = if state.failed_at.is_some_and(is_waiting_out) {
+                access.limits.card_stale_for
+            } else {
+                Duration::ZERO
+            };
+            if let Some(listing) = state.usable(now, grace) {
+                return Ok(listing);
+            }
+            state.fetches
+        };
+        let _turn = slot.fetching.lock().await;
+        let conditions = {
+            let state = slot.state.lock().unpoison();
+            if let Some(outcome) = state.outcome.clone().filter(|_| state.fetches != fetches) {
+                return outcome.map_err(|error| error.of_peer(&access.peer));
+            }
+            state.good.as_ref().map(Stored::conditions).unwrap_or_default()
+        };
+        let reply = Box::pin(http.fetch_card(access, &peer.card_url, conditions)).await;
+        let mut state = slot.state.lock().unpoison();
+        let outcome = state.record(reply, access, self.clock.now());
+        (state.fetches, state.outcome) = (state.fetches + 1, Some(outcome.clone()));
+        outcome
+    }
+}

@@ -1,0 +1,158 @@
+//! The peers that a client may call, as a user writes them.
+
+mod live;
+mod secret;
+
+use a2a_cache_client::{Binding, Limits};
+use serde::Deserialize;
+
+pub use self::live::LiveConfig;
+pub(crate) use self::live::{KnownPeer, Snapshot};
+pub use self::secret::{HeaderCredential, Secret};
+use crate::Ttl;
+
+/// Peers, limits and network policy. Pass it to [`LiveConfig`], which checks it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClientConfig {
+    /// Timeouts and size caps.
+    pub limits: Limits,
+    /// Which addresses may be called.
+    pub policy: Policy,
+    /// The agents that may be called.
+    pub peers: Vec<PeerConfig>,
+}
+
+/// Which addresses may be called. Link-local ones never may.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Lets host names other than `localhost` resolve to loopback and private addresses.
+    pub allow_private_addresses: bool,
+}
+
+/// One peer.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PeerConfig {
+    /// What code and models call it.
+    pub name: String,
+    /// Its base URL, under which its card is at `.well-known/agent-card.json`, or the card's own URL.
+    #[serde(alias = "base_url")]
+    pub url: String,
+    /// For a model to find it by.
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// A token to send as `Authorization: Bearer`.
+    pub bearer: Option<Secret>,
+    /// A header to send in place of a bearer token.
+    pub header: Option<HeaderCredential>,
+    /// Other origins that its card may point to. They get its credential.
+    #[serde(default)]
+    pub trusted_origins: Vec<String>,
+    /// The binding to use if its card offers several. The default is the card's first.
+    pub binding: Option<Binding>,
+    /// Turns on the caching of its answers. Set it only if a send to it has no effects.
+    pub cache_ttl: Option<Ttl>,
+}
+
+/// Why a configuration is refused. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The text is not TOML, or not a configuration.
+    #[error("line {line}: {reason}")]
+    Toml {
+        /// Where, from 1.
+        line: usize,
+        /// What is wrong.
+        reason: String,
+    },
+    /// Two peers have one name.
+    #[error("two peers are named {0:?}")]
+    DuplicateName(String),
+    /// A credential names an environment variable that has no value.
+    #[error("peer {peer:?}: the environment variable {variable} is not set, or is empty")]
+    UnsetVariable {
+        /// The peer's name.
+        peer: String,
+        /// The variable's name.
+        variable: String,
+    },
+    /// A field of a peer has a value that can't be used.
+    #[error("peer {peer:?}: `{field}` must {requirement}")]
+    InvalidPeer {
+        /// The peer's name.
+        peer: String,
+        /// The field.
+        field: &'static str,
+        /// What it has to be.
+        requirement: &'static str,
+    },
+    /// A limit is zero, so that no call could succeed.
+    #[error("`limits.{0}` must be above zero")]
+    ZeroLimit(&'static str),
+}
+
+impl ClientConfig {
+    /// Reads a configuration from TOML. Unlike the `toml` crate's, its errors never quote a line,
+    /// which could hold a secret.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not TOML, or has an unknown field or a value of the wrong type.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        toml::from_str(text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            ConfigError::Toml {
+                line: before.filter(|byte| *byte == b'\n').count() + 1,
+                reason: error.message().to_owned(),
+            }
+        })
+    }
+
+    /// Adds a peer.
+    #[must_use]
+    pub fn peer(mut self, peer: PeerConfig) -> Self {
+        self.peers.push(peer);
+        self
+    }
+}
+
+impl PeerConfig {
+    /// A peer with no credential.
+    pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
+        let (tags, trusted_origins) = Default::default();
+        let (bearer, header, binding, cache_ttl) = Default::default();
+        Self {
+            name: name.into(),
+            url: url.into(),
+            tags,
+            bearer,
+            header,
+            trusted_origins,
+            binding,
+            cache_ttl,
+        }
+    }
+
+    /// Sets the bearer token: a literal, or `${VAR}`.
+    #[must_use]
+    pub fn bearer(mut self, token: impl Into<Secret>) -> Self {
+        self.bearer = Some(token.into());
+        self
+    }
+}
+
+/// Leaves out the URLs, which are not yet checked to be free of passwords.
+impl std::fmt::Debug for PeerConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PeerConfig")
+            .field("name", &self.name)
+            .field("tags", &self.tags)
+            .finish_non_exhaustive()
+    }
+}

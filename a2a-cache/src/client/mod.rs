@@ -1,0 +1,40 @@
+//! Calling other agents: live peers, a card cache, a route cache, and four tools for a model.
+//!
+//! ```no_run
+//! use a2a_cache::client::{A2aHttpClient, ClientConfig, LiveConfig, PeerConfig};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let peer = PeerConfig::new("researcher", "https://researcher.example").bearer("${RESEARCHER_TOKEN}");
+//! let client = A2aHttpClient::new(&LiveConfig::new(ClientConfig::default().peer(peer))?);
+//! let reply = client.peer("researcher").send("What changed this quarter?").await?;
+//! println!("{}", reply.text());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Calls need a Tokio runtime.
+
+mod agents;
+mod cached_send;
+mod cards;
+mod config;
+mod http_client;
+mod peer;
+mod reply;
+mod routes;
+mod tools;
+
+pub use a2a_cache_client::{
+    Binding, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
+};
+
+pub use self::config::{
+    ClientConfig, ConfigError, HeaderCredential, LiveConfig, PeerConfig, Policy, Secret,
+};
+pub use self::http_client::A2aHttpClient;
+pub use self::peer::{Outgoing, Peer};
+pub use self::reply::Reply;
+pub use self::routes::{RouteCache, RouteHandle, shared_a2a_route_cache};
+pub use self::tools::{
+    A2aCancelTool, A2aDiscoverTool, A2aGetTaskTool, A2aSendTool, Tool, ToolError, ToolFuture, tools,
+};

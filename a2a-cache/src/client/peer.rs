@@ -1,0 +1,272 @@
+//! Calls to one peer: each finds its endpoint by route or by card, and records the route.
+
+#![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a::{
+    AgentCard, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message,
+    Part, Role, SendMessageRequest, SendMessageResponse, StreamResponse, SubscribeToTaskRequest,
+    Task,
+};
+use a2a_cache_client::{Error, ErrorKind, Events, Session, is_settled};
+
+use super::agents::{Listing, Purpose};
+use super::config::KnownPeer;
+use super::{A2aHttpClient, Reply, RouteCache, RouteHandle, cached_send};
+use crate::CacheManager;
+
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
+
+/// A peer, by name. [`A2aHttpClient::peer`] makes one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Peer {
+    client: A2aHttpClient,
+    name: String,
+    agent: Option<String>,
+}
+
+/// What is sent. It converts from text, a `Message` and a `SendMessageRequest`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Outgoing(SendMessageRequest);
+
+impl Outgoing {
+    /// Makes it a follow-up in a task.
+    pub fn in_task(mut self, task_id: impl Into<String>) -> Self {
+        self.0.message.task_id = Some(task_id.into());
+        self
+    }
+
+    /// Makes it part of a conversation.
+    pub fn in_context(mut self, context_id: impl Into<String>) -> Self {
+        self.0.message.context_id = Some(context_id.into());
+        self
+    }
+
+    /// Asks the peer to answer as soon as it has a task, without waiting for its end.
+    pub fn return_immediately(mut self) -> Self {
+        let (
+            accepted_output_modes,
+            task_push_notification_config,
+            history_length,
+            return_immediately,
+        ) = Default::default();
+        let blank = a2a::SendMessageConfiguration {
+            accepted_output_modes,
+            task_push_notification_config,
+            history_length,
+            return_immediately,
+        };
+        self.0.configuration.get_or_insert(blank).return_immediately = Some(true);
+        self
+    }
+}
+
+impl From<SendMessageRequest> for Outgoing {
+    fn from(request: SendMessageRequest) -> Self {
+        Self(request)
+    }
+}
+
+impl From<Message> for Outgoing {
+    fn from(message: Message) -> Self {
+        Self(SendMessageRequest { message, configuration: None, metadata: None, tenant: None })
+    }
+}
+
+impl From<String> for Outgoing {
+    fn from(text: String) -> Self {
+        Message::new(Role::User, vec![Part::text(text)]).into()
+    }
+}
+
+impl From<&str> for Outgoing {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+/// Where one call goes.
+struct Way<'a> {
+    session: Session<'a>,
+    recorder: Recorder,
+}
+
+/// Records the routes of the tasks that a call meets.
+struct Recorder {
+    routes: RouteCache,
+    peer: Arc<KnownPeer>,
+    agent: String,
+    route: RouteHandle,
+}
+
+impl Recorder {
+    fn record(&self, task_id: &str, finished: bool) {
+        self.routes.record(
+            &self.peer.config.name,
+            &self.agent,
+            task_id,
+            self.route.clone(),
+            finished,
+        );
+    }
+
+    fn saw(&self, task: &Task) {
+        self.record(&task.id, task.status.state.is_terminal());
+    }
+
+    fn watch(self, events: Events) -> Events {
+        let mut is_first = true;
+        events.watched(move |event| match event {
+            StreamResponse::Task(task) => self.saw(task),
+            StreamResponse::StatusUpdate(update) => {
+                self.record(&update.task_id, update.status.state.is_terminal());
+            }
+            StreamResponse::ArtifactUpdate(update) if std::mem::take(&mut is_first) => {
+                self.record(&update.task_id, false);
+            }
+            StreamResponse::ArtifactUpdate(_) | StreamResponse::Message(_) => {}
+        })
+    }
+}
+
+impl Peer {
+    pub(super) fn new(client: A2aHttpClient, name: String) -> Self {
+        Self { client, name, agent: None }
+    }
+
+    /// Picks one of several [agents](Self::agents) that the peer's card lists.
+    pub fn agent(mut self, agent: impl Into<String>) -> Self {
+        self.agent = Some(agent.into());
+        self
+    }
+
+    /// The peer's card, from the cache if it is fresh there.
+    pub async fn card(&self) -> Result<Arc<AgentCard>, Error> {
+        Ok(self.listing().await?.card.clone())
+    }
+
+    /// The agents that the card lists: each tenant, and `default` for interfaces without one.
+    pub async fn agents(&self) -> Result<Vec<String>, Error> {
+        Ok(self.listing().await?.agents())
+    }
+
+    /// Sends a message and, unless it asks otherwise, waits until its task ends or needs input.
+    pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
+        let request = message.into().0;
+        let Way { session, recorder } =
+            self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        let reply =
+            match recorder.peer.config.cache_ttl.filter(|_| cached_send::is_cacheable(&request)) {
+                Some(ttl) => {
+                    let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
+                    Box::pin(cached_send::send(&cache, ttl, &session, request)).await?
+                }
+                None => Reply { response: session.send(request).await?, cached: None },
+            };
+        if let (SendMessageResponse::Task(task), None) = (&reply.response, reply.cached) {
+            recorder.saw(task);
+        }
+        Ok(reply)
+    }
+
+    /// Sends a message, and streams what follows. Streams are never cached.
+    pub async fn stream(&self, message: impl Into<Outgoing>) -> Result<Events, Error> {
+        let request = message.into().0;
+        let Way { session, recorder } =
+            self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        Ok(recorder.watch(session.stream(request).await?))
+    }
+
+    /// Gets a task as it is now.
+    pub async fn get_task(&self, task_id: &str) -> Result<Task, Error> {
+        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let request = GetTaskRequest { id: task_id.to_owned(), history_length: None, tenant: None };
+        session.get(request).await.inspect(|task| recorder.saw(task))
+    }
+
+    /// Gets a page of the agent's tasks. Peers on A2A 0.3 can't do this.
+    pub async fn list_tasks(&self, request: ListTasksRequest) -> Result<ListTasksResponse, Error> {
+        self.way(None, request.tenant.as_deref()).await?.session.list(request).await
+    }
+
+    /// Cancels a task. One that is already canceled is returned.
+    pub async fn cancel_task(&self, task_id: &str) -> Result<Task, Error> {
+        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let request = CancelTaskRequest { id: task_id.to_owned(), metadata: None, tenant: None };
+        session.cancel(request).await.inspect(|task| recorder.saw(task))
+    }
+
+    /// Streams a task that is under way, starting with the task as it is now.
+    pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
+        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let request = SubscribeToTaskRequest { id: task_id.to_owned(), tenant: None };
+        Ok(recorder.watch(session.subscribe(request).await?))
+    }
+
+    /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It rides
+    /// out passing faults. After `deadline` it fails with a timeout, and the task goes on.
+    pub async fn wait(&self, task_id: &str, deadline: Duration) -> Result<Task, Error> {
+        let mut last_fault = None;
+        let polling = async {
+            let mut pause = FIRST_POLL;
+            loop {
+                last_fault = match self.get_task(task_id).await {
+                    Ok(task) if !is_settled(&task.status.state) => None,
+                    Err(error) if error.is_transient() => Some(error),
+                    outcome => return outcome,
+                };
+                tokio::time::sleep(
+                    pause.max(last_fault.as_ref().and_then(Error::retry_after).unwrap_or_default()),
+                )
+                .await;
+                pause = SLOWEST_POLL.min(pause * 3 / 2);
+            }
+        };
+        let outcome = tokio::time::timeout(deadline, polling).await;
+        outcome.unwrap_or_else(|_| {
+            Err(last_fault.unwrap_or_else(|| Error::new(&self.name, ErrorKind::Timeout(deadline))))
+        })
+    }
+
+    pub(super) async fn listing(&self) -> Result<Arc<Listing>, Error> {
+        let config = self.client.snapshot();
+        let peer = config.peer(&self.name)?;
+        self.client.cards.get(&self.client.http, peer, &*config.access(peer)?).await
+    }
+
+    /// By the task's route if that still holds, and otherwise by the card.
+    async fn way(&self, task_id: Option<&str>, tenant: Option<&str>) -> Result<Way<'_>, Error> {
+        let A2aHttpClient { http, cards, routes, .. } = &self.client;
+        let config = self.client.snapshot();
+        let peer = config.peer(&self.name)?;
+        let access = config.access(peer)?;
+        let [task_id, agent] = [task_id, self.agent.as_deref().or(tenant)]
+            .map(|name| name.filter(|name| !name.is_empty()));
+
+        let recorded =
+            task_id.map(|task_id| routes.find(&self.name, task_id)).unwrap_or_default().into_iter();
+        let recorded = recorded.filter(|(name, _)| agent.is_none_or(|agent| agent == name));
+        let mut recorded: Vec<_> =
+            recorded.filter_map(|(name, route)| Some((name, route.endpoint_for(peer)?))).collect();
+        if recorded.len() > 1 {
+            let candidates = recorded.into_iter().map(|(name, _)| name).collect();
+            return Err(Error::new(&self.name, ErrorKind::WhichAgent { candidates }));
+        }
+        let (agent, endpoint) = if let Some(route) = recorded.pop() {
+            route
+        } else {
+            let purpose = if task_id.is_some() { Purpose::ExistingTask } else { Purpose::NewWork };
+            cards.get(http, peer, &access).await?.choose(peer, agent, purpose)?
+        };
+        let route = RouteHandle::new(peer, &endpoint);
+        Ok(Way {
+            session: Session { http, access, endpoint },
+            recorder: Recorder { routes: routes.clone(), peer: peer.clone(), agent, route },
+        })
+    }
+}

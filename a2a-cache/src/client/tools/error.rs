@@ -1,0 +1,74 @@
+//! A tool's failure, in words that a model can act on.
+
+use a2a::error_code;
+use a2a_cache_client::{Error, ErrorKind};
+use serde_json::{Value, json};
+
+use super::output::Budget;
+
+/// Why a tool call failed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ToolError {
+    /// The arguments don't fit the tool's schema.
+    #[error("invalid arguments: {0}")]
+    Arguments(String),
+    /// The call to the peer failed.
+    #[error(transparent)]
+    Peer(#[from] Error),
+}
+
+impl ToolError {
+    /// What to tell the model: the error, what to do next, and the peer's own words apart from both.
+    #[must_use]
+    pub fn to_json(&self) -> Value {
+        let mut budget = Budget::new(4096);
+        let error = match self {
+            Self::Peer(error) => error,
+            Self::Arguments(_) => {
+                return json!({"error": budget.text(&self.to_string()), "next": "Fix the arguments and call again."});
+            }
+        };
+        let mut json =
+            json!({"error": budget.text(&error.kind().to_string()), "next": advice(error)});
+        let facts = [
+            ("http_status", error.status().map(Value::from)),
+            ("a2a_code", error.code().map(Value::from)),
+        ];
+        let said =
+            ("untrusted", error.detail().map(|detail| json!({"detail": budget.text(detail)})));
+        for (name, value) in facts.into_iter().chain([said]) {
+            if let Some(value) = value {
+                json[name] = value;
+            }
+        }
+        json
+    }
+}
+
+fn advice(error: &Error) -> &'static str {
+    match (error.kind(), error.code()) {
+        (ErrorKind::UnknownPeer { .. }, _) => "Use a peer's name from a2a_discover, not a URL.",
+        (ErrorKind::WhichAgent { .. }, _) => {
+            "Call again with `agent` set to one of the names in the detail."
+        }
+        (_, Some(error_code::TASK_NOT_FOUND)) => {
+            "Check the task_id and the peer, or start a new task."
+        }
+        (_, Some(error_code::TASK_NOT_CANCELABLE)) => {
+            "The task has ended. Get its result with a2a_get_task."
+        }
+        (_, Some(error_code::UNSUPPORTED_OPERATION)) => {
+            "If the task has ended, send without its task_id."
+        }
+        (ErrorKind::InvalidRequest(_), _)
+        | (_, Some(error_code::INVALID_PARAMS | error_code::CONTENT_TYPE_NOT_SUPPORTED)) => {
+            "Change the request and call again."
+        }
+        (ErrorKind::Connect, _) => "Nothing was sent. Try again later, or use another peer.",
+        _ if error.is_transient() => {
+            "The peer may have acted on the request. Repeat it only if that is harmless."
+        }
+        _ => "Calling again is unlikely to help. Use another peer, or tell the user.",
+    }
+}

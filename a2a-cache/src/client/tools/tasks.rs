@@ -1,0 +1,140 @@
+//! `a2a_send`, `a2a_get_task` and `a2a_cancel`. The fields' comments are what the model reads.
+
+#![expect(clippy::doc_markdown, reason = "a model reads these as plain text")]
+
+use std::time::{Duration, Instant};
+
+use a2a::{Message, Part, Role, SendMessageResponse, Task};
+use a2a_cache_client::is_settled;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{ToolError, output};
+use crate::client::{A2aHttpClient, Outgoing, Peer};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SendArguments {
+    /// The peer's name, from a2a_discover.
+    peer: String,
+    /// Which of the peer's agents, if a2a_discover lists several.
+    agent: Option<String>,
+    /// What to say. The peer sees nothing else of your conversation, so include all that it needs.
+    message: String,
+    /// Structured data to send along with the message.
+    data: Option<Map<String, Value>>,
+    /// The task to continue, when answering a peer's question.
+    task_id: Option<String>,
+    /// The context_id of an earlier answer, to start a new task in the same conversation.
+    context_id: Option<String>,
+    /// Set to false to get a task_id at once, without waiting for the answer.
+    wait: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GetArguments {
+    /// The name of the peer that has the task.
+    peer: String,
+    /// Which of the peer's agents, if it has several.
+    agent: Option<String>,
+    /// The task_id that a2a_send returned.
+    task_id: String,
+    /// Wait up to this many seconds for the task to end.
+    wait_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CancelArguments {
+    /// The name of the peer that has the task.
+    peer: String,
+    /// Which of the peer's agents, if it has several.
+    agent: Option<String>,
+    /// The task_id that a2a_send returned.
+    task_id: String,
+}
+
+/// Models write `""` for an argument that they mean to leave out.
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+fn required<'a>(name: &str, text: &'a str) -> Result<&'a str, ToolError> {
+    if text.trim().is_empty() {
+        Err(ToolError::Arguments(format!("`{name}` must not be empty")))
+    } else {
+        Ok(text)
+    }
+}
+
+fn peer(client: &A2aHttpClient, name: &str, agent: Option<String>) -> Peer {
+    given(agent).into_iter().fold(client.peer(name), Peer::agent)
+}
+
+/// The task once it has settled or, failing that, as it was last seen. The model keeps its id.
+async fn settled(peer: &Peer, task: Task, patience: Duration) -> Task {
+    if is_settled(&task.status.state) || patience.is_zero() {
+        return task;
+    }
+    peer.wait(&task.id, patience).await.unwrap_or(task)
+}
+
+pub(super) async fn send(
+    client: &A2aHttpClient,
+    arguments: SendArguments,
+    max_bytes: usize,
+) -> Result<Value, ToolError> {
+    let SendArguments { peer: name, agent, message, data, task_id, context_id, wait } = arguments;
+    let data = data.filter(|data| !data.is_empty()).map(|data| Part::data(data.into()));
+    if data.is_none() {
+        required("message", &message)?;
+    }
+    let parts = given(Some(message)).map(Part::text).into_iter().chain(data).collect();
+    let message = Message {
+        task_id: given(task_id),
+        context_id: given(context_id),
+        ..Message::new(Role::User, parts)
+    };
+    let (peer, waits, start) = (peer(client, &name, agent), wait != Some(false), Instant::now());
+    let reply = peer
+        .send(if waits { message.into() } else { Outgoing::from(message).return_immediately() })
+        .await?;
+    let response = match reply.response {
+        // Not every peer holds a send until its task has settled.
+        SendMessageResponse::Task(task) if waits => {
+            let left = client.snapshot().limits.request_timeout.saturating_sub(start.elapsed());
+            SendMessageResponse::Task(settled(&peer, task, left).await)
+        }
+        response => response,
+    };
+    let mut output = output::response(&name, &response, max_bytes);
+    if let Some(age) = reply.cached {
+        output["cached"] = true.into();
+        output["age_seconds"] = age.as_secs().into();
+    }
+    Ok(output)
+}
+
+pub(super) async fn get(
+    client: &A2aHttpClient,
+    arguments: GetArguments,
+    max_bytes: usize,
+) -> Result<Value, ToolError> {
+    let peer = peer(client, &arguments.peer, arguments.agent);
+    let task = peer.get_task(required("task_id", &arguments.task_id)?).await?;
+    let patience = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
+    let task = settled(&peer, task, patience.min(client.snapshot().limits.request_timeout)).await;
+    Ok(output::response(&arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+}
+
+pub(super) async fn cancel(
+    client: &A2aHttpClient,
+    arguments: CancelArguments,
+    max_bytes: usize,
+) -> Result<Value, ToolError> {
+    let peer = peer(client, &arguments.peer, arguments.agent);
+    let task = peer.cancel_task(required("task_id", &arguments.task_id)?).await?;
+    Ok(output::response(&arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+}

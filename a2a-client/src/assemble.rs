@@ -1,0 +1,31 @@
+//! Folding a stream's events into its task.
+
+use a2a::{StreamResponse, Task, TaskState};
+
+/// Whether a task in this state has ended, or can't go on without its caller.
+#[must_use]
+pub fn is_settled(state: &TaskState) -> bool {
+    state.is_terminal() || matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
+}
+
+/// Updates `task` with one event. A chunk is appended to its artifact, or else replaces it.
+pub fn apply_event(task: &mut Task, event: StreamResponse) {
+    match event {
+        StreamResponse::Task(snapshot) => *task = snapshot,
+        StreamResponse::Message(message) => task.history.get_or_insert_default().push(message),
+        StreamResponse::StatusUpdate(update) => task.status = update.status,
+        StreamResponse::ArtifactUpdate(update) => {
+            let (artifacts, chunk) = (task.artifacts.get_or_insert_default(), update.artifact);
+            match artifacts.iter_mut().rfind(|artifact| artifact.artifact_id == chunk.artifact_id) {
+                Some(artifact) if update.append == Some(true) => {
+                    artifact.parts.extend(chunk.parts);
+                    if let Some(metadata) = chunk.metadata {
+                        artifact.metadata.get_or_insert_default().extend(metadata);
+                    }
+                }
+                Some(artifact) => *artifact = chunk,
+                None => artifacts.push(chunk),
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Why a call to a peer failed.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::Refusal;
+
+/// The most of a peer's text that an error keeps.
+const MAX_DETAIL_CHARS: usize = 1000;
+
+/// Why a call to a peer failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Inner {
+    peer: String,
+    kind: ErrorKind,
+    status: Option<u16>,
+    detail: Option<String>,
+    retry_after: Option<Duration>,
+}
+
+/// What went wrong. Its text is ours alone; what the peer said is in [`Error::detail`].
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No peer of this name is configured.
+    #[error("no such peer; the peers are {known:?}")]
+    UnknownPeer {
+        /// The names of those that are.
+        known: Vec<String>,
+    },
+    /// The peer's credential can't be used, as when its variable is no longer set.
+    #[error("{0}")]
+    Credential(String),
+    /// The request can't be sent as it is.
+    #[error("{0}")]
+    InvalidRequest(&'static str),
+    /// The network policy forbids the address. Nothing was sent.
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The card sends calls to an origin that is not listed for the peer. Nothing was sent.
+    #[error(
+        "its card points to another origin; if you trust it, add it to the peer's `trusted_origins`"
+    )]
+    UntrustedOrigin,
+    /// The card has no interface that this client speaks.
+    #[error("it offers none of JSON-RPC 1.0, HTTP+JSON 1.0 and JSON-RPC 0.3")]
+    NoUsableInterface {
+        /// Each binding and version that it does offer.
+        offered: Vec<String>,
+    },
+    /// The card does not settle which agent is meant, or has none of the given name.
+    #[error("name one of its agents")]
+    WhichAgent {
+        /// The agents that it could be.
+        candidates: Vec<String>,
+    },
+    /// No connection could be made. Nothing was sent.
+    #[error("can't connect")]
+    Connect,
+    /// The connection failed, perhaps after the peer got the request.
+    #[error("the connection failed")]
+    Transport,
+    /// The time ran out, perhaps after the peer got the request.
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    /// The peer answered with an A2A error.
+    #[error("A2A error {code} ({})", a2a::error_reason(*code))]
+    A2a {
+        /// One of `a2a::error_code`.
+        code: i32,
+    },
+    /// The peer answered with a redirect, which is never followed.
+    #[error("it redirects; configure the address that it redirects to")]
+    Redirect,
+    /// The peer, or a proxy, answered with an HTML page.
+    #[error("it answered with an HTML page")]
+    Html,
+    /// The peer answered with an HTTP error that is not an A2A one.
+    #[error("it answered with an HTTP error")]
+    Http,
+    /// A reply passed a size cap.
+    #[error("its reply is larger than `{setting}`, {limit} bytes")]
+    TooLarge {
+        /// The field of [`Limits`](crate::Limits).
+        setting: &'static str,
+        /// Its value.
+        limit: usize,
+    },
+    /// A reply is not what the protocol says.
+    #[error("its reply is not valid A2A")]
+    Malformed,
+    /// The card is not a valid one.
+    #[error("its card is not valid")]
+    InvalidCard,
+    /// A reply has the JSON-RPC id of another request.
+    #[error("its reply has the wrong JSON-RPC id")]
+    WrongRpcId,
+    /// A reply is about another task than the one asked for.
+    #[error("its reply is about another task")]
+    WrongTaskId,
+    /// A stream closed while its task was still running.
+    #[error("its stream ended before the task did")]
+    StreamEndedEarly,
+}
+
+impl Error {
+    /// An error of a call to `peer`.
+    #[must_use]
+    pub fn new(peer: &str, kind: ErrorKind) -> Self {
+        let detail = match &kind {
+            ErrorKind::NoUsableInterface { offered: names }
+            | ErrorKind::WhichAgent { candidates: names } => Some(names.join(", ")),
+            _ => None,
+        };
+        let error = Self(Box::new(Inner {
+            peer: peer.to_owned(),
+            kind,
+            status: None,
+            detail: None,
+            retry_after: None,
+        }));
+        error.with_detail(detail.unwrap_or_default())
+    }
+
+    /// Adds what the peer said, or the cause.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl fmt::Display) -> Self {
+        let mut detail = detail.to_string();
+        if let Some((end, _)) = detail.char_indices().nth(MAX_DETAIL_CHARS) {
+            detail.replace_range(end.., "…");
+        }
+        self.0.detail = Some(detail).filter(|detail| !detail.trim().is_empty());
+        self
+    }
+
+    /// The same error, for another peer that shares the endpoint.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn of_peer(mut self, peer: &str) -> Self {
+        peer.clone_into(&mut self.0.peer);
+        self
+    }
+
+    pub(crate) fn with_status(mut self, status: u16, retry_after: Option<Duration>) -> Self {
+        (self.0.status, self.0.retry_after) = (Some(status), retry_after);
+        self
+    }
+
+    /// The name of the peer.
+    #[must_use]
+    pub fn peer(&self) -> &str {
+        &self.0.peer
+    }
+
+    /// What went wrong.
+    #[must_use]
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0.kind
+    }
+
+    /// The HTTP status, if a response came.
+    #[must_use]
+    pub fn status(&self) -> Option<u16> {
+        self.0.status
+    }
+
+    /// The A2A error code, if the peer gave one.
+    #[must_use]
+    pub fn code(&self) -> Option<i32> {
+        if let ErrorKind::A2a { code } = self.0.kind { Some(code) } else { None }
+    }
+
+    /// What the peer said, or the cause. It may be the peer's own text, so don't trust it.
+    #[must_use]
+    pub fn detail(&self) -> Option<&str> {
+        self.0.detail.as_deref()
+    }
+
+    /// How long the peer asked to be left alone.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Whether the same call might succeed a little later.
+    #[must_use]
+    pub fn is_transient(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Connect | ErrorKind::Transport | ErrorKind::Timeout(_))
+            || matches!(self.0.status, Some(408 | 429 | 502..=504))
+            || (self.0.status == Some(500) && self.code().is_none())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "peer {:?}: {}", self.0.peer, self.0.kind)?;
+        if let Some(status) = self.0.status.filter(|status| *status != 200) {
+            write!(f, " (HTTP {status})")?;
+        }
+        self.detail().map_or(Ok(()), |detail| write!(f, ": {detail:?}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,32 @@
+//! The A2A wire: one call to one endpoint, with nothing remembered.
+//!
+//! Use it through `a2a_cache::client`, which adds peers, the card cache, the route cache and tools.
+//! What that module does not export may change in any release.
+
+#![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
+
+mod assemble;
+mod card;
+mod endpoint;
+mod error;
+mod http;
+mod json;
+mod limits;
+mod network;
+mod operation;
+mod reply;
+mod session;
+mod stream;
+pub mod v0_3;
+
+pub use assemble::{apply_event, is_settled};
+pub use card::CardReply;
+pub use endpoint::{Binding, Endpoint};
+pub use error::{Error, ErrorKind};
+pub use http::{Access, Http};
+pub use json::decode;
+pub use limits::Limits;
+pub use network::{Refusal, Resolve, Resolving};
+pub use reqwest::header;
+pub use session::Session;
+pub use stream::Events;

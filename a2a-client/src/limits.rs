@@ -1,0 +1,57 @@
+//! Timeouts and size caps.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// Timeouts and size caps. In a file, durations are written as `"30s"` or `"5m"`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// For opening one connection. 10 s by default.
+    #[serde(with = "humantime_serde")]
+    pub connect_timeout: Duration,
+    /// For a whole call with its retries, or for a stream to start. 5 minutes by default.
+    #[serde(with = "humantime_serde")]
+    pub request_timeout: Duration,
+    /// How long a stream may send nothing, not even a comment. 5 minutes by default.
+    #[serde(with = "humantime_serde")]
+    pub stream_silence: Duration,
+    /// For fetching a card, with its retries. 10 s by default.
+    #[serde(with = "humantime_serde")]
+    pub card_timeout: Duration,
+    /// How long past its expiry a card serves while no new one can be had. One hour by default.
+    #[serde(with = "humantime_serde")]
+    pub card_stale_for: Duration,
+    /// How many times a call is repeated. 3 by default.
+    pub max_retries: u32,
+    /// For a reply. 16 MiB by default.
+    pub max_body_bytes: usize,
+    /// For an error's body, of which the rest is not read. 64 KiB by default.
+    pub max_error_bytes: usize,
+    /// For a card. 1 MiB by default.
+    pub max_card_bytes: usize,
+    /// For one event of a stream. 16 MiB by default.
+    pub max_event_bytes: usize,
+    /// For all the events that are assembled into one task. 256 MiB by default.
+    pub max_stream_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connect_timeout: Duration::from_secs(10),
+            request_timeout: Duration::from_mins(5),
+            stream_silence: Duration::from_mins(5),
+            card_timeout: Duration::from_secs(10),
+            card_stale_for: Duration::from_hours(1),
+            max_retries: 3,
+            max_body_bytes: 16 << 20,
+            max_error_bytes: 64 << 10,
+            max_card_bytes: 1 << 20,
+            max_event_bytes: 16 << 20,
+            max_stream_bytes: 256 << 20,
+        }
+    }
+}

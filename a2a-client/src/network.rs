@@ -1,0 +1,213 @@
+//! Which addresses a call may go to.
+//!
+//! Host names are checked by the resolver of the HTTP client itself, so the addresses that were
+//! checked are the ones connected to.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use url::{Host, Url};
+
+/// Why an address is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// A host name leads into a private network.
+    #[error(
+        "its host name resolves to the private address {0}; to allow that, set `policy.allow_private_addresses`"
+    )]
+    Private(IpAddr),
+    /// A link-local, multicast, reserved or cloud metadata address.
+    #[error("{0} is a link-local or reserved address, which is never allowed")]
+    Reserved(IpAddr),
+    /// A credential would cross the internet unencrypted.
+    #[error("its credential would travel over plain HTTP to the public address {0}; use https")]
+    PlainHttp(IpAddr),
+}
+
+/// The future of [`Resolve::resolve`].
+pub type Resolving = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
+
+/// Finds the addresses of a host name, in place of the system's resolver.
+pub trait Resolve: Send + Sync + 'static {
+    /// The addresses of `host`. The policy is applied to them afterwards.
+    fn resolve(&self, host: &str) -> Resolving;
+}
+
+pub(crate) struct System;
+
+impl Resolve for System {
+    fn resolve(&self, host: &str) -> Resolving {
+        let lookup = tokio::net::lookup_host((host.to_owned(), 0));
+        Box::pin(async { Ok(lookup.await?.map(|address| address.ip()).collect()) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Class {
+    Public,
+    Private,
+    Reserved,
+}
+
+fn classify(address: IpAddr) -> Class {
+    match address {
+        IpAddr::V4(address) => match address.octets() {
+            [0 | 224.., ..] | [169, 254, ..] | [100, 100, 100, 200] | [192, 0, 0, _] => {
+                Class::Reserved
+            }
+            [10 | 127, ..]
+            | [172, 16..=31, ..]
+            | [192, 168, ..]
+            | [100, 64..=127, ..]
+            | [198, 18 | 19, ..] => Class::Private,
+            _ => Class::Public,
+        },
+        IpAddr::V6(Ipv6Addr::LOCALHOST) => Class::Private,
+        IpAddr::V6(address) => match address.segments() {
+            // Mapped, compatible, NAT64 and 6to4 addresses each stand for an IPv4 one.
+            [0, 0, 0, 0, 0, 0 | 0xFFFF, high, low]
+            | [0x64, 0xFF9B, 0, 0, 0, 0, high, low]
+            | [0x2002, high, low, ..] => {
+                classify(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into())
+            }
+            [0xFE80..=0xFEBF | 0xFF00.., ..] | [0xFD00, 0xEC2, ..] => Class::Reserved,
+            [0xFC00..=0xFDFF | 0xFEC0..=0xFEFF, ..] | [0x64, 0xFF9B, ..] => Class::Private,
+            _ => Class::Public,
+        },
+    }
+}
+
+/// The kinds of address that a request may go to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reach {
+    private: bool,
+    public: bool,
+}
+
+impl Reach {
+    /// The reach of a request to `url`. A literal address is checked here, as it is never resolved.
+    pub(crate) fn of(
+        url: &Url,
+        has_credential: bool,
+        allow_private: bool,
+    ) -> Result<Self, Refusal> {
+        let public = !has_credential || url.scheme() == "https";
+        let literal = match url.host() {
+            Some(Host::Ipv4(address)) => IpAddr::from(address),
+            Some(Host::Ipv6(address)) => IpAddr::from(address),
+            host => {
+                return Ok(Self {
+                    private: allow_private || host == Some(Host::Domain("localhost")),
+                    public,
+                });
+            }
+        };
+        let reach = Self { private: true, public };
+        reach.admit(literal).map(|()| reach)
+    }
+
+    fn admit(self, address: IpAddr) -> Result<(), Refusal> {
+        match classify(address) {
+            Class::Reserved => Err(Refusal::Reserved(address)),
+            Class::Private if !self.private => Err(Refusal::Private(address)),
+            Class::Public if !self.public => Err(Refusal::PlainHttp(address)),
+            Class::Private | Class::Public => Ok(()),
+        }
+    }
+
+    /// The addresses that are admitted or, if none is, why the first is not.
+    fn sift(self, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
+        let first = addresses.first().map_or(Ok(()), |address| self.admit(*address));
+        addresses.retain(|address| self.admit(*address).is_ok());
+        if addresses.is_empty() { first.map(|()| addresses) } else { Ok(addresses) }
+    }
+}
+
+pub(crate) struct Guard {
+    pub resolver: Arc<dyn Resolve>,
+    pub reach: Reach,
+}
+
+impl reqwest::dns::Resolve for Guard {
+    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
+        let (resolving, reach) = (self.resolver.resolve(name.as_str()), self.reach);
+        Box::pin(async move {
+            let addresses = reach.sift(resolving.await?)?.into_iter();
+            Ok(Box::new(addresses.map(|address| SocketAddr::new(address, 0)))
+                as reqwest::dns::Addrs)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ip(text: &str) -> IpAddr {
+        text.parse().unwrap()
+    }
+
+    fn reach(url: &str, has_credential: bool, allow_private: bool) -> Result<Reach, Refusal> {
+        Reach::of(&url.parse().unwrap(), has_credential, allow_private)
+    }
+
+    #[test]
+    fn addresses_are_classified_in_every_spelling() {
+        let private = "127.0.0.1 10.1.2.3 172.31.0.1 192.168.1.1 100.64.0.1 ::1 fd12::1 ::ffff:10.0.0.1 2002:a00:1::";
+        let reserved = "169.254.169.254 0.0.0.0 255.255.255.255 224.0.0.1 100.100.100.200 :: fe80::1 ff02::1 \
+                        fd00:ec2::254 ::ffff:169.254.1.1 64:ff9b::a9fe:a9fe";
+        let public =
+            "203.0.113.7 172.32.0.1 100.128.0.1 2001:db8::1 ::ffff:203.0.113.7 64:ff9b::cb00:7107";
+        for (class, addresses) in
+            [(Class::Private, private), (Class::Reserved, reserved), (Class::Public, public)]
+        {
+            for address in addresses.split(' ') {
+                assert_eq!(classify(ip(address)), class, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_literal_private_address_is_allowed_and_a_link_local_one_never() {
+        for url in ["http://10.0.0.1", "http://[::1]:80", "http://0x7f.1"] {
+            assert!(reach(url, true, false).is_ok(), "{url}");
+        }
+        for url in [
+            "http://169.254.169.254",
+            "https://2852039166",
+            "http://[::ffff:a9fe:a9fe]",
+            "http://[fe80::1]",
+        ] {
+            assert!(matches!(reach(url, false, true), Err(Refusal::Reserved(_))), "{url}");
+        }
+    }
+
+    #[test]
+    fn no_credential_goes_over_plain_http_to_a_public_address() {
+        let public = ip("203.0.113.7");
+        assert_eq!(reach("http://203.0.113.7", true, true), Err(Refusal::PlainHttp(public)));
+        assert!(
+            reach("https://203.0.113.7", true, false).is_ok()
+                && reach("http://203.0.113.7", false, false).is_ok()
+        );
+        for url in ["http://agent.example", "http://localhost"] {
+            assert_eq!(
+                reach(url, true, true).unwrap().sift(vec![public]),
+                Err(Refusal::PlainHttp(public))
+            );
+        }
+    }
+
+    #[test]
+    fn a_name_keeps_only_the_addresses_that_are_allowed() {
+        let all = || vec![ip("10.0.0.1"), ip("169.254.1.1"), ip("203.0.113.7")];
+        let sift = |allow_private| {
+            reach("https://agent.example", true, allow_private).unwrap().sift(all())
+        };
+        assert_eq!(sift(false), Ok(vec![all()[2]]));
+        assert_eq!(sift(true), Ok(vec![all()[0], all()[2]]));
+    }
+}

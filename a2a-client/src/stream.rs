@@ -1,0 +1,248 @@
+//! The events of a streaming send or a subscription.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use a2a::{SendMessageResponse, StreamResponse, Task, TaskState, TaskStatus};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use reqwest::Response;
+use sse_stream::SseByteStream;
+use tokio::time::timeout;
+
+use crate::http::has_media_type;
+use crate::reply::Expected;
+use crate::{Access, Error, ErrorKind, apply_event, is_settled};
+
+type Watcher = Box<dyn FnMut(&StreamResponse) + Send>;
+
+/// A stream of a task's events. It ends after a direct message, or when the task has ended or
+/// needs input. If it breaks off before that, its last item is an error.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct Events {
+    /// Each event, and its size on the wire.
+    sized: BoxStream<'static, Result<(StreamResponse, usize), Error>>,
+    access: Arc<Access>,
+    watcher: Option<Watcher>,
+    /// Whether events have been taken, so that `finish` would miss them.
+    taken: bool,
+}
+
+impl Events {
+    pub(crate) async fn open(
+        access: Arc<Access>,
+        response: Response,
+        expected: Expected,
+    ) -> Result<Self, Error> {
+        let events =
+            if response.status().is_success() && has_media_type(&response, "text/event-stream") {
+                Reader::new(access.clone(), response, expected).into_stream()
+            } else {
+                // Errors come as plain JSON. So may the one event of an agent that does not stream.
+                let event = access.unary(response, expected).await?;
+                let early = (progress(&event) == Progress::Running)
+                    .then(|| Err(access.error(ErrorKind::StreamEndedEarly)));
+                stream::iter([Ok((event, 0))].into_iter().chain(early)).boxed()
+            };
+        Ok(Self { sized: events, access, watcher: None, taken: false })
+    }
+
+    /// Shows each event to `watcher` as it is read.
+    #[doc(hidden)]
+    pub fn watched(mut self, watcher: impl FnMut(&StreamResponse) + Send + 'static) -> Self {
+        self.watcher = Some(Box::new(watcher));
+        self
+    }
+
+    /// Reads the stream to its end, and returns the task with its chunks assembled, or the direct
+    /// message. It is an error to take events from the stream first.
+    pub async fn finish(mut self) -> Result<SendMessageResponse, Error> {
+        if self.taken {
+            return Err(self
+                .access
+                .error(ErrorKind::InvalidRequest("`finish` needs a stream that is still unread")));
+        }
+        let (limit, mut total) = (self.access.limits.max_stream_bytes, 0_usize);
+        let mut task = None;
+        while let Some((event, bytes)) =
+            std::future::poll_fn(|cx| self.poll_sized(cx)).await.transpose()?
+        {
+            total = total.saturating_add(bytes);
+            if total > limit {
+                return Err(self
+                    .access
+                    .error(ErrorKind::TooLarge { setting: "max_stream_bytes", limit }));
+            }
+            match (&mut task, event) {
+                (None, StreamResponse::Message(message)) => {
+                    return Ok(SendMessageResponse::Message(message));
+                }
+                (task, event) => apply_event(task.get_or_insert_with(|| blank_task(&event)), event),
+            }
+        }
+        task.map(SendMessageResponse::Task)
+            .ok_or_else(|| self.access.error(ErrorKind::StreamEndedEarly))
+    }
+
+    fn poll_sized(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<(StreamResponse, usize), Error>>> {
+        let poll = self.sized.poll_next_unpin(cx);
+        if let (Poll::Ready(Some(Ok((event, _)))), Some(watcher)) = (&poll, &mut self.watcher) {
+            watcher(event);
+        }
+        poll
+    }
+}
+
+/// Not every server starts a stream with its task.
+fn blank_task(event: &StreamResponse) -> Task {
+    let (id, context_id) = match event {
+        StreamResponse::StatusUpdate(update) => (update.task_id.clone(), update.context_id.clone()),
+        StreamResponse::ArtifactUpdate(update) => {
+            (update.task_id.clone(), update.context_id.clone())
+        }
+        StreamResponse::Task(_) | StreamResponse::Message(_) => Default::default(),
+    };
+    let status = TaskStatus { state: TaskState::Unspecified, message: None, timestamp: None };
+    Task { id, context_id, status, artifacts: None, history: None, metadata: None }
+}
+
+impl Stream for Events {
+    type Item = Result<StreamResponse, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.taken = true;
+        self.poll_sized(cx).map_ok(|(event, _)| event)
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").field("peer", &self.access.peer).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Running,
+    /// The stream may close here, or go on.
+    MayEnd,
+    Ended,
+}
+
+fn progress(event: &StreamResponse) -> Progress {
+    match event {
+        StreamResponse::Message(_) => Progress::Ended,
+        StreamResponse::StatusUpdate(update) if update.status.state == TaskState::InputRequired => {
+            Progress::Ended
+        }
+        // The stream of a follow-up may start with the task as it stood, still asking for input.
+        StreamResponse::Task(Task { status, .. })
+        | StreamResponse::StatusUpdate(a2a::TaskStatusUpdateEvent { status, .. }) => {
+            match &status.state {
+                state if state.is_terminal() => Progress::Ended,
+                state if is_settled(state) => Progress::MayEnd,
+                _ => Progress::Running,
+            }
+        }
+        StreamResponse::ArtifactUpdate(_) => Progress::Running,
+    }
+}
+
+struct Reader {
+    events: SseByteStream<BoxStream<'static, Result<Bytes, Error>>>,
+    /// The bytes given to the parser since its last event.
+    unfinished: Arc<AtomicUsize>,
+    access: Arc<Access>,
+    expected: Expected,
+    status: u16,
+    progress: Progress,
+    has_task: bool,
+}
+
+impl Reader {
+    fn new(access: Arc<Access>, response: Response, expected: Expected) -> Self {
+        let (unfinished, status) = (Arc::<AtomicUsize>::default(), response.status().as_u16());
+        // The parser asks for more only when it has used up the last chunk.
+        let state = (response, access.clone(), unfinished.clone());
+        let chunks = stream::try_unfold(state, async |(mut response, access, unfinished)| {
+            let silence = access.limits.stream_silence;
+            check_event_size(&access, unfinished.load(Relaxed))?;
+            let chunk = timeout(silence, response.chunk())
+                .await
+                .map_err(|_| access.error(ErrorKind::Timeout(silence)))?;
+            let chunk = chunk.map_err(|cause| {
+                access.quoting(ErrorKind::StreamEndedEarly, cause.without_url())
+            })?;
+            unfinished.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed);
+            Ok(chunk.map(|chunk| (chunk, (response, access, unfinished))))
+        });
+        let events = SseByteStream::new(chunks.boxed());
+        Self {
+            events,
+            unfinished,
+            access,
+            expected,
+            status,
+            progress: Progress::Running,
+            has_task: false,
+        }
+    }
+
+    fn into_stream(self) -> BoxStream<'static, Result<(StreamResponse, usize), Error>> {
+        let events = stream::try_unfold(self, async |mut reader| {
+            let event =
+                reader.next().await.map_err(|error| error.with_status(reader.status, None))?;
+            Ok(event.map(|event| (event, reader)))
+        });
+        events.fuse().boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<(StreamResponse, usize)>, Error> {
+        while self.progress != Progress::Ended {
+            let data = match self.events.next().await {
+                Some(Ok(event)) => event.data.unwrap_or_default(),
+                Some(Err(error)) => return Err(self.explain(error)),
+                None if self.progress == Progress::MayEnd => break,
+                None => return Err(self.access.error(ErrorKind::StreamEndedEarly)),
+            };
+            self.unfinished.store(0, Relaxed);
+            check_event_size(&self.access, data.len())?;
+            if !data.trim().is_empty() {
+                let event = self.expected.read(&self.access, data.as_bytes())?;
+                let is_message = matches!(event, StreamResponse::Message(_));
+                // A message in the middle of a task does not end it.
+                self.progress =
+                    if is_message && self.has_task { Progress::Running } else { progress(&event) };
+                self.has_task |= !is_message;
+                return Ok(Some((event, data.len())));
+            }
+        }
+        Ok(None)
+    }
+
+    fn explain(&self, error: sse_stream::Error) -> Error {
+        match error {
+            sse_stream::Error::Body(cause) => match cause.downcast::<Error>() {
+                Ok(ours) => *ours,
+                Err(cause) => self.access.quoting(ErrorKind::Transport, cause),
+            },
+            cause => self.access.quoting(ErrorKind::Malformed, cause),
+        }
+    }
+}
+
+fn check_event_size(access: &Access, bytes: usize) -> Result<(), Error> {
+    let limit = access.limits.max_event_bytes;
+    if bytes > limit {
+        Err(access.error(ErrorKind::TooLarge { setting: "max_event_bytes", limit }))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Sends to a peer that has a `cache_ttl`.
+
+use std::time::Duration;
+
+use a2a::{Message, Part, Role};
+use a2a_cache::client::{A2aSendTool, Outgoing, Tool};
+use a2a_cache::{CacheManager, Target};
+use a2a_cache_tests::Redis;
+use a2a_cache_tests::echo::{Echo, Served};
+use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::mock::{Mock, interface};
+use crate::{change, client, config};
+
+const TTL: Option<a2a_cache::Ttl> = Some(a2a_cache::Ttl::After(Duration::from_mins(5)));
+
+#[tokio::test]
+async fn a_completed_answer_is_paid_for_once_and_hands_out_nothing_to_continue() {
+    let (echo, redis) = (Echo::default(), Redis::start());
+    let agent =
+        Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
+    let (client, live) = client(config(&agent.url));
+    let on_redis = || client.clone().with_cache(&CacheManager::from_url(&redis.url()).unwrap());
+    let peer = on_redis().peer("peer");
+    assert_eq!(
+        [peer.send("hi").await.unwrap().cached, peer.send("hi").await.unwrap().cached],
+        [None; 2]
+    );
+
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let replies: Vec<_> =
+        join_all((0..10).map(|_| peer.send("hi"))).await.into_iter().map(Result::unwrap).collect();
+    let (live_replies, hits): (Vec<_>, Vec<_>) =
+        replies.iter().partition(|reply| reply.cached.is_none());
+    let first = live_replies[0].task().unwrap();
+    assert_eq!((hits.len(), echo.runs.count()), (9, 3));
+    for hit in hits {
+        let shown = format!("{hit:?}");
+        assert!(
+            hit.text() == "hi" && !shown.contains(&first.id) && !shown.contains(&first.context_id),
+            "{shown}"
+        );
+    }
+
+    let shown =
+        A2aSendTool::new(&on_redis()).call(json!({"peer": "peer", "message": "hi"})).await.unwrap();
+    assert_eq!(
+        (&shown["cached"], shown.get("task_id"), shown.get("context_id")),
+        (&json!(true), None, None)
+    );
+
+    for message in [Outgoing::from("ask"), "boom".into(), Outgoing::from("hi").in_context("c")] {
+        let before = echo.runs.count();
+        _ = (peer.send(message.clone()).await, peer.send(message).await);
+        assert_eq!(echo.runs.count(), before + 2);
+    }
+}
+
+#[tokio::test]
+async fn the_key_has_the_content_endpoint_tenant_and_credential() {
+    let (mock, cache) = (Mock::start().await, CacheManager::default());
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let peer = client.with_cache(&cache).peer("peer");
+    let hits = async |data| {
+        peer.send(Message::new(Role::User, vec![Part::data(data)])).await.unwrap().cached.is_some()
+    };
+
+    assert_eq!(
+        [
+            hits(json!({"id": 3})).await,
+            hits(json!({"id": 3.0})).await,
+            hits(json!({"id": 4})).await
+        ],
+        [false, true, false]
+    );
+    let changes: [&dyn Fn(); 4] = [
+        &|| mock.lists(vec![interface(&mock.at("moved"), "")]),
+        &|| mock.lists(vec![interface(&mock.at("moved"), "tenant")]),
+        &|| change(&live, |config| config.peers[0].bearer = Some("another".into())),
+        &|| cache.invalidate(Target::agent("peer:peer")).unwrap(),
+    ];
+    for change in changes {
+        change();
+        assert_eq!([hits(json!({"id": 3})).await, hits(json!({"id": 3})).await], [false, true]);
+    }
+}
