@@ -101,13 +101,22 @@ impl Access {
         Error::new(&self.peer, kind)
     }
 
-    /// An error with the peer's text, less our credential if it repeats that.
-    pub(crate) fn quoting(&self, kind: ErrorKind, said: impl fmt::Display) -> Error {
+    /// A peer's text, less our credential if it repeats that. One of a few letters is left, as
+    /// taking it out would garble ordinary words.
+    #[must_use]
+    pub fn redact(&self, text: &str) -> String {
         let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());
-        match value.and_then(|value| value.split_whitespace().next_back()) {
-            Some(secret) => self.error(kind).with_detail(said.to_string().replace(secret, "***")),
-            None => self.error(kind).with_detail(said),
+        match value
+            .and_then(|value| value.split_whitespace().next_back())
+            .filter(|secret| secret.len() > 5)
+        {
+            Some(secret) => text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***"),
+            None => text.to_owned(),
         }
+    }
+
+    pub(crate) fn quoting(&self, kind: ErrorKind, said: impl fmt::Display) -> Error {
+        self.error(kind).with_detail(self.redact(&said.to_string()))
     }
 
     pub(crate) fn failure(&self, error: reqwest::Error) -> Error {

@@ -114,6 +114,7 @@ pub(crate) struct Expected {
     pub binding: Binding,
     pub rpc_id: u32,
     pub task_id: Option<String>,
+    pub is_subscription: bool,
 }
 
 impl Expected {

@@ -90,6 +90,7 @@ impl Session<'_> {
             binding: self.endpoint.binding,
             rpc_id,
             task_id: operation.task_id().map(Into::into),
+            is_subscription: matches!(operation, Operation::Subscribe(_)),
         };
         let never_left = |error: &Error| *error.kind() == ErrorKind::Connect;
         let may_repeat = if operation.is_send() { never_left } else { Error::is_transient };

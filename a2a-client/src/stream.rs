@@ -81,6 +81,12 @@ impl Events {
                 (None, StreamResponse::Message(message)) => {
                     return Ok(SendMessageResponse::Message(message));
                 }
+                // A closing snapshot may leave out the artifacts that were streamed.
+                (Some(Task { artifacts, .. }), StreamResponse::Task(last))
+                    if last.artifacts.as_ref().is_none_or(Vec::is_empty) =>
+                {
+                    task = Some(Task { artifacts: artifacts.take(), ..last });
+                }
                 (task, event) => apply_event(task.get_or_insert_with(|| blank_task(&event)), event),
             }
         }
@@ -207,6 +213,14 @@ impl Reader {
     async fn next(&mut self) -> Result<Option<(StreamResponse, usize)>, Error> {
         while self.progress != Progress::Ended {
             let data = match self.events.next().await {
+                Some(Ok(event))
+                    if matches!(
+                        event.event.as_deref(),
+                        Some("ping" | "heartbeat" | "keepalive")
+                    ) =>
+                {
+                    String::new()
+                }
                 Some(Ok(event)) => event.data.unwrap_or_default(),
                 Some(Err(error)) => return Err(self.explain(error)),
                 None if self.progress == Progress::MayEnd => break,
@@ -220,6 +234,11 @@ impl Reader {
                 // A message in the middle of a task does not end it.
                 self.progress =
                     if is_message && self.has_task { Progress::Running } else { progress(&event) };
+                if self.expected.is_subscription
+                    && matches!(&event, StreamResponse::Task(task) if task.status.state == TaskState::InputRequired)
+                {
+                    self.progress = Progress::Ended;
+                }
                 self.has_task |= !is_message;
                 return Ok(Some((event, data.len())));
             }

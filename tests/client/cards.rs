@@ -90,11 +90,13 @@ async fn the_last_good_card_serves_for_an_hour_and_a_bad_one_is_never_kept() {
 }
 
 #[tokio::test]
-async fn a_card_is_dropped_when_its_peer_moves_and_kept_through_other_changes() {
+async fn a_card_is_dropped_when_its_peer_moves_or_changes_credential_and_only_then() {
     let rig = Rig::new(&[]).await;
     rig.fetches_after([0]).await;
-    change(&rig.live, |config| config.peers[0].bearer = Some("rotated".into()));
+    change(&rig.live, |config| config.peers[0].tags.push("new".into()));
     assert_eq!(rig.fetches_after([0]).await, [false]);
+    change(&rig.live, |config| config.peers[0].bearer = Some("another caller's".into()));
+    assert_eq!(rig.fetches_after([0]).await, [true]);
     for (base, path) in [
         ("v2/", "/v2/.well-known/agent-card.json"),
         ("my-card.json", "/my-card.json"),

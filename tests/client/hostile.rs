@@ -130,8 +130,8 @@ async fn events_are_read_to_the_standard_however_the_bytes_are_split() {
     for (newline, piece) in [("\n", 1), ("\r\n", 1), ("\r", 2), ("\r\n", 7), ("\n", 5000)] {
         mock.on_call(move |seen| {
             let multiline = format!("{:#}", seen.result(&chunk("é🦀"))).replace('\n', "\ndata:");
-            let [next, last] = [chunk("!"), update("t1", "COMPLETED")].map(|result| seen.result(&result));
-            let text = format!("\u{feff}data:{multiline}\n\n: ping\n\nid: 1\nx: y\nevent: e\ndata: {next}\n\nretry: 1\n\ndata: {last}\n\n");
+            let [next, last] = [chunk("!"), json!({"task": task("t1", "COMPLETED")})].map(|result| seen.result(&result));
+            let text = format!("\u{feff}data:{multiline}\n\n: ping\n\nevent: ping\ndata: x\n\nid: 1\nx: y\nevent: e\ndata: {next}\n\nretry: 1\n\ndata: {last}\n\n");
             let pieces: Vec<_> = text.replace('\n', newline).as_bytes().chunks(piece).map(<[u8]>::to_vec).collect();
             streamed("text/event-stream; charset=utf-8", stream::iter(pieces))
         });

@@ -6,7 +6,7 @@ use a2a_cache_tests::{example, free_port};
 use axum::Json;
 use serde_json::{Value, json};
 
-use crate::mock::{Mock, interface};
+use crate::mock::{Mock, interface, task};
 use crate::{client, config};
 
 /// What the model is told, whether the call succeeds or not.
@@ -180,4 +180,33 @@ async fn the_delegate_example_prints_the_answer_or_fails() {
             && printed["untrusted"]["artifacts"][0]["parts"][0]["text"] == "hello"
     );
     assert!(!run("wrong", "hello").status.success() && !run(TOKEN, "boom").status.success());
+}
+
+#[tokio::test]
+async fn a_send_that_is_answered_early_is_polled_and_a_failure_meanwhile_is_told() {
+    let mock = Mock::start().await;
+    let client = &client(config(&mock.url)).0;
+    let mut failed = task("t1", "FAILED");
+    failed["status"]["message"] =
+        json!({"messageId": "m", "parts": [{"text": format!("bad token {TOKEN}")}]});
+    for (poll, expected) in [
+        (json!({"result": failed}), "bad token ***"),
+        (json!({"error": {"code": -32001}}), "TASK_NOT_FOUND"),
+    ] {
+        mock.on_call(move |seen| {
+            let is_send = seen.body["method"] == "SendMessage";
+            let mut reply = if is_send {
+                json!({"result": {"task": task("t1", "WORKING")}})
+            } else {
+                poll.clone()
+            };
+            reply["id"] = seen.body["id"].clone();
+            Json(reply)
+        });
+        let told =
+            call(client, "a2a_send", json!({"peer": "peer", "message": "hi"})).await.to_string();
+        assert!(told.contains(expected), "{told}");
+    }
+    mock.lists(vec![json!({"url": mock.url, "protocolBinding": "GRPC", "protocolVersion": "1.0"})]);
+    assert_eq!(call(client, "a2a_discover", json!({})).await["peers"][0]["available"], false);
 }

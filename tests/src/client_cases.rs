@@ -104,6 +104,8 @@ async fn answers_a_question(peer: &Peer) {
             (&TaskState::InputRequired, Some("Which colour?"))
         );
     }
+    let waiting = task_of(peer.subscribe(&asked[0].id).await.unwrap().finish().await.unwrap());
+    assert_eq!(waiting.status.state, TaskState::InputRequired);
     let answer = |task: &Task| Outgoing::from("blue").in_task(&task.id);
     let streamed = task_of(peer.stream(answer(&asked[1])).await.unwrap().finish().await.unwrap());
     for (done, asked) in [sent(peer, answer(&asked[0])).await, streamed].iter().zip(&asked) {

@@ -45,6 +45,8 @@ struct Table {
 
 #[derive(Default)]
 struct Slot {
+    /// The credential that its card was fetched with.
+    credential: Option<HeaderValue>,
     state: Mutex<State>,
     /// Held for a fetch, so that the callers behind it can take its outcome.
     fetching: tokio::sync::Mutex<()>,
@@ -151,13 +153,23 @@ impl Cards {
         }
     }
 
+    fn slot(&self, peer: &KnownPeer, access: &Access) -> Arc<Slot> {
+        let credential = access.credential.as_ref().map(|(_, value)| value);
+        let mut table = self.table.lock().unpoison();
+        let slot = table.slots.entry(key(peer)).or_default();
+        if slot.credential.as_ref() != credential {
+            *slot = Arc::new(Slot { credential: credential.cloned(), ..Slot::default() });
+        }
+        slot.clone()
+    }
+
     pub(super) async fn get(
         &self,
         http: &Http,
         peer: &KnownPeer,
         access: &Access,
     ) -> Result<Arc<Listing>, Error> {
-        let slot = self.table.lock().unpoison().slots.entry(key(peer)).or_default().clone();
+        let slot = self.slot(peer, access);
         let fetches = {
             let (state, now) = (slot.state.lock().unpoison(), self.clock.now());
             let is_waiting_out =

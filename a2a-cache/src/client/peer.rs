@@ -3,7 +3,7 @@
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a::{
     AgentCard, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message,
@@ -156,20 +156,43 @@ impl Peer {
     }
 
     /// Sends a message and, unless it asks otherwise, waits until its task ends or needs input.
+    /// A task that failed is an `Ok` too, so look at its state.
     pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
         let request = message.into().0;
         let Way { session, recorder } =
             self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
-        let reply =
+        let (start, limit) = (Instant::now(), session.access.limits.request_timeout);
+        let waits = request
+            .configuration
+            .as_ref()
+            .is_none_or(|asked| asked.return_immediately != Some(true));
+        let mut reply =
             match recorder.peer.config.cache_ttl.filter(|_| cached_send::is_cacheable(&request)) {
                 Some(ttl) => {
                     let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                    Box::pin(cached_send::send(&cache, ttl, &session, request)).await?
+                    let sending = tokio::time::timeout(
+                        limit,
+                        Box::pin(cached_send::send(&cache, ttl, &session, request)),
+                    );
+                    sending
+                        .await
+                        .map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))??
                 }
                 None => Reply { response: session.send(request).await?, cached: None },
             };
-        if let (SendMessageResponse::Task(task), None) = (&reply.response, reply.cached) {
-            recorder.saw(task);
+        match reply.response {
+            SendMessageResponse::Task(task) if reply.cached.is_none() => {
+                recorder.saw(&task);
+                // Not every peer holds a send until its task has settled.
+                let patience =
+                    if waits { limit.saturating_sub(start.elapsed()) } else { Duration::ZERO };
+                reply.response =
+                    SendMessageResponse::Task(Box::pin(self.settle(task, patience)).await?);
+            }
+            SendMessageResponse::Message(Message { task_id: Some(ref id), .. }) => {
+                recorder.record(id, false)
+            }
+            _ => {}
         }
         Ok(reply)
     }
@@ -211,26 +234,37 @@ impl Peer {
     /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It rides
     /// out passing faults. After `deadline` it fails with a timeout, and the task goes on.
     pub async fn wait(&self, task_id: &str, deadline: Duration) -> Result<Task, Error> {
-        let mut last_fault = None;
+        let task =
+            self.poll(task_id, deadline).await?.filter(|task| is_settled(&task.status.state));
+        task.ok_or_else(|| Error::new(&self.name, ErrorKind::Timeout(deadline)))
+    }
+
+    /// `task` once it has settled or, after `patience`, as it was last seen.
+    pub(super) async fn settle(&self, task: Task, patience: Duration) -> Result<Task, Error> {
+        if is_settled(&task.status.state) || patience.is_zero() {
+            return Ok(task);
+        }
+        Ok(self.poll(&task.id, patience).await?.unwrap_or(task))
+    }
+
+    /// The task as it was last seen, if it was, when it settled or the time ran out.
+    async fn poll(&self, task_id: &str, patience: Duration) -> Result<Option<Task>, Error> {
+        let mut last_seen = None;
         let polling = async {
             let mut pause = FIRST_POLL;
             loop {
-                last_fault = match self.get_task(task_id).await {
-                    Ok(task) if !is_settled(&task.status.state) => None,
-                    Err(error) if error.is_transient() => Some(error),
-                    outcome => return outcome,
+                let asked_for = match self.get_task(task_id).await {
+                    Ok(task) if is_settled(&task.status.state) => return Ok(Some(task)),
+                    Ok(task) => last_seen.replace(task).and(None),
+                    Err(error) if error.is_transient() => error.retry_after(),
+                    Err(error) => return Err(error),
                 };
-                tokio::time::sleep(
-                    pause.max(last_fault.as_ref().and_then(Error::retry_after).unwrap_or_default()),
-                )
-                .await;
+                tokio::time::sleep(pause.max(asked_for.unwrap_or_default())).await;
                 pause = SLOWEST_POLL.min(pause * 3 / 2);
             }
         };
-        let outcome = tokio::time::timeout(deadline, polling).await;
-        outcome.unwrap_or_else(|_| {
-            Err(last_fault.unwrap_or_else(|| Error::new(&self.name, ErrorKind::Timeout(deadline))))
-        })
+        let outcome = tokio::time::timeout(patience, polling).await;
+        outcome.unwrap_or(Ok(last_seen))
     }
 
     pub(super) async fn listing(&self) -> Result<Arc<Listing>, Error> {

@@ -1,5 +1,8 @@
 //! `a2a_discover`.
 
+use std::sync::Arc;
+
+use a2a_cache_client::ErrorKind;
 use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use super::ToolError;
 use super::output::Budget;
 use crate::client::A2aHttpClient;
-use crate::client::agents::Listing;
+use crate::client::agents::{Listing, Purpose};
 
 /// With less room than this for each peer, the later ones are left out.
 const MIN_PEER_BYTES: usize = 512;
@@ -42,10 +45,19 @@ pub(super) async fn run(
     for (peer, listing) in peers.iter().zip(listings) {
         // Each has a share, so that one long card can't crowd out the rest.
         let mut budget = Budget::new((max_bytes / peers.len()).saturating_sub(MIN_PEER_BYTES / 2));
+        let usable = |listing: Arc<Listing>| match listing.choose(peer, None, Purpose::NewWork) {
+            Err(error) if !matches!(error.kind(), ErrorKind::WhichAgent { .. }) => Err(error),
+            _ => Ok(listing),
+        };
+        let listing = listing.and_then(usable);
         let mut entry = json!({"peer": peer.config.name, "tags": peer.config.tags, "available": listing.is_ok()});
         match listing {
             Ok(listing) => entry["untrusted"] = card(&listing, &mut budget),
-            Err(error) => entry["error"] = error.kind().to_string().into(),
+            Err(error) => {
+                let status =
+                    error.status().map(|status| format!(" (HTTP {status})")).unwrap_or_default();
+                entry["error"] = format!("{}{status}", error.kind()).into();
+            }
         }
         was_cut |= budget.was_cut;
         shown.push(entry);

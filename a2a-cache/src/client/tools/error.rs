@@ -65,6 +65,9 @@ fn advice(error: &Error) -> &'static str {
         | (_, Some(error_code::INVALID_PARAMS | error_code::CONTENT_TYPE_NOT_SUPPORTED)) => {
             "Change the request and call again."
         }
+        (ErrorKind::Timeout(_), _) => {
+            "The peer may still be working. For long work, send with \"wait\": false."
+        }
         (ErrorKind::Connect, _) => "Nothing was sent. Try again later, or use another peer.",
         _ if error.is_transient() => {
             "The peer may have acted on the request. Repeat it only if that is harmless."

@@ -85,6 +85,15 @@ impl Budget {
     }
 }
 
+pub(super) fn edit_text(value: &mut Value, edit: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = edit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| edit_text(item, edit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| edit_text(field, edit)),
+        _ => {}
+    }
+}
+
 fn state_name(state: &TaskState) -> &'static str {
     match state {
         TaskState::Unspecified => "unknown",
@@ -110,7 +119,11 @@ pub(super) fn response(peer: &str, response: &SendMessageResponse, max_bytes: us
             task.artifacts.as_deref(),
         ),
         SendMessageResponse::Message(message) => {
-            (&TaskState::Completed, None, message.context_id.as_ref(), Some(message), None)
+            // A message within a task says nothing of that task's state.
+            let task_id = message.task_id.as_ref().filter(|id| !id.is_empty());
+            let state =
+                if task_id.is_some() { &TaskState::Unspecified } else { &TaskState::Completed };
+            (state, task_id, message.context_id.as_ref(), Some(message), None)
         }
     };
     let mut output = json!({"peer": peer, "state": state_name(state)});

@@ -2,10 +2,9 @@
 
 #![expect(clippy::doc_markdown, reason = "a model reads these as plain text")]
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use a2a::{Message, Part, Role, SendMessageResponse, Task};
-use a2a_cache_client::is_settled;
+use a2a::{Message, Part, Role, SendMessageResponse};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -73,12 +72,18 @@ fn peer(client: &A2aHttpClient, name: &str, agent: Option<String>) -> Peer {
     given(agent).into_iter().fold(client.peer(name), Peer::agent)
 }
 
-/// The task once it has settled or, failing that, as it was last seen. The model keeps its id.
-async fn settled(peer: &Peer, task: Task, patience: Duration) -> Task {
-    if is_settled(&task.status.state) || patience.is_zero() {
-        return task;
+/// A peer may repeat our credential, as in the text of an exception, and a model must not see it.
+fn show(
+    client: &A2aHttpClient,
+    name: &str,
+    response: &SendMessageResponse,
+    max_bytes: usize,
+) -> Value {
+    let (config, mut output) = (client.snapshot(), output::response(name, response, max_bytes));
+    if let Ok(access) = config.peer(name).and_then(|peer| config.access(peer)) {
+        output::edit_text(&mut output["untrusted"], &|text| access.redact(text));
     }
-    peer.wait(&task.id, patience).await.unwrap_or(task)
+    output
 }
 
 pub(super) async fn send(
@@ -97,19 +102,13 @@ pub(super) async fn send(
         context_id: given(context_id),
         ..Message::new(Role::User, parts)
     };
-    let (peer, waits, start) = (peer(client, &name, agent), wait != Some(false), Instant::now());
-    let reply = peer
-        .send(if waits { message.into() } else { Outgoing::from(message).return_immediately() })
-        .await?;
-    let response = match reply.response {
-        // Not every peer holds a send until its task has settled.
-        SendMessageResponse::Task(task) if waits => {
-            let left = client.snapshot().limits.request_timeout.saturating_sub(start.elapsed());
-            SendMessageResponse::Task(settled(&peer, task, left).await)
-        }
-        response => response,
+    let message = if wait == Some(false) {
+        Outgoing::from(message).return_immediately()
+    } else {
+        message.into()
     };
-    let mut output = output::response(&name, &response, max_bytes);
+    let reply = peer(client, &name, agent).send(message).await?;
+    let mut output = show(client, &name, &reply.response, max_bytes);
     if let Some(age) = reply.cached {
         output["cached"] = true.into();
         output["age_seconds"] = age.as_secs().into();
@@ -125,8 +124,8 @@ pub(super) async fn get(
     let peer = peer(client, &arguments.peer, arguments.agent);
     let task = peer.get_task(required("task_id", &arguments.task_id)?).await?;
     let patience = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
-    let task = settled(&peer, task, patience.min(client.snapshot().limits.request_timeout)).await;
-    Ok(output::response(&arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+    let task = peer.settle(task, patience.min(client.snapshot().limits.request_timeout)).await?;
+    Ok(show(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }
 
 pub(super) async fn cancel(
@@ -136,5 +135,5 @@ pub(super) async fn cancel(
 ) -> Result<Value, ToolError> {
     let peer = peer(client, &arguments.peer, arguments.agent);
     let task = peer.cancel_task(required("task_id", &arguments.task_id)?).await?;
-    Ok(output::response(&arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+    Ok(show(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }
