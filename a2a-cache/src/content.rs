@@ -1,6 +1,6 @@
 //! What makes two A2A messages the same request.
 
-use a2a::{Message, SendMessageRequest};
+use a2a::SendMessageRequest;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 pub(crate) struct Content(Value);
 
 /// Whether `message` starts afresh: it is in no task or conversation, and refers to no task.
-pub(crate) fn stands_alone(message: &Message) -> bool {
+#[cfg(feature = "client")]
+pub(crate) fn stands_alone(message: &a2a::Message) -> bool {
     [&message.task_id, &message.context_id].iter().all(|id| id.as_deref().is_none_or(str::is_empty))
         && message.reference_task_ids.as_ref().is_none_or(Vec::is_empty)
 }
@@ -31,6 +32,13 @@ impl Content {
         }
         whole_numbers(&mut content);
         Self(content)
+    }
+
+    /// JSON that is the same for the same content.
+    #[cfg(feature = "server")]
+    pub(crate) fn canonical(mut self) -> String {
+        self.0.sort_all_objects();
+        self.0.to_string()
     }
 }
 

@@ -24,7 +24,8 @@
 //! | see what the cache saves | [`CacheManager::stats`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
-//! The features `redis` and `disk` each add a backend, and `client` adds a client for other agents.
+//! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
+//! and `server` adds tasks in Redis and replicas.
 //! None is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -33,11 +34,13 @@ pub mod adapter;
 pub mod backend;
 #[cfg(feature = "client")]
 pub mod client;
+#[cfg(feature = "server")]
+pub mod server;
 
 mod builder;
 mod call;
 mod clock;
-#[cfg(feature = "client")]
+#[cfg(any(feature = "client", feature = "server"))]
 mod content;
 mod context;
 mod entry;
@@ -97,8 +100,11 @@ mod weight;
 pub use a2a_cache_macros::a2a_cached;
 
 /// The official A2A types, in the version that this crate uses.
-#[cfg(feature = "client")]
+#[cfg(any(feature = "client", feature = "server"))]
 pub use a2a;
+/// The official A2A server, in the version that this crate uses.
+#[cfg(feature = "server")]
+pub use a2a_server;
 pub use adapter::A2aCacheAdapter;
 #[cfg(feature = "disk")]
 pub use backend::DiskBackend;

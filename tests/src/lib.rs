@@ -2,6 +2,7 @@
 
 #![expect(clippy::missing_panics_doc, reason = "a fixture fails its test by panicking")]
 
+pub mod agent;
 pub mod client_cases;
 pub mod echo;
 mod logs;
@@ -33,6 +34,7 @@ mod manual {
         invalidation: "docs/invalidation.md",
         keys: "docs/keys.md",
         options: "docs/options.md",
+        replicas: "docs/replicas.md",
         runtime: "docs/runtime.md",
     }
 }

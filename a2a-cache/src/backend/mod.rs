@@ -4,7 +4,7 @@
 //! To add one, implement that trait and run [`conformance::check`] on it.
 
 pub mod conformance;
-mod contract;
+pub(crate) mod contract;
 #[cfg(feature = "disk")]
 mod disk;
 pub(crate) mod memory;

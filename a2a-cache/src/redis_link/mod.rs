@@ -16,13 +16,23 @@ use redis::{ConnectionLike, RedisError, RedisResult};
 use self::runtimes::Runtimes;
 use self::topology::{Endpoint, Topology};
 use self::url::Servers;
-use crate::Error;
 use crate::backend::BackendError;
+use crate::backend::contract::LONGEST_KEEP;
+use crate::shared::millis;
 use crate::sync::Unpoison;
+use crate::{Error, Ttl};
 
 const MAX_IDLE: usize = 32;
 
 pub(crate) type Blocking = dyn ConnectionLike + Send;
+
+/// A TTL as our scripts take it: milliseconds, or `never`.
+pub(crate) fn expiry(ttl: Ttl) -> String {
+    match ttl {
+        Ttl::After(ttl) => millis(ttl.min(LONGEST_KEEP)).max(1).to_string(),
+        Ttl::Never => "never".to_owned(),
+    }
+}
 
 /// The servers to connect to, not yet connected.
 #[derive(Clone)]

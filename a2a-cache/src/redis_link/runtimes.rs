@@ -11,12 +11,11 @@ use futures_timer::Delay;
 use futures_util::future::{Either, FutureExt, Shared, select};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisError, Value};
+use redis::{AsyncConnectionConfig, Cmd, RedisError, RedisResult, Value};
 use tokio::runtime::{Handle, Id};
 
 use super::Link;
 use super::topology::Endpoint;
-use crate::backend::BackendError;
 use crate::sync::Unpoison;
 
 #[derive(Clone)]
@@ -114,14 +113,14 @@ impl Link {
         &self,
         connection: &mut Multiplexed,
         command: &Cmd,
-    ) -> Option<Result<Value, BackendError>> {
+    ) -> Option<RedisResult<Value>> {
         let request = match connection {
             Multiplexed::Single(connection) => connection.req_packed_command(command),
             Multiplexed::Cluster(connection) => connection.req_packed_command(command),
         };
         match select(request, pin!(self.deadline())).await {
             Either::Left((outcome, _)) if !outcome.as_ref().is_err_and(RedisError::is_io_error) => {
-                Some(outcome.and_then(Value::extract_error).map_err(|error| self.fault(&error)))
+                Some(outcome.and_then(Value::extract_error))
             }
             _ => {
                 self.runtimes.clear();

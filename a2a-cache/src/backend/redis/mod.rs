@@ -20,12 +20,11 @@ use self::log::Logs;
 use self::names::{Keys, SHARDS};
 use self::read::{Found, Read};
 use self::sweep::Sweeper;
-use super::contract::{DEFAULT_TIMEOUT, FAILURE_MEMORY, LONGEST_KEEP};
+use super::contract::{DEFAULT_TIMEOUT, FAILURE_MEMORY};
 use super::{
     Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
 };
-use crate::redis_link::{Address, Blocking, Link};
-use crate::shared::millis;
+use crate::redis_link::{Address, Blocking, Link, expiry};
 use crate::{Error, Target, Ttl};
 
 static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
@@ -104,12 +103,14 @@ impl RedisBackend {
         rest: impl ToRedisArgs,
     ) -> Result<T, BackendError> {
         let keys = Keys::new(&slot.namespace, &slot.key);
-        let term = match term {
-            Ttl::After(term) => millis(term.min(LONGEST_KEEP)).max(1).to_string(),
-            Ttl::Never => "never".to_owned(),
-        };
+
         let mut call = LEASE.key(keys.lease());
-        call.key(keys.entry()).arg(keys.guard("")).arg(action).arg(holder).arg(term).arg(rest);
+        call.key(keys.entry())
+            .arg(keys.guard(""))
+            .arg(action)
+            .arg(holder)
+            .arg(expiry(term))
+            .arg(rest);
         self.run(&slot.namespace, |redis| call.invoke(redis))
     }
 }
@@ -185,10 +186,10 @@ impl Backend for RedisBackend {
                         verified().then(|| redis.req_command(&read.command())).transpose()
                     })?
                     .transpose()?,
-                Caller::Task => {
-                    link.ask(&mut link.multiplexed().filter(|_| verified())?, &read.command())
-                        .await?
-                }
+                Caller::Task => link
+                    .ask(&mut link.multiplexed().filter(|_| verified())?, &read.command())
+                    .await?
+                    .map_err(|error| link.fault(&error)),
             };
             match reply
                 .map(|reply| FromRedisValue::from_redis_value(reply).ok().map(|r| read.found(r)))

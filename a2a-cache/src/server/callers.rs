@@ -1,0 +1,90 @@
+//! Who is calling, and so whose a task is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use a2a::A2AError;
+use a2a_server::{ServiceParams, User};
+use sha2::{Digest, Sha256};
+
+type Identify = dyn Fn(&ServiceParams) -> Option<String> + Send + Sync;
+
+/// How callers are told apart. A task exists only for the caller and tenant that created it.
+#[derive(Clone)]
+pub struct Callers {
+    identify: Arc<Identify>,
+    admits_anonymous: bool,
+}
+
+/// The caller of one request.
+pub(super) struct Caller {
+    /// A digest of the identity and the tenant; empty if there is neither.
+    pub owner: String,
+    pub user: Option<User>,
+}
+
+/// A SHA-256, in hex, that no other list of parts has.
+pub(super) fn digest(parts: &[&str]) -> String {
+    let absorb = |digest: Sha256, part: &&str| {
+        digest.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
+    };
+    hex::encode(parts.iter().fold(Sha256::new(), absorb).finalize())
+}
+
+impl Callers {
+    /// All callers are one: whoever reaches the agent can see all the tasks of a tenant.
+    #[must_use]
+    pub fn anonymous() -> Self {
+        Self::by(|_| None).or_anonymous()
+    }
+
+    /// Identifies a caller from the request's headers, whose names are lowercase. A request for
+    /// which `identify` gives `None` or an empty name is refused.
+    pub fn by(identify: impl Fn(&ServiceParams) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { identify: Arc::new(identify), admits_anonymous: false }
+    }
+
+    /// Each bearer token is a caller, named by its digest. Tokens are told apart, not verified, and
+    /// a caller who changes token loses sight of its tasks.
+    #[must_use]
+    pub fn by_bearer_token() -> Self {
+        Self::by(|headers| {
+            let [authorization] = headers.get("authorization")?.as_slice() else { return None };
+            let (scheme, token) = authorization.trim().split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| digest(&[token.trim()]))
+        })
+    }
+
+    /// Takes all the callers that are not identified for one, in place of refusing them.
+    #[must_use]
+    pub fn or_anonymous(mut self) -> Self {
+        self.admits_anonymous = true;
+        self
+    }
+
+    pub(super) fn identify(
+        &self,
+        headers: &ServiceParams,
+        tenant: Option<&str>,
+    ) -> Result<Caller, A2AError> {
+        let name = (self.identify)(headers).filter(|name| !name.is_empty());
+        if name.is_none() && !self.admits_anonymous {
+            return Err(A2AError::invalid_request(
+                "the caller is not identified; send credentials",
+            ));
+        }
+        let owner = match [name.as_deref().unwrap_or_default(), tenant.unwrap_or_default()] {
+            ["", ""] => String::new(),
+            parts => digest(&parts),
+        };
+        Ok(Caller { owner, user: name.map(User::authenticated) })
+    }
+}
+
+impl fmt::Debug for Callers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Callers")
+            .field("admits_anonymous", &self.admits_anonymous)
+            .finish_non_exhaustive()
+    }
+}

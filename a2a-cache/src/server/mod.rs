@@ -1,0 +1,19 @@
+//! Serving A2A with the official SDK: tasks that survive restarts, and replicas that act as one.
+//!
+//! - [`RedisTaskStore`] replaces the SDK's in-memory task store.
+//! - [`Replica`] is a request handler that adds ownership, safe retries, and subscribing and
+//!   cancelling from any replica. It runs on a `RedisTaskStore`, or in memory.
+
+mod callers;
+mod ledger;
+mod memory;
+mod page;
+mod push;
+mod redis;
+mod replica;
+mod store;
+
+pub use self::callers::Callers;
+pub use self::push::RedisPushConfigStore;
+pub use self::replica::{Replica, ReplicaBuilder};
+pub use self::store::RedisTaskStore;

@@ -1,0 +1,60 @@
+//! Ends the turns of replicas that have died. Every replica does this for all the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a::TaskState;
+
+use super::Node;
+use crate::server::ledger::{
+    Condition, Entry, Record, Result, Write, Written, new_status, status_event,
+};
+
+const ROUND: Duration = Duration::from_secs(2);
+
+impl Node {
+    pub(super) fn start_reaper(self: &Arc<Self>) {
+        self.reaper.call_once(|| {
+            let node = Arc::downgrade(self);
+            tokio::spawn(async move {
+                // After an outage of the store, live replicas get one round to renew their turns.
+                let mut is_in_touch = true;
+                while let Some(node) = node.upgrade() {
+                    let lapsed = node.ledger.lapsed().await;
+                    for id in lapsed.iter().flatten().filter(|_| is_in_touch) {
+                        _ = node.reap(id).await;
+                    }
+                    is_in_touch = lapsed.is_ok();
+                    drop(node);
+                    tokio::time::sleep(ROUND).await;
+                }
+            });
+        });
+    }
+
+    async fn reap(self: &Arc<Self>, id: &str) -> Result<()> {
+        let Some(Record { mut task, version, .. }) = self.ledger.load(id).await? else {
+            return Ok(());
+        };
+        // A task that had asked its question needs no replica until the answer comes.
+        let event =
+            (!matches!(task.status.state, TaskState::InputRequired | TaskState::AuthRequired))
+                .then(|| {
+                    task.status = new_status(
+                        &task,
+                        TaskState::Failed,
+                        Some("the replica that was running this task stopped"),
+                    );
+                    status_event(&task)
+                });
+        let entries = [event.clone().map_or(Entry::TurnEnded, Entry::Event)];
+        if let Written::At(_) =
+            self.ledger.write(&Write::snapshot(&task, Condition::Lapsed(version), &entries)).await?
+        {
+            tracing::warn!(task_id = id, "ended the turn of a replica that stopped");
+            let node = self.clone();
+            tokio::spawn(async move { node.announce(&task.id, event.iter()).await });
+        }
+        Ok(())
+    }
+}

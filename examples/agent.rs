@@ -1,0 +1,140 @@
+//! An agent that can run as replicas. It streams a message back word by word.
+//!
+//! `cargo run --example agent --features server -- --listen 127.0.0.1:8080 [--redis URL]`
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a_cache::a2a::{
+    A2AError, AgentCard, Artifact, Message, Part, Role, StreamResponse, TaskArtifactUpdateEvent,
+    TaskState, TaskStatus, TaskStatusUpdateEvent, new_artifact_id,
+};
+use a2a_cache::a2a_server::{self, AgentExecutor, ExecutorContext, StaticAgentCard};
+use a2a_cache::server::{Callers, RedisTaskStore, Replica};
+use axum::serve::ListenerExt;
+use clap::Parser;
+use futures::stream::{self, BoxStream, StreamExt};
+use serde_json::json;
+
+/// A stand-in for the time that a model takes to write a word.
+const PACE: Duration = Duration::from_millis(50);
+
+#[derive(Parser)]
+struct Options {
+    /// The address to serve on.
+    #[arg(long)]
+    listen: SocketAddr,
+    /// Where replicas share their tasks. Without it, tasks are kept in memory.
+    #[arg(long)]
+    redis: Option<String>,
+}
+
+struct Reciter;
+
+fn status(context: &ExecutorContext, state: TaskState, text: Option<&str>) -> StreamResponse {
+    let (task_id, context_id) = context.task_info();
+    let message = text.map(|text| Message::new(Role::Agent, vec![Part::text(text)]));
+    let status = TaskStatus { state, message, timestamp: None };
+    StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+        task_id,
+        context_id,
+        status,
+        metadata: None,
+    })
+}
+
+fn chunks(context: &ExecutorContext, words: &[&str]) -> Vec<StreamResponse> {
+    let artifact_id = new_artifact_id();
+    let chunk = |(number, word): (usize, &&str)| {
+        let parts =
+            vec![Part::text(if number == 0 { (*word).to_owned() } else { format!(" {word}") })];
+        let (name, description, metadata, extensions) = Default::default();
+        StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
+            task_id: context.task_id.clone(),
+            context_id: context.context_id.clone(),
+            artifact: Artifact {
+                artifact_id: artifact_id.clone(),
+                name,
+                description,
+                parts,
+                metadata,
+                extensions,
+            },
+            append: Some(number > 0),
+            last_chunk: Some(number + 1 == words.len()),
+            metadata: None,
+        })
+    };
+    words.iter().enumerate().map(chunk).collect()
+}
+
+impl AgentExecutor for Reciter {
+    fn execute(
+        &self,
+        context: ExecutorContext,
+    ) -> BoxStream<'static, Result<StreamResponse, A2AError>> {
+        eprintln!("running {}", context.task_id);
+        let parts = context.message.iter().flat_map(|message| &message.parts);
+        let words: Vec<_> =
+            parts.filter_map(Part::as_text).flat_map(str::split_whitespace).collect();
+        if words.is_empty() {
+            return stream::iter([Ok(status(
+                &context,
+                TaskState::InputRequired,
+                Some("What shall I say?"),
+            ))])
+            .boxed();
+        }
+        let paced = stream::iter(chunks(&context, &words)).then(async |chunk| {
+            tokio::time::sleep(PACE).await;
+            chunk
+        });
+        let [start, end] = [TaskState::Working, TaskState::Completed]
+            .map(|state| stream::iter([status(&context, state, None)]));
+        start.chain(paced).chain(end).map(Ok).boxed()
+    }
+
+    fn cancel(
+        &self,
+        context: ExecutorContext,
+    ) -> BoxStream<'static, Result<StreamResponse, A2AError>> {
+        eprintln!("stopped {}", context.task_id);
+        stream::iter([Ok(status(&context, TaskState::Canceled, None))]).boxed()
+    }
+}
+
+fn card(url: &str) -> serde_json::Result<AgentCard> {
+    let interface = |path, binding| json!({"url": format!("{url}/{path}"), "protocolBinding": binding, "protocolVersion": "1.0"});
+    serde_json::from_value(json!({
+        "name": "reciter",
+        "description": "Says a message back, a word at a time.",
+        "version": "1.0.0",
+        "capabilities": {"streaming": true},
+        "defaultInputModes": ["text/plain"],
+        "defaultOutputModes": ["text/plain"],
+        "supportedInterfaces": [interface("rpc", "JSONRPC"), interface("rest", "HTTP+JSON")],
+        "skills": [{"id": "recite", "name": "Recite", "description": "Repeats a text.", "tags": ["text"]}],
+    }))
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+
+    let mut replica = Replica::builder(Reciter, Callers::by_bearer_token().or_anonymous());
+    if let Some(url) = &options.redis {
+        replica = replica.store(RedisTaskStore::new(url)?);
+    }
+    let handler = Arc::new(replica.build());
+
+    let listener = tokio::net::TcpListener::bind(options.listen).await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let app =
+        a2a_server::agent_card::agent_card_router(Arc::new(StaticAgentCard::new(card(&url)?)))
+            .nest("/rpc", a2a_server::jsonrpc::jsonrpc_router(handler.clone()))
+            .nest("/rest", a2a_server::rest::rest_router(handler));
+    println!("listening on {url}");
+    Ok(axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app).await?)
+}

@@ -1,0 +1,46 @@
+//! The `agent` example, running in a process of its own.
+
+use a2a_cache::client::{A2aHttpClient, ClientConfig, LiveConfig, Peer, PeerConfig, RouteCache};
+use tempfile::NamedTempFile;
+
+use crate::{Process, Redis, example};
+
+/// A running agent.
+#[derive(Debug)]
+pub struct Agent {
+    /// Its process.
+    pub process: Process,
+    /// Its base URL.
+    pub url: String,
+    log: NamedTempFile,
+}
+
+impl Agent {
+    /// Starts one, on `redis` or in memory.
+    #[must_use]
+    pub fn start(redis: Option<&Redis>) -> Self {
+        let (mut command, log) = (example("agent"), NamedTempFile::new().unwrap());
+        command.args(["--listen", "127.0.0.1:0"]).stderr(log.reopen().unwrap());
+        command.args(redis.iter().flat_map(|redis| ["--redis".to_owned(), redis.url()]));
+        let (process, url) = Process::serving(&mut command);
+        Self { process, url, log }
+    }
+
+    /// A client for the caller who has `token`.
+    pub fn as_caller(&self, token: &str) -> Peer {
+        let config = LiveConfig::new(
+            ClientConfig::default().peer(PeerConfig::new("agent", &self.url).bearer(token)),
+        );
+        A2aHttpClient::new(&config.unwrap()).with_routes(RouteCache::default()).peer("agent")
+    }
+
+    /// How many lines of its log start with `word`: `running` or `stopped`.
+    #[must_use]
+    pub fn logged(&self, word: &str) -> usize {
+        std::fs::read_to_string(&self.log)
+            .unwrap()
+            .lines()
+            .filter(|line| line.starts_with(word))
+            .count()
+    }
+}
