@@ -53,7 +53,7 @@ fn main() {
     );
     for (name, step) in [("save, new status", 1), ("save, same status", 0)] {
         let save = repeated(runtime, async |n| {
-            _ = store.update(versions[n * step % 2].clone()).await.unwrap()
+            _ = store.update(versions[n * step % 2].clone()).await.unwrap();
         });
         row(
             &table,
@@ -92,7 +92,7 @@ fn main() {
         &serde_json::from_value(json!({"status": "TASK_STATE_WORKING"})).unwrap();
     let pages = stores.each_ref().map(|store| {
         repeated(runtime, async move |_| {
-            assert_eq!(store.list(request).await.unwrap().tasks.len(), 50)
+            assert_eq!(store.list(request).await.unwrap().tasks.len(), 50);
         })
     });
     row(

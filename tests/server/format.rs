@@ -93,6 +93,10 @@ async fn a_node_task_in_flight_goes_on_under_the_caller_who_adopts_it() {
     };
     assert_eq!(get(&builder().build(), "alice").await, Some(error_code::TASK_NOT_FOUND));
 
+    let with_guests = Replica::builder(Echo::default(), Callers::by_bearer_token().or_anonymous())
+        .store(store(&redis));
+    assert_eq!(get(&with_guests.build(), "").await, Some(error_code::TASK_NOT_FOUND));
+
     let (adopting, mut answer) = (builder().adopt_unowned_tasks().build(), message("m", "blue"));
     answer["message"]["taskId"] = stored["id"].clone();
     assert!(text(&sent(&adopting, &bearer("alice"), answer).await).ends_with("Plan a picnicblue"));

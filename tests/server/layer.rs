@@ -267,3 +267,51 @@ async fn ten_times_the_chunks_move_at_most_fifteen_times_the_bytes() {
     println!("200 chunks moved {few} bytes, and 2,000 moved {many}");
     assert!(many <= 15 * few);
 }
+
+#[tokio::test]
+async fn a_message_whose_acknowledgement_is_lost_still_runs() {
+    /// Holds back the reply to the first write that begins a turn.
+    #[derive(Clone)]
+    struct Lossy(redis::aio::MultiplexedConnection, Runs);
+
+    impl redis::aio::ConnectionLike for Lossy {
+        fn req_packed_command<'a>(
+            &'a mut self,
+            command: &'a redis::Cmd,
+        ) -> redis::RedisFuture<'a, redis::Value> {
+            Box::pin(async {
+                let reply = self.0.req_packed_command(command).await?;
+                let began =
+                    String::from_utf8_lossy(&command.get_packed_command()).contains("turn_began");
+                let is_lost = began && matches!(reply, redis::Value::Int(_)) && self.1.tick() == 1;
+                if is_lost {
+                    Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into())
+                } else {
+                    Ok(reply)
+                }
+            })
+        }
+
+        fn req_packed_commands<'a>(
+            &'a mut self,
+            all: &'a redis::Pipeline,
+            offset: usize,
+            count: usize,
+        ) -> redis::RedisFuture<'a, Vec<redis::Value>> {
+            self.0.req_packed_commands(all, offset, count)
+        }
+
+        fn get_db(&self) -> i64 {
+            0
+        }
+    }
+
+    let (redis, echo, writes) = (Redis::start(), Echo::default(), Runs::default());
+    let connection =
+        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+    let replica = by_token(echo.clone()).store(a2a_cache::server::RedisTaskStore::from_connection(
+        Lossy(connection, writes.clone()),
+    ));
+    assert_eq!(text(&sent(&replica.build(), &bearer("alice"), message("m", "hi")).await), "hi");
+    assert_eq!((echo.runs.count(), writes.count()), (1, 2));
+}

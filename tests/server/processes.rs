@@ -168,3 +168,11 @@ async fn without_redis_the_agent_runs_in_memory() {
     let task = sent(&agent.as_caller("alice"), "two words").await;
     assert!(text(&task) == "two words" && agent.as_caller("bob").get_task(&task.id).await.is_err());
 }
+
+#[tokio::test]
+async fn a_run_that_a_full_redis_cannot_hold_fails_and_its_caller_is_told() {
+    let (redis, a, _) = pair();
+    let (_, events) = started(&a.as_caller("alice"), 1000).await;
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(last_state(events).await, TaskState::Failed);
+}

@@ -190,7 +190,7 @@ impl Peer {
                     SendMessageResponse::Task(Box::pin(self.settle(task, patience)).await?);
             }
             SendMessageResponse::Message(Message { task_id: Some(ref id), .. }) => {
-                recorder.record(id, false)
+                recorder.record(id, false);
             }
             _ => {}
         }

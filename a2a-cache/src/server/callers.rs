@@ -12,13 +12,14 @@ type Identify = dyn Fn(&ServiceParams) -> Option<String> + Send + Sync;
 /// How callers are told apart. A task exists only for the caller and tenant that created it.
 #[derive(Clone)]
 pub struct Callers {
-    identify: Arc<Identify>,
+    /// `None` if all are anonymous.
+    identify: Option<Arc<Identify>>,
     admits_anonymous: bool,
 }
 
 /// The caller of one request.
 pub(super) struct Caller {
-    /// A digest of the identity and the tenant; empty if there is neither.
+    /// A digest of the identity and the tenant; empty if nobody is ever identified and there is no tenant.
     pub owner: String,
     pub user: Option<User>,
 }
@@ -35,13 +36,13 @@ impl Callers {
     /// All callers are one: whoever reaches the agent can see all the tasks of a tenant.
     #[must_use]
     pub fn anonymous() -> Self {
-        Self::by(|_| None).or_anonymous()
+        Self { identify: None, admits_anonymous: true }
     }
 
     /// Identifies a caller from the request's headers, whose names are lowercase. A request for
     /// which `identify` gives `None` or an empty name is refused.
     pub fn by(identify: impl Fn(&ServiceParams) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { identify: Arc::new(identify), admits_anonymous: false }
+        Self { identify: Some(Arc::new(identify)), admits_anonymous: false }
     }
 
     /// Each bearer token is a caller, named by its digest. Tokens are told apart, not verified, and
@@ -67,14 +68,18 @@ impl Callers {
         headers: &ServiceParams,
         tenant: Option<&str>,
     ) -> Result<Caller, A2AError> {
-        let name = (self.identify)(headers).filter(|name| !name.is_empty());
+        let name = self
+            .identify
+            .as_ref()
+            .and_then(|identify| identify(headers))
+            .filter(|name| !name.is_empty());
         if name.is_none() && !self.admits_anonymous {
             return Err(A2AError::invalid_request(
                 "the caller is not identified; send credentials",
             ));
         }
         let owner = match [name.as_deref().unwrap_or_default(), tenant.unwrap_or_default()] {
-            ["", ""] => String::new(),
+            ["", ""] if self.identify.is_none() => String::new(),
             parts => digest(&parts),
         };
         Ok(Caller { owner, user: name.map(User::authenticated) })

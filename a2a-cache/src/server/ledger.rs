@@ -10,6 +10,7 @@ use a2a::{A2AError, StreamResponse, Task, TaskPushNotificationConfig, TaskStatus
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::events::{new_status, status_event};
 use super::page::{Position, Query};
 
 pub(super) type Result<T> = std::result::Result<T, A2AError>;
@@ -144,27 +145,6 @@ pub(super) trait Ledger: Send + Sync + 'static {
     ) -> Result<bool>;
     /// Deletes one, or all.
     async fn delete_push_configs(&self, id: &str, config_id: Option<&str>) -> Result<()>;
-}
-
-pub(super) fn status_event(task: &Task) -> StreamResponse {
-    let (task_id, context_id, status) =
-        (task.id.clone(), task.context_id.clone(), task.status.clone());
-    StreamResponse::StatusUpdate(a2a::TaskStatusUpdateEvent {
-        task_id,
-        context_id,
-        status,
-        metadata: None,
-    })
-}
-
-/// A status from now on, with the agent's reason for it if there is one.
-pub(super) fn new_status(task: &Task, state: a2a::TaskState, reason: Option<&str>) -> TaskStatus {
-    let message = reason.map(|reason| a2a::Message {
-        task_id: Some(task.id.clone()),
-        context_id: Some(task.context_id.clone()),
-        ..a2a::Message::new(a2a::Role::Agent, vec![a2a::Part::text(reason)])
-    });
-    TaskStatus { state, message, timestamp: Some(chrono::Utc::now()) }
 }
 
 /// Cancels `task` unless it has ended, and returns it as it then is.

@@ -5,6 +5,7 @@
 //!   cancelling from any replica. It runs on a `RedisTaskStore`, or in memory.
 
 mod callers;
+mod events;
 mod ledger;
 mod memory;
 mod page;

@@ -17,7 +17,7 @@ use crate::{Error, Ttl};
 /// Tasks in Redis 7 or later, or Valkey: a drop-in for the SDK's `InMemoryTaskStore`.
 ///
 /// Creating one does no I/O, and clones share its connections. A fault of Redis is an error within
-/// five seconds, and never "not found". To run several replicas, give it to a
+/// 4 s, and never "not found". To run several replicas, give it to a
 /// [`Replica`](super::Replica): a store alone can't stop or stream a run on another one.
 #[derive(Clone)]
 #[must_use]

@@ -40,6 +40,14 @@ impl Script {
 static WRITE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!("#!lua\n", include_str!("common.lua"), include_str!("write.lua")))
 });
+/// Ends a task even then, so that nobody waits for it for ever.
+static END: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        "#!lua flags=allow-oom\n",
+        include_str!("common.lua"),
+        include_str!("write.lua")
+    ))
+});
 static ACTIONS: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(
         "#!lua flags=allow-oom\n",
@@ -138,7 +146,7 @@ impl RedisLedger {
         };
         let request = match write.condition {
             Condition::Holds(holder, step) => format!("{holder}:{step}"),
-            _ => unique_id(),
+            _ => write.begin.map_or_else(unique_id, |begin| begin.holder.to_owned()),
         };
         let time =
             write.status.timestamp.map(|time| format!("{:020}", micros(time))).unwrap_or_default();
@@ -158,7 +166,9 @@ impl RedisLedger {
             begin.unwrap_or_default(),
             entries,
         );
-        Ok(match self.run::<i64>(&WRITE, arguments).await? {
+        let gives_up = matches!(write.status.state, TaskState::Failed | TaskState::Canceled)
+            && !matches!(write.condition, Condition::Absent | Condition::Exists);
+        Ok(match self.run::<i64>(if gives_up { &END } else { &WRITE }, arguments).await? {
             -1 => Written::Missing,
             -2 => Written::Ended,
             version => version.try_into().map_or(Written::Conflict, Written::At),

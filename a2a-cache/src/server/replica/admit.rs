@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a::{A2AError, Message, SendMessageRequest, Task, TaskState, TaskStatus};
+use a2a::{A2AError, Message, SendMessageRequest, Task, TaskState, TaskStatus, error_code};
 use a2a_cache_client::is_settled;
 use a2a_server::{ExecutorContext, PushConfigStore, ServiceParams};
 
@@ -12,8 +12,9 @@ use super::turn::{Rejection, Turn};
 use crate::content::Content;
 use crate::server::RedisPushConfigStore;
 use crate::server::callers::{Caller, digest};
+use crate::server::events::new_status;
 use crate::server::ledger::{
-    Begin, Condition, Entry, Receipt, Record, Result, Write, Written, new_status,
+    Begin, Condition, Entry, Receipt, Record, Result, TURN_TERM, Write, Written,
 };
 use crate::shared::unique_id;
 
@@ -95,17 +96,16 @@ impl Node {
         caller: Caller,
         headers: ServiceParams,
         request: SendMessageRequest,
+        streams: bool,
     ) -> Result<Admitted> {
         let (mut receipt, start) = (receipt(&caller, &request)?, Instant::now());
         let push_config =
             request.configuration.as_ref().and_then(|c| c.task_push_notification_config.clone());
-        if push_config.as_ref().is_some_and(|config| self.push.is_none() || config.url.is_empty()) {
-            let unusable = || A2AError::invalid_params("a push config needs a URL");
-            return Err(if self.push.is_none() {
-                A2AError::push_notification_not_supported()
-            } else {
-                unusable()
-            });
+        if let Some(config) = &push_config {
+            self.gate.require_push_notifications(&headers).await?;
+            if config.url.is_empty() {
+                return Err(A2AError::invalid_params("a push config needs a URL"));
+            }
         }
         let (holder, message) = (unique_id(), &request.message);
         let (before, submitted, version) = loop {
@@ -144,7 +144,7 @@ impl Node {
             let begin = Some(Begin { owner: &caller.owner, holder: &holder, receipt: &receipt });
             let write =
                 Write { begin, ..Write::snapshot(&submitted, condition, &[Entry::TurnBegan]) };
-            if let Written::At(version) = self.ledger.write(&write).await? {
+            if let Written::At(version) = self.insist(&write).await? {
                 break (task, submitted, version);
             }
         };
@@ -156,11 +156,13 @@ impl Node {
                 (before.id.clone(), config.tenant.or_else(|| request.tenant.clone()));
             fault = RedisPushConfigStore(self.ledger.clone()).save(config).await.err();
         }
+        // As the SDK has it, the executor of a new stream finds no stored task.
+        let has_stored_task = !streams || request.message.task_id.is_some();
         let context = ExecutorContext {
             message: Some(request.message),
             task_id: before.id.clone(),
             context_id: before.context_id.clone(),
-            stored_task: Some(before),
+            stored_task: has_stored_task.then_some(before),
             metadata: request.metadata,
             user: caller.user,
             service_params: headers,
@@ -177,6 +179,22 @@ impl Node {
             is_direct: false,
         };
         Ok(Admitted { record, rejection })
+    }
+
+    /// A write whose reply was lost may have begun a turn, so it is repeated until there is an answer.
+    async fn insist(&self, write: &Write<'_>) -> Result<Written> {
+        let start = Instant::now();
+        loop {
+            match self.ledger.write(write).await {
+                Err(error)
+                    if error.code == error_code::INTERNAL_ERROR
+                        && start.elapsed() < TURN_TERM / 2 =>
+                {
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn repeat(&self, caller: &Caller, earlier: &Receipt, now: &Receipt) -> Result<Admitted> {

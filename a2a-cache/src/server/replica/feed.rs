@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Node;
+use crate::server::events::ends_stream;
 use crate::server::ledger::{Entry, Record, Result, TURN_TERM, Tail};
 use crate::sync::Unpoison;
 
@@ -37,15 +38,6 @@ pub(super) struct Feed {
     entries: VecDeque<Entry>,
     bell: watch::Receiver<()>,
     is_over: bool,
-}
-
-fn ends_stream(event: &StreamResponse) -> bool {
-    match event {
-        StreamResponse::Task(task) => task.status.state.is_terminal(),
-        StreamResponse::StatusUpdate(update) => update.status.state.is_terminal(),
-        StreamResponse::Message(_) => true,
-        StreamResponse::ArtifactUpdate(_) => false,
-    }
 }
 
 impl Feed {

@@ -3,8 +3,13 @@
 //! Its handler makes them all before it first uses its store. Here the store answers every use with
 //! a code of ours, which therefore means that the request has passed.
 
-use a2a::{A2AError, ListTasksRequest, ListTasksResponse, StreamResponse, Task};
-use a2a_server::{AgentExecutor, DefaultRequestHandler, ExecutorContext, TaskStore};
+use a2a::{
+    A2AError, ListTaskPushNotificationConfigsRequest, ListTasksRequest, ListTasksResponse,
+    StreamResponse, Task, error_code,
+};
+use a2a_server::{
+    AgentExecutor, DefaultRequestHandler, ExecutorContext, RequestHandler, ServiceParams, TaskStore,
+};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
@@ -19,6 +24,20 @@ pub(super) struct Gate {
 impl Gate {
     pub(super) fn new() -> Self {
         Self { sdk: DefaultRequestHandler::new(Barrier, Barrier) }
+    }
+
+    /// For a config inside a send, the SDK checks this only after it has used its store.
+    pub(super) async fn require_push_notifications(&self, headers: &ServiceParams) -> Result<()> {
+        let request = ListTaskPushNotificationConfigsRequest {
+            task_id: String::new(),
+            page_size: None,
+            page_token: None,
+            tenant: None,
+        };
+        let refusal = self.sdk.list_push_configs(headers, request).await.err();
+        refusal
+            .filter(|error| error.code == error_code::PUSH_NOTIFICATION_NOT_SUPPORTED)
+            .map_or(Ok(()), Err)
     }
 }
 

@@ -11,6 +11,7 @@ use a2a::{
 };
 use a2a_server::{ExecutorContext, RequestHandler, ServiceParams};
 use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -19,7 +20,8 @@ use super::admit::Admitted;
 use super::feed::Feed;
 use super::gate::verdict;
 use crate::server::callers::Caller;
-use crate::server::ledger::{self, Record, Result, status_event};
+use crate::server::events::status_event;
+use crate::server::ledger::{self, Record, Result};
 use crate::server::page::{self, with_history};
 
 /// How long a send that is to return at once waits to see whether the answer is a direct message.
@@ -53,9 +55,11 @@ impl Replica {
         &self,
         headers: &ServiceParams,
         request: SendMessageRequest,
+        streams: bool,
     ) -> Result<Admitted> {
         let caller = self.caller(headers, request.tenant.as_ref())?;
-        let admitting = tokio::spawn(self.0.clone().admit(caller, headers.clone(), request));
+        let admitting =
+            tokio::spawn(self.0.clone().admit(caller, headers.clone(), request, streams));
         admitting.await.map_err(|_| A2AError::internal("the agent is shutting down"))?
     }
 
@@ -119,7 +123,7 @@ impl RequestHandler for Replica {
             .configuration
             .as_ref()
             .map_or((None, false), |c| (c.history_length, c.return_immediately == Some(true)));
-        let admitted = self.admit(headers, request).await?;
+        let admitted = self.admit(headers, request, false).await?;
         let id = admitted.record.task.id.clone();
         let mut events = self.answer(admitted);
         let direct = async {
@@ -160,12 +164,14 @@ impl RequestHandler for Replica {
         let history_length =
             request.configuration.as_ref().and_then(|configuration| configuration.history_length);
         let events =
-            self.answer(self.admit(headers, request).await?).map_ok(move |event| match event {
-                StreamResponse::Task(task) => {
-                    StreamResponse::Task(with_history(task, history_length))
-                }
-                other => other,
-            });
+            self.answer(self.admit(headers, request, true).await?).map_ok(
+                move |event| match event {
+                    StreamResponse::Task(task) => {
+                        StreamResponse::Task(with_history(task, history_length))
+                    }
+                    other => other,
+                },
+            );
         Ok(events.boxed())
     }
 
@@ -214,11 +220,10 @@ impl RequestHandler for Replica {
             tenant: request.tenant,
         };
         tokio::spawn(async move {
-            node.announce(&request.id, [&event].into_iter()).await;
             // During a turn, the replica that runs it tells its own executor.
-            if turn_since.is_none() {
-                node.tell_canceled(context).await;
-            }
+            let told =
+                OptionFuture::from(turn_since.is_none().then(|| node.tell_canceled(context)));
+            tokio::join!(node.announce(&request.id, [&event].into_iter()), told)
         });
         Ok(task)
     }

@@ -6,9 +6,8 @@ use std::time::Duration;
 use a2a::TaskState;
 
 use super::Node;
-use crate::server::ledger::{
-    Condition, Entry, Record, Result, Write, Written, new_status, status_event,
-};
+use crate::server::events::{new_status, status_event};
+use crate::server::ledger::{Condition, Entry, Record, Result, Write, Written};
 
 const ROUND: Duration = Duration::from_secs(2);
 

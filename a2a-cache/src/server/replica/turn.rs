@@ -12,12 +12,13 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::Node;
-use crate::server::ledger::{
-    BATCH, Condition, Entry, Result, TURN_TERM, Write, Written, new_status, status_event,
-};
+use crate::server::events::{copy_context, new_status, status_event};
+use crate::server::ledger::{BATCH, Condition, Entry, Result, Write, Written};
 
 /// How often a turn is renewed, and so how soon a cancel on another replica is noticed.
 const HEARTBEAT: Duration = Duration::from_millis(300);
+/// How long a run waits for a store that fails.
+const PATIENCE: Duration = Duration::from_secs(25);
 const CANCEL_HOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An executor's error that is about the request, for the caller who sent it.
@@ -65,7 +66,7 @@ impl Node {
     /// Returns when the turn is no longer `holder`'s, or can no longer be taken to be.
     async fn keep_turn(self: Arc<Self>, id: String, holder: String) {
         let mut renewed = Instant::now();
-        while renewed.elapsed() < 2 * TURN_TERM {
+        while renewed.elapsed() < PATIENCE {
             sleep(HEARTBEAT).await;
             match self.ledger.renew(&id, &holder).await {
                 Ok(true) => renewed = Instant::now(),
@@ -92,16 +93,8 @@ impl Turn {
         let status_before = status_before
             .map(|task| task.status.clone())
             .filter(|status| status.state != TaskState::Submitted);
-        let for_cancel = ExecutorContext {
-            message: None,
-            task_id: context.task_id.clone(),
-            context_id: context.context_id.clone(),
-            stored_task: None,
-            metadata: None,
-            user: context.user.clone(),
-            service_params: context.service_params.clone(),
-            tenant: context.tenant.clone(),
-        };
+        let for_cancel =
+            ExecutorContext { message: None, metadata: None, ..copy_context(&context) };
         // A task of its own, so that an executor that hogs this one does not lose the turn.
         let mut heartbeat =
             tokio::spawn(node.clone().keep_turn(self.task.id.clone(), self.holder.clone()));
@@ -165,10 +158,10 @@ impl Turn {
         let is_first = self.writes == 0 && batch.entries.is_empty();
         match item {
             Some(Ok(StreamResponse::Message(message))) if is_first => {
-                self.answer_directly(message, status_before, batch)
+                self.answer_directly(message, status_before, batch);
             }
             Some(Ok(StreamResponse::Message(_))) => {
-                self.fail("the agent sent a direct message within a task", batch)
+                self.fail("the agent sent a direct message within a task", batch);
             }
             Some(Ok(event)) => {
                 let event = self.adopt(event);
@@ -201,7 +194,7 @@ impl Turn {
         batch: &mut Batch,
     ) {
         if let Some(status) = status_before {
-            self.task.status = status.clone();
+            self.task.status = TaskStatus { timestamp: Some(chrono::Utc::now()), ..status.clone() };
             self.task.history.get_or_insert_default().push(message.clone());
         } else {
             self.task.status = TaskStatus {
@@ -275,7 +268,15 @@ impl Turn {
                     (*batch, with_snapshot) = (Batch::default(), false);
                     self.fail(&error.message, batch);
                 }
-                Err(_) if start.elapsed() < 2 * TURN_TERM => sleep(HEARTBEAT).await,
+                Err(_) if start.elapsed() < PATIENCE => sleep(HEARTBEAT).await,
+                Err(_) if with_snapshot => {
+                    tracing::error!(
+                        task_id = self.task.id,
+                        "gave up a run whose events could not be stored"
+                    );
+                    (*batch, with_snapshot) = (Batch::default(), false);
+                    self.fail("the task could not be stored", batch);
+                }
                 Ok(_) | Err(_) => return Err(Lost),
             }
         }
