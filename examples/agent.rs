@@ -1,4 +1,4 @@
-//! An agent that can run as replicas. It streams a message back word by word.
+//! An agent that can run as replicas. It streams a message back word by word, and caches its runs.
 //!
 //! `cargo run --example agent --features server -- --listen 127.0.0.1:8080 [--redis URL]`
 
@@ -6,12 +6,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use a2a_cache::CacheManager;
 use a2a_cache::a2a::{
     A2AError, AgentCard, Artifact, Message, Part, Role, StreamResponse, TaskArtifactUpdateEvent,
     TaskState, TaskStatus, TaskStatusUpdateEvent, new_artifact_id,
 };
 use a2a_cache::a2a_server::{self, AgentExecutor, ExecutorContext, StaticAgentCard};
-use a2a_cache::server::{Callers, RedisTaskStore, Replica};
+use a2a_cache::server::{CachedExecutor, Callers, RedisTaskStore, Replica};
 use axum::serve::ListenerExt;
 use clap::Parser;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -25,7 +26,7 @@ struct Options {
     /// The address to serve on.
     #[arg(long)]
     listen: SocketAddr,
-    /// Where replicas share their tasks. Without it, tasks are kept in memory.
+    /// Where replicas share their tasks and cached runs. Without it, both are kept in memory.
     #[arg(long)]
     redis: Option<String>,
 }
@@ -123,8 +124,10 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 
-    let mut replica = Replica::builder(Reciter, Callers::by_bearer_token().or_anonymous());
+    let executor = CachedExecutor::stateless("reciter", Reciter);
+    let mut replica = Replica::builder(executor, Callers::by_bearer_token().or_anonymous());
     if let Some(url) = &options.redis {
+        CacheManager::from_url(url)?.install();
         replica = replica.store(RedisTaskStore::new(url)?);
     }
     let handler = Arc::new(replica.build());

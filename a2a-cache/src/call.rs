@@ -1,6 +1,6 @@
 //! Decides who runs the handler for a call that missed memory, and who waits for whom.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::backend::Caller;
@@ -11,7 +11,7 @@ use crate::handler::Policy;
 use crate::key::Key;
 use crate::manager::Core;
 use crate::pulse::{Pulse, STALL};
-use crate::run::Run;
+use crate::run::{Revision, Run};
 use crate::shared::{Budget, Consulted, Shared};
 use crate::stats::{Agent, Counter};
 use crate::sync::within;
@@ -31,6 +31,7 @@ pub(crate) struct Call {
     /// Whether the handler has no name by which other processes could know it.
     pub anonymous: bool,
     pub pulse: Arc<Pulse>,
+    pub revision: Option<Arc<Mutex<Revision>>>,
 }
 
 pub(crate) enum Step {

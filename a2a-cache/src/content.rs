@@ -1,37 +1,189 @@
 //! What makes two A2A messages the same request.
 
-use a2a::SendMessageRequest;
+use std::collections::HashMap;
+
+use a2a::{Message, SendMessageRequest};
+use a2a_cache_client::{decode, v0_3};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-/// A request without the ids that differ each time that it is sent.
+/// The key, in metadata, under which an answer is marked as a hit.
+pub const HIT_MARKER: &str = "a2a-cache";
+
+const REQUEST_FIELDS: [&str; 4] = ["message", "configuration", "metadata", "tenant"];
+const MESSAGE_FIELDS: [&str; 9] = [
+    "kind",
+    "messageId",
+    "taskId",
+    "contextId",
+    "referenceTaskIds",
+    "role",
+    "parts",
+    "metadata",
+    "extensions",
+];
+
+/// What an A2A request asks, without the ids that differ each time that it is sent. [`content`] makes one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Content(Value);
+pub struct Content(Value);
 
-/// Whether `message` starts afresh: it is in no task or conversation, and refers to no task.
-#[cfg(feature = "client")]
-pub(crate) fn stands_alone(message: &a2a::Message) -> bool {
-    [&message.task_id, &message.context_id].iter().all(|id| id.as_deref().is_none_or(str::is_empty))
-        && message.reference_task_ids.as_ref().is_none_or(Vec::is_empty)
+/// The content of an A2A message, for a handler's `key(…)`.
+///
+/// It holds the parts, extensions, metadata, tenant and accepted output modes. A message that is in a
+/// task or conversation, refers to a task or asks for push notifications keeps its ids, so that only a
+/// true retry is the same. JSON that is not a message is kept whole.
+///
+/// ```
+/// use a2a_cache::a2a::Message;
+/// use a2a_cache::{a2a_cached, content};
+///
+/// #[a2a_cached(skip(message), key(content(message)))]
+/// fn answer(message: &Message) -> String {
+///     message.text().unwrap_or_default().to_uppercase()
+/// }
+/// ```
+pub fn content(request: &(impl HasContent + ?Sized)) -> Content {
+    request.content()
 }
 
-impl Content {
-    pub(crate) fn of_request(request: &SendMessageRequest) -> Self {
-        let SendMessageRequest { message, configuration, metadata, tenant } = request;
-        let mut content = json!({
-            "role": message.role,
-            "parts": message.parts,
-            "extensions": message.extensions,
-            "message_metadata": message.metadata,
-            "request_metadata": metadata,
-            "output_modes": configuration.as_ref().map(|configuration| &configuration.accepted_output_modes),
-            "tenant": tenant,
-        });
-        if let Value::Object(fields) = &mut content {
-            fields.retain(|_, value| !is_empty(value));
+/// What [`content`] takes: a `Message`, a `SendMessageRequest`, or the JSON of either in A2A 1.0 or 0.3,
+/// as text or a `Value`, in a JSON-RPC envelope or not.
+pub trait HasContent {
+    /// See [`content`].
+    fn content(&self) -> Content;
+}
+
+impl HasContent for SendMessageRequest {
+    fn content(&self) -> Content {
+        let mut content = Content::of_request(self);
+        if !stands_alone(self) {
+            let Message { message_id, task_id, context_id, reference_task_ids, .. } = &self.message;
+            let ids = json!({"message": message_id, "task": task_id, "context": context_id, "references": reference_task_ids});
+            content.0["ids"] = without_empty_fields(ids);
         }
+        content
+    }
+}
+
+impl HasContent for Message {
+    fn content(&self) -> Content {
+        SendMessageRequest {
+            message: self.clone(),
+            configuration: None,
+            metadata: None,
+            tenant: None,
+        }
+        .content()
+    }
+}
+
+impl HasContent for Value {
+    fn content(&self) -> Content {
+        read(self).unwrap_or_else(|| Content(json!({"json": self})))
+    }
+}
+
+impl HasContent for str {
+    fn content(&self) -> Content {
+        serde_json::from_str::<Value>(self)
+            .map_or_else(|_| Content(json!({"text": self})), |json| json.content())
+    }
+}
+
+impl HasContent for String {
+    fn content(&self) -> Content {
+        self.as_str().content()
+    }
+}
+
+impl<T: HasContent + ?Sized> HasContent for &T {
+    fn content(&self) -> Content {
+        (**self).content()
+    }
+}
+
+fn read(json: &Value) -> Option<Content> {
+    let params = if json.get("jsonrpc").is_some() { json.get("params")? } else { json };
+    let mut send =
+        if params.get("parts").is_some() { json!({"message": params}) } else { params.clone() };
+    let message = send.get_mut("message")?;
+    if matches!(message["role"].as_str(), Some("user" | "agent")) {
+        v0_3::upgrade(message);
+    }
+    let mut content = decode::<SendMessageRequest>(&send.to_string()).ok()?.content();
+    // The handler has the JSON, and may read fields that the protocol does not know.
+    for (name, object, known) in [
+        ("more", &send, &REQUEST_FIELDS[..]),
+        ("more_in_message", &send["message"], &MESSAGE_FIELDS),
+    ] {
+        let unknown =
+            object.as_object()?.iter().filter(|(field, _)| !known.contains(&field.as_str()));
+        let unknown: Map<_, _> =
+            unknown.map(|(field, value)| (field.clone(), value.clone())).collect();
+        if !unknown.is_empty() {
+            content.0[name] = unknown.into();
+        }
+    }
+    Some(content)
+}
+
+pub(crate) fn is_given(id: Option<&String>) -> bool {
+    id.is_some_and(|id| !id.is_empty())
+}
+
+/// Whether `message` continues a task, or refers to one.
+pub(crate) fn involves_a_task(message: &Message) -> bool {
+    is_given(message.task_id.as_ref())
+        || message.reference_task_ids.as_ref().is_some_and(|ids| !ids.is_empty())
+}
+
+/// Whether a request has no past, and no effect that it asks for by name.
+pub(crate) fn stands_alone(request: &SendMessageRequest) -> bool {
+    !involves_a_task(&request.message)
+        && !is_given(request.message.context_id.as_ref())
+        && request
+            .configuration
+            .as_ref()
+            .is_none_or(|asked| asked.task_push_notification_config.is_none())
+}
+
+type Metadata = Option<HashMap<String, Value>>;
+
+impl Content {
+    /// Without ids, whatever the message is part of.
+    pub(crate) fn of_request(request: &SendMessageRequest) -> Self {
+        let mut content = Self::of(&request.message, &request.metadata, request.tenant.as_deref());
+        if let Some(asked) = &request.configuration {
+            let shape = json!({"output_modes": asked.accepted_output_modes, "history_length": asked.history_length});
+            for (name, value) in without_empty_fields(shape).as_object().into_iter().flatten() {
+                content.0[name] = value.clone();
+            }
+        }
+        content
+    }
+
+    #[expect(clippy::ref_option, reason = "this is how the `a2a` types hold it")]
+    pub(crate) fn of(message: &Message, request_metadata: &Metadata, tenant: Option<&str>) -> Self {
+        let unmarked = |metadata: &Metadata| -> Map<_, _> {
+            let entries = metadata.iter().flatten().filter(|(name, _)| *name != HIT_MARKER);
+            entries.map(|(name, value)| (name.clone(), value.clone())).collect()
+        };
+        let part = |part: &a2a::Part| {
+            let mut part = json!(part);
+            if let Value::Object(fields) = &mut part {
+                fields.retain(|name, value| {
+                    !(matches!(name.as_str(), "filename" | "mediaType") && value == "")
+                });
+            }
+            part
+        };
+        let mut content =
+            json!({"role": message.role, "extensions": message.extensions, "tenant": tenant});
+        content["parts"] = message.parts.iter().map(part).collect();
+        content["message_metadata"] = unmarked(&message.metadata).into();
+        content["request_metadata"] = unmarked(request_metadata).into();
         whole_numbers(&mut content);
-        Self(content)
+        Self(without_empty_fields(content))
     }
 
     /// JSON that is the same for the same content.
@@ -43,8 +195,11 @@ impl Content {
 }
 
 /// The protocol does not tell an empty field from an absent one.
-fn is_empty(value: &Value) -> bool {
-    [json!(null), json!(""), json!([]), json!({})].contains(value)
+fn without_empty_fields(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| ![json!(null), json!(""), json!([]), json!({})].contains(value));
+    }
+    object
 }
 
 /// Writes `3.0` as `3`. The protocol has one kind of number, and SDKs turn either into the other.

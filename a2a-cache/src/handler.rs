@@ -156,6 +156,7 @@ impl<'a> Handler<'a> {
             codec: *codec,
             anonymous,
             pulse: Arc::default(),
+            revision: None,
         }))
     }
 }

@@ -66,6 +66,7 @@ mod tags;
 mod target;
 mod ticket;
 mod ttl;
+mod unfinished;
 mod value;
 mod weight;
 
@@ -113,6 +114,8 @@ pub use backend::InMemoryBackend;
 pub use backend::RedisBackend;
 pub use builder::CacheBuilder;
 pub use clock::TestClock;
+#[cfg(any(feature = "client", feature = "server"))]
+pub use content::{Content, HIT_MARKER, HasContent, content};
 pub use context::{abypass, aobserve, arefresh, bypass, observe, refresh};
 pub use error::Error;
 pub use manager::CacheManager;

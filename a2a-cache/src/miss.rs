@@ -83,6 +83,14 @@ impl<R> Miss<R> {
         }
     }
 
+    /// Lets the run change its TTL and add tags.
+    #[cfg(feature = "server")]
+    pub(crate) fn revised_by(&mut self, revision: Arc<std::sync::Mutex<crate::run::Revision>>) {
+        if let Plan::Cached(call) = &mut *self.plan {
+            call.revision = Some(revision);
+        }
+    }
+
     /// Stores the result only if `wanted` accepts it.
     pub fn cache_if(&mut self, wanted: fn(&R) -> bool) {
         self.ending.wanted = wanted;

@@ -7,12 +7,13 @@ use crate::call::{Call, Cause};
 use crate::context::Context;
 use crate::entry::{Entry, Life};
 use crate::flight::{Landing, Lead};
+use crate::key::Refusal;
 use crate::shared::Lease;
 use crate::shared::record::{self, Unshareable};
 use crate::stats::Counter;
-use crate::sync::Boxed;
+use crate::sync::{Boxed, Unpoison};
 use crate::value::{Held, Part, Verdict};
-use crate::{Report, Ttl};
+use crate::{Report, Ttl, tags};
 
 pub(crate) struct Run {
     /// The context in which the handler's body runs.
@@ -25,6 +26,13 @@ enum Duty {
     /// Nothing is stored. The caller's context hears the report.
     Report(Context, Report),
     Store(Storing),
+}
+
+/// What a run learns of its answer only as it goes.
+#[derive(Default)]
+pub(crate) struct Revision {
+    pub ttl: Option<Ttl>,
+    pub tags: Vec<String>,
 }
 
 struct Storing {
@@ -88,11 +96,28 @@ impl Run {
     }
 }
 
+impl Call {
+    /// Takes on the run's revision. Returns whether the tags are still within their limits.
+    fn revise(&mut self) -> bool {
+        if let Some(revision) = self.revision.take() {
+            let Revision { ttl, tags } = std::mem::take(&mut *revision.lock().unpoison());
+            self.ttl = ttl.map_or(self.ttl, Ttl::duration);
+            self.tags.extend(tags);
+        }
+        tags::normalize(&mut self.tags)
+    }
+}
+
 impl Storing {
-    fn end(self, part: Part<'_>, wanted: &dyn Fn() -> bool) -> End {
+    fn end(mut self, part: Part<'_>, wanted: &dyn Fn() -> bool) -> End {
         let cost = self.started.elapsed();
         self.call.context.report(|| Report::ran(Some(self.call.key.name.clone())));
-        let landing = match Verdict::of(part, self.call.core.limits, wanted) {
+        let verdict = if self.call.revise() {
+            Verdict::of(part, self.call.codec, self.call.core.limits, wanted)
+        } else {
+            Verdict::Refused(Refusal::Tags)
+        };
+        let landing = match verdict {
             Verdict::Store(held) => return End::Store(Box::pin(self.store(held, cost))),
             Verdict::Failed => Landing::Failed,
             Verdict::Declined => Landing::Unstorable,
@@ -120,8 +145,8 @@ impl Storing {
         let grace = call.policy.stale_if_error.max(call.policy.stale_while_revalidate);
         let now = call.core.clock.now();
         let life = Life { born: now, arrived: now, cost, ttl: call.ttl, grace };
-        let entry =
-            Arc::new(Entry::new(held, life, call.agent.clone(), lead.flight.ticket.clone()));
+        let ticket = call.core.tickets.widen(&lead.flight.ticket, &call.tags);
+        let entry = Arc::new(Entry::new(held, life, call.agent.clone(), ticket));
         if let Some(lease) = lease {
             share(&call, &entry, lease).await;
         } else if call.anonymous && call.core.shared.is_some() {
@@ -142,7 +167,7 @@ async fn share(call: &Call, entry: &Entry, lease: Lease) {
         }
     };
     let keep = entry.life.ttl.checked_add(entry.life.grace).filter(|keep| *keep != Duration::MAX);
-    match lease.store(record, keep.map_or(Ttl::Never, Ttl::After)).await {
+    match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), call.tags.clone()).await {
         Ok(true) => {}
         // The backend knows of an invalidation before this process hears of it.
         Ok(false) => entry.ticket.revoke(),

@@ -3,7 +3,7 @@
 //! A run takes a ticket before it starts, and its answer keeps that ticket. Revoking it therefore
 //! covers both the stored answer and the run that has yet to store one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -11,6 +11,9 @@ use std::sync::{Arc, Weak};
 use crate::key::Key;
 use crate::sync::{AtomicBool, Mutex, Unpoison};
 use crate::{CacheKey, Target};
+
+/// How many invalidations of tags are remembered, for runs that learn of their tags late.
+const RECENT_TAGS: usize = 4096;
 
 pub(crate) struct Ticket {
     pub key: Arc<Key>,
@@ -69,6 +72,8 @@ pub(crate) struct Register {
 #[derive(Default)]
 struct Index {
     issued: u64,
+    /// The hashes of the tags revoked last, each with `issued` at that time.
+    recent_tags: VecDeque<(u64, u64)>,
     /// By the hash of a label, then by serial number.
     rows: BTreeMap<(u64, u64), Weak<Ticket>>,
 }
@@ -84,6 +89,25 @@ impl Register {
         ticket
     }
 
+    /// A ticket with more `tags`, revoked if it would be had it had them from the start.
+    pub(crate) fn widen(self: &Arc<Self>, ticket: &Arc<Ticket>, tags: &[String]) -> Arc<Ticket> {
+        if *ticket.tags == *tags {
+            return ticket.clone();
+        }
+        let wider = self.issue(ticket.key.clone(), tags);
+        let hashes: Vec<_> = tags.iter().map(|tag| self.hasher.hash_one(Label::Tag(tag))).collect();
+        let index = self.index.lock().unpoison();
+        let mut since = index.recent_tags.iter().take_while(|(_, issued)| *issued >= ticket.serial);
+        let was_named =
+            since.clone().count() == RECENT_TAGS || since.any(|(hash, _)| hashes.contains(hash));
+        drop(index);
+        // `revoke` marks what it found before it lets go of the lock, so no such ticket is missed.
+        if was_named || ticket.is_revoked() {
+            wider.revoke();
+        }
+        wider
+    }
+
     /// Revokes the tickets that `target` names, and returns them.
     pub(crate) fn revoke(&self, target: &Target) -> Vec<Arc<Ticket>> {
         let label = match target {
@@ -94,14 +118,19 @@ impl Register {
         };
         let hash = label.map(|label| self.hasher.hash_one(label));
         let range = (hash.unwrap_or(0), 0)..=(hash.unwrap_or(u64::MAX), u64::MAX);
-        let index = self.index.lock().unpoison();
+        let mut index = self.index.lock().unpoison();
+        if let (Some(Label::Tag(_)), Some(hash)) = (label, hash) {
+            let issued = index.issued;
+            index.recent_tags.push_front((hash, issued));
+            index.recent_tags.truncate(RECENT_TAGS);
+        }
         let mut tickets: Vec<_> =
             index.rows.range(range).filter_map(|row| row.1.upgrade()).collect();
+        let is_named =
+            |ticket: &Ticket| label.is_none_or(|label| ticket.labels().any(|l| l == label));
+        tickets.iter().filter(|ticket| is_named(ticket)).for_each(|ticket| ticket.revoke());
         drop(index);
-        tickets.retain(|ticket| label.is_none_or(|label| ticket.labels().any(|l| l == label)));
-        for ticket in &tickets {
-            ticket.revoke();
-        }
+        tickets.retain(|ticket| is_named(ticket));
         tickets
     }
 }

@@ -9,6 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::key::{Encoder, Limits, Refusal, guarded};
 use crate::likeness::{Likeness, Same};
+use crate::unfinished::is_unfinished;
 use crate::weight::weigh;
 
 /// A value that the cache can hold. Every type with these supertraits is one.
@@ -58,7 +59,7 @@ pub(crate) enum Verdict {
     Store(Held),
     /// An `Err`, for which a stale answer may stand in.
     Failed,
-    /// `None`, or a result that `cache_if` turned down.
+    /// `None`, an A2A task that has not completed, or a result that `cache_if` turned down.
     Declined,
     Refused(Refusal),
 }
@@ -73,7 +74,12 @@ pub(crate) enum Part<'a> {
 }
 
 impl Verdict {
-    pub(crate) fn of(part: Part<'_>, limits: Limits, wanted: &dyn Fn() -> bool) -> Self {
+    pub(crate) fn of(
+        part: Part<'_>,
+        codec: Codec,
+        limits: Limits,
+        wanted: &dyn Fn() -> bool,
+    ) -> Self {
         let (Part::Whole(value) | Part::Ok(value)) = part else { return Self::Failed };
         let mut encoder = Encoder::default();
         encoder.reset(limits);
@@ -81,6 +87,7 @@ impl Verdict {
         match part {
             Part::Whole(_) if encoder.holds_err() => Self::Failed,
             Part::Whole(_) if encoder.holds_none() => Self::Declined,
+            _ if checked.is_ok() && is_unfinished(value, (codec.type_name)()) => Self::Declined,
             _ if !wanted() => Self::Declined,
             _ => checked
                 .and_then(|()| guarded(|| value.copy()))
@@ -101,6 +108,13 @@ impl<R> Shape<R> {
     #[must_use]
     pub fn compared_by(mut self, same: Same) -> Self {
         self.codec.same = same;
+        self
+    }
+
+    /// Keeps the path of a type of ours out of keys, so that moving it loses no answers.
+    #[cfg(feature = "server")]
+    pub(crate) fn with_type_name(mut self, name: fn() -> &'static str) -> Self {
+        self.codec.type_name = name;
         self
     }
 }

@@ -78,6 +78,7 @@ impl Backend for InProcess {
                 tables.leases.get_mut(&name(slot)).filter(|lease| lease.data == holder)
             {
                 lease.lasts = lease.since.elapsed() + term;
+                lease.tags.extend(slot.tags.clone());
             }
         })
     }

@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
-use a2a_cache::client::Binding;
+use a2a::{Message, Part, Role};
+use a2a_cache::client::{A2aHttpClient, Binding, ClientConfig, LiveConfig, PeerConfig};
 use a2a_cache_tests::agent::Agent;
+use a2a_cache_tests::echo::TOKEN;
 use a2a_cache_tests::{Process, Redis, client_cases};
 
 const INSTALLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/interop");
@@ -63,4 +65,39 @@ fn drive(scenario: &str, check: impl Fn(&[Agent; 2])) {
 #[test]
 fn the_official_clients_work_with_two_replicas() {
     drive("replicas", |[a, b]| assert_eq!((a.logged("stopped"), b.logged("stopped")), (1, 0)));
+}
+
+#[test]
+fn the_official_clients_pay_for_one_run_for_each_caller() {
+    drive("cache", |[a, b]| assert_eq!((a.logged("running"), b.logged("running")), (1, 1)));
+}
+
+#[tokio::test]
+async fn the_reply_of_a_python_agent_passed_on_hits_the_second_time() {
+    let ((_python, url), agent) = (Process::serving(&mut python("agent.py")), Agent::start(None));
+    let config =
+        LiveConfig::new(ClientConfig::default().peer(PeerConfig::new("python", url).bearer(TOKEN)));
+    let (python, ours) =
+        (A2aHttpClient::new(&config.unwrap()).peer("python"), agent.as_caller("alice"));
+    let parts = vec![
+        Part::text("words"),
+        Part::data(serde_json::json!({"z": 3, "a": [1], "m": {"y": 2, "b": 0.5}})),
+    ];
+    for _ in 0..2 {
+        let reply = python.send(Message::new(Role::User, parts.clone())).await.unwrap();
+        let passed_on = reply
+            .task()
+            .unwrap()
+            .artifacts
+            .iter()
+            .flatten()
+            .flat_map(|artifact| artifact.parts.clone());
+        assert_eq!(
+            ours.send(Message::new(Role::User, passed_on.collect())).await.unwrap().text(),
+            "words"
+        );
+    }
+    // Python turned 3 into 3.0 and reordered the keys, and it is still the request that it was given.
+    ours.send(Message::new(Role::User, parts)).await.unwrap();
+    assert_eq!(agent.logged("running"), 1);
 }

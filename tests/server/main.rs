@@ -1,5 +1,7 @@
-//! Tasks in Redis, and replicas.
+//! Tasks in Redis, replicas, and cached runs.
 
+mod content;
+mod executor;
 mod format;
 mod layer;
 mod processes;

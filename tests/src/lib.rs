@@ -31,6 +31,7 @@ mod manual {
         backends: "docs/backends.md",
         client: "docs/client.md",
         concurrency: "docs/concurrency.md",
+        executor: "docs/executor.md",
         invalidation: "docs/invalidation.md",
         keys: "docs/keys.md",
         options: "docs/options.md",

@@ -34,6 +34,7 @@ pub fn check(ours: &dyn Backend, theirs: &dyn Backend) {
         Rig::failures_are_counted_until_an_entry_is_stored,
         Rig::an_invalidation_voids_entries_and_leases,
         Rig::an_invalidation_touches_only_what_it_names,
+        Rig::a_renewal_adds_tags,
         Rig::changes_list_each_invalidation_once,
     ] {
         check(&Rig { ours, theirs, namespace: format!("conformance-{}", unique_id()) });
@@ -188,6 +189,20 @@ impl Rig<'_> {
         }
         self.invalidate(Target::All);
         assert!(self.has(&elsewhere));
+    }
+
+    fn a_renewal_adds_tags(&self) {
+        let (narrow, wide) =
+            (self.slot("agent", 1, &["first"]), self.slot("agent", 1, &["added", "first"]));
+        for tag in ["added", "first"] {
+            assert!(self.claims(&narrow, "a", LONG));
+            for slot in [&wide, &narrow] {
+                self.ours.renew(slot, "a", LONG).unwrap();
+            }
+            assert!(self.stores(&narrow, "a", LONG) && self.has(&narrow));
+            self.invalidate(Target::tag(tag));
+            assert!(!self.has(&narrow), "{tag}");
+        }
     }
 
     fn changes_list_each_invalidation_once(&self) {

@@ -30,7 +30,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Gives `holder` the slot's lease for `term`, unless someone else holds it.
     fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError>;
 
-    /// Makes the lease last for `term` from now, if `holder` still has it.
+    /// Makes the lease last for `term` from now, and adds the slot's tags to it, if `holder` still
+    /// has it.
     fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError>;
 
     /// Ends the lease as `release` says. Returns `false`, and changes nothing, unless `holder` still
@@ -88,7 +89,7 @@ pub struct Slot {
     pub namespace: Arc<str>,
     /// The agent and the digest.
     pub key: CacheKey,
-    /// The caller's tags, sorted. A lease and its entry have the tags of the claim; those of a
+    /// The caller's tags, sorted. A lease and its entry have the tags of its holder; those of a
     /// reader may differ.
     pub tags: Vec<String>,
 }

@@ -5,17 +5,8 @@ use a2a_cache_client::{Error, Session};
 use sha2::{Digest, Sha256};
 
 use super::Reply;
-use crate::content::{Content, stands_alone};
+use crate::content::Content;
 use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve};
-
-/// A push notification is an effect, and a message within a task or conversation has a past.
-pub(super) fn is_cacheable(request: &SendMessageRequest) -> bool {
-    stands_alone(&request.message)
-        && request
-            .configuration
-            .as_ref()
-            .is_none_or(|configuration| configuration.task_push_notification_config.is_none())
-}
 
 pub(super) async fn send(
     cache: &CacheManager,

@@ -16,6 +16,7 @@ use super::agents::{Listing, Purpose};
 use super::config::KnownPeer;
 use super::{A2aHttpClient, Reply, RouteCache, RouteHandle, cached_send};
 use crate::CacheManager;
+use crate::content::stands_alone;
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
@@ -166,20 +167,17 @@ impl Peer {
             .configuration
             .as_ref()
             .is_none_or(|asked| asked.return_immediately != Some(true));
-        let mut reply =
-            match recorder.peer.config.cache_ttl.filter(|_| cached_send::is_cacheable(&request)) {
-                Some(ttl) => {
-                    let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                    let sending = tokio::time::timeout(
-                        limit,
-                        Box::pin(cached_send::send(&cache, ttl, &session, request)),
-                    );
-                    sending
-                        .await
-                        .map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))??
-                }
-                None => Reply { response: session.send(request).await?, cached: None },
-            };
+        let mut reply = match recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
+            Some(ttl) => {
+                let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
+                let sending = tokio::time::timeout(
+                    limit,
+                    Box::pin(cached_send::send(&cache, ttl, &session, request)),
+                );
+                sending.await.map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))??
+            }
+            None => Reply { response: session.send(request).await?, cached: None },
+        };
         match reply.response {
             SendMessageResponse::Task(task) if reply.cached.is_none() => {
                 recorder.saw(&task);

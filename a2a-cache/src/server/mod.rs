@@ -3,9 +3,11 @@
 //! - [`RedisTaskStore`] replaces the SDK's in-memory task store.
 //! - [`Replica`] is a request handler that adds ownership, safe retries, and subscribing and
 //!   cancelling from any replica. It runs on a `RedisTaskStore`, or in memory.
+//! - [`CachedExecutor`] runs the same request once, and replays the run for the others.
 
 mod callers;
 mod events;
+mod executor;
 mod ledger;
 mod memory;
 mod page;
@@ -15,6 +17,7 @@ mod replica;
 mod store;
 
 pub use self::callers::Callers;
+pub use self::executor::{CachedExecutor, CachedRun, Exchange, IGNORED_HEADERS};
 pub use self::push::RedisPushConfigStore;
 pub use self::replica::{Replica, ReplicaBuilder};
 pub use self::store::RedisTaskStore;

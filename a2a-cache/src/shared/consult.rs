@@ -74,7 +74,10 @@ impl Consultation<'_> {
             if let Some(answer) = self.read(source).await? {
                 return Ok(Consulted::Answer(answer));
             }
-            let (claim, lease) = self.shared.claim(&self.slot, &mut self.budget).await?;
+            let (claim, lease) = self
+                .shared
+                .claim(&self.slot, self.call.revision.is_some(), &mut self.budget)
+                .await?;
             let failed_meanwhile = wait.as_ref().is_some_and(|wait| claim.failures > wait.failures);
             let cause = failed_meanwhile.then_some(Cause::NothingShared);
             if let Some(lease) = lease {

@@ -4,9 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::{Budget, Shared, unique_id};
-use crate::Ttl;
 use crate::backend::{BackendError, Claim, Release, Slot};
 use crate::sync::{Unpoison, within};
+use crate::{Target, Ttl};
 
 /// How long a dead holder keeps the others waiting.
 const TERM: Duration = Duration::from_secs(8);
@@ -18,6 +18,8 @@ pub(crate) struct Lease {
     slot: Arc<Slot>,
     holder: String,
     budget: Budget,
+    /// Where the log of invalidations stood at the start, if the run may add tags.
+    cursor: Option<String>,
     /// How to release it on drop; `None` if there is nothing to release.
     ending: Option<Release<'static>>,
 }
@@ -27,13 +29,15 @@ impl Shared {
     pub(super) async fn claim(
         self: &Arc<Self>,
         slot: &Arc<Slot>,
+        may_add_tags: bool,
         budget: &mut Budget,
     ) -> Result<(Claim, Option<Lease>), BackendError> {
         let (slot, left) = (slot.clone(), *budget);
         let claimed = self.offload(move |shared, wanted| {
             let (shared, ending) =
                 (shared.if_useful(wanted).map(|_| shared.clone())?, Some(Release::Abandoned));
-            let mut lease = Lease { shared, slot, holder: unique_id(), budget: left, ending };
+            let mut lease =
+                Lease { shared, slot, holder: unique_id(), budget: left, cursor: None, ending };
             let Lease { shared, slot, holder, .. } = &lease;
             match shared.attempt(|backend| backend.claim(slot, holder, TERM)) {
                 Ok(claim) if claim.granted => {
@@ -42,6 +46,13 @@ impl Shared {
                         .lock()
                         .unpoison()
                         .insert(holder.clone(), (slot.clone(), Instant::now()));
+                    if may_add_tags {
+                        lease.cursor = Some(
+                            shared
+                                .attempt(|backend| backend.changes(&slot.namespace, None))?
+                                .cursor,
+                        );
+                    }
                     Ok((claim, Some(lease)))
                 }
                 outcome => {
@@ -101,12 +112,34 @@ impl Lease {
         self.ending = Some(Release::Failed);
     }
 
+    /// Adds `tags` to the lease. Returns whether none of them has been invalidated since it began.
+    fn widen(&self, tags: Vec<String>) -> Result<bool, BackendError> {
+        let slot = Slot { tags, ..Slot::clone(&self.slot) };
+        self.shared.attempt(|backend| {
+            backend.renew(&slot, &self.holder, TERM)?;
+            let since = backend.changes(&slot.namespace, self.cursor.as_deref())?.invalidations;
+            let names_one =
+                |target: &Target| matches!(target, Target::Tag(tag) if slot.tags.contains(tag));
+            Ok(since.is_some_and(|since| {
+                !since.iter().any(|invalidation| names_one(&invalidation.target))
+            }))
+        })
+    }
+
     /// Stores `entry`. `Ok(false)` means that the lease was void, and so the entry is not to be
     /// trusted. A write that outlasts the call's budget goes on without the call.
-    pub(crate) async fn store(mut self, entry: Vec<u8>, keep: Ttl) -> Result<bool, BackendError> {
+    pub(crate) async fn store(
+        mut self,
+        entry: Vec<u8>,
+        keep: Ttl,
+        tags: Vec<String>,
+    ) -> Result<bool, BackendError> {
         let (shared, budget, pending) = (self.shared.clone(), self.budget, Pending::begin());
         let stored = shared.offload(move |shared, _| {
             let _pending = pending;
+            if tags != self.slot.tags && !self.widen(tags)? {
+                return Ok(false);
+            }
             let outcome =
                 shared.release(&self.slot, &self.holder, Release::Stored { entry: &entry, keep });
             self.ending =

@@ -128,7 +128,27 @@ async function replicas(connect, urlA, urlB) {
   assert.deepEqual(await listIds(stranger), []);
 }
 
-const SCENARIOS = new Map([["replicas", replicas]]);
+async function cache(connect, urlA, urlB) {
+  const token = randomUUID();
+  const text = words(3);
+  const pair = [await connect(urlA, token), await connect(urlB, token)];
+  const isHit = (task) => task.metadata?.["a2a-cache"]?.hit === true;
+
+  // Ten requests are one run and nine hits, each a task of its own.
+  const tasks = [];
+  for (let index = 0; index < 10; index++) tasks.push(await send(pair[index % 2], text));
+  assert.deepEqual(tasks.map(isHit), [false, ...Array(9).fill(true)]);
+  assert.equal(new Set(tasks.map(({ id }) => id)).size, 10);
+  for (const { id } of tasks) assertCompleted(await get(pair[0], id), text);
+
+  // Another caller gets a run of its own.
+  assert.equal(isHit(await send(await connect(urlB, randomUUID()), text)), false);
+}
+
+const SCENARIOS = new Map([
+  ["replicas", replicas],
+  ["cache", cache],
+]);
 
 const [name, binding, ...urls] = process.argv.slice(2);
 if (!SCENARIOS.has(name) || !TRANSPORTS.has(binding) || urls.length !== 2) {

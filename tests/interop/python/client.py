@@ -184,7 +184,23 @@ async def replicas(connect, url_a, url_b):
     assert_equal(await list_ids(stranger), [])
 
 
-SCENARIOS = {"replicas": replicas}
+async def cache(connect, url_a, url_b):
+    token, text = random_id(), words(3)
+    pair = [await connect(url_a, token), await connect(url_b, token)]
+
+    # Ten requests are one run and nine hits, each a task of its own.
+    tasks = [await send(pair[index % 2], text) for index in range(10)]
+    assert_equal(["a2a-cache" in task.metadata for task in tasks], [False] + [True] * 9)
+    assert_equal(len({task.id for task in tasks}), 10)
+    for task in tasks:
+        assert_completed(await get(pair[0], task.id), text)
+
+    # Another caller gets a run of its own.
+    stranger = await connect(url_b, random_id())
+    assert_equal("a2a-cache" in (await send(stranger, text)).metadata, False)
+
+
+SCENARIOS = {"replicas": replicas, "cache": cache}
 
 
 async def main():

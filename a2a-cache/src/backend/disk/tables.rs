@@ -54,6 +54,10 @@ impl<'a> Row<'a> {
         Self { db, slot, digest: slot.key.digest() }
     }
 
+    fn tags(&self) -> String {
+        serde_json::Value::from(self.slot.tags.clone()).to_string()
+    }
+
     fn checksum(&self, entry: &[u8]) -> [u8; 32] {
         Sha256::new().chain_update(&self.digest).chain_update(entry).finalize().into()
     }
@@ -75,8 +79,7 @@ impl<'a> Row<'a> {
         execute(self.db, "DELETE FROM leases WHERE expires <= ?1", [now()])?;
         let sql = "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0)
                    ON CONFLICT DO UPDATE SET holder = ?4, tags = ?5, since = ?6, expires = ?7 WHERE holder IS NULL";
-        let tags = serde_json::Value::from(self.slot.tags.clone()).to_string();
-        execute(self.db, sql, at!(self, holder, tags, now(), after(term)))?;
+        execute(self.db, sql, at!(self, holder, self.tags(), now(), after(term)))?;
         let sql = "SELECT holder = ?4, max(0, ?5 - since), failures FROM leases
                    WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
         let (granted, age, failures): (bool, i64, i64) =
@@ -90,9 +93,11 @@ impl<'a> Row<'a> {
     }
 
     pub(super) fn renew(&self, holder: &str, term: Duration) -> Result<()> {
-        let sql = "UPDATE leases SET expires = ?6
+        let sql = "UPDATE leases SET expires = ?6, tags = (
+                     SELECT json_group_array(value)
+                     FROM (SELECT value FROM json_each(leases.tags) UNION SELECT value FROM json_each(?7)))
                    WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND holder = ?4 AND expires > ?5";
-        execute(self.db, sql, at!(self, holder, now(), after(term))).map(drop)
+        execute(self.db, sql, at!(self, holder, now(), after(term), self.tags())).map(drop)
     }
 
     /// The file's pages in use stay within `room` bytes.

@@ -30,22 +30,30 @@ end
 
 local guards = standing_guards()
 
--- ARGV from 5: the guards' names. Returns whether it is granted, its age, and the failures.
+local time = redis.call('TIME')
+
+-- `list` with the guards that ARGV names from 5 on, which are made if need be. No token is ever used
+-- twice, so a guard that was deleted or evicted never vouches again.
+local function with_named_guards(list)
+  local fresh, keys, pairs = string.sub(holder, 1, 8) .. time[1] .. time[2], {}, { list }
+  for i = 5, #ARGV do
+    if not string.find(list or '', '"' .. ARGV[i] .. '":', 1, true) then
+      local key = guard_prefix .. ARGV[i]
+      local token = redis.call('SET', key, fresh, 'NX', 'GET', 'PX', ms) or fresh
+      keys[#keys + 1], pairs[#pairs + 1] = key, '"' .. ARGV[i] .. '":"' .. token .. '"'
+    end
+  end
+  prolong(keys)
+  return table.concat(pairs, ',')
+end
+
+-- Returns whether it is granted, its age, and the failures.
 if action == 'claim' then
-  local time = redis.call('TIME')
   local now = time[1] * 1000 + math.floor(time[2] / 1000)
   if guards then
     return { state[1] == holder and 1 or 0, math.max(0, now - state[3]), failures }
   end
-  -- No token is ever used twice, so a guard that was deleted or evicted never vouches again.
-  local fresh, keys, pairs = string.sub(holder, 1, 8) .. time[1] .. time[2], {}, {}
-  for i = 5, #ARGV do
-    local key = guard_prefix .. ARGV[i]
-    local token = redis.call('SET', key, fresh, 'NX', 'GET', 'PX', ms) or fresh
-    keys[#keys + 1], pairs[#pairs + 1] = key, '"' .. ARGV[i] .. '":"' .. token .. '"'
-  end
-  prolong(keys)
-  redis.call('HSET', lease, 'holder', holder, 'guards', table.concat(pairs, ','), 'since', now)
+  redis.call('HSET', lease, 'holder', holder, 'guards', with_named_guards(nil), 'since', now)
   redis.call('PEXPIRE', lease, ms)
   return { 1, 0, failures }
 end
@@ -55,6 +63,7 @@ if state[1] ~= holder or not guards then return 0 end
 if action == 'renew' then
   prolong(guards)
   redis.call('PEXPIRE', lease, ms)
+  redis.call('HSET', lease, 'guards', with_named_guards(state[2]))
 elseif action == 'store' then
   -- ARGV[5]: the entry. Redis checks its memory limit only at a script's first write.
   local guarded = '{"guards":{' .. state[2] .. '},"entry":' .. ARGV[5] .. '}'

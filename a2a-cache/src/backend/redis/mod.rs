@@ -128,7 +128,7 @@ impl Backend for RedisBackend {
     }
 
     fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
-        self.lease(slot, "renew", holder, term.into(), "")
+        self.lease(slot, "renew", holder, term.into(), names::guards(slot))
     }
 
     fn release(
@@ -152,7 +152,12 @@ impl Backend for RedisBackend {
             } else if let Some(guard) = names::guard(&invalidation.target) {
                 log::delete_guards(redis, namespace, &guard)?;
             }
-            self.logs.append(&self.link, redis, namespace, invalidation)
+            self.logs.append(&self.link, redis, namespace, invalidation)?;
+            // A run that took on this tag just now may have looked at the log too early.
+            match (&invalidation.target, names::guard(&invalidation.target)) {
+                (Target::Tag(_), Some(guard)) => log::delete_guards(redis, namespace, &guard),
+                _ => Ok(()),
+            }
         })?;
         self.sweeper.schedule(&self.link, namespace, &invalidation.target);
         Ok(())

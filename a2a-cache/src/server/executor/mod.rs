@@ -1,0 +1,212 @@
+//! Caching whole runs of an `AgentExecutor`.
+
+mod control;
+mod headers;
+mod recording;
+mod relay;
+
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
+
+use a2a::{A2AError, SendMessageResponse, StreamResponse, TaskState};
+use a2a_server::{AgentExecutor, ExecutorContext};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt};
+
+pub use self::control::CachedRun;
+pub use self::headers::IGNORED_HEADERS;
+use self::headers::{Directive, Sharing};
+use crate::content::{involves_a_task, is_given};
+use crate::{CacheManager, Tags, Ttl};
+
+type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
+type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
+type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
+
+/// An `AgentExecutor` that runs the same request once, and replays the run for the others.
+///
+/// A hit skips the executor, so leave out with [`cache_if`](Self::cache_if) whatever has effects.
+///
+/// ```
+/// # use a2a_cache::a2a_server::{AgentExecutor, DefaultRequestHandler, InMemoryTaskStore};
+/// # use a2a_cache::server::CachedExecutor;
+/// # fn serve(executor: impl AgentExecutor) {
+/// let cached = CachedExecutor::stateless("translator", executor);
+/// let handler = DefaultRequestHandler::new(cached, InMemoryTaskStore::new());
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct CachedExecutor(Arc<Settings>);
+
+#[derive(Clone)]
+struct Settings {
+    inner: Arc<dyn AgentExecutor>,
+    inner_type: &'static str,
+    agent: String,
+    version: String,
+    /// `None` for a stateless agent.
+    remember: Option<Arc<Remember>>,
+    cache: Option<CacheManager>,
+    ttl: Option<Ttl>,
+    tags: Vec<String>,
+    sharing: Sharing,
+    ignored_headers: Vec<String>,
+    wanted: Option<Arc<Predicate>>,
+    heeds_cache_control: bool,
+}
+
+/// A request that was answered from the cache, and its answer.
+#[non_exhaustive]
+pub struct Exchange {
+    /// What the executor would have been given, with the new conversation's `context_id`.
+    pub context: ExecutorContext,
+    /// The completed task, or the direct message.
+    pub answer: SendMessageResponse,
+}
+
+impl CachedExecutor {
+    /// For an agent whose answer depends on the request alone, and never on its conversation.
+    pub fn stateless<E: AgentExecutor>(agent_id: impl Into<String>, executor: E) -> Self {
+        Self(Arc::new(Settings {
+            inner: Arc::new(executor),
+            inner_type: type_name::<E>(),
+            agent: agent_id.into(),
+            version: String::new(),
+            remember: None,
+            cache: None,
+            ttl: None,
+            tags: Vec::new(),
+            sharing: Sharing::PerCredential,
+            ignored_headers: Vec::new(),
+            wanted: None,
+            heeds_cache_control: true,
+        }))
+    }
+
+    /// For an agent that remembers conversations. Only a message that opens one is cached, and
+    /// `remember` must add each replayed exchange to the agent's memory. The caller gets its answer
+    /// after that, or else `remember`'s error.
+    pub fn conversational<F>(
+        agent_id: impl Into<String>,
+        executor: impl AgentExecutor,
+        remember: impl Fn(Exchange) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), A2AError>> + Send + 'static,
+    {
+        let remember: Arc<Remember> = Arc::new(move |exchange| Box::pin(remember(exchange)));
+        Self::stateless(agent_id, executor).with(|settings| settings.remember = Some(remember))
+    }
+
+    /// Keeps runs in `cache`, in place of the [installed](CacheManager::install) manager.
+    pub fn cache(self, cache: &CacheManager) -> Self {
+        self.with(|settings| settings.cache = Some(cache.clone()))
+    }
+
+    /// Sets how long a run is replayed. The default is the manager's TTL.
+    pub fn ttl(self, ttl: impl Into<Ttl>) -> Self {
+        self.with(|settings| settings.ttl = Some(ttl.into()))
+    }
+
+    /// Gives every run these tags.
+    pub fn tags(self, tags: impl Tags) -> Self {
+        self.with(|settings| tags.append_to(&mut settings.tags))
+    }
+
+    /// Shares no runs with other versions. Change it with the agent's code, prompts or model.
+    pub fn version(self, version: impl Into<String>) -> Self {
+        self.with(|settings| settings.version = version.into())
+    }
+
+    /// Caches only the requests that `wanted` accepts. The others always run.
+    pub fn cache_if(
+        self,
+        wanted: impl Fn(&ExecutorContext) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.wanted = Some(Arc::new(wanted)))
+    }
+
+    /// Leaves more headers out of the key, besides the [`IGNORED_HEADERS`].
+    pub fn ignore_headers(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let names = names.into_iter().map(|name| name.as_ref().to_ascii_lowercase());
+        self.with(|settings| settings.ignored_headers.extend(names))
+    }
+
+    /// Keys on the caller that a [`Replica`](super::Replica) identified, in place of its credential, so
+    /// that a new token still hits. Where no caller is identified, the credential stays in the key.
+    pub fn per_caller(self) -> Self {
+        self.with(|settings| settings.sharing = Sharing::PerCaller)
+    }
+
+    /// Shares answers among all the callers of a tenant, whatever their credentials. The executor does
+    /// not run for a hit, so check credentials before it.
+    pub fn public(self) -> Self {
+        self.with(|settings| settings.sharing = Sharing::Public)
+    }
+
+    /// Takes no notice of callers' `Cache-Control: no-cache` and `no-store`.
+    pub fn ignore_cache_control(self) -> Self {
+        self.with(|settings| settings.heeds_cache_control = false)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl Settings {
+    fn directive(&self, context: &ExecutorContext) -> Directive {
+        let has_a_past = |message: &a2a::Message| {
+            involves_a_task(message)
+                || (self.remember.is_some() && is_given(message.context_id.as_ref()))
+        };
+        if context.message.as_ref().is_none_or(has_a_past)
+            || self.wanted.as_ref().is_some_and(|wanted| !wanted(context))
+        {
+            Directive::Bypass
+        } else if self.heeds_cache_control {
+            Directive::of(&context.service_params)
+        } else {
+            Directive::Normal
+        }
+    }
+}
+
+impl AgentExecutor for CachedExecutor {
+    fn execute(&self, context: ExecutorContext) -> Events {
+        match self.0.directive(&context) {
+            Directive::Bypass => self.0.inner.execute(context),
+            directive => relay::start(self.0.clone(), context, directive == Directive::Refresh),
+        }
+    }
+
+    fn cancel(&self, context: ExecutorContext) -> Events {
+        if CachedRun::find(&context).is_some_and(|run| run.cancel()) {
+            // The executor has never heard of a request that was only waiting.
+            return stream::iter([Ok(recording::status_event(
+                &context,
+                TaskState::Canceled,
+                None,
+                None,
+            ))])
+            .boxed();
+        }
+        self.0.inner.cancel(context)
+    }
+}
+
+impl fmt::Debug for CachedExecutor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CachedExecutor").field("agent", &self.0.agent).finish_non_exhaustive()
+    }
+}
+
+/// Leaves out the context, whose headers hold credentials.
+impl fmt::Debug for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exchange").field("answer", &self.answer).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,179 @@
+//! One request's way through the cache: a live run that is recorded, or a wait and a replay.
+//!
+//! It has a task of its own, since the SDK stops polling at the final event, before a run is stored.
+
+use std::any::TypeId;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use a2a::{A2AError, StreamResponse, TaskState};
+use a2a_server::ExecutorContext;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::mpsc;
+
+use super::recording::{self, Recorder, Recording, own_task, status_event};
+use super::{CachedRun, Events, Exchange, Settings, headers};
+use crate::content::Content;
+use crate::handler::{Handler, Lookup, Policy};
+use crate::key::KeyWriter;
+use crate::server::events::{copy_context, ends_stream};
+use crate::value::{Plain, Stores};
+use crate::{CacheManager, Ttl, aobserve, refresh};
+
+/// A request that has neither an answer nor a run after this long is told that work is under way.
+const PATIENCE: Duration = Duration::from_millis(50);
+const BUFFER: usize = 32;
+
+struct Relay {
+    settings: Arc<Settings>,
+    cache: CacheManager,
+    context: ExecutorContext,
+    run: CachedRun,
+    caller: mpsc::Sender<Result<StreamResponse, A2AError>>,
+    /// Whether the caller has been given a task, after which no direct message may come.
+    has_task: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+pub(super) fn start(settings: Arc<Settings>, context: ExecutorContext, refreshes: bool) -> Events {
+    let (caller, mut events) = mpsc::channel(BUFFER);
+    let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
+    let (run, has_task, has_ended) = Default::default();
+    let relay = Relay { settings, cache, context, run, caller, has_task, has_ended };
+    let registration = relay.run.register(&relay.context.task_id);
+    tokio::spawn(async move {
+        let served = AssertUnwindSafe(relay.serve(refreshes)).catch_unwind();
+        tokio::select! {
+            biased;
+            () = relay.abandoned() => {}
+            served = served => if served.is_err() {
+                relay.send(Err(A2AError::internal("the executor panicked"))).await;
+            },
+        }
+        drop(registration);
+    });
+    stream::poll_fn(move |cx| events.poll_recv(cx)).boxed()
+}
+
+impl Relay {
+    /// Returns when the caller has gone before the end. One of those waiting then takes over.
+    async fn abandoned(&self) {
+        tokio::select! {
+            () = self.run.0.wait_canceled.notified() => return,
+            () = self.caller.closed() => {}
+        }
+        if self.has_ended.load(SeqCst) {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn serve(&self, refreshes: bool) {
+        let mut answering = pin!(aobserve(self.answer(refreshes)));
+        let (recording, report) = if let Ok(answered) =
+            tokio::time::timeout(PATIENCE, &mut answering).await
+        {
+            answered
+        } else {
+            if !self.run.0.is_running.load(SeqCst) {
+                self.has_task.store(true, SeqCst);
+                self.send(Ok(StreamResponse::Task(own_task(&self.context, TaskState::Working))))
+                    .await;
+            }
+            answering.await
+        };
+        if let Some(recording) = recording.filter(|_| !self.run.0.is_running.load(SeqCst)) {
+            self.replay(recording, report.map(|report| report.age).unwrap_or_default()).await;
+        }
+    }
+
+    async fn answer(&self, refreshes: bool) -> Option<Recording> {
+        let Self { settings, context, cache, .. } = self;
+        let content =
+            Content::of(context.message.as_ref()?, &context.metadata, context.tenant.as_deref());
+        let audience = headers::audience(settings, context);
+        let write_key = |key: &mut KeyWriter| {
+            key.push(&(
+                &settings.agent,
+                settings.inner_type,
+                &settings.version,
+                settings.remember.is_some(),
+                &audience,
+                &content,
+            ));
+        };
+        // Each entry has its own TTL, which the executor may have set.
+        let policy = &Policy { ttl: Some(Ttl::Never), ..Policy::default() };
+        let handler = Handler {
+            id: TypeId::of::<Self>(),
+            path: "CachedExecutor",
+            agent: &settings.agent,
+            version: "",
+            policy,
+        };
+        let lookup = || {
+            handler.lookup(
+                Some(cache),
+                <Plain as Stores<Option<Recording>>>::SHAPE.with_type_name(|| "Recording"),
+                &write_key,
+            )
+        };
+        let mut miss = match if refreshes { refresh(lookup) } else { lookup() } {
+            Lookup::Hit(recording) => return recording,
+            Lookup::Miss(miss) => miss,
+        };
+        miss.tag(&settings.tags);
+        self.run.ttl(settings.ttl.unwrap_or(cache.core.ttl));
+        miss.revised_by(self.run.0.revision.clone());
+        miss.arun(self.record(content)).await
+    }
+
+    async fn record(&self, content: Content) -> Option<Recording> {
+        self.run.0.is_running.store(true, SeqCst);
+        let mut recorder = Some(Recorder::new(&self.context, self.cache.core.limits.bytes));
+        let mut events = self.settings.inner.execute(copy_context(&self.context));
+        while let Some(item) = events.next().await {
+            recorder =
+                recorder.zip(item.as_ref().ok()).and_then(|(recorder, event)| recorder.note(event));
+            if self.send(item).await {
+                let recorder = recorder.filter(|_| !self.run.0.is_unwanted.load(SeqCst))?;
+                return recorder.finish(&self.context, &content.canonical());
+            }
+        }
+        None
+    }
+
+    async fn replay(&self, recording: Recording, age: Duration) {
+        let events = recording.replay(&self.context, age);
+        if let Some(remember) = &self.settings.remember {
+            let exchange = Exchange {
+                context: copy_context(&self.context),
+                answer: recording::outcome(&self.context, &events),
+            };
+            if let Err(error) = remember(exchange).await {
+                self.send(Err(error)).await;
+                return;
+            }
+        }
+        for event in events {
+            self.send(Ok(event)).await;
+        }
+    }
+
+    /// Returns whether that was the last item.
+    async fn send(&self, item: Result<StreamResponse, A2AError>) -> bool {
+        let item = item.map(|event| match event {
+            StreamResponse::Message(message) if self.has_task.load(SeqCst) => {
+                let metadata = message.metadata.clone();
+                status_event(&self.context, TaskState::Completed, Some(message), metadata)
+            }
+            event => event,
+        });
+        let is_last = item.as_ref().map_or(true, ends_stream);
+        self.has_ended.fetch_or(is_last, SeqCst);
+        _ = self.caller.send(item).await;
+        is_last
+    }
+}

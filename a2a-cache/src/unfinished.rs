@@ -1,0 +1,39 @@
+//! Knows an A2A task that has not completed, which is no answer to keep.
+//!
+//! This must hold in the default build too, which lacks the `a2a` crate, so it goes by names and JSON.
+
+use std::any::Any;
+
+use serde_json::Value;
+
+use crate::value::Stored;
+
+const A2A_RESULTS: [&str; 3] =
+    ["a2a::types::Task", "a2a::types::SendMessageResponse", "a2a::event::StreamResponse"];
+
+/// Whether `value` is, or wraps, a task that has not completed, or the JSON of one.
+pub(crate) fn is_unfinished(value: &dyn Stored, type_name: &str) -> bool {
+    if let Some(json) = (value as &dyn Any).downcast_ref::<Value>() {
+        return holds_one(json);
+    }
+    let mut paths = type_name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
+    paths.any(|path| A2A_RESULTS.contains(&path))
+        && value
+            .to_json()
+            .and_then(|json| serde_json::from_str(json.get()))
+            .is_ok_and(|json| holds_one(&json))
+}
+
+fn holds_one(json: &Value) -> bool {
+    if let Value::Array(items) = json {
+        return items.iter().any(holds_one);
+    }
+    match json["status"]["state"].as_str().filter(|_| json.get("contextId").is_some()) {
+        Some(state) => !matches!(state, "TASK_STATE_COMPLETED" | "completed"),
+        None if json.get("jsonrpc").is_some() && json.get("error").is_some() => true,
+        None => ["result", "task", "statusUpdate", "Ok"]
+            .iter()
+            .filter_map(|field| json.get(field))
+            .any(holds_one),
+    }
+}

@@ -1,0 +1,459 @@
+//! Caching whole runs.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use a2a::{A2AError, Message, Part, Role, SendMessageResponse, StreamResponse, Task, TaskState};
+use a2a_cache::server::{CachedExecutor, CachedRun, Callers, Replica};
+use a2a_cache::{CacheManager, HIT_MARKER, Target, TestClock};
+use a2a_cache_tests::echo::{Echo, Events, chunk, status};
+use a2a_cache_tests::{Gate, Redis, Runs};
+use a2a_server::{
+    AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryPushConfigStore,
+    InMemoryTaskStore, RequestHandler, ServiceParams,
+};
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::layer::{Script, burst, message, sent, webhook};
+use crate::{bearer, from, store, text};
+
+fn cached(executor: impl AgentExecutor) -> CachedExecutor {
+    CachedExecutor::stateless("agent", executor).cache(&CacheManager::default())
+}
+
+fn sdk(executor: CachedExecutor) -> DefaultRequestHandler {
+    DefaultRequestHandler::new(executor, InMemoryTaskStore::new())
+}
+
+/// A request with an id of its own.
+fn say(text: &str) -> Value {
+    message(&a2a::new_message_id(), text)
+}
+
+fn with(mut request: Value, pointer: &str, value: Value) -> Value {
+    let (parent, field) = pointer.rsplit_once('/').unwrap();
+    request.pointer_mut(parent).unwrap()[field] = value;
+    request
+}
+
+fn headers(pairs: &[(&str, &str)]) -> ServiceParams {
+    pairs.iter().map(|(name, value)| ((*name).to_owned(), vec![(*value).to_owned()])).collect()
+}
+
+fn is_hit(task: &Task) -> bool {
+    task.metadata.as_ref().is_some_and(|metadata| metadata[HIT_MARKER]["hit"] == true)
+}
+
+async fn hits(handler: &impl RequestHandler, headers: &ServiceParams, request: Value) -> bool {
+    is_hit(&sent(handler, headers, request).await)
+}
+
+fn counted(
+    runs: &Runs,
+    script: impl Fn(ExecutorContext) -> Events + Clone + Send + Sync + 'static,
+) -> impl AgentExecutor + Clone {
+    let runs = runs.clone();
+    Script(move |context| (runs.tick(), script(context)).1)
+}
+
+/// A chunk, and the rest once `gate` opens. `late` is called just before that.
+fn gated(runs: &Runs, gate: &Gate, late: fn(&CachedRun)) -> impl AgentExecutor + Clone {
+    let gate = gate.clone();
+    counted(runs, move |context| {
+        let (gate, first) = (gate.clone(), chunk(&context, "a", vec![Part::text("one")], false));
+        let rest = stream::once(async move {
+            gate.pass().await;
+            late(&CachedRun::of(&context));
+            stream::iter([
+                chunk(&context, "a", vec![Part::text(" two")], true),
+                status(&context, TaskState::Completed, ""),
+            ])
+        });
+        stream::iter([first]).chain(rest.flatten()).map(Ok).boxed()
+    })
+}
+
+#[tokio::test]
+async fn the_key_is_the_content_and_not_the_envelope() {
+    let (handler, who) = (sdk(cached(Echo::default())), &bearer("alice"));
+    let data = |data: Value| with(say(""), "/message/parts", json!([{"data": data}]));
+    let first = sent(&handler, who, data(json!({"id": 3, "messageId": "a"}))).await;
+    let same = || data(json!({"messageId": "a", "id": 3.0}));
+    for (request, expected) in [
+        (same(), true),
+        (with(same(), "/message/contextId", json!("any")), true),
+        (with(same(), "/metadata", json!({HIT_MARKER: {"hit": true}})), true),
+        (with(same(), "/message/metadata", json!({HIT_MARKER: 1})), true),
+        (data(json!({"id": 4, "messageId": "a"})), false),
+        (data(json!({"id": 3, "messageId": "b"})), false),
+        (with(same(), "/message/parts/0/mediaType", json!("application/json")), false),
+        (with(same(), "/message/extensions", json!(["urn:x"])), false),
+        (with(same(), "/message/metadata", json!({"a": 1})), false),
+        (with(same(), "/metadata", json!({"a": 1})), false),
+        (with(same(), "/tenant", json!("other")), false),
+        (with(same(), "/message/referenceTaskIds", json!([first.id])), false),
+        (with(same(), "/message/referenceTaskIds", json!([first.id])), false),
+    ] {
+        assert_eq!(hits(&handler, who, request.clone()).await, expected, "{request}");
+    }
+}
+
+#[tokio::test]
+async fn callers_share_only_as_the_user_says() {
+    let alice = [("authorization", "Bearer a"), ("x-user", "alice")];
+    let others = [
+        vec![alice[0], alice[1], ("traceparent", "1"), ("x-b3-spanid", "2"), ("host", "b")],
+        vec![alice[0], alice[1], ("x-mine", "1")],
+        vec![("authorization", "Bearer rotated"), alice[1]],
+        vec![("authorization", "Bearer b"), ("x-user", "bob")],
+    ];
+    type Setting = fn(CachedExecutor) -> CachedExecutor;
+    let settings: [(Setting, _); 4] = [
+        (|executor| executor, [true, false, false, false]),
+        (|executor| executor.ignore_headers(["X-Mine"]), [true, true, false, false]),
+        (|executor| executor.per_caller().ignore_headers(["x-user"]), [true, false, true, false]),
+        (|executor| executor.public().ignore_headers(["x-user"]), [true, false, true, true]),
+    ];
+    for (setting, expected) in settings {
+        let callers = Callers::by(|headers| headers.get("x-user")?.first().cloned());
+        let handler = Replica::builder(setting(cached(Echo::default())), callers).build();
+        sent(&handler, &headers(&alice), say("hi")).await;
+        for (other, expected) in others.iter().zip(expected) {
+            assert_eq!(hits(&handler, &headers(other), say("hi")).await, expected, "{other:?}");
+        }
+    }
+    let unidentified = sdk(cached(Echo::default()).per_caller());
+    assert!(
+        !hits(&unidentified, &bearer("a"), say("hi")).await
+            && !hits(&unidentified, &bearer("b"), say("hi")).await
+    );
+}
+
+#[tokio::test]
+async fn only_a_run_that_completed_within_the_limit_is_stored() {
+    let runs = Runs::default();
+    let executor = counted(&runs, |context| {
+        let start = chunk(&context, "a", vec![Part::text("x")], false);
+        let ending = |state| vec![Ok(status(&context, state, ""))];
+        let done = |parts| {
+            [vec![Ok(chunk(&context, "a", parts, true))], ending(TaskState::Completed)].concat()
+        };
+        let rest = match context.message.as_ref().unwrap().text().unwrap() {
+            "failed" => ending(TaskState::Failed),
+            "rejected" => ending(TaskState::Rejected),
+            "canceled" => ending(TaskState::Canceled),
+            "asks" => ending(TaskState::InputRequired),
+            "auth" => [ending(TaskState::AuthRequired), ending(TaskState::Completed)].concat(),
+            "error" => vec![Err(A2AError::internal("no"))],
+            "short" => vec![],
+            "large" => done(vec![Part::text("x".repeat(5000))]),
+            "own id" => done(vec![Part::url(format!("urn:files:{}", context.task_id))]),
+            "unwanted" => (CachedRun::of(&context).do_not_cache(), done(vec![])).1,
+            _ => done(vec![]),
+        };
+        stream::iter([Ok(start)].into_iter().chain(rest)).boxed()
+    });
+    let cache = CacheManager::builder().size_limit(2000).build().unwrap();
+    let harmless =
+        |context: &ExecutorContext| context.message.as_ref().unwrap().text() != Some("effects");
+    let (handler, who) = (sdk(cached(executor).cache(&cache).cache_if(harmless)), &bearer("alice"));
+    for how in [
+        "failed", "rejected", "canceled", "asks", "auth", "error", "short", "large", "own id",
+        "unwanted", "effects", "fine",
+    ] {
+        let before = runs.count();
+        for _ in 0..2 {
+            _ = handler.send_message(who, from(say(how))).await;
+        }
+        assert_eq!(runs.count() - before, if how == "fine" { 1 } else { 2 }, "{how}");
+    }
+    assert_eq!(text(&sent(&handler, who, say("large")).await).len(), 5001);
+
+    let asked = sent(&handler, who, say("asks")).await;
+    assert!(!hits(&handler, who, with(say("fine"), "/message/taskId", json!(asked.id))).await);
+}
+
+#[tokio::test]
+async fn a_hit_looks_like_a_run_of_its_own() {
+    let executor = Script(|context: ExecutorContext| {
+        let mut task = context.stored_task.clone().unwrap();
+        task.metadata =
+            from(json!({"model": "m", "replyTo": [context.message.as_ref().unwrap().message_id]}));
+        let parts = vec![Part::raw(vec![255]).with_filename("f"), Part::data(json!({"n": 0.1}))];
+        let artifacts = (0..40)
+            .map(|n| chunk(&context, &format!("artifact-{n}"), parts[..=n % 2].to_vec(), false));
+        let events: Vec<_> = [StreamResponse::Task(task)]
+            .into_iter()
+            .chain(artifacts)
+            .chain([status(&context, TaskState::Completed, "Done.")])
+            .collect();
+        stream::iter(events)
+            .then(async |event| (tokio::task::yield_now().await, Ok(event)).1)
+            .boxed()
+    });
+    let ((configuration, sender, posts, _), clock, who) =
+        (webhook().await, TestClock::new(), &bearer("alice"));
+    let cache = CacheManager::builder().clock(clock.clone()).build().unwrap();
+    let handler = sdk(cached(executor).cache(&cache))
+        .with_push_notifications(InMemoryPushConfigStore::new(), sender());
+    let live = sent(&handler, who, message("the-first-message", "hi")).await;
+    clock.advance(Duration::from_secs(90));
+    let hit = sent(
+        &handler,
+        who,
+        with(message("the-second-message", "hi"), "/configuration", configuration),
+    )
+    .await;
+
+    let parts = |task: &Task| {
+        task.artifacts.iter().flatten().map(|artifact| artifact.parts.clone()).collect::<Vec<_>>()
+    };
+    let (done, metadata) = (hit.status.message.as_ref().unwrap(), hit.metadata.as_ref().unwrap());
+    assert_eq!(
+        (parts(&hit), &hit.status.state, done.text()),
+        (parts(&live), &TaskState::Completed, Some("Done."))
+    );
+    assert_eq!(
+        (&metadata["model"], &metadata["replyTo"]),
+        (&json!("m"), &json!(["the-second-message"]))
+    );
+    assert_eq!(metadata[HIT_MARKER]["ageMs"].as_u64().unwrap() / 10_000, 9);
+    assert_eq!(
+        (done.task_id.as_ref(), hit.history.as_ref().unwrap()[0].message_id.as_str()),
+        (Some(&hit.id), "the-second-message")
+    );
+    assert!(hit.status.timestamp > live.status.timestamp);
+    let shown = serde_json::to_string(&hit).unwrap();
+    for old in [
+        &live.id,
+        &live.context_id,
+        &live.status.message.as_ref().unwrap().message_id,
+        "the-first-message",
+        "artifact-",
+    ] {
+        assert!(!shown.contains(old), "{old}");
+    }
+    assert_eq!(handler.get_task(who, from(json!({"id": hit.id}))).await.unwrap(), hit);
+    assert_eq!(handler.list_tasks(who, from(json!({}))).await.unwrap().total_size, 2);
+    posts.reach(26).await;
+}
+
+#[tokio::test]
+async fn a_direct_message_is_replayed_as_one() {
+    let (echo, who) = (Echo::default(), &bearer("alice"));
+    let handler = sdk(cached(echo.clone()));
+    let send = async || match handler.send_message(who, from(say("msg"))).await.unwrap() {
+        SendMessageResponse::Message(message) => message,
+        task @ SendMessageResponse::Task(_) => panic!("{task:?}"),
+    };
+    let (live, hit) = (send().await, send().await);
+    assert!(
+        hit.parts == live.parts
+            && hit.message_id != live.message_id
+            && hit.metadata.unwrap().contains_key(HIT_MARKER)
+    );
+    assert_eq!(echo.runs.count(), 1);
+}
+
+#[tokio::test]
+async fn unary_and_streaming_calls_replay_each_other_at_any_length_for_a_slow_reader() {
+    for (chunks, streams_first) in [(2, true), (2000, true), (2000, false)] {
+        let (runs, who) = (Runs::default(), &bearer("alice"));
+        let executor = cached(counted(&runs, move |context| burst(&context, chunks)));
+        let recorder = Replica::builder(executor.clone(), Callers::anonymous()).build();
+        if streams_first {
+            recorder.send_streaming_message(who, from(say("hi"))).await.unwrap().count().await;
+        }
+        let whole = text(&sent(&recorder, who, say("hi")).await);
+
+        let handler = sdk(executor);
+        let unread = handler.send_streaming_message(who, from(say("hi"))).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let events: Vec<_> = unread.try_collect().await.unwrap();
+        let [
+            StreamResponse::Task(_),
+            StreamResponse::ArtifactUpdate(merged),
+            StreamResponse::StatusUpdate(_),
+        ] = &events[..]
+        else {
+            panic!()
+        };
+        assert_eq!((merged.artifact.parts.len(), runs.count()), (chunks, 1));
+        assert_eq!(text(&sent(&handler, who, say("hi")).await), whole);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hundred_requests_over_two_replicas_run_once_and_the_waiting_see_work() {
+    let (redis, runs, gate, who) =
+        (Redis::start(), Runs::default(), Gate::default(), &bearer("alice"));
+    let replicas = [(); 2].map(|()| {
+        let executor = cached(gated(&runs, &gate, |_| {}))
+            .cache(&CacheManager::from_url(&redis.url()).unwrap());
+        Replica::builder(executor, Callers::by_bearer_token()).store(store(&redis)).build()
+    });
+    let start = async |n: usize| {
+        let mut events =
+            replicas[n % 2].send_streaming_message(who, from(say("hi"))).await.unwrap();
+        let StreamResponse::Task(task) = events.next().await.unwrap().unwrap() else { panic!() };
+        (task, events)
+    };
+    let started = join_all((0..100).map(start)).await;
+    assert!(
+        started.iter().filter(|(task, _)| task.status.state == TaskState::Working).count() >= 99
+    );
+    gate.open();
+    let mut ids = std::collections::HashSet::new();
+    for (task, events) in started {
+        events.count().await;
+        assert_eq!(
+            text(&replicas[0].get_task(who, from(json!({"id": task.id}))).await.unwrap()),
+            "one two"
+        );
+        ids.insert(task.id);
+    }
+    assert_eq!((ids.len(), runs.count()), (100, 1));
+}
+
+async fn cancelling_one_spares_the_others<H: RequestHandler>(make: impl Fn(CachedExecutor) -> H) {
+    let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
+    let handler = make(cached(gated(&runs, &gate, |_| {})));
+    let start = async || {
+        sent(&handler, who, with(say("hi"), "/configuration", json!({"returnImmediately": true})))
+            .await
+            .id
+    };
+    let (leader, waiter) = (start().await, start().await);
+    let cancel_both = async {
+        for id in [&waiter, &leader] {
+            assert_eq!(
+                handler.cancel_task(who, from(json!({"id": id}))).await.unwrap().status.state,
+                TaskState::Canceled
+            );
+        }
+        gate.open();
+    };
+    let (others, ()) =
+        futures::join!(join_all((0..5).map(|_| sent(&handler, who, say("hi")))), cancel_both);
+    assert!(
+        others
+            .iter()
+            .all(|task| task.status.state == TaskState::Completed && text(task) == "one two")
+    );
+    assert_eq!(runs.count(), 2, "one took over, and the rest waited for it");
+}
+
+#[tokio::test]
+async fn cancelling_the_leader_or_a_waiter_spares_the_others() {
+    cancelling_one_spares_the_others(sdk).await;
+    cancelling_one_spares_the_others(|executor| {
+        Replica::builder(executor, Callers::anonymous()).build()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_caller_can_refresh_or_bypass_unless_the_operator_says_no() {
+    for (heeds, expected) in [(true, ["1", "2", "1", "3", "3"]), (false, ["1"; 5])] {
+        let runs = Runs::default();
+        let executor = cached(Script(move |context: ExecutorContext| {
+            let number = chunk(&context, "a", vec![Part::text(runs.tick().to_string())], false);
+            stream::iter([number, status(&context, TaskState::Completed, "")].map(Ok)).boxed()
+        }));
+        let handler = sdk(if heeds { executor } else { executor.ignore_cache_control() });
+        for (directive, expected) in
+            ["", "no-store", "", "max-age=0, No-Cache", ""].into_iter().zip(expected)
+        {
+            assert_eq!(
+                text(&sent(&handler, &headers(&[("cache-control", directive)]), say("hi")).await),
+                expected
+            );
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_can_set_its_ttl_and_tags_and_an_invalidation_meanwhile_is_not_lost() {
+    let (redis, dir, who) = (Redis::start(), tempfile::tempdir().unwrap(), &bearer("alice"));
+    for url in
+        ["memory://".to_owned(), redis.url(), format!("disk://{}/cache.db", dir.path().display())]
+    {
+        let (runs, gate, clock) = (Runs::default(), Gate::default(), TestClock::new());
+        let manager = || {
+            CacheManager::builder().url(&url).without_memory().clock(clock.clone()).build().unwrap()
+        };
+        let cache = manager();
+        let other = if url == "memory://" { cache.clone() } else { manager() };
+        let late = |run: &CachedRun| (run.ttl(Duration::from_hours(5)), run.tags("late")).0;
+        let handler = sdk(cached(gated(&runs, &gate, late)).cache(&cache));
+        let meanwhile = async {
+            runs.reach(1).await;
+            other.ainvalidate(Target::tag("late")).await.unwrap();
+            gate.open();
+        };
+        futures::join!(sent(&handler, who, say("hi")), meanwhile);
+        assert_eq!(
+            [hits(&handler, who, say("hi")).await, hits(&handler, who, say("hi")).await],
+            [false, true],
+            "{url}"
+        );
+        other.ainvalidate(Target::tag("late")).await.unwrap();
+        assert_eq!(
+            [hits(&handler, who, say("hi")).await, hits(&handler, who, say("hi")).await],
+            [false, true],
+            "{url}"
+        );
+        for (hours, expected) in [(4, true), (1, false)] {
+            clock.advance(Duration::from_hours(hours));
+            assert_eq!(hits(&handler, who, say("hi")).await, expected, "{url}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_conversational_agent_caches_only_openings_and_is_told_of_each_replay() {
+    let (memory, who) = (Arc::<Mutex<Vec<_>>>::default(), &bearer("alice"));
+    let kept = memory.clone();
+    let executor = CachedExecutor::conversational("agent", Echo::default(), move |exchange| {
+        let SendMessageResponse::Task(task) = exchange.answer else { panic!() };
+        let asked = exchange.context.message.as_ref().and_then(Message::text).unwrap().to_owned();
+        kept.lock().unwrap().push((exchange.context.context_id, asked, text(&task)));
+        async { Ok(()) }
+    });
+    let handler = sdk(executor.cache(&CacheManager::default()));
+    let (_, hit) = (sent(&handler, who, say("a b")).await, sent(&handler, who, say("a b")).await);
+    assert_eq!(
+        *memory.lock().unwrap(),
+        [(hit.context_id.clone(), "a b".to_owned(), "ab".to_owned())]
+    );
+    for _ in 0..2 {
+        assert!(
+            !hits(&handler, who, with(say("a b"), "/message/contextId", json!(hit.context_id)))
+                .await
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_recording_of_format_1_is_replayed() {
+    let redis = Redis::start();
+    for (key, value) in serde_json::from_str::<std::collections::BTreeMap<String, String>>(
+        include_str!("golden/run-1.json"),
+    )
+    .unwrap()
+    {
+        redis::cmd("SET").arg(key).arg(value).exec(&mut redis.connect()).unwrap();
+    }
+    let cache = CacheManager::from_url(&redis.url()).unwrap();
+    let task = sent(
+        &sdk(cached(Echo::default()).cache(&cache).ttl(a2a_cache::Ttl::Never)),
+        &bearer("alice"),
+        say("a b"),
+    )
+    .await;
+    assert!(
+        is_hit(&task) && text(&task) == "ab" && task.status.message.unwrap().role == Role::Agent
+    );
+}
