@@ -1,6 +1,6 @@
 //! A hit over HTTP, beside the same server with an executor that has the finished answer at hand.
 
-use a2a_cache::a2a::{Part, TaskState};
+use a2a_cache::a2a::{Part, StreamResponse, TaskState};
 use a2a_cache::a2a_server::{
     AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryTaskStore,
 };
@@ -10,13 +10,19 @@ use a2a_cache_benches::{Contender, Table, race};
 use a2a_cache_tests::echo::{Events, Served, TOKEN, chunk, status};
 use futures::{StreamExt, stream};
 
-struct Instant;
+/// Whether it starts with its task, as the specification asks of a stream, and as a hit does.
+#[derive(Clone, Copy)]
+struct Instant(bool);
 
 impl AgentExecutor for Instant {
     fn execute(&self, context: ExecutorContext) -> Events {
         let answer =
             chunk(&context, "answer", vec![Part::text("Compare the sources. ".repeat(50))], false);
-        stream::iter([answer, status(&context, TaskState::Completed, "")].map(Ok)).boxed()
+        let task = context.stored_task.clone().filter(|_| self.0).map(StreamResponse::Task);
+        stream::iter(
+            task.into_iter().chain([answer, status(&context, TaskState::Completed, "")]).map(Ok),
+        )
+        .boxed()
     }
 
     fn cancel(&self, _: ExecutorContext) -> Events {
@@ -42,20 +48,22 @@ fn main() {
     let runtime = &tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let table = Table::new(
         "A send with a 1 KB answer, in µs.",
-        &["handler  ", "hit", "instant executor", "ratio"],
+        &["handler  ", "hit", "instant executor", "ratio", "without its task event", "ratio"],
     );
     for (name, as_replica) in [("the SDK's", false), ("Replica", true)] {
-        let cached = runtime.block_on(serve(CachedExecutor::stateless(name, Instant), as_replica));
-        let contenders =
-            [cached, runtime.block_on(serve(Instant, as_replica))].map(|peer| -> Contender<'_> {
-                Box::new(move |_, calls| {
-                    (0..calls)
-                        .for_each(|_| _ = runtime.block_on(peer.send("What changed?")).unwrap())
-                })
-            });
+        let cached =
+            runtime.block_on(serve(CachedExecutor::stateless(name, Instant(true)), as_replica));
+        let [whole, bare] =
+            [true, false].map(|task| runtime.block_on(serve(Instant(task), as_replica)));
+        let contenders = [cached, whole, bare].map(|peer| -> Contender<'_> {
+            Box::new(move |_, calls| {
+                (0..calls).for_each(|_| _ = runtime.block_on(peer.send("What changed?")).unwrap());
+            })
+        });
         let times = race(1, &contenders);
         assert_eq!(a2a_cache::CacheManager::current().stats().agent(name).misses, 1);
-        let [hit, instant] = [times[0], times[1]].map(|nanos| format!("{:.0}", nanos / 1e3));
-        table.row(&[name, &hit, &instant, &format!("{:.2}×", times[0] / times[1])]);
+        let [hit, whole, bare] = [0, 1, 2].map(|at| format!("{:.0}", times[at] / 1e3));
+        let ratio = |at: usize| format!("{:.2}×", times[0] / times[at]);
+        table.row(&[name, &hit, &whole, &ratio(1), &bare, &ratio(2)]);
     }
 }

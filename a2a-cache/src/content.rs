@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 /// The key, in metadata, under which an answer is marked as a hit.
 pub const HIT_MARKER: &str = "a2a-cache";
 
-const REQUEST_FIELDS: [&str; 4] = ["message", "configuration", "metadata", "tenant"];
-const MESSAGE_FIELDS: [&str; 9] = [
+const REQUEST_FIELDS: &[&str] = &["message", "configuration", "metadata", "tenant"];
+const MESSAGE_FIELDS: &[&str] = &[
     "kind",
     "messageId",
     "taskId",
@@ -22,6 +22,10 @@ const MESSAGE_FIELDS: [&str; 9] = [
     "metadata",
     "extensions",
 ];
+const PART_FIELDS: &[&str] =
+    &["kind", "text", "raw", "url", "data", "filename", "mediaType", "metadata"];
+const CONFIGURATION_FIELDS: &[&str] =
+    &["acceptedOutputModes", "historyLength", "returnImmediately", "blocking"];
 
 /// What an A2A request asks, without the ids that differ each time that it is sent. [`content`] makes one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -112,16 +116,20 @@ fn read(json: &Value) -> Option<Content> {
     }
     let mut content = decode::<SendMessageRequest>(&send.to_string()).ok()?.content();
     // The handler has the JSON, and may read fields that the protocol does not know.
-    for (name, object, known) in [
-        ("more", &send, &REQUEST_FIELDS[..]),
-        ("more_in_message", &send["message"], &MESSAGE_FIELDS),
-    ] {
-        let unknown =
-            object.as_object()?.iter().filter(|(field, _)| !known.contains(&field.as_str()));
-        let unknown: Map<_, _> =
-            unknown.map(|(field, value)| (field.clone(), value.clone())).collect();
-        if !unknown.is_empty() {
-            content.0[name] = unknown.into();
+    let parts = send["message"]["parts"].as_array()?.iter().map(|part| (part, PART_FIELDS));
+    let objects = [
+        (&send, REQUEST_FIELDS),
+        (&send["message"], MESSAGE_FIELDS),
+        (&send["configuration"], CONFIGURATION_FIELDS),
+    ];
+    for (place, (object, known)) in objects.into_iter().chain(parts).enumerate() {
+        for (field, value) in object
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(field, _)| !known.contains(&field.as_str()))
+        {
+            content.0[format!("{place}.{field}")] = value.clone();
         }
     }
     Some(content)
@@ -162,7 +170,6 @@ impl Content {
         content
     }
 
-    #[expect(clippy::ref_option, reason = "this is how the `a2a` types hold it")]
     pub(crate) fn of(message: &Message, request_metadata: &Metadata, tenant: Option<&str>) -> Self {
         let unmarked = |metadata: &Metadata| -> Map<_, _> {
             let entries = metadata.iter().flatten().filter(|(name, _)| *name != HIT_MARKER);

@@ -22,9 +22,15 @@ pub(crate) struct Context {
     pub inside: Option<Arc<Flight>>,
 }
 
-struct Observer {
+pub(crate) struct Observer {
     last: Mutex<Option<Report>>,
     outer: Option<Arc<Observer>>,
+}
+
+impl Observer {
+    pub(crate) fn take(&self) -> Option<Report> {
+        self.last.lock().unpoison().take()
+    }
 }
 
 thread_local! {
@@ -49,7 +55,7 @@ impl Context {
         Self { cache: Some(cache.clone()), ..Self::current() }
     }
 
-    fn observed() -> (Self, Arc<Observer>) {
+    pub(crate) fn observed() -> (Self, Arc<Observer>) {
         let mut context = Self::current();
         let observer =
             Arc::new(Observer { last: Mutex::new(None), outer: context.observer.take() });
@@ -127,12 +133,12 @@ pub async fn arefresh<F: Future>(call: F) -> F::Output {
 /// Calls nested in that handler are not reported. The report is `None` if it called none.
 pub fn observe<R: NotAFuture<M>, M>(call: impl FnOnce() -> R) -> (R, Option<Report>) {
     let (mut context, observer) = Context::observed();
-    (context.enter(call), observer.last.lock().unpoison().take())
+    (context.enter(call), observer.take())
 }
 
 /// [`observe`] for a future.
 pub async fn aobserve<F: Future>(call: F) -> (F::Output, Option<Report>) {
     let (mut context, observer) = Context::observed();
     let output = context.drive(pin!(call)).await;
-    (output, observer.last.lock().unpoison().take())
+    (output, observer.take())
 }

@@ -26,6 +26,9 @@ fn one_message_has_one_content_in_every_form() {
     let mut custom = message("e", "hello");
     custom["model"] = json!("large");
     assert!(content(&custom) != expected && content(&message("f", "other")) != expected);
+    let mut in_part = message("g", "hello");
+    in_part["message"]["parts"][0]["language"] = json!("fr");
+    assert_ne!(content(&in_part), expected);
     assert!(
         content(&json!({"id": 1})) != content(&json!({"id": 2})) && content("{") != content("[")
     );

@@ -12,27 +12,26 @@ use a2a_server::{
     AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryPushConfigStore,
     InMemoryTaskStore, RequestHandler, ServiceParams,
 };
-use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::layer::{Script, burst, message, sent, webhook};
-use crate::{bearer, from, store, text};
+use crate::{bearer, from, text};
 
-fn cached(executor: impl AgentExecutor) -> CachedExecutor {
+pub(crate) fn cached(executor: impl AgentExecutor) -> CachedExecutor {
     CachedExecutor::stateless("agent", executor).cache(&CacheManager::default())
 }
 
-fn sdk(executor: CachedExecutor) -> DefaultRequestHandler {
+pub(crate) fn sdk(executor: CachedExecutor) -> DefaultRequestHandler {
     DefaultRequestHandler::new(executor, InMemoryTaskStore::new())
 }
 
 /// A request with an id of its own.
-fn say(text: &str) -> Value {
+pub(crate) fn say(text: &str) -> Value {
     message(&a2a::new_message_id(), text)
 }
 
-fn with(mut request: Value, pointer: &str, value: Value) -> Value {
+pub(crate) fn with(mut request: Value, pointer: &str, value: Value) -> Value {
     let (parent, field) = pointer.rsplit_once('/').unwrap();
     request.pointer_mut(parent).unwrap()[field] = value;
     request
@@ -59,7 +58,7 @@ fn counted(
 }
 
 /// A chunk, and the rest once `gate` opens. `late` is called just before that.
-fn gated(runs: &Runs, gate: &Gate, late: fn(&CachedRun)) -> impl AgentExecutor + Clone {
+pub(crate) fn gated(runs: &Runs, gate: &Gate, late: fn(&CachedRun)) -> impl AgentExecutor + Clone {
     let gate = gate.clone();
     counted(runs, move |context| {
         let (gate, first) = (gate.clone(), chunk(&context, "a", vec![Part::text("one")], false));
@@ -102,6 +101,7 @@ async fn the_key_is_the_content_and_not_the_envelope() {
 
 #[tokio::test]
 async fn callers_share_only_as_the_user_says() {
+    type Setting = fn(CachedExecutor) -> CachedExecutor;
     let alice = [("authorization", "Bearer a"), ("x-user", "alice")];
     let others = [
         vec![alice[0], alice[1], ("traceparent", "1"), ("x-b3-spanid", "2"), ("host", "b")],
@@ -109,7 +109,6 @@ async fn callers_share_only_as_the_user_says() {
         vec![("authorization", "Bearer rotated"), alice[1]],
         vec![("authorization", "Bearer b"), ("x-user", "bob")],
     ];
-    type Setting = fn(CachedExecutor) -> CachedExecutor;
     let settings: [(Setting, _); 4] = [
         (|executor| executor, [true, false, false, false]),
         (|executor| executor.ignore_headers(["X-Mine"]), [true, true, false, false]),
@@ -150,6 +149,15 @@ async fn only_a_run_that_completed_within_the_limit_is_stored() {
             "short" => vec![],
             "large" => done(vec![Part::text("x".repeat(5000))]),
             "own id" => done(vec![Part::url(format!("urn:files:{}", context.task_id))]),
+            "context" => done(vec![Part::text(format!("files/{}/report", context.context_id))]),
+            "artifact" => {
+                let id = a2a::new_artifact_id();
+                [
+                    vec![Ok(chunk(&context, &id, vec![], false))],
+                    done(vec![Part::text(format!("see {id}"))]),
+                ]
+                .concat()
+            }
             "unwanted" => (CachedRun::of(&context).do_not_cache(), done(vec![])).1,
             _ => done(vec![]),
         };
@@ -161,11 +169,13 @@ async fn only_a_run_that_completed_within_the_limit_is_stored() {
     let (handler, who) = (sdk(cached(executor).cache(&cache).cache_if(harmless)), &bearer("alice"));
     for how in [
         "failed", "rejected", "canceled", "asks", "auth", "error", "short", "large", "own id",
-        "unwanted", "effects", "fine",
+        "context", "artifact", "unwanted", "effects", "fine",
     ] {
         let before = runs.count();
         for _ in 0..2 {
-            _ = handler.send_message(who, from(say(how))).await;
+            _ = handler
+                .send_message(who, from(with(say(how), "/message/contextId", json!("ann"))))
+                .await;
         }
         assert_eq!(runs.count() - before, if how == "fine" { 1 } else { 2 }, "{how}");
     }
@@ -181,7 +191,7 @@ async fn a_hit_looks_like_a_run_of_its_own() {
         let mut task = context.stored_task.clone().unwrap();
         task.metadata =
             from(json!({"model": "m", "replyTo": [context.message.as_ref().unwrap().message_id]}));
-        let parts = vec![Part::raw(vec![255]).with_filename("f"), Part::data(json!({"n": 0.1}))];
+        let parts = [Part::raw(vec![255]).with_filename("f"), Part::data(json!({"n": 0.1}))];
         let artifacts = (0..40)
             .map(|n| chunk(&context, &format!("artifact-{n}"), parts[..=n % 2].to_vec(), false));
         let events: Vec<_> = [StreamResponse::Task(task)]
@@ -283,75 +293,6 @@ async fn unary_and_streaming_calls_replay_each_other_at_any_length_for_a_slow_re
         assert_eq!((merged.artifact.parts.len(), runs.count()), (chunks, 1));
         assert_eq!(text(&sent(&handler, who, say("hi")).await), whole);
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_hundred_requests_over_two_replicas_run_once_and_the_waiting_see_work() {
-    let (redis, runs, gate, who) =
-        (Redis::start(), Runs::default(), Gate::default(), &bearer("alice"));
-    let replicas = [(); 2].map(|()| {
-        let executor = cached(gated(&runs, &gate, |_| {}))
-            .cache(&CacheManager::from_url(&redis.url()).unwrap());
-        Replica::builder(executor, Callers::by_bearer_token()).store(store(&redis)).build()
-    });
-    let start = async |n: usize| {
-        let mut events =
-            replicas[n % 2].send_streaming_message(who, from(say("hi"))).await.unwrap();
-        let StreamResponse::Task(task) = events.next().await.unwrap().unwrap() else { panic!() };
-        (task, events)
-    };
-    let started = join_all((0..100).map(start)).await;
-    assert!(
-        started.iter().filter(|(task, _)| task.status.state == TaskState::Working).count() >= 99
-    );
-    gate.open();
-    let mut ids = std::collections::HashSet::new();
-    for (task, events) in started {
-        events.count().await;
-        assert_eq!(
-            text(&replicas[0].get_task(who, from(json!({"id": task.id}))).await.unwrap()),
-            "one two"
-        );
-        ids.insert(task.id);
-    }
-    assert_eq!((ids.len(), runs.count()), (100, 1));
-}
-
-async fn cancelling_one_spares_the_others<H: RequestHandler>(make: impl Fn(CachedExecutor) -> H) {
-    let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
-    let handler = make(cached(gated(&runs, &gate, |_| {})));
-    let start = async || {
-        sent(&handler, who, with(say("hi"), "/configuration", json!({"returnImmediately": true})))
-            .await
-            .id
-    };
-    let (leader, waiter) = (start().await, start().await);
-    let cancel_both = async {
-        for id in [&waiter, &leader] {
-            assert_eq!(
-                handler.cancel_task(who, from(json!({"id": id}))).await.unwrap().status.state,
-                TaskState::Canceled
-            );
-        }
-        gate.open();
-    };
-    let (others, ()) =
-        futures::join!(join_all((0..5).map(|_| sent(&handler, who, say("hi")))), cancel_both);
-    assert!(
-        others
-            .iter()
-            .all(|task| task.status.state == TaskState::Completed && text(task) == "one two")
-    );
-    assert_eq!(runs.count(), 2, "one took over, and the rest waited for it");
-}
-
-#[tokio::test]
-async fn cancelling_the_leader_or_a_waiter_spares_the_others() {
-    cancelling_one_spares_the_others(sdk).await;
-    cancelling_one_spares_the_others(|executor| {
-        Replica::builder(executor, Callers::anonymous()).build()
-    })
-    .await;
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod layer;
 mod processes;
 mod redis_store;
 mod store_cases;
+mod waiting;
 
 use a2a::{A2AError, Part, Task};
 use a2a_cache::server::RedisTaskStore;

@@ -33,7 +33,7 @@ pub(super) struct Control {
     pub revision: Arc<Mutex<Revision>>,
     pub is_unwanted: AtomicBool,
     pub is_running: AtomicBool,
-    pub wait_canceled: Notify,
+    pub canceled: Notify,
 }
 
 /// Keeps a request findable.
@@ -78,15 +78,12 @@ impl CachedRun {
         Registration(task_id.to_owned())
     }
 
-    /// Notes a cancel. Returns whether the request was only waiting, which it then stops.
+    /// Stops the request. Returns whether it was only waiting.
     pub(super) fn cancel(&self) -> bool {
         // A run may answer a cancel by completing early, and that is not the answer.
         self.do_not_cache();
-        let was_waiting = !self.0.is_running.load(SeqCst);
-        if was_waiting {
-            self.0.wait_canceled.notify_one();
-        }
-        was_waiting
+        self.0.canceled.notify_one();
+        !self.0.is_running.load(SeqCst)
     }
 }
 

@@ -20,6 +20,8 @@ const MAX_ARTIFACT_EVENTS: usize = 24;
 const PLACEHOLDERS: [&str; 3] = ["\0taskId", "\0contextId", "\0messageId"];
 /// A shorter id could be in any text by chance.
 const DISTINCTIVE_ID_BYTES: usize = 8;
+/// A shorter artifact id is a name, such as `report`, that every run has.
+const GENERATED_ID_BYTES: usize = 16;
 
 type Metadata = Option<HashMap<String, Value>>;
 
@@ -116,7 +118,7 @@ impl Recorder {
                 }
             }
             StreamResponse::StatusUpdate(update) => {
-                self.recording.status_metadata.clone_from(&update.metadata)
+                self.recording.status_metadata.clone_from(&update.metadata);
             }
             StreamResponse::Task(_) => {}
         }
@@ -141,6 +143,10 @@ impl Recorder {
                 .filter(|message| message.role == Role::Agent)
                 .collect();
         }
+        let old_ids = recording.artifacts.iter().map(|artifact| artifact.artifact_id.clone());
+        let generated_ids: Vec<_> = old_ids
+            .filter(|id| id.len() >= GENERATED_ID_BYTES && id.contains(char::is_numeric))
+            .collect();
         for artifact in &mut recording.artifacts {
             recording
                 .chunk_metadata
@@ -152,21 +158,31 @@ impl Recorder {
         }
         // An id that is also in the request's content would be in the next one's too.
         let own_ids =
-            || ids(context).into_iter().zip(PLACEHOLDERS).filter(|(id, _)| !request.contains(id));
+            || ids(context).into_iter().zip(PLACEHOLDERS).filter(|(id, _)| !mentions(request, id));
         recording.swap_in_metadata(
             &own_ids().filter(|(id, _)| id.len() >= DISTINCTIVE_ID_BYTES).collect::<Vec<_>>(),
         );
         let text = serde_json::to_string(&recording).ok()?;
-        let shows = |id: &str| {
-            let quoted = json!(id).to_string();
-            text.contains(if id.len() < DISTINCTIVE_ID_BYTES {
-                &quoted
-            } else {
-                quoted.trim_matches('"')
-            })
-        };
-        (!own_ids().any(|(id, _)| shows(id))).then_some(recording)
+        let mut dead_ids =
+            own_ids().map(|(id, _)| id).chain(generated_ids.iter().map(String::as_str));
+        (!dead_ids.any(|id| mentions(&text, id))).then_some(recording)
     }
+}
+
+/// Whether `json` holds `id`: anywhere if it is distinctive, and otherwise as a word.
+fn mentions(json: &str, id: &str) -> bool {
+    let quoted = json!(id).to_string();
+    let escaped = &quoted[1..quoted.len() - 1];
+    let is_word = |(at, _): (usize, &str)| {
+        let (before, after) = (&json[..at], &json[at + escaped.len()..]);
+        let starts = !before.ends_with(char::is_alphanumeric)
+            || ["\\n", "\\t"].iter().any(|space| before.ends_with(space));
+        starts && !after.starts_with(char::is_alphanumeric)
+    };
+    !id.is_empty()
+        && json
+            .match_indices(escaped)
+            .any(|found| id.len() >= DISTINCTIVE_ID_BYTES || is_word(found))
 }
 
 fn swap(value: &mut Value, pairs: &[(&str, &str)]) {
@@ -267,6 +283,8 @@ pub(super) fn outcome(context: &ExecutorContext, events: &[StreamResponse]) -> S
         return SendMessageResponse::Message(message.clone());
     }
     let mut task = own_task(context, TaskState::Submitted);
-    events.iter().for_each(|event| apply_event(&mut task, event.clone()));
+    for event in events {
+        apply_event(&mut task, event.clone());
+    }
     SendMessageResponse::Task(task)
 }

@@ -17,11 +17,12 @@ use tokio::sync::mpsc;
 use super::recording::{self, Recorder, Recording, own_task, status_event};
 use super::{CachedRun, Events, Exchange, Settings, headers};
 use crate::content::Content;
+use crate::context::{Context, Observer};
 use crate::handler::{Handler, Lookup, Policy};
 use crate::key::KeyWriter;
 use crate::server::events::{copy_context, ends_stream};
 use crate::value::{Plain, Stores};
-use crate::{CacheManager, Ttl, aobserve, refresh};
+use crate::{CacheManager, Ttl};
 
 /// A request that has neither an answer nor a run after this long is told that work is under way.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -38,14 +39,61 @@ struct Relay {
     has_ended: AtomicBool,
 }
 
+fn age(observer: &Observer) -> Duration {
+    observer.take().map(|report| report.age).unwrap_or_default()
+}
+
+fn look_up(
+    settings: &Settings,
+    cache: &CacheManager,
+    context: &ExecutorContext,
+    asked: &Content,
+) -> Lookup<Option<Recording>> {
+    let audience = headers::audience(settings, context);
+    let write_key = |key: &mut KeyWriter| {
+        key.push(&(
+            &settings.agent,
+            settings.inner_type,
+            &settings.version,
+            settings.remember.is_some(),
+            &audience,
+            asked,
+        ));
+    };
+    // Each entry has its own TTL, which the executor may have set.
+    let policy = &Policy { ttl: Some(Ttl::Never), ..Policy::default() };
+    let handler = Handler {
+        id: TypeId::of::<Relay>(),
+        path: "CachedExecutor",
+        agent: &settings.agent,
+        version: "",
+        policy,
+    };
+    handler.lookup(
+        Some(cache),
+        <Plain as Stores<Option<Recording>>>::SHAPE.with_type_name(|| "Recording"),
+        &write_key,
+    )
+}
+
 pub(super) fn start(settings: Arc<Settings>, context: ExecutorContext, refreshes: bool) -> Events {
-    let (caller, mut events) = mpsc::channel(BUFFER);
+    let Some(message) = &context.message else { return settings.inner.execute(context) };
+    let asked = Content::of(message, &context.metadata, context.tenant.as_deref());
     let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
+    let (mut around, observer) = Context::observed();
+    around.refresh = refreshes;
+    let lookup = match around.enter(|| look_up(&settings, &cache, &context, &asked)) {
+        Lookup::Hit(Some(recording)) if settings.remember.is_none() => {
+            return stream::iter(recording.replay(&context, age(&observer))).map(Ok).boxed();
+        }
+        lookup => lookup,
+    };
+    let (caller, mut events) = mpsc::channel(BUFFER);
     let (run, has_task, has_ended) = Default::default();
     let relay = Relay { settings, cache, context, run, caller, has_task, has_ended };
     let registration = relay.run.register(&relay.context.task_id);
     tokio::spawn(async move {
-        let served = AssertUnwindSafe(relay.serve(refreshes)).catch_unwind();
+        let served = AssertUnwindSafe(relay.serve(lookup, asked, &observer)).catch_unwind();
         tokio::select! {
             biased;
             () = relay.abandoned() => {}
@@ -59,10 +107,10 @@ pub(super) fn start(settings: Arc<Settings>, context: ExecutorContext, refreshes
 }
 
 impl Relay {
-    /// Returns when the caller has gone before the end. One of those waiting then takes over.
+    /// Returns when the caller has canceled, or gone before the end. One of those waiting then takes over.
     async fn abandoned(&self) {
         tokio::select! {
-            () = self.run.0.wait_canceled.notified() => return,
+            () = self.run.0.canceled.notified() => return,
             () = self.caller.closed() => {}
         }
         if self.has_ended.load(SeqCst) {
@@ -70,76 +118,66 @@ impl Relay {
         }
     }
 
-    async fn serve(&self, refreshes: bool) {
-        let mut answering = pin!(aobserve(self.answer(refreshes)));
-        let (recording, report) = if let Ok(answered) =
-            tokio::time::timeout(PATIENCE, &mut answering).await
-        {
-            answered
-        } else {
-            if !self.run.0.is_running.load(SeqCst) {
-                self.has_task.store(true, SeqCst);
-                self.send(Ok(StreamResponse::Task(own_task(&self.context, TaskState::Working))))
-                    .await;
+    async fn serve(&self, lookup: Lookup<Option<Recording>>, asked: Content, observer: &Observer) {
+        let mut live = None;
+        let recording = self.meanwhile_working(self.answer(lookup, asked, &mut live)).await;
+        match (live, recording) {
+            (Some(mut events), _) => {
+                while !self.has_ended.load(SeqCst)
+                    && let Some(item) = events.next().await
+                {
+                    self.send(item).await;
+                }
             }
-            answering.await
-        };
-        if let Some(recording) = recording.filter(|_| !self.run.0.is_running.load(SeqCst)) {
-            self.replay(recording, report.map(|report| report.age).unwrap_or_default()).await;
+            (None, Some(recording)) => self.replay(recording, age(observer)).await,
+            (None, None) => {}
         }
     }
 
-    async fn answer(&self, refreshes: bool) -> Option<Recording> {
-        let Self { settings, context, cache, .. } = self;
-        let content =
-            Content::of(context.message.as_ref()?, &context.metadata, context.tenant.as_deref());
-        let audience = headers::audience(settings, context);
-        let write_key = |key: &mut KeyWriter| {
-            key.push(&(
-                &settings.agent,
-                settings.inner_type,
-                &settings.version,
-                settings.remember.is_some(),
-                &audience,
-                &content,
-            ));
-        };
-        // Each entry has its own TTL, which the executor may have set.
-        let policy = &Policy { ttl: Some(Ttl::Never), ..Policy::default() };
-        let handler = Handler {
-            id: TypeId::of::<Self>(),
-            path: "CachedExecutor",
-            agent: &settings.agent,
-            version: "",
-            policy,
-        };
-        let lookup = || {
-            handler.lookup(
-                Some(cache),
-                <Plain as Stores<Option<Recording>>>::SHAPE.with_type_name(|| "Recording"),
-                &write_key,
-            )
-        };
-        let mut miss = match if refreshes { refresh(lookup) } else { lookup() } {
+    async fn meanwhile_working<F: Future>(&self, answering: F) -> F::Output {
+        let mut answering = pin!(answering);
+        if let Ok(answered) = tokio::time::timeout(PATIENCE, &mut answering).await {
+            return answered;
+        }
+        if !self.run.0.is_running.load(SeqCst) {
+            self.has_task.store(true, SeqCst);
+            self.send(Ok(StreamResponse::Task(own_task(&self.context, TaskState::Working)))).await;
+        }
+        answering.await
+    }
+
+    async fn answer(
+        &self,
+        lookup: Lookup<Option<Recording>>,
+        asked: Content,
+        live: &mut Option<Events>,
+    ) -> Option<Recording> {
+        let Self { settings, cache, .. } = self;
+        let mut miss = match lookup {
             Lookup::Hit(recording) => return recording,
             Lookup::Miss(miss) => miss,
         };
         miss.tag(&settings.tags);
         self.run.ttl(settings.ttl.unwrap_or(cache.core.ttl));
         miss.revised_by(self.run.0.revision.clone());
-        miss.arun(self.record(content)).await
+        miss.arun(self.record(asked, live)).await
     }
 
-    async fn record(&self, content: Content) -> Option<Recording> {
+    /// Gives up as soon as the run can't be stored, so that those waiting for it need not wait it out.
+    async fn record(&self, asked: Content, live: &mut Option<Events>) -> Option<Recording> {
         self.run.0.is_running.store(true, SeqCst);
         let mut recorder = Some(Recorder::new(&self.context, self.cache.core.limits.bytes));
-        let mut events = self.settings.inner.execute(copy_context(&self.context));
-        while let Some(item) = events.next().await {
+        let events = live.insert(self.settings.inner.execute(copy_context(&self.context)));
+        while recorder.is_some() && !self.run.0.is_unwanted.load(SeqCst) {
+            let Some(item) = events.next().await else {
+                self.has_ended.store(true, SeqCst);
+                break;
+            };
             recorder =
                 recorder.zip(item.as_ref().ok()).and_then(|(recorder, event)| recorder.note(event));
             if self.send(item).await {
                 let recorder = recorder.filter(|_| !self.run.0.is_unwanted.load(SeqCst))?;
-                return recorder.finish(&self.context, &content.canonical());
+                return recorder.finish(&self.context, &asked.canonical());
             }
         }
         None
