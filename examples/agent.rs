@@ -1,4 +1,5 @@
 //! An agent that can run as replicas. It streams a message back word by word, and caches its runs.
+//! Prometheus can read `/metrics`.
 //!
 //! `cargo run --example agent --features server -- --listen 127.0.0.1:8080 [--redis URL]`
 
@@ -13,9 +14,12 @@ use a2a_cache::a2a::{
 };
 use a2a_cache::a2a_server::{self, AgentExecutor, ExecutorContext, StaticAgentCard};
 use a2a_cache::server::{CachedExecutor, Callers, RedisTaskStore, Replica};
+use axum::Router;
+use axum::routing::get;
 use axum::serve::ListenerExt;
 use clap::Parser;
 use futures::stream::{self, BoxStream, StreamExt};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 
 /// A stand-in for the time that a model takes to write a word.
@@ -119,6 +123,18 @@ fn card(url: &str) -> serde_json::Result<AgentCard> {
     }))
 }
 
+fn metrics() -> anyhow::Result<Router> {
+    let prometheus = PrometheusBuilder::new().install_recorder()?;
+    let upkeep = prometheus.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(Router::new().route("/metrics", get(async move || prometheus.render())))
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
@@ -137,7 +153,8 @@ async fn main() -> anyhow::Result<()> {
     let app =
         a2a_server::agent_card::agent_card_router(Arc::new(StaticAgentCard::new(card(&url)?)))
             .nest("/rpc", a2a_server::jsonrpc::jsonrpc_router(handler.clone()))
-            .nest("/rest", a2a_server::rest::rest_router(handler));
+            .nest("/rest", a2a_server::rest::rest_router(handler))
+            .merge(metrics()?);
     println!("listening on {url}");
     Ok(axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app).await?)
 }

@@ -25,8 +25,8 @@
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
 //! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
-//! and `server` adds tasks in Redis and replicas.
-//! None is on by default.
+//! `server` adds tasks in Redis and replicas, and `metrics` reports through the `metrics` facade.
+//! `cli` builds the `a2a-cache` command. None is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -39,6 +39,8 @@ pub mod server;
 
 mod builder;
 mod call;
+#[cfg(feature = "cli")]
+mod cli;
 mod clock;
 #[cfg(any(feature = "client", feature = "server"))]
 mod content;
@@ -126,10 +128,12 @@ pub use target::{CacheKey, Target};
 pub use ttl::Ttl;
 pub use value::Storable;
 
-/// What the code that `#[a2a_cached]` generates calls. It may change in any release.
+/// What the code that `#[a2a_cached]` generates calls, and the command. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::Ttl;
+    #[cfg(feature = "cli")]
+    pub use crate::cli::run_command;
     pub use crate::handler::{Handler, Lookup, Policy};
     pub use crate::key::KeyWriter;
     pub use crate::likeness::{ByDebug, ByEquality, ByNothing};

@@ -111,6 +111,7 @@ impl Call {
 impl Storing {
     fn end(mut self, part: Part<'_>, wanted: &dyn Fn() -> bool) -> End {
         let cost = self.started.elapsed();
+        self.call.agent.time_run(cost);
         self.call.context.report(|| Report::ran(Some(self.call.key.name.clone())));
         let verdict = if self.call.revise() {
             Verdict::of(part, self.call.codec, self.call.core.limits, wanted)

@@ -1,5 +1,6 @@
 //! Shared backends, against real servers, files and processes.
 
+mod command;
 mod connecting;
 mod custom;
 mod disk;

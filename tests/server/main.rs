@@ -4,6 +4,7 @@ mod content;
 mod executor;
 mod format;
 mod layer;
+mod metrics;
 mod processes;
 mod redis_store;
 mod store_cases;

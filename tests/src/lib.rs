@@ -12,7 +12,7 @@ pub mod replica;
 mod runs;
 
 pub use logs::Logs;
-pub use process::{Process, child, example, is_child, isolated};
+pub use process::{Process, child, example, is_child, isolated, operator_command};
 pub use redis_server::{Redis, RedisCluster, RedisSentinel, free_port};
 pub use runs::{Gate, Runs, eventually, within};
 

@@ -67,11 +67,20 @@ impl Drop for Process {
     }
 }
 
-/// A command that runs an example, which `cargo test --workspace --all-features` builds.
+fn built(path: &str) -> Command {
+    let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(path);
+    assert!(program.exists(), "{path} is not built; run scripts/test");
+    Command::new(program)
+}
+
+/// A command that runs an example.
 #[must_use]
 pub fn example(name: &str) -> Command {
-    let this_test = std::env::current_exe().unwrap();
-    let program = this_test.ancestors().nth(2).unwrap().join("examples").join(name);
-    assert!(program.exists(), "the example is not built; run scripts/test");
-    Command::new(program)
+    built(&format!("examples/{name}"))
+}
+
+/// The operator's command.
+#[must_use]
+pub fn operator_command() -> Command {
+    built("a2a-cache")
 }

@@ -7,6 +7,8 @@ pub mod conformance;
 pub(crate) mod contract;
 #[cfg(feature = "disk")]
 mod disk;
+#[cfg(feature = "cli")]
+mod inventory;
 pub(crate) mod memory;
 #[cfg(feature = "redis")]
 mod redis;
@@ -17,6 +19,8 @@ pub use self::contract::{
 };
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
+#[cfg(feature = "cli")]
+pub(crate) use self::inventory::Inventory;
 pub use self::memory::InMemoryBackend;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;

@@ -24,6 +24,7 @@ pub(crate) fn start(core: Weak<Core>) -> io::Result<()> {
             if let Err(error) = keeper.round(&core, shared) {
                 shared.breaker.open(&error);
             }
+            shared.outage.flag(!shared.breaker.is_closed());
             drop(core);
             thread::sleep(ROUND);
         }

@@ -23,6 +23,7 @@ use self::workers::Workers;
 use crate::Target;
 use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
 use crate::manager::Core;
+use crate::stats::Meter;
 use crate::sync::{sleep, within};
 
 /// How long memory is trusted after the last news of invalidations.
@@ -60,6 +61,8 @@ pub(crate) struct Shared {
     leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
     /// The calls that are waiting for another process's run.
     pollers: AtomicU32,
+    latency: Meter,
+    outage: Meter,
 }
 
 /// An outcome, and how long it took from the request.
@@ -81,6 +84,8 @@ impl Shared {
             heard: AtomicU64::new(0),
             leases: Mutex::default(),
             pollers: AtomicU32::new(0),
+            latency: Meter::new("a2a_cache_backend_seconds", &[("namespace", namespace)]),
+            outage: Meter::new("a2a_cache_breaker_open", &[("namespace", namespace)]),
         }
     }
 
@@ -141,7 +146,9 @@ impl Shared {
         let start = Instant::now();
         self.workers.submit(move || {
             let outcome = job(&shared, !sender.is_canceled());
-            _ = sender.send((outcome, start.elapsed()));
+            let took = start.elapsed();
+            shared.latency.time(took);
+            _ = sender.send((outcome, took));
         });
         let lost = || (Err(BackendError::Unavailable("it panicked".to_owned())), Duration::ZERO);
         async move { receiver.await.unwrap_or_else(|_| lost()) }
@@ -181,6 +188,7 @@ impl Shared {
     ) -> Result<Option<Vec<u8>>, BackendError> {
         let start = Instant::now();
         if let Some(outcome) = self.backend.quick_get(slot, caller).await {
+            self.latency.time(start.elapsed());
             return outcome.inspect_err(|error| self.note(error));
         }
         budget.0 = budget.0.saturating_sub(start.elapsed().min(self.timeout / 2));

@@ -15,17 +15,25 @@ use crate::value::{Codec, Stored};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Record<'a> {
+pub(crate) struct Record<'a> {
     format: u32,
-    created_ms: u64,
+    pub created_ms: u64,
     /// `None` for never.
-    ttl_ms: Option<u64>,
+    pub ttl_ms: Option<u64>,
     grace_ms: u64,
     cost_us: u64,
-    tags: Vec<String>,
+    pub tags: Vec<String>,
     check: &'a str,
     #[serde(borrow)]
-    value: &'a RawValue,
+    pub value: &'a RawValue,
+}
+
+#[cfg(feature = "cli")]
+impl<'a> Record<'a> {
+    /// Reads an entry without knowing the type of its value.
+    pub(crate) fn inspect(entry: &'a [u8]) -> Option<Self> {
+        serde_json::from_slice(entry).ok().filter(|record: &Self| record.format == FORMAT)
+    }
 }
 
 /// Why an answer stays in this process.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::stripes::Stripes;
-use super::{AgentStats, Stats};
+use super::{AgentStats, Meter, Stats};
 use crate::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -26,9 +26,44 @@ pub(crate) enum Counter {
     SavedMicros,
 }
 
+const COUNTERS: usize = Counter::SavedMicros as usize + 1;
+
+/// An agent's series. `docs/monitoring.md` lists them.
+struct Meters {
+    /// In the order of [`Counter`].
+    counters: [Meter; COUNTERS],
+    errors: Meter,
+    unshared: Meter,
+    handler: Meter,
+}
+
+impl Meters {
+    fn new(agent: &str) -> Self {
+        let meter = |name| Meter::new(name, &[("agent", agent)]);
+        let calls = |outcome| {
+            Meter::new("a2a_cache_calls_total", &[("agent", agent), ("outcome", outcome)])
+        };
+        Self {
+            counters: [
+                calls("memory_hit"),
+                calls("shared_hit"),
+                calls("joined"),
+                calls("stale"),
+                calls("miss"),
+                meter("a2a_cache_evictions_total"),
+                meter("a2a_cache_saved_microseconds_total"),
+            ],
+            errors: meter("a2a_cache_errors_total"),
+            unshared: meter("a2a_cache_unshared_total"),
+            handler: meter("a2a_cache_handler_seconds"),
+        }
+    }
+}
+
 pub(crate) struct Agent {
     name: String,
-    counters: Stripes<{ Counter::SavedMicros as usize + 1 }>,
+    counters: Stripes<COUNTERS>,
+    meters: Meters,
     errors: AtomicU64,
     unshared: AtomicU64,
     entries: AtomicU64,
@@ -38,12 +73,30 @@ pub(crate) struct Agent {
 impl Agent {
     fn new(name: &str) -> Self {
         let (errors, unshared, entries, bytes) = Default::default();
-        Self { name: name.to_owned(), counters: Stripes::new(), errors, unshared, entries, bytes }
+        Self {
+            name: name.to_owned(),
+            counters: Stripes::new(),
+            meters: Meters::new(name),
+            errors,
+            unshared,
+            entries,
+            bytes,
+        }
+    }
+
+    #[inline]
+    fn add(&self, counter: Counter, amount: u64) {
+        self.counters.add(counter as usize, amount);
+        self.meters.counters[counter as usize].add(amount);
     }
 
     #[inline]
     pub(crate) fn count(&self, counter: Counter) {
-        self.counters.add(counter as usize, 1);
+        self.add(counter, 1);
+    }
+
+    pub(crate) fn time_run(&self, took: Duration) {
+        self.meters.handler.time(took);
     }
 
     /// Counts a call that was spared a run of length `saved`.
@@ -51,16 +104,18 @@ impl Agent {
     pub(crate) fn count_saving(&self, counter: Counter, saved: Duration) {
         let micros = u64::try_from(saved.as_micros()).unwrap_or(u64::MAX);
         self.count(counter);
-        self.counters.add(Counter::SavedMicros as usize, micros);
+        self.add(Counter::SavedMicros, micros);
     }
 
     /// Counts and logs an error.
     pub(crate) fn complain(&self, what: &str, reason: &dyn Display) {
+        self.meters.errors.add(1);
         self.log(&self.errors, what, reason);
     }
 
     /// Counts and logs an answer that is kept out of the shared tier.
     pub(crate) fn keep_local(&self, reason: impl Display) {
+        self.meters.unshared.add(1);
         self.log(&self.unshared, "a result stays in this process", &reason);
     }
 

@@ -1,6 +1,7 @@
 //! What a cache has done and holds, by agent.
 
 mod counters;
+mod meter;
 mod stripes;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::counters::{Agent, Agents, Counter};
+pub(crate) use self::meter::Meter;
 
 /// What one manager has done since it was built, by agent. It prints as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

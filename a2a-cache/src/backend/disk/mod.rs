@@ -1,6 +1,8 @@
 //! Answers in a SQLite file.
 
 mod file;
+#[cfg(feature = "cli")]
+mod inventory;
 mod tables;
 
 use std::path::PathBuf;

@@ -5,6 +5,8 @@
 //! is to delete a guard, which takes the same time for one entry as for a million, works when Redis is
 //! out of memory, and makes the eviction of a guard an invalidation too.
 
+#[cfg(feature = "cli")]
+mod inventory;
 mod log;
 mod names;
 mod read;

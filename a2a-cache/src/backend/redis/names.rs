@@ -77,3 +77,12 @@ impl Keys {
         [&self.prefix, "guard:", guard].concat()
     }
 }
+
+/// The namespace and key in an entry's name.
+#[cfg(feature = "cli")]
+pub(super) fn parse_entry(name: &[u8]) -> Option<(String, CacheKey)> {
+    let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8().ok();
+    let (slot, key) =
+        str::from_utf8(name).ok()?.strip_prefix("a2a-cache:{")?.split_once("}:entry:")?;
+    Some((decode(slot.rsplit_once(':')?.0)?.into_owned(), decode(key)?.parse().ok()?))
+}

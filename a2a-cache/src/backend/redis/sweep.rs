@@ -27,12 +27,8 @@ pub(super) struct Sweeper(Arc<Mutex<Option<HashMap<Area, Instant>>>>);
 
 impl Sweeper {
     pub(super) fn schedule(&self, link: &Arc<Link>, namespace: &str, target: &Target) {
-        let (agent, delay) = match target {
-            Target::Key(_) => return,
-            Target::Tag(_) => ("*".to_owned(), TAG_DELAY),
-            Target::Agent(agent) => (names::escape(agent).into_owned(), Duration::ZERO),
-            Target::All => ("*".to_owned(), Duration::ZERO),
-        };
+        let Some(area) = area(namespace, target) else { return };
+        let delay = if matches!(target, Target::Tag(_)) { TAG_DELAY } else { Duration::ZERO };
         let mut plan = self.0.lock().unpoison();
         if plan.is_none() {
             let (sweeper, link) = (self.clone(), Arc::downgrade(link));
@@ -41,9 +37,7 @@ impl Sweeper {
         }
         if let Some(plan) = &mut *plan {
             let due = Instant::now() + delay;
-            plan.entry((namespace.to_owned(), agent))
-                .and_modify(|at| *at = due.min(*at))
-                .or_insert(due);
+            plan.entry(area).and_modify(|at| *at = due.min(*at)).or_insert(due);
         }
     }
 
@@ -65,9 +59,23 @@ impl Sweeper {
     }
 }
 
-fn sweep(link: &Link, (namespace, agent): &Area) -> Result<(), BackendError> {
-    // A scan covers one node, which in a cluster is found by a shard's hash tag.
-    for shard in if link.is_cluster() { SHARDS } else { "?" }.chars() {
+/// Where the entries of `target` are. A single key is deleted at once, and needs no sweep.
+pub(super) fn area(namespace: &str, target: &Target) -> Option<Area> {
+    let agent = match target {
+        Target::Key(_) => return None,
+        Target::Agent(agent) => names::escape(agent).into_owned(),
+        Target::Tag(_) | Target::All => "*".to_owned(),
+    };
+    Some((namespace.to_owned(), agent))
+}
+
+/// A scan covers one node, which in a cluster is found by a shard's hash tag.
+pub(super) fn shard_patterns(link: &Link) -> impl Iterator<Item = char> {
+    if link.is_cluster() { SHARDS } else { "?" }.chars()
+}
+
+pub(super) fn sweep(link: &Link, (namespace, agent): &Area) -> Result<(), BackendError> {
+    for shard in shard_patterns(link) {
         let prefix = names::prefix(namespace, shard);
         let pattern = format!("{prefix}entry:{agent}:*");
         let mut cursor = 0_u64;

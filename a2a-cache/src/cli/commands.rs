@@ -1,0 +1,120 @@
+//! What each subcommand does.
+
+use std::collections::BTreeMap;
+use std::io::stdin;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Failure;
+use super::output::{Output, printable};
+use super::store::{Found, Store};
+use crate::backend::Invalidation;
+use crate::shared::unique_id;
+use crate::{CacheKey, Target};
+
+const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
+
+fn entry_cells(found: &Found) -> [String; 5] {
+    let span = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    let [age, left, tags] = match &found.details {
+        Some(details) => [
+            span(details.age_seconds),
+            details.seconds_left.map_or_else(|| "no end".to_owned(), span),
+            details.tags.join(", "),
+        ],
+        None => ["unreadable", "", ""].map(String::from),
+    };
+    [found.key.clone(), found.bytes.to_string(), age, left, tags]
+}
+
+pub(super) fn stats(store: &Store, namespace: Option<&str>, output: Output) -> Result<(), Failure> {
+    #[derive(Default, serde::Serialize)]
+    struct Sum {
+        namespace: String,
+        agent: String,
+        entries: usize,
+        bytes: usize,
+    }
+
+    let mut sums = BTreeMap::new();
+    store.each(namespace, &Target::All, |namespace, agent, found| {
+        let sum = sums.entry((namespace.to_owned(), agent.to_owned())).or_insert_with_key(
+            |(namespace, agent)| Sum {
+                namespace: namespace.clone(),
+                agent: agent.clone(),
+                ..Sum::default()
+            },
+        );
+        sum.entries += 1;
+        sum.bytes += found.bytes;
+    })?;
+    let cells = |sum: &Sum| {
+        [sum.namespace.clone(), sum.agent.clone(), sum.entries.to_string(), sum.bytes.to_string()]
+    };
+    Ok(output.table(
+        ["namespace", "agent", "entries", "bytes"],
+        &sums.into_values().collect::<Vec<_>>(),
+        cells,
+    )?)
+}
+
+pub(super) fn list(
+    store: &Store,
+    namespace: &str,
+    target: &Target,
+    output: Output,
+) -> Result<(), Failure> {
+    let mut entries = Vec::new();
+    store.each(Some(namespace), target, |_, _, found| entries.push(found))?;
+    Ok(output.table(ENTRY_COLUMNS, &entries, entry_cells)?)
+}
+
+pub(super) fn show(
+    store: &Store,
+    namespace: &str,
+    key: CacheKey,
+    output: Output,
+) -> Result<(), Failure> {
+    let found = store.read(namespace, key)?.ok_or(Failure::NotFound)?;
+    let value = found
+        .details
+        .iter()
+        .flat_map(|details| &details.value)
+        .map(|value| ("value", value.to_string()));
+    let fields = ENTRY_COLUMNS.into_iter().zip(entry_cells(&found)).chain(value);
+    Ok(output.one(&found, fields.map(|(name, text)| format!("{name:<11}{text}")))?)
+}
+
+pub(super) fn purge(
+    store: &Store,
+    namespace: &str,
+    target: &Target,
+    is_confirmed: bool,
+    output: Output,
+) -> Result<(), Failure> {
+    let what = format!("{target} in the namespace {namespace}");
+    if !is_confirmed && !matches!(target, Target::Key(_)) {
+        let (mut count, mut answer) = (0, String::new());
+        store.each(Some(namespace), target, |_, _, _| count += 1)?;
+        eprint!("Purge {}? Entries: {count}. [y/N] ", printable(&what));
+        stdin().read_line(&mut answer)?;
+        if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
+            return Err(Failure::Declined);
+        }
+    }
+    store.0.invalidate(namespace, &Invalidation { target: target.clone(), origin: unique_id() })?;
+    store.0.free(namespace, target)?;
+    Ok(output.one(
+        &json!({"purged": target.to_string(), "namespace": namespace}),
+        [format!("purged {what}")],
+    )?)
+}
+
+pub(super) fn check(store: &Store, namespace: &str, output: Output) -> Result<(), Failure> {
+    store.0.check(namespace)?;
+    let risks = store.0.risks()?;
+    let lines = ["connected"].iter().chain(&risks).map(ToString::to_string);
+    output.one(&json!({"connected": true, "risks": risks}), lines)?;
+    if risks.is_empty() { Ok(()) } else { Err(Failure::Unsuited) }
+}

@@ -1,0 +1,125 @@
+//! The operator's command. `docs/command.md` is its manual.
+
+mod commands;
+mod output;
+mod store;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::output::{Output, printable};
+use self::store::Store;
+use crate::backend::BackendError;
+use crate::{CacheKey, Target};
+
+/// Looks into a cache in Redis or on disk, and purges it. Agents may be running or not.
+#[derive(Parser)]
+#[command(name = "a2a-cache", version)]
+struct Arguments {
+    /// The backend, such as `redis://localhost` or `disk://cache.db`
+    #[arg(long, global = true, env = "A2A_CACHE_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// The namespace; without it, `stats` covers all and the others use `default`
+    #[arg(long, global = true, env = "A2A_CACHE_NAMESPACE")]
+    namespace: Option<String>,
+    /// Print a JSON object on each line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Count entries and bytes for each namespace and agent
+    Stats,
+    /// List entries with their age, time left and tags
+    List {
+        /// `key:KEY`, `tag:TAG`, `agent:AGENT` or `all`
+        #[arg(default_value = "all")]
+        target: Target,
+    },
+    /// Show one entry with its value
+    Show {
+        /// The key, as `list` prints it
+        key: CacheKey,
+    },
+    /// Drop entries, from the memory of running agents too
+    Purge {
+        /// `key:KEY`, `tag:TAG`, `agent:AGENT`, or `all` for the whole namespace
+        target: Target,
+        /// List what would be dropped, and drop nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask before dropping more than one key
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Connect, and see whether the settings of Redis suit tasks
+    Check,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("give a redis:// or disk:// URL, with --url or in A2A_CACHE_URL")]
+    NoBackend,
+    #[error("there is no file at {0}")]
+    NoFile(String),
+    #[error("a cluster is read one namespace at a time; give --namespace")]
+    NoNamespace,
+    #[error(transparent)]
+    Url(#[from] crate::Error),
+    #[error("no entry has that key")]
+    NotFound,
+    #[error("nothing was purged; answer y, or give --yes")]
+    Declined,
+    #[error("the backend works as a cache, but its settings do not suit tasks")]
+    Unsuited,
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    fn exit_code(&self) -> u8 {
+        match self {
+            Self::NotFound | Self::Declined | Self::Unsuited => 1,
+            Self::NoBackend | Self::NoFile(_) | Self::NoNamespace | Self::Url(_) => 2,
+            Self::Backend(_) | Self::Io(_) => 3,
+        }
+    }
+}
+
+fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Failure> {
+    let (store, output) = (Store::open(&url.ok_or(Failure::NoBackend)?)?, Output { json });
+    let named = namespace.as_deref().map(str::trim).filter(|name| !name.is_empty());
+    let namespace = named.unwrap_or("default");
+    match command {
+        Command::Stats => commands::stats(&store, named, output),
+        Command::List { target } | Command::Purge { target, dry_run: true, .. } => {
+            commands::list(&store, namespace, &target, output)
+        }
+        Command::Show { key } => commands::show(&store, namespace, key, output),
+        Command::Purge { target, yes, .. } => {
+            commands::purge(&store, namespace, &target, yes, output)
+        }
+        Command::Check => commands::check(&store, namespace, output),
+    }
+}
+
+/// Runs the command with this process's arguments.
+#[must_use]
+pub fn run_command() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // As after `| head`.
+        Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            eprintln!("error: {}", printable(&failure.to_string()));
+            failure.exit_code().into()
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Tables for people and JSON for scripts. No stored text reaches a terminal as a control character.
+
+use std::fmt::Write as _;
+use std::io::{self, BufWriter, Write as _};
+
+use serde::Serialize;
+
+/// Escapes controls, and what changes the direction of text, as JSON does. So JSON stays valid.
+pub(super) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
+            _ = write!(safe, "\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    for line in lines {
+        writeln!(stdout, "{}", printable(&line).trim_end())?;
+    }
+    stdout.flush()
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub(super) fn one(
+        self,
+        item: &impl Serialize,
+        lines: impl IntoIterator<Item = String>,
+    ) -> io::Result<()> {
+        if self.json { print([serde_json::to_string(item)?]) } else { print(lines) }
+    }
+
+    pub(super) fn table<T: Serialize, const N: usize>(
+        self,
+        columns: [&str; N],
+        items: &[T],
+        cells: impl Fn(&T) -> [String; N],
+    ) -> io::Result<()> {
+        if self.json {
+            return print(items.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?);
+        }
+        let body = items.iter().map(|item| cells(item).map(|cell| printable(&cell)));
+        let rows: Vec<_> = std::iter::once(columns.map(String::from)).chain(body).collect();
+        let widths: [usize; N] = std::array::from_fn(|at| {
+            rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0)
+        });
+        print(rows.iter().map(|row| {
+            let padded = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+            padded.collect::<Vec<_>>().join("  ")
+        }))
+    }
+}

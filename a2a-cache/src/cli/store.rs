@@ -1,0 +1,111 @@
+//! The entries that agents would be served, found by a scan.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, stderr};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::Failure;
+use crate::backend::{Inventory, Slot};
+use crate::shared::record::Record;
+use crate::shared::unix_millis;
+use crate::{CacheKey, DiskBackend, RedisBackend, Target};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const PROGRESS_STEP: usize = 5000;
+
+pub(super) struct Store(pub Box<dyn Inventory>);
+
+#[derive(Serialize)]
+pub(super) struct Found {
+    pub key: String,
+    pub bytes: usize,
+    /// `None` if the entry is corrupt or of another format.
+    #[serde(flatten)]
+    pub details: Option<Details>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Details {
+    pub age_seconds: u64,
+    /// `None` for an entry that never expires.
+    pub seconds_left: Option<u64>,
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Box<RawValue>>,
+}
+
+/// Leaves the cursor at the start of the line, for the next output to write over.
+fn progress(count: usize, verb: &str) {
+    if count.is_multiple_of(PROGRESS_STEP) && stderr().is_terminal() {
+        eprint!("{:<30}\r", format!("{verb} {count} entries"));
+    }
+}
+
+impl Store {
+    pub(super) fn open(url: &str) -> Result<Self, Failure> {
+        let (scheme, rest) = url.trim().split_once("://").ok_or(Failure::NoBackend)?;
+        Ok(Self(match scheme.to_ascii_lowercase().as_str() {
+            "memory" | "off" => return Err(Failure::NoBackend),
+            // Opening it would create it, and a mistyped path would read as an empty cache.
+            "disk" if !Path::new(rest).exists() => return Err(Failure::NoFile(rest.to_owned())),
+            "disk" => Box::new(DiskBackend::new(rest)),
+            _ => Box::new(RedisBackend::new(url)?.with_timeout(TIMEOUT)),
+        }))
+    }
+
+    pub(super) fn read(&self, namespace: &str, key: CacheKey) -> Result<Option<Found>, Failure> {
+        let slot = Slot { namespace: namespace.into(), key, tags: Vec::new() };
+        let Some(entry) = self.0.get(&slot)? else { return Ok(None) };
+        let details = Record::inspect(&entry).map(|record| {
+            let age = unix_millis(SystemTime::now()).saturating_sub(record.created_ms);
+            Details {
+                age_seconds: age / 1000,
+                seconds_left: record.ttl_ms.map(|ttl| ttl.saturating_sub(age) / 1000),
+                tags: record.tags,
+                value: Some(record.value.to_owned()),
+            }
+        });
+        Ok(Some(Found { key: slot.key.to_string(), bytes: entry.len(), details }))
+    }
+
+    /// Visits the valid entries of `target` in order, with their namespace and agent but no value.
+    pub(super) fn each(
+        &self,
+        namespace: Option<&str>,
+        target: &Target,
+        mut visit: impl FnMut(&str, &str, Found),
+    ) -> Result<(), Failure> {
+        if namespace.is_none() && !self.0.knows_namespaces() {
+            return Err(Failure::NoNamespace);
+        }
+        let mut keys = BTreeMap::new();
+        self.0.scan(namespace, &mut |namespace, key| {
+            let is_wanted = match target {
+                Target::Key(wanted) => *wanted == key,
+                Target::Agent(agent) => agent == key.agent(),
+                Target::Tag(_) | Target::All => true,
+            };
+            if is_wanted {
+                keys.insert((namespace, key.to_string()), key);
+                progress(keys.len(), "found");
+            }
+        })?;
+        for (number, ((namespace, _), key)) in keys.into_iter().enumerate() {
+            progress(number + 1, "read");
+            let Some(mut found) = self.read(&namespace, key.clone())? else { continue };
+            if let Some(details) = &mut found.details {
+                details.value = None;
+            }
+            let has =
+                |tag| found.details.as_ref().is_some_and(|details| details.tags.contains(tag));
+            if !matches!(target, Target::Tag(tag) if !has(tag)) {
+                visit(&namespace, key.agent(), found);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! The metrics that the `agent` example serves.
+
+use std::time::Duration;
+
+use a2a_cache_tests::Redis;
+use a2a_cache_tests::agent::Agent;
+
+/// Waits until the value of `series` is as `expected`.
+async fn reads(agent: &Agent, series: &str, expected: fn(u64) -> bool) {
+    let mut page = String::new();
+    for _ in 0..200 {
+        page = reqwest::get(format!("{}/metrics", agent.url)).await.unwrap().text().await.unwrap();
+        let value =
+            |line: &str| line.strip_prefix("a2a_cache_")?.strip_prefix(series)?.trim().parse().ok();
+        if page.lines().find_map(value).is_some_and(expected) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("{series} is not as expected in\n{page}");
+}
+
+#[tokio::test]
+async fn calls_latencies_and_an_outage_show_in_the_metrics() {
+    let redis = Redis::start();
+    let [a, b] = [(); 2].map(|()| Agent::start(Some(&redis)));
+    a.as_caller("alice").send("hello").await.unwrap();
+    // A run is stored just after its caller has the answer.
+    reads(&a, r#"backend_seconds_count{namespace="default"}"#, |count| count >= 3).await;
+    for _ in 0..3 {
+        b.as_caller("alice").send("hello").await.unwrap();
+    }
+    reads(&a, r#"calls_total{agent="reciter",outcome="miss"}"#, |count| count == 1).await;
+    reads(&a, r#"handler_seconds_count{agent="reciter"}"#, |count| count == 1).await;
+    reads(&b, r#"calls_total{agent="reciter",outcome="shared_hit"}"#, |count| count == 1).await;
+    reads(&b, r#"calls_total{agent="reciter",outcome="memory_hit"}"#, |count| count == 2).await;
+    reads(&b, r#"saved_microseconds_total{agent="reciter"}"#, |micros| micros >= 150_000).await;
+
+    reads(&a, r#"breaker_open{namespace="default"}"#, |open| open == 0).await;
+    drop(redis);
+    reads(&a, r#"breaker_open{namespace="default"}"#, |open| open == 1).await;
+}
