@@ -124,7 +124,9 @@ fn card(url: &str) -> serde_json::Result<AgentCard> {
 }
 
 fn metrics() -> anyhow::Result<Router> {
-    let prometheus = PrometheusBuilder::new().install_recorder()?;
+    let prometheus = PrometheusBuilder::new()
+        .set_buckets(&[0.001, 0.01, 0.1, 1.0, 10.0, 100.0])?
+        .install_recorder()?;
     let upkeep = prometheus.clone();
     tokio::spawn(async move {
         loop {

@@ -124,6 +124,11 @@ fn check_tells_a_fit_server_from_an_unfit_or_absent_one_and_keeps_the_password()
     let (code, stdout, _) = run(&redis.url(), &["check", "--json"], "");
     assert_eq!((code, objects(&stdout)[0]["risks"].as_array().unwrap().len()), (1, 2));
 
+    redis.run("ACL SETUSER plain on >secret ~* +@all -@dangerous");
+    let (code, stdout, _) = run(&redis.url().replace("://", "://plain:secret@"), &["check"], "");
+    assert!(code == 1 && stdout.starts_with("connected") && stdout.contains("INFO"), "{stdout}");
+    assert_eq!(run(&redis.url(), &["purge", "all", "--yes", "--namespace", ""], "").0, 2);
+
     let wrong = redis.url().replace("://", "://nobody:hunter2@");
     for (arguments, expected) in [("check", 3), ("--help", 0)] {
         let (code, stdout, stderr) = run(&wrong, &[arguments], "");
@@ -131,4 +136,26 @@ fn check_tells_a_fit_server_from_an_unfit_or_absent_one_and_keeps_the_password()
     }
     redis.kill();
     assert_eq!(run(&redis.url(), &["check"], "").0, 3);
+}
+
+#[test]
+fn a_damaged_or_empty_file_is_reported_and_left_as_it_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let [sound, path] = ["sound.db", "cache.db"].map(|name| dir.path().join(name));
+    let cache = CacheManager::from_url(&format!("disk://{}", sound.display())).unwrap();
+    cache.check().unwrap();
+    cache.scope(|| plan(1));
+    rusqlite::Connection::open(&sound)
+        .unwrap()
+        .execute_batch("PRAGMA wal_checkpoint(FULL)")
+        .unwrap();
+    let mut damaged = std::fs::read(sound).unwrap();
+    damaged[4096..4 * 4096].fill(0);
+    for content in [damaged, Vec::new()] {
+        std::fs::write(&path, &content).unwrap();
+        for arguments in [&["check"][..], &["stats"], &["purge", "all", "--dry-run"]] {
+            assert_eq!(run(&format!("disk://{}", path.display()), arguments, "").0, 3);
+            assert!(std::fs::read(&path).unwrap() == content, "{arguments:?} changed the file");
+        }
+    }
 }

@@ -21,8 +21,6 @@ pub(crate) trait Inventory: Backend {
         Ok(())
     }
 
-    /// The server's settings under which tasks can be lost.
-    fn risks(&self) -> Result<Vec<&'static str>, BackendError> {
-        Ok(Vec::new())
-    }
+    /// Advice on the settings under which tasks can be lost. Damage is an error.
+    fn risks(&self) -> Result<Vec<&'static str>, BackendError>;
 }

@@ -7,6 +7,7 @@ mod store;
 use std::io;
 use std::process::ExitCode;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Parser, Subcommand};
 
 use self::output::{Output, printable};
@@ -22,7 +23,7 @@ struct Arguments {
     #[arg(long, global = true, env = "A2A_CACHE_URL", hide_env_values = true)]
     url: Option<String>,
     /// The namespace; without it, `stats` covers all and the others use `default`
-    #[arg(long, global = true, env = "A2A_CACHE_NAMESPACE")]
+    #[arg(long, global = true, env = "A2A_CACHE_NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
     /// Print a JSON object on each line
     #[arg(long, global = true)]
@@ -75,7 +76,7 @@ enum Failure {
     NotFound,
     #[error("nothing was purged; answer y, or give --yes")]
     Declined,
-    #[error("the backend works as a cache, but its settings do not suit tasks")]
+    #[error("the backend works as a cache, but is not known to suit tasks")]
     Unsuited,
     #[error(transparent)]
     Backend(#[from] BackendError),
@@ -95,7 +96,7 @@ impl Failure {
 
 fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Failure> {
     let (store, output) = (Store::open(&url.ok_or(Failure::NoBackend)?)?, Output { json });
-    let named = namespace.as_deref().map(str::trim).filter(|name| !name.is_empty());
+    let named = namespace.as_deref();
     let namespace = named.unwrap_or("default");
     match command {
         Command::Stats => commands::stats(&store, named, output),

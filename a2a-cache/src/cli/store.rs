@@ -23,6 +23,7 @@ pub(super) struct Store(pub Box<dyn Inventory>);
 pub(super) struct Found {
     pub key: String,
     pub bytes: usize,
+    readable: bool,
     /// `None` if the entry is corrupt or of another format.
     #[serde(flatten)]
     pub details: Option<Details>,
@@ -52,7 +53,7 @@ impl Store {
             "memory" | "off" => return Err(Failure::NoBackend),
             // Opening it would create it, and a mistyped path would read as an empty cache.
             "disk" if !Path::new(rest).exists() => return Err(Failure::NoFile(rest.to_owned())),
-            "disk" => Box::new(DiskBackend::new(rest)),
+            "disk" => Box::new(DiskBackend::inspecting(rest)),
             _ => Box::new(RedisBackend::new(url)?.with_timeout(TIMEOUT)),
         }))
     }
@@ -69,7 +70,12 @@ impl Store {
                 value: Some(record.value.to_owned()),
             }
         });
-        Ok(Some(Found { key: slot.key.to_string(), bytes: entry.len(), details }))
+        Ok(Some(Found {
+            key: slot.key.to_string(),
+            bytes: entry.len(),
+            readable: details.is_some(),
+            details,
+        }))
     }
 
     /// Visits the valid entries of `target` in order, with their namespace and agent but no value.

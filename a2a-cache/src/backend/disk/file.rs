@@ -55,6 +55,8 @@ pub(super) struct File {
     path: PathBuf,
     /// The size at which the write-ahead log is folded into the file.
     pub wal_bytes: u64,
+    /// Whether it is only being looked into, and so is neither made ours nor emptied.
+    pub is_borrowed: bool,
     pool: Mutex<Pool>,
     /// This process's writers queue here, since SQLite makes them sleep and retry.
     writing: Mutex<()>,
@@ -77,7 +79,13 @@ impl Pool {
 
 impl File {
     pub(super) fn new(path: PathBuf, wal_bytes: u64) -> Self {
-        Self { path, wal_bytes, pool: Mutex::default(), writing: Mutex::default() }
+        Self {
+            path,
+            wal_bytes,
+            is_borrowed: false,
+            pool: Mutex::default(),
+            writing: Mutex::default(),
+        }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -203,7 +211,7 @@ impl File {
         match header(&transaction)? {
             (APPLICATION_ID, FORMAT) => return Ok(()),
             (APPLICATION_ID, format) => return Err(Fault::Format(format)),
-            (0, 0) if is_blank()? => {}
+            (0, 0) if !self.is_borrowed && is_blank()? => {}
             _ => return Err(Fault::Foreign),
         }
         platform::make_private(&self.path)?;
@@ -230,7 +238,7 @@ impl File {
 
     fn explain(&self, fault: &Fault) -> BackendError {
         let text = |fault: &Fault| format!("{}: {fault}", self.path.display());
-        if fault.is_damage() {
+        if fault.is_damage() && !self.is_borrowed {
             let emptied = format!("{}; it was emptied", text(fault));
             BackendError::Unavailable(
                 self.start_afresh().map_or_else(|fault| text(&fault), |()| emptied),

@@ -1,10 +1,34 @@
 //! Listing the file's entries.
 
+use std::sync::Arc;
+
 use super::DiskBackend;
 use crate::CacheKey;
 use crate::backend::{BackendError, Inventory};
 
+impl DiskBackend {
+    /// Leaves a damaged or empty file as it is.
+    pub(crate) fn inspecting(path: &str) -> Self {
+        let mut backend = Self::new(path);
+        if let Some(file) = Arc::get_mut(&mut backend.file) {
+            file.is_borrowed = true;
+        }
+        backend
+    }
+}
+
 impl Inventory for DiskBackend {
+    fn risks(&self) -> Result<Vec<&'static str>, BackendError> {
+        let verdict: String = self
+            .file
+            .read(|db| Ok(db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?))?;
+        if verdict == "ok" {
+            Ok(Vec::new())
+        } else {
+            Err(BackendError::Unavailable(format!("the file is damaged: {verdict}")))
+        }
+    }
+
     fn scan(
         &self,
         namespace: Option<&str>,

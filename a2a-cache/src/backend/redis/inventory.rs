@@ -54,7 +54,14 @@ impl Inventory for RedisBackend {
     fn risks(&self) -> Result<Vec<&'static str>, BackendError> {
         let script = Script::new(INFO);
         let info: InfoDict =
-            self.link.run(|redis| script.key(names::prefix("", '0')).invoke(redis))?;
+            match self.link.run(|redis| script.key(names::prefix("", '0')).invoke(redis)) {
+                Err(BackendError::Refused(_) | BackendError::Denied(_)) => {
+                    return Ok(vec![
+                        "let this user run INFO, without which the settings can't be read",
+                    ]);
+                }
+                info => info?,
+            };
         let is = |name, value: &str| info.get::<String>(name).is_some_and(|found| found == value);
         let settings = [
             (is("aof_enabled", "1"), "set appendonly to yes, or a restart loses tasks"),
