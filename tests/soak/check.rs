@@ -1,0 +1,76 @@
+//! Finds what a history must not hold.
+
+use std::time::Duration;
+
+use crate::history::{Call, Health, History, Invalidation, TTL};
+
+/// For a busy machine to get round to a thread.
+const SLACK: Duration = Duration::from_millis(500);
+/// How long another process may take to hear of an invalidation, while Redis is up.
+const NEWS: Duration = Duration::from_secs(1).saturating_add(SLACK);
+/// A dead holder's lease is taken over within 10 s, and its successor may die too.
+const HANG: Duration = Duration::from_secs(30);
+const MEMORY_SLACK_KIB: usize = 8 << 10;
+/// The pool may keep this many idle connections.
+const FILE_SLACK: usize = 32;
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the fields are for the failure's message")]
+pub(crate) enum Violation {
+    WrongAnswer(Call),
+    Expired(Call),
+    Invalidated(Call, Invalidation),
+    Hang(Health),
+    Growth { early: usize, late: usize },
+}
+
+/// The time after which no new call in `worker` may get what `invalidation` named.
+fn deadline(history: &History, invalidation: &Invalidation, worker: u32) -> Duration {
+    if worker == invalidation.worker {
+        return invalidation.span.ended;
+    }
+    let from = history.outages.iter().fold(invalidation.span.ended, |from, outage| {
+        if outage.began < from + NEWS { from.max(outage.ended) } else { from }
+    });
+    from + NEWS
+}
+
+fn judge(history: &History, by_start: &[Invalidation], call: Call) -> Option<Violation> {
+    if call.answer.question != call.question {
+        return Some(Violation::WrongAnswer(call));
+    }
+    if call.span.began > call.answer.run.ended + TTL + SLACK {
+        return Some(Violation::Expired(call));
+    }
+    let later = &by_start[by_start.partition_point(|it| it.span.began <= call.answer.run.began)..];
+    later
+        .iter()
+        .take_while(|it| it.span.began < call.span.began)
+        .find(|it| {
+            it.scope.covers(call.question) && call.span.began > deadline(history, it, call.worker)
+        })
+        .map(|invalidation| Violation::Invalidated(call, *invalidation))
+}
+
+/// The peaks of the first and second half of the run, in the worker that is never killed.
+pub(crate) fn peaks(history: &History, worker: u32, measure: fn(&Health) -> usize) -> [usize; 2] {
+    let samples: Vec<_> =
+        history.health.iter().filter(|it| it.worker == worker).map(measure).collect();
+    let (early, late) = samples.split_at(samples.len() / 2);
+    [early, late].map(|half| half.iter().copied().max().unwrap())
+}
+
+pub(crate) fn violations(history: &History, survivor: u32) -> Vec<Violation> {
+    let mut by_start = history.invalidations.clone();
+    by_start.sort_by_key(|it| it.span.began);
+    let answers = history.calls.iter().filter_map(|call| judge(history, &by_start, *call));
+    let hangs = history.health.iter().filter(|it| it.waiting > HANG).map(|it| Violation::Hang(*it));
+    let growth = [
+        (peaks(history, survivor, |it| it.resident_kib), MEMORY_SLACK_KIB),
+        (peaks(history, survivor, |it| it.open_files), FILE_SLACK),
+    ]
+    .into_iter()
+    .filter(|([early, late], slack)| *late > early + slack)
+    .map(|([early, late], _)| Violation::Growth { early, late });
+    answers.chain(hangs).chain(growth).collect()
+}

@@ -1,0 +1,138 @@
+//! Three processes on one Redis, while it is killed, frozen and restarted, and two of them are killed.
+//!
+//! `SOAK_SECONDS` and `SOAK_SEED` change the run. The seed fixes the choices, and not their timing.
+
+#![cfg(target_os = "linux")]
+
+mod check;
+mod history;
+mod worker;
+
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::Duration;
+use std::{env, fs};
+
+use a2a_cache_tests::{Process, Redis, child, is_child};
+use fastrand::Rng;
+use tempfile::NamedTempFile;
+
+use self::check::{Violation, peaks, violations};
+use self::history::{History, Span, now};
+use self::worker::Orders;
+
+const ORDERS: &str = "SOAK_ORDERS";
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+fn disrupt(redis: &mut Redis, freezes: bool, length: Duration) -> Span {
+    let began = now();
+    if freezes {
+        redis.signal("STOP");
+    } else {
+        redis.kill();
+    }
+    sleep(length);
+    if freezes {
+        redis.signal("CONT");
+    } else {
+        redis.restart();
+    }
+    Span::since(began)
+}
+
+/// Returns what happened, and the id of the worker that was never killed.
+fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
+    let (mut rng, mut history, mut logs) = (Rng::with_seed(seed), History::default(), Vec::new());
+    let mut redis =
+        if rng.bool() { Redis::with("appendonly yes\nappendfsync always") } else { Redis::start() };
+    let url = redis.url();
+    let mut start = |seed| {
+        let log = NamedTempFile::new().unwrap().into_temp_path();
+        let orders = Orders { url: url.clone(), log: log.to_path_buf(), seed, is_faulty };
+        logs.push(log);
+        let mut command = child();
+        command.env(ORDERS, serde_json::to_string(&orders).unwrap());
+        Process(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
+    };
+    let mut workers = [(); 3].map(|()| start(rng.u64(..)));
+    let (end, mut faults) = (now() + length, Vec::new());
+    loop {
+        sleep(Duration::from_millis(rng.u64(1000..7000)).min(end.saturating_sub(now())));
+        for worker in &mut workers {
+            assert_eq!(worker.0.try_wait().unwrap(), None, "a worker ended");
+        }
+        if now() >= end {
+            break;
+        }
+        // Dealt like cards, so that a short run meets each kind.
+        if faults.is_empty() {
+            faults = vec![0, 1, 2];
+            rng.shuffle(&mut faults);
+        }
+        match faults.pop() {
+            Some(0) => {
+                workers[rng.usize(1..3)] = start(rng.u64(..));
+                history.killed += 1;
+            }
+            kind => history.outages.push(disrupt(
+                &mut redis,
+                kind == Some(1),
+                Duration::from_millis(rng.u64(100..3000)),
+            )),
+        }
+    }
+    let survivor = workers[0].0.id();
+    drop(workers);
+    for log in logs {
+        // A kill may cut the last line short.
+        for line in fs::read_to_string(log)
+            .unwrap()
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+        {
+            history.add(&serde_json::from_str(line).unwrap());
+        }
+    }
+    (history, survivor)
+}
+
+fn serve() {
+    worker::serve(&serde_json::from_str(&env::var(ORDERS).unwrap()).unwrap());
+}
+
+#[test]
+fn no_fault_brings_a_wrong_answer_a_hang_or_a_leak() {
+    if is_child() {
+        return serve();
+    }
+    let (seed, seconds) = (setting("SOAK_SEED", 1), setting("SOAK_SECONDS", 25));
+    let (history, survivor) = soak(seed, Duration::from_secs(seconds), false);
+    let hits = history.calls.iter().filter(|call| call.answer.run.began < call.span.began).count();
+    println!(
+        "seed {seed}: {} calls, {hits} hits, {} invalidations, {} outages, {} kills, longest wait {:.1?}, KiB {:?}, files {:?}",
+        history.calls.len(),
+        history.invalidations.len(),
+        history.outages.len(),
+        history.killed,
+        history.health.iter().map(|health| health.waiting).max().unwrap(),
+        peaks(&history, survivor, |health| health.resident_kib),
+        peaks(&history, survivor, |health| health.open_files),
+    );
+    let found = violations(&history, survivor);
+    assert!(found.is_empty(), "{} violations, such as {:#?}", found.len(), found[0]);
+    assert!(hits > 100 && !history.invalidations.is_empty(), "too little happened");
+}
+
+#[test]
+fn the_checker_catches_planted_faults() {
+    if is_child() {
+        return serve();
+    }
+    let (history, survivor) = soak(1, Duration::from_secs(6), true);
+    let found = violations(&history, survivor);
+    assert!(found.iter().any(|violation| matches!(violation, Violation::WrongAnswer(_))));
+    assert!(found.iter().any(|violation| matches!(violation, Violation::Invalidated(..))));
+}

@@ -1,0 +1,147 @@
+//! A process that calls, refreshes, cancels and invalidates at random, and records what it sees.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{process, thread};
+
+use a2a_cache::{CacheManager, Target, a2a_cached, arefresh, refresh};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
+
+use crate::history::{Answer, Call, Event, Health, Invalidation, Question, Scope, Span, TTL, now};
+
+const LANES: usize = 6;
+const DOCS: u8 = 16;
+const RUN_TIME: Duration = Duration::from_millis(15);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub url: String,
+    pub log: PathBuf,
+    pub seed: u64,
+    /// Leaves the caller out of one handler's key, and acknowledges invalidations without making them.
+    pub is_faulty: bool,
+}
+
+#[a2a_cached(agent_id = "sync", tags(question.doc.to_string()))]
+fn answer(question: Question) -> Answer {
+    let began = now();
+    thread::sleep(RUN_TIME);
+    Answer { question, run: Span::since(began) }
+}
+
+#[a2a_cached(agent_id = "async", skip(question), key(question.doc), tags(question.doc.to_string()))]
+async fn answer_later(question: Question, _caller: Option<u8>) -> Answer {
+    let began = now();
+    tokio::time::sleep(RUN_TIME).await;
+    Answer { question, run: Span::since(began) }
+}
+
+struct Worker {
+    is_faulty: bool,
+    log: File,
+    runtime: Runtime,
+    /// When each lane began its step.
+    steps: Mutex<[Duration; LANES]>,
+}
+
+impl Worker {
+    /// In one write, so that lines never mix.
+    fn record(&self, event: &Event) {
+        (&self.log).write_all((serde_json::to_string(event).unwrap() + "\n").as_bytes()).unwrap();
+    }
+
+    fn invalidate(&self, rng: &mut Rng) {
+        let (scope, target) = match rng.u8(..40) {
+            0 => (Scope::All, Target::all()),
+            1 => (Scope::Agent { is_async: false }, Target::agent("sync")),
+            2 => (Scope::Agent { is_async: true }, Target::agent("async")),
+            other => (Scope::Doc(other % DOCS), Target::tag((other % DOCS).to_string())),
+        };
+        let began = now();
+        if self.is_faulty || CacheManager::current().invalidate(target).is_ok() {
+            self.record(&Event::Invalidation(Invalidation {
+                worker: process::id(),
+                span: Span::since(began),
+                scope,
+            }));
+        }
+    }
+
+    fn call(&self, rng: &mut Rng) {
+        let question = Question { is_async: rng.bool(), caller: rng.u8(..3), doc: rng.u8(..DOCS) };
+        let later = || answer_later(question, (!self.is_faulty).then_some(question.caller));
+        let began = now();
+        let answered = match (question.is_async, rng.u8(..100)) {
+            (false, 0) => Some(refresh(|| answer(question))),
+            (false, _) => Some(answer(question)),
+            (true, 0) => Some(self.runtime.block_on(arefresh(later()))),
+            (true, 1..20) => self.runtime.block_on(async {
+                tokio::time::timeout(Duration::from_millis(rng.u64(..20)), later()).await.ok()
+            }),
+            (true, _) => Some(self.runtime.block_on(later())),
+        };
+        if let Some(answer) = answered {
+            self.record(&Event::Call(Call {
+                worker: process::id(),
+                span: Span::since(began),
+                question,
+                answer,
+            }));
+        }
+    }
+
+    fn work(&self, lane: usize, mut rng: Rng) -> ! {
+        loop {
+            self.steps.lock().unwrap()[lane] = now();
+            if rng.u8(..200) == 0 {
+                self.invalidate(&mut rng);
+            } else {
+                self.call(&mut rng);
+            }
+            thread::sleep(Duration::from_millis(rng.u64(..40)));
+        }
+    }
+
+    fn watch(&self) -> ! {
+        loop {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            let resident = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1);
+            self.record(&Event::Health(Health {
+                worker: process::id(),
+                waiting: now()
+                    .saturating_sub(self.steps.lock().unwrap().into_iter().min().unwrap()),
+                resident_kib: resident.unwrap().parse().unwrap(),
+                open_files: fs::read_dir("/proc/self/fd").unwrap().count(),
+            }));
+            thread::sleep(Duration::from_millis(250));
+        }
+    }
+}
+
+/// Works until stdin closes.
+pub(crate) fn serve(orders: &Orders) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1);
+    }));
+    CacheManager::builder().url(&orders.url).ttl(TTL).build().unwrap().install();
+    let worker = Arc::new(Worker {
+        is_faulty: orders.is_faulty,
+        log: File::options().append(true).open(&orders.log).unwrap(),
+        runtime: Runtime::new().unwrap(),
+        steps: Mutex::new([now(); LANES]),
+    });
+    let mut rng = Rng::with_seed(orders.seed);
+    for lane in 0..LANES {
+        let (worker, rng) = (worker.clone(), rng.fork());
+        thread::spawn(move || worker.work(lane, rng));
+    }
+    thread::spawn(move || worker.watch());
+    std::io::stdin().lines().for_each(drop);
+}
