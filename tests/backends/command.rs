@@ -2,10 +2,10 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a_cache::{CacheManager, a2a_cached, observe};
-use a2a_cache_tests::{Redis, RedisCluster, operator_command};
+use a2a_cache_tests::{Redis, RedisCluster, operator_command, within};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "my app:*}";
@@ -64,6 +64,7 @@ fn inspects_and_purges(url: &str) {
     let [first] = &read(&["list", "tag:doc:1"])[..] else { panic!("one entry has that tag") };
     assert!((500..=600).contains(&first["seconds_left"].as_u64().unwrap()));
     let key = first["key"].as_str().unwrap();
+    assert_eq!(read(&["list", &format!("key:{key}")]).len(), 1);
     assert_eq!(read(&["show", key])[0]["value"], format!("{NASTY}1"));
     let unending = &read(&["list", "agent:writer"])[0]["key"];
     let shown = typed(&["show", unending.as_str().unwrap()], "").1;
@@ -83,11 +84,7 @@ fn inspects_and_purges(url: &str) {
     }
     assert_eq!(typed(&["show", key], "").0, 1);
 
-    let deadline = Instant::now() + Duration::from_secs(10);
-    while ours.scope(|| observe(|| plan(3)).1.unwrap().is_hit()) {
-        assert!(Instant::now() < deadline, "the purge did not reach memory");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    within(Duration::from_secs(10), || !ours.scope(|| observe(|| plan(3)).1.unwrap().is_hit()));
     assert_eq!(objects(&run(url, &["list", "--json", "--namespace", "my app:x}"], "").1).len(), 4);
 }
 

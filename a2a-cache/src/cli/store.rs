@@ -79,6 +79,7 @@ impl Store {
     }
 
     /// Visits the valid entries of `target` in order, with their namespace and agent but no value.
+    /// One key is looked up in its `namespace`, without a scan.
     pub(super) fn each(
         &self,
         namespace: Option<&str>,
@@ -89,17 +90,16 @@ impl Store {
             return Err(Failure::NoNamespace);
         }
         let mut keys = BTreeMap::new();
-        self.0.scan(namespace, &mut |namespace, key| {
-            let is_wanted = match target {
-                Target::Key(wanted) => *wanted == key,
-                Target::Agent(agent) => agent == key.agent(),
-                Target::Tag(_) | Target::All => true,
-            };
-            if is_wanted {
+        let mut add = |namespace, key: CacheKey| {
+            if !matches!(target, Target::Agent(agent) if agent != key.agent()) {
                 keys.insert((namespace, key.to_string()), key);
                 progress(keys.len(), "found");
             }
-        })?;
+        };
+        match (namespace, target) {
+            (Some(namespace), Target::Key(key)) => add(namespace.to_owned(), key.clone()),
+            _ => self.0.scan(namespace, &mut add)?,
+        }
         for (number, ((namespace, _), key)) in keys.into_iter().enumerate() {
             progress(number + 1, "read");
             let Some(mut found) = self.read(&namespace, key.clone())? else { continue };
