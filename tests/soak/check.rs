@@ -9,7 +9,7 @@ const SLACK: Duration = Duration::from_millis(500);
 /// How long another process may take to hear of an invalidation, while Redis is up.
 const NEWS: Duration = Duration::from_secs(1).saturating_add(SLACK);
 /// A dead holder's lease is taken over within 10 s, and its successor may die too.
-const HANG: Duration = Duration::from_secs(30);
+pub(crate) const HANG: Duration = Duration::from_secs(30);
 const MEMORY_SLACK_KIB: usize = 8 << 10;
 /// The pool may keep this many idle connections.
 const FILE_SLACK: usize = 32;
@@ -21,7 +21,8 @@ pub(crate) enum Violation {
     Expired(Call),
     Invalidated(Call, Invalidation),
     Hang(Health),
-    Growth { early: usize, late: usize },
+    MemoryGrowth([usize; 2]),
+    FileGrowth([usize; 2]),
 }
 
 /// The time after which no new call in `worker` may get what `invalidation` named.
@@ -60,17 +61,15 @@ pub(crate) fn peaks(history: &History, worker: u32, measure: fn(&Health) -> usiz
     [early, late].map(|half| half.iter().copied().max().unwrap())
 }
 
-pub(crate) fn violations(history: &History, survivor: u32) -> Vec<Violation> {
+pub(crate) fn violations(history: &History, survivor: u32, hang: Duration) -> Vec<Violation> {
     let mut by_start = history.invalidations.clone();
     by_start.sort_by_key(|it| it.span.began);
     let answers = history.calls.iter().filter_map(|call| judge(history, &by_start, *call));
-    let hangs = history.health.iter().filter(|it| it.waiting > HANG).map(|it| Violation::Hang(*it));
-    let growth = [
-        (peaks(history, survivor, |it| it.resident_kib), MEMORY_SLACK_KIB),
-        (peaks(history, survivor, |it| it.open_files), FILE_SLACK),
-    ]
-    .into_iter()
-    .filter(|([early, late], slack)| *late > early + slack)
-    .map(|([early, late], _)| Violation::Growth { early, late });
-    answers.chain(hangs).chain(growth).collect()
+    let hangs = history.health.iter().filter(|it| it.waiting > hang).map(|it| Violation::Hang(*it));
+    let growth = |measure, slack: usize| {
+        Some(peaks(history, survivor, measure)).filter(|[early, late]| *late > early + slack)
+    };
+    let memory = growth(|it| it.resident_kib, MEMORY_SLACK_KIB).map(Violation::MemoryGrowth);
+    let files = growth(|it| it.open_files, FILE_SLACK).map(Violation::FileGrowth);
+    answers.chain(hangs).chain(memory).chain(files).collect()
 }

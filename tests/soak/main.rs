@@ -17,7 +17,7 @@ use a2a_cache_tests::{Process, Redis, child, is_child};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
-use self::check::{Violation, peaks, violations};
+use self::check::{HANG, Violation, peaks, violations};
 use self::history::{History, Span, now};
 use self::worker::Orders;
 
@@ -73,6 +73,8 @@ fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
             rng.shuffle(&mut faults);
         }
         match faults.pop() {
+            // An outage could clear away the answers that outlive their TTL.
+            _ if is_faulty => {}
             Some(0) => {
                 workers[rng.usize(1..3)] = start(rng.u64(..));
                 history.killed += 1;
@@ -121,7 +123,7 @@ fn no_fault_brings_a_wrong_answer_a_hang_or_a_leak() {
         peaks(&history, survivor, |health| health.resident_kib),
         peaks(&history, survivor, |health| health.open_files),
     );
-    let found = violations(&history, survivor);
+    let found = violations(&history, survivor, HANG);
     assert!(found.is_empty(), "{} violations, such as {:#?}", found.len(), found[0]);
     assert!(hits > 100 && !history.invalidations.is_empty(), "too little happened");
 }
@@ -131,8 +133,12 @@ fn the_checker_catches_planted_faults() {
     if is_child() {
         return serve();
     }
-    let (history, survivor) = soak(1, Duration::from_secs(6), true);
-    let found = violations(&history, survivor);
-    assert!(found.iter().any(|violation| matches!(violation, Violation::WrongAnswer(_))));
-    assert!(found.iter().any(|violation| matches!(violation, Violation::Invalidated(..))));
+    let (history, survivor) = soak(1, Duration::from_secs(10), true);
+    let found = violations(&history, survivor, Duration::from_secs(5));
+    assert!(found.iter().any(|it| matches!(it, Violation::WrongAnswer(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::Expired(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::Invalidated(..))));
+    assert!(found.iter().any(|it| matches!(it, Violation::Hang(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::MemoryGrowth(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::FileGrowth(_))));
 }

@@ -23,7 +23,8 @@ pub(crate) struct Orders {
     pub url: String,
     pub log: PathBuf,
     pub seed: u64,
-    /// Leaves the caller out of one handler's key, and acknowledges invalidations without making them.
+    /// Plants a fault for each rule: a key without the caller, too long a TTL, invalidations that are
+    /// only acknowledged, a call that never ends, and leaks of memory and files.
     pub is_faulty: bool,
 }
 
@@ -39,6 +40,11 @@ async fn answer_later(question: Question, _caller: Option<u8>) -> Answer {
     let began = now();
     tokio::time::sleep(RUN_TIME).await;
     Answer { question, run: Span::since(began) }
+}
+
+#[a2a_cached]
+async fn never() {
+    std::future::pending::<()>().await;
 }
 
 struct Worker {
@@ -96,6 +102,9 @@ impl Worker {
     }
 
     fn work(&self, lane: usize, mut rng: Rng) -> ! {
+        if self.is_faulty && lane == 0 {
+            self.runtime.block_on(never());
+        }
         loop {
             self.steps.lock().unwrap()[lane] = now();
             if rng.u8(..200) == 0 {
@@ -109,6 +118,10 @@ impl Worker {
 
     fn watch(&self) -> ! {
         loop {
+            if self.is_faulty {
+                let files = [(); 4].map(|()| self.log.try_clone().unwrap());
+                std::mem::forget((vec![1_u8; 1 << 20], files));
+            }
             let status = fs::read_to_string("/proc/self/status").unwrap();
             let resident = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1);
             self.record(&Event::Health(Health {
@@ -130,7 +143,8 @@ pub(crate) fn serve(orders: &Orders) {
         report(panic);
         process::exit(1);
     }));
-    CacheManager::builder().url(&orders.url).ttl(TTL).build().unwrap().install();
+    let ttl = if orders.is_faulty { TTL * 10 } else { TTL };
+    CacheManager::builder().url(&orders.url).ttl(ttl).build().unwrap().install();
     let worker = Arc::new(Worker {
         is_faulty: orders.is_faulty,
         log: File::options().append(true).open(&orders.log).unwrap(),
