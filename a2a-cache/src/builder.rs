@@ -174,6 +174,7 @@ impl CacheBuilder {
             shared,
             flights: Arc::default(),
             tickets: Arc::default(),
+            departures: crate::cause::Departures::default(),
             agents: crate::stats::Agents::default(),
         };
         CacheManager { core: Arc::new(core) }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::backend::Caller;
+use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::flight::{self, Flight, Landing, Lead, News, Role, Waiter};
@@ -67,19 +68,6 @@ impl Answer {
         context.report(|| Report { source, age, stale, key: Some(entry.key.name.clone()) });
         entry
     }
-}
-
-/// Why a caller runs the handler.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Cause {
-    NewKey,
-    Expired,
-    Refresh,
-    BackendDown,
-    /// The run that it waited for gave nothing to share.
-    NothingShared,
-    WaitedTooLong,
-    Reentered,
 }
 
 /// What came of waiting for another caller's run.
@@ -206,7 +194,7 @@ impl Call {
             if self.at_hand(&lead.flight, Duration::MAX).is_some() {
                 Cause::Expired
             } else {
-                Cause::NewKey
+                self.core.departures.explain(&lead.flight.ticket, self.core.clock.now())
             }
         });
         Step::Run(Run::leading(self, lead, lease, cause))

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::backend::Caller;
 use crate::call::{Answer, Call};
+use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef, KeyWriter};
@@ -101,12 +102,13 @@ impl<'a> Handler<'a> {
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<Plan>> {
         if core.disabled || context.bypass {
-            return Err(Box::new(Plan::Uncached(context.clone())));
+            let cause = if core.disabled { Cause::Disabled } else { Cause::Bypassed };
+            return Err(Plan::uncached(self.agent, context, cause));
         }
         KeyWriter::with(core.limits, write_key, |bytes| {
             let bytes = bytes.map_err(|refusal| {
                 core.agents.get(self.agent).complain("a call has no key", &refusal);
-                Box::new(Plan::Uncached(context.clone()))
+                Plan::uncached(self.agent, context, Cause::NoKey(refusal))
             })?;
             let key =
                 KeyRef { hash: core.hasher.hash_one((self.id, bytes)), handler: self.id, bytes };

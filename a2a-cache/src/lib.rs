@@ -39,6 +39,7 @@ pub mod server;
 
 mod builder;
 mod call;
+mod cause;
 #[cfg(feature = "cli")]
 mod cli;
 mod clock;

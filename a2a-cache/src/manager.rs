@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::backend::memory::Memory;
+use crate::cause::{Cause, Departures};
 use crate::clock::Clock;
 use crate::context::{Context, NotAFuture};
 use crate::entry::Entry;
@@ -38,6 +39,7 @@ pub(crate) struct Core {
     pub shared: Option<Arc<Shared>>,
     pub flights: Arc<Flights>,
     pub tickets: Arc<Register>,
+    pub departures: Departures,
     pub agents: Agents,
 }
 
@@ -45,11 +47,13 @@ impl Core {
     /// Drops what `target` names from memory, and keeps runs under way from storing it there.
     pub(crate) fn forget(&self, target: &Target) {
         let tickets = self.tickets.revoke(target);
-        if let Some(memory) = &self.memory {
-            for ticket in &tickets {
+        for ticket in &tickets {
+            self.departures.gone(&ticket.key, Cause::Invalidated);
+            if let Some(memory) = &self.memory {
                 memory.remove(ticket);
             }
         }
+        self.departures.invalidated(target);
     }
 
     /// The entry in memory, fresh or not, unless an invalidation of it may have gone unheard too long.
@@ -62,12 +66,18 @@ impl Core {
             .then_some(entry)
     }
 
-    pub(crate) fn remember(&self, entry: &Arc<Entry>) {
-        if let Some(Err(refusal)) =
-            self.memory.as_ref().map(|m| m.insert(entry, entry.life.arrived))
-        {
-            entry.agent.complain("an answer was not kept in memory", &refusal);
+    /// Returns whether memory took the entry.
+    pub(crate) fn remember(&self, entry: &Arc<Entry>) -> bool {
+        let outcome = self.memory.as_ref().map(|memory| memory.insert(entry, entry.life.arrived));
+        match &outcome {
+            Some(Ok(gone)) => gone.iter().for_each(|entry| self.departures.let_go(entry)),
+            Some(Err(refusal)) => {
+                entry.agent.complain("an answer was not kept in memory", refusal);
+                self.departures.let_go(entry);
+            }
+            None => self.departures.let_go(entry),
         }
+        matches!(outcome, Some(Ok(_)))
     }
 }
 

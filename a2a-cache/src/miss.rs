@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::backend::Caller;
 use crate::call::{Call, Step};
+use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::key::Refusal;
@@ -21,6 +22,12 @@ pub(crate) enum Plan {
 }
 
 impl Plan {
+    #[cold]
+    pub(crate) fn uncached(agent: &str, context: &Context, cause: Cause) -> Box<Self> {
+        tracing::debug!(agent, ?cause, "cache miss");
+        Box::new(Self::Uncached(context.clone()))
+    }
+
     /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
     fn begin(self: Box<Self>, caller: Caller) -> Boxed<Step> {
         Box::pin(async move {
@@ -32,7 +39,8 @@ impl Plan {
                         return call.begin().await;
                     }
                     call.agent.complain("a call has no key", &Refusal::Tags);
-                    Step::Run(Run::uncached(call.context))
+                    let (agent, cause) = (call.key.name.agent(), Cause::NoKey(Refusal::Tags));
+                    Self::uncached(agent, &call.context, cause).begin(caller).await
                 }
             }
         })

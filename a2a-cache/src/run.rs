@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::call::{Call, Cause};
+use crate::call::Call;
+use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::{Entry, Life};
 use crate::flight::{Landing, Lead};
@@ -118,16 +119,17 @@ impl Storing {
         } else {
             Verdict::Refused(Refusal::Tags)
         };
-        let landing = match verdict {
+        let (landing, refusal) = match verdict {
             Verdict::Store(held) => return End::Store(Box::pin(self.store(held, cost))),
-            Verdict::Failed => Landing::Failed,
-            Verdict::Declined => Landing::Unstorable,
+            Verdict::Failed => (Landing::Failed, Refusal::IsErr),
+            Verdict::Declined(refusal) => (Landing::Unstorable, refusal),
             Verdict::Refused(refusal) => {
                 self.call.agent.complain("a result was not cached", &refusal);
-                Landing::Unstorable
+                (Landing::Unstorable, refusal)
             }
         };
         let Self { call, lease, lead, .. } = self;
+        call.core.departures.gone(&call.key, Cause::NotStorable(refusal));
         let stale = matches!(landing, Landing::Failed)
             .then(|| call.at_hand(&lead.flight, call.policy.stale_if_error))
             .flatten();
@@ -148,30 +150,45 @@ impl Storing {
         let life = Life { born: now, arrived: now, cost, ttl: call.ttl, grace };
         let ticket = call.core.tickets.widen(&lead.flight.ticket, &call.tags);
         let entry = Arc::new(Entry::new(held, life, call.agent.clone(), ticket));
-        if let Some(lease) = lease {
-            share(&call, &entry, lease).await;
-        } else if call.anonymous && call.core.shared.is_some() {
-            call.agent.keep_local(Unshareable::Anonymous);
+        let unshared = match lease {
+            Some(lease) => share(&call, &entry, lease).await.err(),
+            None if call.core.shared.is_none() => Some(Cause::NotStorable(Refusal::NoRoom)),
+            None if call.anonymous => Some(keep_local(&call, Unshareable::Anonymous)),
+            None => Some(Cause::BackendDown),
+        };
+        if let (false, Some(cause)) = (call.core.remember(&entry), unshared) {
+            call.core.departures.gone(&call.key, cause);
         }
-        call.core.remember(&entry);
         lead.land(Landing::Answered(entry.clone()));
         entry
     }
 }
 
-async fn share(call: &Call, entry: &Entry, lease: Lease) {
+fn keep_local(call: &Call, reason: Unshareable) -> Cause {
+    call.agent.keep_local(reason);
+    Cause::NotShareable(reason)
+}
+
+/// An error says why the backend does not have the entry.
+async fn share(call: &Call, entry: &Entry, lease: Lease) -> Result<(), Cause> {
     let record = match record::write(entry, call.codec, call.core.limits) {
         Ok(record) => record,
         Err(reason) => {
-            call.agent.keep_local(reason);
-            return lease.fail();
+            lease.fail();
+            return Err(keep_local(call, reason));
         }
     };
     let keep = entry.life.ttl.checked_add(entry.life.grace).filter(|keep| *keep != Duration::MAX);
     match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), call.tags.clone()).await {
-        Ok(true) => {}
+        Ok(true) => Ok(()),
         // The backend knows of an invalidation before this process hears of it.
-        Ok(false) => entry.ticket.revoke(),
-        Err(error) => call.agent.complain("a result was not shared", &error),
+        Ok(false) => {
+            entry.ticket.revoke();
+            Err(Cause::Invalidated)
+        }
+        Err(error) => {
+            call.agent.complain("a result was not shared", &error);
+            Err(Cause::BackendDown)
+        }
     }
 }

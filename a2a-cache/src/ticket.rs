@@ -26,10 +26,21 @@ pub(crate) struct Ticket {
 
 /// A borrowed [`Target`], other than everything.
 #[derive(Clone, Copy, PartialEq, Hash)]
-enum Label<'a> {
+pub(crate) enum Label<'a> {
     Key(&'a CacheKey),
     Tag(&'a str),
     Agent(&'a str),
+}
+
+impl<'a> Label<'a> {
+    pub(crate) fn of(target: &'a Target) -> Option<Self> {
+        match target {
+            Target::Key(key) => Some(Self::Key(key)),
+            Target::Tag(tag) => Some(Self::Tag(tag)),
+            Target::Agent(agent) => Some(Self::Agent(agent)),
+            Target::All => None,
+        }
+    }
 }
 
 impl Ticket {
@@ -41,7 +52,7 @@ impl Ticket {
         self.revoked.store(true, SeqCst);
     }
 
-    fn labels(&self) -> impl Iterator<Item = Label<'_>> {
+    pub(crate) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
         let name = &self.key.name;
         let tags = self.tags.iter().map(|tag| Label::Tag(tag));
         [Label::Key(name), Label::Agent(name.agent())].into_iter().chain(tags)
@@ -110,12 +121,7 @@ impl Register {
 
     /// Revokes the tickets that `target` names, and returns them.
     pub(crate) fn revoke(&self, target: &Target) -> Vec<Arc<Ticket>> {
-        let label = match target {
-            Target::Key(key) => Some(Label::Key(key)),
-            Target::Tag(tag) => Some(Label::Tag(tag)),
-            Target::Agent(agent) => Some(Label::Agent(agent)),
-            Target::All => None,
-        };
+        let label = Label::of(target);
         let hash = label.map(|label| self.hasher.hash_one(label));
         let range = (hash.unwrap_or(0), 0)..=(hash.unwrap_or(u64::MAX), u64::MAX);
         let mut index = self.index.lock().unpoison();

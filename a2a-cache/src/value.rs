@@ -60,7 +60,7 @@ pub(crate) enum Verdict {
     /// An `Err`, for which a stale answer may stand in.
     Failed,
     /// `None`, an A2A task that has not completed, or a result that `cache_if` turned down.
-    Declined,
+    Declined(Refusal),
     Refused(Refusal),
 }
 
@@ -86,9 +86,11 @@ impl Verdict {
         let checked = guarded(|| value.encode(&mut encoder));
         match part {
             Part::Whole(_) if encoder.holds_err() => Self::Failed,
-            Part::Whole(_) if encoder.holds_none() => Self::Declined,
-            _ if checked.is_ok() && is_unfinished(value, (codec.type_name)()) => Self::Declined,
-            _ if !wanted() => Self::Declined,
+            Part::Whole(_) if encoder.holds_none() => Self::Declined(Refusal::IsNone),
+            _ if checked.is_ok() && is_unfinished(value, (codec.type_name)()) => {
+                Self::Declined(Refusal::Unfinished)
+            }
+            _ if !wanted() => Self::Declined(Refusal::CacheIf),
             _ => checked
                 .and_then(|()| guarded(|| value.copy()))
                 .map_or_else(Self::Refused, Self::Store),

@@ -1,5 +1,6 @@
 //! Shared backends, against real servers, files and processes.
 
+mod causes;
 mod command;
 mod connecting;
 mod custom;

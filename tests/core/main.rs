@@ -11,6 +11,7 @@
 )]
 
 mod adapter;
+mod causes;
 mod concurrency;
 mod drop_order;
 mod expiry;

@@ -22,6 +22,15 @@ impl Logs {
         logs
     }
 
+    /// The `cause` of each miss that is logged during `calls`.
+    pub fn causes(&self, calls: impl FnOnce()) -> Vec<String> {
+        let before = self.text().len();
+        calls();
+        let cause =
+            |line: &str| Some(line.split_once("cache miss")?.1.split_once("cause=")?.1.into());
+        self.text()[before..].lines().filter_map(cause).collect()
+    }
+
     /// The lines so far.
     #[must_use]
     pub fn text(&self) -> String {

@@ -154,14 +154,19 @@ impl Memory {
         Some(entry)
     }
 
-    /// Stores `entry` in place of any other for its key, unless its ticket is revoked.
-    pub(crate) fn insert(&self, entry: &Arc<Entry>, now: SystemTime) -> Result<(), Refusal> {
+    /// Stores `entry` in place of any other for its key, unless its ticket is revoked. Returns the
+    /// entries that are out as a result.
+    pub(crate) fn insert(
+        &self,
+        entry: &Arc<Entry>,
+        now: SystemTime,
+    ) -> Result<Vec<Arc<Entry>>, Refusal> {
         let room = self.max_bytes.checked_sub(entry.weight).ok_or(Refusal::NoRoom)?;
         let mut gone = Vec::new();
         let mut queues = self.queues.lock().unpoison();
         // An invalidation revokes first and takes the lock second: it is seen here, or sees this.
         if entry.ticket.is_revoked() {
-            return Ok(());
+            return Ok(vec![entry.clone()]);
         }
         let hash = entry.key.hash;
         if let Some(replaced) = self.shard(hash).write().unpoison().insert(hash, entry.clone()) {
@@ -179,7 +184,7 @@ impl Memory {
         let Queues { new, places, .. } = &mut *queues;
         new.push(entry.clone(), places);
         entry.agent.hold(entry.weight);
-        Ok(())
+        Ok(gone)
     }
 
     /// Removes the entry that holds `ticket`, if it is here.

@@ -25,7 +25,7 @@ pub(crate) struct Limits {
     pub depth: usize,
 }
 
-/// Why a call runs uncached. It holds no text of the user's, which could be a payload.
+/// Why a key or a result is not cached. It holds no text of the user's, which could be a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("it is larger than the size limit")]
@@ -38,6 +38,14 @@ pub enum Refusal {
     Tags,
     #[error("it is larger than the memory bound")]
     NoRoom,
+    #[error("it is an error")]
+    IsErr,
+    #[error("it is `None`")]
+    IsNone,
+    #[error("it is a task that has not completed")]
+    Unfinished,
+    #[error("`cache_if` turned it down")]
+    CacheIf,
 }
 
 impl serde::ser::Error for Refusal {

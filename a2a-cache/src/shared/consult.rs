@@ -8,7 +8,8 @@ use super::record::{self, Loaded};
 use super::{Budget, Lease, Shared};
 use crate::Source;
 use crate::backend::{BackendError, Slot};
-use crate::call::{Answer, Call, Cause};
+use crate::call::{Answer, Call};
+use crate::cause::Cause;
 use crate::entry::Entry;
 use crate::flight::Lead;
 use crate::key::guarded;
@@ -147,6 +148,7 @@ impl Consultation<'_> {
             && !std::mem::replace(&mut self.complained, true)
         {
             agent.complain("a stored entry was passed over", reason);
+            core.departures.gone(key, Cause::Unreadable);
         }
         Ok(loaded.ok())
     }

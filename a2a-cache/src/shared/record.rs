@@ -37,7 +37,7 @@ impl<'a> Record<'a> {
 }
 
 /// Why an answer stays in this process.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Unshareable {
     #[error("it would not come back from JSON as it is")]
     Lossy,
