@@ -22,8 +22,7 @@ const MESSAGE_FIELDS: &[&str] = &[
     "metadata",
     "extensions",
 ];
-const PART_FIELDS: &[&str] =
-    &["kind", "text", "raw", "url", "data", "filename", "mediaType", "metadata"];
+const PART_FIELDS: &[&str] = &["text", "raw", "url", "data", "filename", "mediaType", "metadata"];
 const CONFIGURATION_FIELDS: &[&str] =
     &["acceptedOutputModes", "historyLength", "returnImmediately", "blocking"];
 
@@ -114,21 +113,23 @@ fn read(json: &Value) -> Option<Content> {
     if matches!(message["role"].as_str(), Some("user" | "agent")) {
         v0_3::upgrade(message);
     }
-    let mut content = decode::<SendMessageRequest>(&send.to_string()).ok()?.content();
-    // The handler has the JSON, and may read fields that the protocol does not know.
-    let parts = send["message"]["parts"].as_array()?.iter().map(|part| (part, PART_FIELDS));
+    let request = decode::<SendMessageRequest>(&send.to_string()).ok()?;
+    let mut content = request.content();
+    // The handler has the JSON, and may read fields that the SDK's types don't know or don't keep.
+    let parts = send["message"]["parts"].as_array()?.iter().zip(&request.message.parts);
+    let parts = parts.map(|(part, typed)| {
+        let typed = json!(typed);
+        let is_kept = |field: &&str| typed.get(field).is_some() || is_empty(&part[field]);
+        (part, PART_FIELDS.iter().copied().filter(is_kept).chain(["kind"]).collect())
+    });
     let objects = [
-        (&send, REQUEST_FIELDS),
-        (&send["message"], MESSAGE_FIELDS),
-        (&send["configuration"], CONFIGURATION_FIELDS),
+        (&send, REQUEST_FIELDS.to_vec()),
+        (&send["message"], MESSAGE_FIELDS.to_vec()),
+        (&send["configuration"], CONFIGURATION_FIELDS.to_vec()),
     ];
-    for (place, (object, known)) in objects.into_iter().chain(parts).enumerate() {
-        for (field, value) in object
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(field, _)| !known.contains(&field.as_str()))
-        {
+    for (place, (object, kept)) in objects.into_iter().chain(parts).enumerate() {
+        let fields = object.as_object().into_iter().flatten();
+        for (field, value) in fields.filter(|(field, _)| !kept.contains(&field.as_str())) {
             content.0[format!("{place}.{field}")] = value.clone();
         }
     }
@@ -202,9 +203,13 @@ impl Content {
 }
 
 /// The protocol does not tell an empty field from an absent one.
+fn is_empty(value: &Value) -> bool {
+    [json!(null), json!(""), json!([]), json!({})].contains(value)
+}
+
 fn without_empty_fields(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
-        fields.retain(|_, value| ![json!(null), json!(""), json!([]), json!({})].contains(value));
+        fields.retain(|_, value| !is_empty(value));
     }
     object
 }

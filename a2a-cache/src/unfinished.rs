@@ -8,8 +8,12 @@ use serde_json::Value;
 
 use crate::value::Stored;
 
-const A2A_RESULTS: [&str; 3] =
-    ["a2a::types::Task", "a2a::types::SendMessageResponse", "a2a::event::StreamResponse"];
+const MAY_HOLD_ONE: [&str; 4] = [
+    "a2a::types::Task",
+    "a2a::types::SendMessageResponse",
+    "a2a::event::StreamResponse",
+    "serde_json::value::Value",
+];
 
 /// Whether `value` is, or wraps, a task that has not completed, or the JSON of one.
 pub(crate) fn is_unfinished(value: &dyn Stored, type_name: &str) -> bool {
@@ -17,7 +21,7 @@ pub(crate) fn is_unfinished(value: &dyn Stored, type_name: &str) -> bool {
         return holds_one(json);
     }
     let mut paths = type_name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
-    paths.any(|path| A2A_RESULTS.contains(&path))
+    paths.any(|path| MAY_HOLD_ONE.contains(&path))
         && value
             .to_json()
             .and_then(|json| serde_json::from_str(json.get()))

@@ -1,5 +1,7 @@
 //! Annotated handlers that see A2A messages.
 
+use std::sync::Arc;
+
 use a2a::{Message, SendMessageRequest, SendMessageResponse, Task};
 use a2a_cache::{CacheManager, Storable, a2a_cached, content, observe};
 use serde_json::{Value, json};
@@ -32,6 +34,23 @@ fn one_message_has_one_content_in_every_form() {
     assert!(
         content(&json!({"id": 1})) != content(&json!({"id": 2})) && content("{") != content("[")
     );
+}
+
+#[test]
+fn what_the_sdk_would_drop_from_a_part_is_content_too() {
+    for (field, values) in [
+        ("data", [json!({"a": 1}), json!({"a": 2})]),
+        ("url", [json!("urn:a"), json!("urn:b")]),
+        ("filename", [json!(1), json!(2)]),
+        ("metadata", [json!("a"), json!("b")]),
+    ] {
+        let [one, other] = values.map(|value| {
+            let mut request = message("m", "");
+            request["message"]["parts"][0][field] = value;
+            content(&request)
+        });
+        assert_ne!(one, other);
+    }
 }
 
 #[test]
@@ -69,8 +88,10 @@ fn a_task_is_stored_only_when_it_is_completed() {
             is_stored(&Some(Box::new(task))),
             is_stored(&response),
             is_stored::<Value>(&envelope),
+            is_stored(&Arc::new(envelope.clone())),
+            is_stored(&Some(envelope)),
         ];
-        assert_eq!(stored, [state == "COMPLETED"; 4], "{state}");
+        assert_eq!(stored, [state == "COMPLETED"; 6], "{state}");
     }
     assert!(is_stored(&SendMessageResponse::Message(from(message("m", "hi")["message"].take()))));
 }
