@@ -7,6 +7,7 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
 
 use crate::value::Stored;
@@ -17,6 +18,10 @@ pub struct Same(pub(crate) fn(&dyn Stored, &dyn Stored) -> bool);
 
 impl Same {
     pub(crate) const UNKNOWN: Self = Self(|_, _| true);
+
+    pub(crate) const fn by_debug<T: Debug + 'static>() -> Self {
+        Self(|a, b| both::<T>(a, b).is_some_and(|(a, b)| pieces(a) == pieces(b)))
+    }
 }
 
 fn both<'a, T: 'static>(a: &'a dyn Any, b: &'a dyn Any) -> Option<(&'a T, &'a T)> {
@@ -46,16 +51,15 @@ pub trait ByDebug {
 
 impl<T: Debug + 'static> ByDebug for &Likeness<T> {
     fn a2a_same(&self) -> Same {
-        Same(|a, b| both::<T>(a, b).is_some_and(|(a, b)| pieces(a) == pieces(b)))
+        Same::by_debug::<T>()
     }
 }
 
-/// Sorted, since equal hash maps print in different orders.
-fn pieces(value: &dyn Debug) -> Vec<String> {
-    let mut pieces: Vec<_> =
-        format!("{value:?}").split([',', '{', '}']).map(|part| part.trim().to_owned()).collect();
-    pieces.sort_unstable();
-    pieces
+/// A hash of the printed pieces in any order, since equal hash maps print in different ones.
+fn pieces(value: &dyn Debug) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let hash = |piece: &str| hasher.hash_one(piece.trim());
+    format!("{value:?}").split([',', '{', '}']).map(hash).fold(0, u64::wrapping_add)
 }
 
 /// The last choice.

@@ -1,6 +1,7 @@
 //! Which part of a handler's result is stored, and how the result is made from it again.
 
 use std::any::{Any, type_name};
+use std::fmt::Debug;
 use std::marker::PhantomData;
 
 use serde::Serialize;
@@ -18,8 +19,8 @@ use crate::weight::weigh;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be stored in the cache",
     label = "a result must be `Clone + Serialize + DeserializeOwned + Send + Sync + 'static`",
-    note = "write `#[derive(Clone, serde::Serialize, serde::Deserialize)]` on it, or return a type \
-            that has these"
+    note = "write `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it, or return a \
+            type that has these"
 )]
 pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
@@ -108,7 +109,7 @@ pub struct Shape<R> {
 impl<R> Shape<R> {
     /// Sets how a value is compared with what comes back from its JSON.
     #[must_use]
-    pub fn compared_by(mut self, same: Same) -> Self {
+    pub const fn compared_by(mut self, same: Same) -> Self {
         self.codec.same = same;
         self
     }
@@ -152,12 +153,13 @@ pub struct Plain;
 #[derive(Clone, Copy, Debug)]
 pub struct Fallible;
 
-/// A way, [`Plain`] or [`Fallible`], to store results of type `R`.
+/// A way, [`Plain`] or [`Fallible`], for an adapter to store results of type `R`. `Debug` shows
+/// whether a value comes back from its JSON whole.
 #[diagnostic::on_unimplemented(
     message = "`{R}` can't be stored in the cache",
-    label = "a result must be `Clone + Serialize + DeserializeOwned + Send + Sync + 'static`",
-    note = "write `#[derive(Clone, serde::Serialize, serde::Deserialize)]` on it; for a `Result` \
-            whose error can't have these, write `adapter.fallible()`"
+    label = "a result must be `Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "write `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it; for a \
+            `Result` whose error can't have these, write `adapter.fallible()`"
 )]
 pub trait Stores<R> {
     #[doc(hidden)]
@@ -165,17 +167,13 @@ pub trait Stores<R> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Storable> Stores<T> for Plain {
-    const SHAPE: Shape<T> =
-        Shape { codec: Codec::of::<T>(), split: |value| Part::Whole(value), rebuild: downcast };
+impl<T: Storable + Debug> Stores<T> for Plain {
+    const SHAPE: Shape<T> = Self.shape(PhantomData).compared_by(Same::by_debug::<T>());
 }
 
-impl<T: Storable, E> Stores<Result<T, E>> for Fallible {
-    const SHAPE: Shape<Result<T, E>> = Shape {
-        codec: Codec::of::<T>(),
-        split: |result| result.as_ref().map_or(Part::Err, |value| Part::Ok(value)),
-        rebuild: |value| Ok(downcast(value)),
-    };
+#[diagnostic::do_not_recommend]
+impl<T: Storable + Debug, E> Stores<Result<T, E>> for Fallible {
+    const SHAPE: Shape<Result<T, E>> = Self.shape(PhantomData).compared_by(Same::by_debug::<T>());
 }
 
 impl Plain {
@@ -187,8 +185,8 @@ impl Plain {
 
     #[doc(hidden)]
     #[must_use]
-    pub fn shape<T: Storable>(self, _: PhantomData<T>) -> Shape<T> {
-        Self::SHAPE
+    pub const fn shape<T: Storable>(self, _: PhantomData<T>) -> Shape<T> {
+        Shape { codec: Codec::of::<T>(), split: |value| Part::Whole(value), rebuild: downcast }
     }
 }
 
@@ -201,8 +199,12 @@ impl Fallible {
 
     #[doc(hidden)]
     #[must_use]
-    pub fn shape<T: Storable, E>(self, _: PhantomData<Result<T, E>>) -> Shape<Result<T, E>> {
-        Self::SHAPE
+    pub const fn shape<T: Storable, E>(self, _: PhantomData<Result<T, E>>) -> Shape<Result<T, E>> {
+        Shape {
+            codec: Codec::of::<T>(),
+            split: |result| result.as_ref().map_or(Part::Err, |value| Part::Ok(value)),
+            rebuild: |value| Ok(downcast(value)),
+        }
     }
 }
 

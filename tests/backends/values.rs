@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Debug;
 
-use a2a_cache::{CacheManager, Source, Storable, Target, a2a_cached, observe};
+use a2a_cache::{A2aCacheAdapter, CacheManager, Source, Storable, Target, a2a_cached, observe};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -89,7 +89,24 @@ fn values_that_would_not_are_kept_out_and_counted(store: &Store) {
         Untagged::AlsoText(String::new())
     }
 
-    let calls: [&dyn Fn(); 7] = [
+    fn plain(hidden: u8) -> Skipping {
+        Skipping { hidden, shown: HashMap::new() }
+    }
+
+    let adapter = || A2aCacheAdapter::new(&CacheManager::current(), "adapter");
+    let calls: [&dyn Fn(); 9] = [
+        &|| assert_eq!(adapter().process(plain, 7).hidden, 7),
+        &|| {
+            assert_eq!(
+                adapter()
+                    .named("n")
+                    .fallible()
+                    .process(|n| Ok::<_, ()>(plain(n)), 7)
+                    .unwrap()
+                    .hidden,
+                7
+            );
+        },
         &|| assert!(echo(f64::NAN).is_nan()),
         &|| assert!(echo(vec![Some(f32::INFINITY)])[0].is_some()),
         &|| assert_eq!(echo(Some(None::<u8>)), Some(None)),
@@ -104,7 +121,7 @@ fn values_that_would_not_are_kept_out_and_counted(store: &Store) {
             [&first, &first, &second].map(|cache| cache.scope(|| observe(call)).1.unwrap().source);
         assert_eq!(sources, [Source::Handler, Source::Memory, Source::Handler]);
     }
-    assert_eq!(first.stats().total().unshared, 7);
+    assert_eq!(first.stats().total().unshared, 9);
 
     assert!(first.scope(|| skipping(0)).is_ok());
     assert_eq!(second.scope(|| observe(|| skipping(0))).1.unwrap().source, Source::Shared);

@@ -104,7 +104,13 @@ async fn callers_share_only_as_the_user_says() {
     type Setting = fn(CachedExecutor) -> CachedExecutor;
     let alice = [("authorization", "Bearer a"), ("x-user", "alice")];
     let others = [
-        vec![alice[0], alice[1], ("traceparent", "1"), ("x-b3-spanid", "2"), ("host", "b")],
+        vec![
+            alice[0],
+            alice[1],
+            ("traceparent", "1"),
+            ("x-b3-spanid", "2"),
+            ("host", "10.0.0.2:80"),
+        ],
         vec![alice[0], alice[1], ("x-mine", "1")],
         vec![("authorization", "Bearer rotated"), alice[1]],
         vec![("authorization", "Bearer b"), ("x-user", "bob")],
@@ -128,6 +134,36 @@ async fn callers_share_only_as_the_user_says() {
         !hits(&unidentified, &bearer("a"), say("hi")).await
             && !hits(&unidentified, &bearer("b"), say("hi")).await
     );
+}
+
+#[tokio::test]
+async fn each_host_name_has_its_own_answers_and_no_stored_run_has_seen_an_address() {
+    let executor = Script(|context: ExecutorContext| {
+        let seen = vec![Part::text(format!("{:?}", context.service_params))];
+        let events =
+            [chunk(&context, "a", seen, false), status(&context, TaskState::Completed, "")];
+        stream::iter(events).map(Ok).boxed()
+    });
+    let [apart, together] =
+        [vec![], vec!["Host"]].map(|ignored| sdk(cached(executor.clone()).ignore_headers(ignored)));
+    for (handler, host, is_shared) in [
+        (&apart, "acme.example", false),
+        (&apart, "acme.example:8080", true),
+        (&apart, "other.example", false),
+        (&apart, "localhost:1", false),
+        (&apart, "[::1]:2", true),
+        (&together, "acme.example", false),
+        (&together, "other.example", true),
+    ] {
+        let task =
+            sent(handler, &headers(&[("host", host), ("x-forwarded-for", "192.0.2.7")]), say("hi"))
+                .await;
+        assert_eq!(
+            (is_hit(&task), text(&task).contains("192.0.2.7")),
+            (is_shared, false),
+            "{host}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -1,12 +1,15 @@
 //! What a request's headers mean for the cache.
 
+use std::net::Ipv4Addr;
+
 use a2a_server::{ExecutorContext, ServiceParams};
 
 use super::Settings;
 use crate::server::callers::digest;
+use crate::server::events::copy_context;
 
 /// The transport, proxy and tracing headers that are left out of a key. A final `-` stands for every
-/// header that starts so. All others are in it.
+/// header that starts so. All others are in it, and so is a `host` that is a name and not an address.
 pub const IGNORED_HEADERS: &[&str] = &[
     // Transport
     "accept",
@@ -53,6 +56,9 @@ pub const IGNORED_HEADERS: &[&str] = &[
 
 const CREDENTIALS: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "x-api-key"];
 
+/// These say who is asking, yet are not in the key, so a run that others will get must not see them.
+const ADDRESSES: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
+
 /// Who gets the same answer.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sharing {
@@ -68,15 +74,15 @@ pub(super) enum Directive {
     Bypass,
 }
 
+fn values<'a>(headers: &'a ServiceParams, wanted: &'a str) -> impl Iterator<Item = &'a str> {
+    let found = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    found.flat_map(|(_, values)| values).map(String::as_str)
+}
+
 impl Directive {
     pub(super) fn of(headers: &ServiceParams) -> Self {
-        let values = headers
-            .iter()
-            .filter(|(name, _)| name.eq_ignore_ascii_case("cache-control"))
-            .flat_map(|(_, values)| values);
         let has = |wanted| {
-            values
-                .clone()
+            values(headers, "cache-control")
                 .flat_map(|value| value.split(','))
                 .any(|given| given.trim().eq_ignore_ascii_case(wanted))
         };
@@ -86,6 +92,21 @@ impl Directive {
             _ => Self::Normal,
         }
     }
+}
+
+pub(super) fn without_addresses(context: &ExecutorContext) -> ExecutorContext {
+    let mut context = copy_context(context);
+    context
+        .service_params
+        .retain(|name, _| !ADDRESSES.iter().any(|it| name.eq_ignore_ascii_case(it)));
+    context
+}
+
+/// The name in a `host` header, which may pick a customer. An address or a port picks a replica.
+fn site(host: &str) -> Option<&str> {
+    let name = host.split(':').next()?;
+    (!name.starts_with('[') && name != "localhost" && name.parse::<Ipv4Addr>().is_err())
+        .then_some(name)
 }
 
 /// A digest of who is asking: the caller, and every header that could matter.
@@ -110,5 +131,9 @@ pub(super) fn audience(settings: &Settings, context: &ExecutorContext) -> String
     let pairs = headers
         .into_iter()
         .flat_map(|(name, values)| values.iter().flat_map(move |value| [name.as_str(), value]));
-    digest(&[caller.map_or("", |caller| &caller.name)].into_iter().chain(pairs).collect::<Vec<_>>())
+    let heeds_host = !settings.ignored_headers.iter().any(|name| name == "host");
+    let hosts = values(&context.service_params, "host").filter(|_| heeds_host);
+    let sites = hosts.filter_map(site).flat_map(|site| ["host", site]);
+    let caller = caller.map_or("", |caller| &caller.name);
+    digest(&[caller].into_iter().chain(pairs).chain(sites).collect::<Vec<_>>())
 }

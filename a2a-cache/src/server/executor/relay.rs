@@ -3,6 +3,7 @@
 //! It has a task of its own, since the SDK stops polling at the final event, before a run is stored.
 
 use std::any::TypeId;
+use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::context::{Context, Observer};
 use crate::handler::{Handler, Lookup, Policy};
 use crate::key::KeyWriter;
 use crate::server::events::{copy_context, ends_stream};
-use crate::value::{Plain, Stores};
+use crate::value::Plain;
 use crate::{CacheManager, Ttl};
 
 /// A request that has neither an answer nor a run after this long is told that work is under way.
@@ -69,11 +70,7 @@ fn look_up(
         version: "",
         policy,
     };
-    handler.lookup(
-        Some(cache),
-        <Plain as Stores<Option<Recording>>>::SHAPE.with_type_name(|| "Recording"),
-        &write_key,
-    )
+    handler.lookup(Some(cache), Plain.shape(PhantomData).with_type_name(|| "Recording"), &write_key)
 }
 
 pub(super) fn start(settings: Arc<Settings>, context: ExecutorContext, refreshes: bool) -> Events {
@@ -167,7 +164,8 @@ impl Relay {
     async fn record(&self, asked: Content, live: &mut Option<Events>) -> Option<Recording> {
         self.run.0.is_running.store(true, SeqCst);
         let mut recorder = Some(Recorder::new(&self.context, self.cache.core.limits.bytes));
-        let events = live.insert(self.settings.inner.execute(copy_context(&self.context)));
+        let events =
+            live.insert(self.settings.inner.execute(headers::without_addresses(&self.context)));
         while recorder.is_some() && !self.run.0.is_unwanted.load(SeqCst) {
             let Some(item) = events.next().await else {
                 self.has_ended.store(true, SeqCst);
