@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -56,6 +57,7 @@ struct Settings {
     version: String,
     policy: Policy,
     tags: Vec<String>,
+    max_wait: Duration,
 }
 
 /// Handlers are told apart by their types.
@@ -112,6 +114,7 @@ impl A2aCacheAdapter {
             version: String::new(),
             policy: Policy::default(),
             tags: Vec::new(),
+            max_wait: Duration::MAX,
         };
         Self { settings: Arc::new(settings), identity: Unnamed, kind: PhantomData }
     }
@@ -144,6 +147,11 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     /// An adapter that shares no answers with those of other versions.
     pub fn version(&self, version: impl Into<String>) -> Self {
         self.with(|settings| settings.version = version.into())
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn max_wait(&self, limit: Duration) -> Self {
+        self.with(|settings| settings.max_wait = limit)
     }
 
     fn with(&self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -239,7 +247,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         } else {
             (typeid::of::<(H, Kind, R)>(), type_name::<(H,)>())
         };
-        let Settings { cache, agent, version, policy, tags } = &*self.settings;
+        let Settings { cache, agent, version, policy, tags, max_wait } = &*self.settings;
         let write_key = |key: &mut KeyWriter| {
             key.push(&(agent, version, self.identity.name()));
             key.push(payload);
@@ -248,6 +256,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         let mut lookup = handler.lookup(Some(cache), Kind::SHAPE, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);
+            miss.wait_at_most(*max_wait);
         }
         lookup
     }

@@ -28,6 +28,7 @@ pub(crate) struct Call {
     pub tags: Vec<String>,
     pub ttl: Duration,
     pub policy: Policy,
+    pub max_wait: Duration,
     pub codec: Codec,
     /// Whether the handler has no name by which other processes could know it.
     pub anonymous: bool,
@@ -130,7 +131,7 @@ impl Call {
     }
 
     fn time_left(&self, patience: &Patience) -> Duration {
-        self.core.max_wait.saturating_sub(patience.since.elapsed())
+        self.max_wait.saturating_sub(patience.since.elapsed())
     }
 
     /// `entry` as an answer, if it is no more than `grace` past its TTL.

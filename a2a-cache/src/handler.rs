@@ -154,6 +154,7 @@ impl<'a> Handler<'a> {
             tags: Vec::new(),
             ttl,
             policy: *self.policy,
+            max_wait: core.max_wait,
             caller: Caller::Task,
             codec: *codec,
             anonymous,

@@ -3,6 +3,7 @@
 //! Sync and async callers run the same futures. A sync caller blocks on them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::backend::Caller;
 use crate::call::{Call, Step};
@@ -88,6 +89,13 @@ impl<R> Miss<R> {
     pub fn tag<T: Tags + ?Sized>(&mut self, tags: &T) {
         if let Plan::Cached(call) = &mut *self.plan {
             tags.append_to(&mut call.tags);
+        }
+    }
+
+    /// Waits no longer than this for an identical call's run.
+    pub(crate) fn wait_at_most(&mut self, limit: Duration) {
+        if let Plan::Cached(call) = &mut *self.plan {
+            call.max_wait = call.max_wait.min(limit);
         }
     }
 

@@ -19,6 +19,7 @@ struct Inner {
     status: Option<u16>,
     detail: Option<String>,
     retry_after: Option<Duration>,
+    task_id: Option<String>,
 }
 
 /// What went wrong. Its text is ours alone; what the peer said is in [`Error::detail`].
@@ -108,6 +109,7 @@ pub enum ErrorKind {
 
 impl Error {
     /// An error of a call to `peer`.
+    #[doc(hidden)]
     #[must_use]
     pub fn new(peer: &str, kind: ErrorKind) -> Self {
         let detail = match &kind {
@@ -121,11 +123,13 @@ impl Error {
             status: None,
             detail: None,
             retry_after: None,
+            task_id: None,
         }));
         error.with_detail(detail.unwrap_or_default())
     }
 
     /// Adds what the peer said, or the cause.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_detail(mut self, detail: impl fmt::Display) -> Self {
         let mut detail = detail.to_string();
@@ -141,6 +145,14 @@ impl Error {
     #[must_use]
     pub fn of_peer(mut self, peer: &str) -> Self {
         peer.clone_into(&mut self.0.peer);
+        self
+    }
+
+    /// The same error, met while following a task that the call started.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn of_task(mut self, task_id: String) -> Self {
+        self.0.task_id = Some(task_id);
         self
     }
 
@@ -177,6 +189,12 @@ impl Error {
     #[must_use]
     pub fn detail(&self) -> Option<&str> {
         self.0.detail.as_deref()
+    }
+
+    /// The task that a send started before it failed to follow it. It may still be running.
+    #[must_use]
+    pub fn task_id(&self) -> Option<&str> {
+        self.0.task_id.as_deref()
     }
 
     /// How long the peer asked to be left alone.

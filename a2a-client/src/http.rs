@@ -1,4 +1,4 @@
-//! HTTP under the network policy: sending, retrying, and reading within a cap.
+//! HTTP under the network policy.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,35 +6,18 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, Response};
-use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use crate::network::{Guard, Reach, System};
-use crate::{Error, ErrorKind, Limits, Refusal, Resolve};
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+use crate::{Access, Error, ErrorKind, Resolve};
 
 /// Connection pools. There is one for each reach, so that no request reuses a connection that it
 /// could not have opened.
 pub struct Http {
     resolver: Arc<dyn Resolve>,
     clients: RwLock<HashMap<Reach, (Duration, Client)>>,
-}
-
-/// Who is being called, and on what terms.
-#[derive(Clone, Debug)]
-pub struct Access {
-    /// The peer's name, for errors.
-    pub peer: String,
-    /// The header that authenticates us. Its value must be marked sensitive.
-    pub credential: Option<(HeaderName, HeaderValue)>,
-    /// Whether a host name may lead to a private address.
-    pub allow_private: bool,
-    /// Timeouts and size caps.
-    pub limits: Limits,
 }
 
 pub(crate) struct Request {
@@ -93,105 +76,6 @@ impl Http {
         outgoing.headers_mut().extend(access.credential.clone());
         *outgoing.body_mut() = request.body.clone().map(Into::into);
         client.execute(outgoing).await.map_err(|error| access.failure(error))
-    }
-}
-
-impl Access {
-    pub(crate) fn error(&self, kind: ErrorKind) -> Error {
-        Error::new(&self.peer, kind)
-    }
-
-    /// A peer's text, less our credential if it repeats that. One of a few letters is left, as
-    /// taking it out would garble ordinary words.
-    #[must_use]
-    pub fn redact(&self, text: &str) -> String {
-        let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());
-        match value
-            .and_then(|value| value.split_whitespace().next_back())
-            .filter(|secret| secret.len() > 5)
-        {
-            Some(secret) => text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***"),
-            None => text.to_owned(),
-        }
-    }
-
-    pub(crate) fn quoting(&self, kind: ErrorKind, said: impl fmt::Display) -> Error {
-        self.error(kind).with_detail(self.redact(&said.to_string()))
-    }
-
-    pub(crate) fn failure(&self, error: reqwest::Error) -> Error {
-        let error = error.without_url();
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        if let Some(refusal) = causes.clone().find_map(|cause| cause.downcast_ref::<Refusal>()) {
-            return self.error(ErrorKind::Refused(*refusal));
-        }
-        let kind = if error.is_connect() || error.is_builder() {
-            ErrorKind::Connect
-        } else {
-            ErrorKind::Transport
-        };
-        self.quoting(kind, causes.last().unwrap_or(&error))
-    }
-
-    /// Repeats `attempt` while `may_repeat` its error, as long as the wait fits within `limit`.
-    pub(crate) async fn retrying<T, F: Future<Output = Result<T, Error>>>(
-        &self,
-        limit: Duration,
-        may_repeat: fn(&Error) -> bool,
-        mut attempt: impl FnMut() -> F,
-    ) -> Result<T, Error> {
-        let start = Instant::now();
-        let attempts = async {
-            let (mut backoff, mut retries_left) = (FIRST_BACKOFF, self.limits.max_retries);
-            loop {
-                let error = match attempt().await {
-                    Err(error) if retries_left > 0 && may_repeat(&error) => error,
-                    outcome => return outcome,
-                };
-                let pause = backoff
-                    .mul_f64(0.5 + fastrand::f64() / 2.0)
-                    .max(error.retry_after().unwrap_or_default());
-                if pause >= limit.saturating_sub(start.elapsed()) {
-                    return Err(error);
-                }
-                sleep(pause).await;
-                (backoff, retries_left) = (LONGEST_BACKOFF.min(backoff * 2), retries_left - 1);
-            }
-        };
-        timeout(limit, attempts)
-            .await
-            .unwrap_or_else(|_| Err(self.error(ErrorKind::Timeout(limit))))
-    }
-
-    /// Reads a body, and stops once it is past `limit`.
-    pub(crate) async fn read_up_to(
-        &self,
-        response: &mut Response,
-        limit: usize,
-    ) -> Result<Vec<u8>, Error> {
-        let mut body = Vec::new();
-        while body.len() <= limit
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.failure(error))?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    }
-
-    pub(crate) async fn read(
-        &self,
-        response: &mut Response,
-        setting: &'static str,
-        limit: usize,
-    ) -> Result<Vec<u8>, Error> {
-        if response.content_length().is_none_or(|length| length <= limit as u64) {
-            let body = self.read_up_to(response, limit).await?;
-            if body.len() <= limit {
-                return Ok(body);
-            }
-        }
-        Err(self.error(ErrorKind::TooLarge { setting, limit }))
     }
 }
 

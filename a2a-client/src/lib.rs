@@ -5,6 +5,7 @@
 
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
+mod access;
 mod assemble;
 mod card;
 mod endpoint;
@@ -19,14 +20,14 @@ mod session;
 mod stream;
 pub mod v0_3;
 
+pub use access::Access;
 pub use assemble::{apply_event, is_settled};
 pub use card::CardReply;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
-pub use http::{Access, Http};
+pub use http::Http;
 pub use json::decode;
 pub use limits::Limits;
 pub use network::{Refusal, Resolve, Resolving};
-pub use reqwest::header;
 pub use session::Session;
 pub use stream::Events;

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use a2a_cache::backend::{
-    Backend, BackendError, Changes, Claim, Invalidation, Release, Slot, conformance,
+    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
+    conformance,
 };
 use a2a_cache::{CacheKey, CacheManager, Source, Target, Ttl};
 use a2a_cache_tests::eventually;
@@ -34,6 +35,7 @@ struct Tables {
 struct InProcess {
     tables: Arc<Mutex<Tables>>,
     before_get: Arc<Mutex<Option<Fault>>>,
+    before_quick_get: Arc<Mutex<Option<Fault>>>,
     forgets_leases_on_invalidation: bool,
 }
 
@@ -52,6 +54,12 @@ impl InProcess {
 }
 
 impl Backend for InProcess {
+    fn quick_get<'a>(&'a self, _: &'a Slot, _: Caller) -> QuickRead<'a> {
+        let fault = *self.before_quick_get.lock().unwrap();
+        fault.inspect(|fault| fault());
+        Box::pin(async { None })
+    }
+
     fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
         let fault = *self.before_get.lock().unwrap();
         fault.inspect(|fault| fault());
@@ -158,11 +166,16 @@ fn the_conformance_suite_catches_a_careless_backend() {
 fn a_backend_that_panics_or_hangs_fails_no_call() {
     let backend = InProcess::default();
     let cache = CacheManager::builder().backend(backend.clone()).without_memory().build().unwrap();
-    let faults: [Fault; 2] = [|| std::panic::resume_unwind(Box::new(())), std::thread::park];
-    for fault in faults {
-        *backend.before_get.lock().unwrap() = Some(fault);
+    let (panic, hang): (Fault, Fault) =
+        (|| std::panic::resume_unwind(Box::new(())), std::thread::park);
+    for (hook, fault) in [
+        (&backend.before_get, panic),
+        (&backend.before_quick_get, panic),
+        (&backend.before_get, hang),
+    ] {
+        *hook.lock().unwrap() = Some(fault);
         assert_eq!([call(&cache, 1), call(&cache, 1)], [Source::Handler; 2]);
-        *backend.before_get.lock().unwrap() = None;
+        *hook.lock().unwrap() = None;
         eventually(|| is_caching(&cache));
     }
 }

@@ -1,5 +1,7 @@
 //! Sends to a peer that has a `cache_ttl`.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use a2a::{Message, Part, Role};
@@ -8,10 +10,11 @@ use a2a_cache::{CacheManager, Target};
 use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{Echo, Served};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
+use axum::Json;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::mock::{Mock, interface};
+use crate::mock::{Mock, interface, task};
 use crate::{change, client, config};
 
 const TTL: Option<a2a_cache::Ttl> = Some(a2a_cache::Ttl::After(Duration::from_mins(5)));
@@ -86,4 +89,37 @@ async fn the_key_has_the_content_endpoint_tenant_and_credential() {
         change();
         assert_eq!([hits(json!({"id": 3})).await, hits(json!({"id": 3})).await], [false, true]);
     }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_polled_for_is_cached_and_a_send_that_will_not_wait_joins_none() {
+    let (mock, is_done) = (Mock::start().await, Arc::new(AtomicBool::new(false)));
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let peer = client.with_cache(&CacheManager::default()).peer("peer");
+    let done = is_done.clone();
+    mock.on_call(move |seen| match seen.body["method"].as_str() {
+        Some("SendMessage") => Json(seen.result(&json!({"task": task("t1", "WORKING")}))),
+        _ => {
+            Json(seen.result(&task("t1", if done.load(SeqCst) { "COMPLETED" } else { "WORKING" })))
+        }
+    });
+    let hasty = |text| peer.send(Outgoing::from(text).return_immediately());
+
+    is_done.store(true, SeqCst);
+    assert_eq!(peer.send("quick").await.unwrap().cached, None);
+    assert!(peer.send("quick").await.unwrap().cached.is_some());
+    assert!(hasty("quick").await.unwrap().cached.is_some());
+
+    is_done.store(false, SeqCst);
+    mock.calls();
+    let meanwhile = async {
+        while mock.calls().is_empty() {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(hasty("slow").await.unwrap().task().unwrap().id, "t1");
+        is_done.store(true, SeqCst);
+    };
+    let (patient, ()) = tokio::join!(peer.send("slow"), meanwhile);
+    assert!(patient.unwrap().task().unwrap().status.state.is_terminal());
 }

@@ -89,3 +89,14 @@ async fn a_later_client_finds_the_routes_of_an_earlier_one() {
     assert_eq!((route.rpc_url.path(), route.tenant.as_deref()), ("/y", Some("b")));
     assert!(client(config(&mock.url)).0.peer("peer").get_task("t1").await.is_err());
 }
+
+#[tokio::test]
+async fn a_tenant_called_default_is_not_taken_for_the_agent_without_one() {
+    let mock = Mock::start().await;
+    mock.lists(vec![interface(&mock.at("x"), ""), interface(&mock.at("y"), "default")]);
+    let peer = client(config(&mock.url)).0.peer("peer");
+    for agent in peer.agents().await.unwrap() {
+        peer.clone().agent(agent).send("hi").await.unwrap();
+    }
+    assert_eq!(destinations(&mock), ["/x -", "/y default"]);
+}

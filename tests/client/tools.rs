@@ -1,12 +1,14 @@
 //! The four tools, as a model uses them.
 
-use a2a_cache::client::{A2aHttpClient, ClientConfig, PeerConfig, tools};
+use a2a_cache::client::{
+    A2aHttpClient, A2aSendTool, ClientConfig, HeaderCredential, PeerConfig, Tool, tools,
+};
 use a2a_cache_tests::echo::{Served, TOKEN};
 use a2a_cache_tests::{example, free_port};
 use axum::Json;
 use serde_json::{Value, json};
 
-use crate::mock::{Mock, interface, task};
+use crate::mock::{Mock, card, interface, task};
 use crate::{client, config};
 
 /// What the model is told, whether the call succeeds or not.
@@ -192,6 +194,7 @@ async fn a_send_that_is_answered_early_is_polled_and_a_failure_meanwhile_is_told
     for (poll, expected) in [
         (json!({"result": failed}), "bad token ***"),
         (json!({"error": {"code": -32001}}), "TASK_NOT_FOUND"),
+        (json!({"error": {"code": -32603}}), r#""task_id":"t1""#),
     ] {
         mock.on_call(move |seen| {
             let is_send = seen.body["method"] == "SendMessage";
@@ -209,4 +212,33 @@ async fn a_send_that_is_answered_early_is_polled_and_a_failure_meanwhile_is_told
     }
     mock.lists(vec![json!({"url": mock.url, "protocolBinding": "GRPC", "protocolVersion": "1.0"})]);
     assert_eq!(call(client, "a2a_discover", json!({})).await["peers"][0]["available"], false);
+}
+
+#[tokio::test]
+async fn no_piece_of_a_credential_that_a_peer_repeats_reaches_the_model() {
+    const SECRET: &str = "Zq8xW3vK9pL2";
+    let mock = Mock::start().await;
+    let interfaces = [interface(&mock.at("rpc"), "")];
+    mock.on_card(move |_| {
+        let mut card = card(&interfaces);
+        card["description"] = json!(SECRET);
+        card
+    });
+    mock.on_call(|seen| {
+        let parts = json!([{"data": {SECRET: SECRET}}, {"text": SECRET.repeat(50)}]);
+        let message =
+            json!({"messageId": "m", "contextId": SECRET, "role": "ROLE_AGENT", "parts": parts});
+        Json(seen.result(&json!({"message": message})))
+    });
+    for value in [SECRET.to_owned(), format!("Token {SECRET}"), format!("sid={SECRET}; a=b")] {
+        let mut peer = PeerConfig::new("peer", &mock.url);
+        peer.header = Some(HeaderCredential { name: "x-key".into(), value: value.into() });
+        let client = &client(ClientConfig::default().peer(peer)).0;
+        let mut told = call(client, "a2a_discover", json!({})).await.to_string();
+        for bytes in (60..300).step_by(5) {
+            let tool = A2aSendTool::new(client).max_bytes(bytes);
+            told += &tool.call(json!({"peer": "peer", "message": "hi"})).await.unwrap().to_string();
+        }
+        assert!(told.contains("***") && !told.contains(&SECRET[..3]), "{told}");
+    }
 }

@@ -32,10 +32,17 @@ impl Listing {
                 .filter(|(_, e)| e.tenant == endpoint.tenant && e.binding == endpoint.binding);
             if alike.clone().all(|(_, earlier)| earlier.url != endpoint.url) {
                 let tenant = endpoint.tenant.as_deref().unwrap_or(DEFAULT);
-                let name = match alike.count() {
+                let mut name = match alike.count() {
                     0 => tenant.to_owned(),
                     earlier => format!("{tenant}#{}", earlier + 1),
                 };
+                // A tenant may be called `default`, or `a#2`.
+                while endpoints
+                    .iter()
+                    .any(|(taken, e)| *taken == name && e.tenant != endpoint.tenant)
+                {
+                    name.push('\'');
+                }
                 endpoints.push((name, endpoint));
             }
         }

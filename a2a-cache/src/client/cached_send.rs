@@ -1,5 +1,7 @@
 //! Sends that go through the [`CacheManager`], for peers with a `cache_ttl`.
 
+use std::time::Duration;
+
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
 use a2a_cache_client::{Error, Session};
 use sha2::{Digest, Sha256};
@@ -8,13 +10,15 @@ use super::Reply;
 use crate::content::Content;
 use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve};
 
-pub(super) async fn send(
+/// Answers from the cache, or else by `deliver`. Waits for an identical send for `patience` at most.
+pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
     cache: &CacheManager,
     ttl: Ttl,
-    session: &Session<'_>,
+    Session { access, endpoint, .. }: &Session<'_>,
     mut request: SendMessageRequest,
+    patience: Duration,
+    deliver: impl FnOnce(SendMessageRequest) -> F,
 ) -> Result<Reply, Error> {
-    let Session { access, endpoint, .. } = session;
     request.tenant.clone_from(&endpoint.tenant);
     let credential = access
         .credential
@@ -24,11 +28,10 @@ pub(super) async fn send(
 
     // The caller whose send it was gets the answer whole, and the cache a copy without its ids.
     let mut live = None;
-    let call = async |_| {
-        live.insert(session.send(request).await).as_ref().ok().cloned().and_then(shareable)
-    };
-    let adapter =
-        A2aCacheAdapter::new(cache, format!("peer:{}", access.peer)).named("send").ttl(ttl);
+    let call =
+        async |_| live.insert(deliver(request).await).as_ref().ok().cloned().and_then(shareable);
+    let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
+    let adapter = adapter.named("send").ttl(ttl).max_wait(patience);
     let (stored, report) = aobserve(adapter.aprocess(call, key)).await;
     match (live, stored) {
         (Some(live), _) => live.map(|response| Reply { response, cached: None }),
@@ -53,5 +56,6 @@ fn shareable(mut response: SendMessageResponse) -> Option<SendMessageResponse> {
         }
         SendMessageResponse::Task(_) => return None,
     }
-    Some(response)
+    // JSON drops a part's empty metadata, and only what comes back from JSON as it is gets shared.
+    serde_json::to_value(response).and_then(serde_json::from_value).ok()
 }

@@ -19,8 +19,10 @@ mod cached_send;
 mod cards;
 mod config;
 mod http_client;
+mod outgoing;
 mod peer;
 mod reply;
+mod route_recorder;
 mod routes;
 mod tools;
 
@@ -32,7 +34,8 @@ pub use self::config::{
     ClientConfig, ConfigError, HeaderCredential, LiveConfig, PeerConfig, Policy, Secret,
 };
 pub use self::http_client::A2aHttpClient;
-pub use self::peer::{Outgoing, Peer};
+pub use self::outgoing::Outgoing;
+pub use self::peer::Peer;
 pub use self::reply::Reply;
 pub use self::routes::{RouteCache, RouteHandle, shared_a2a_route_cache};
 pub use self::tools::{

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use a2a::{
-    AgentCard, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message,
-    Part, Role, SendMessageRequest, SendMessageResponse, StreamResponse, SubscribeToTaskRequest,
-    Task,
+    AgentCard, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse,
+    SendMessageRequest, SendMessageResponse, SubscribeToTaskRequest, Task,
 };
 use a2a_cache_client::{Error, ErrorKind, Events, Session, is_settled};
+use tokio::time::timeout;
 
 use super::agents::{Listing, Purpose};
-use super::config::KnownPeer;
-use super::{A2aHttpClient, Reply, RouteCache, RouteHandle, cached_send};
+use super::route_recorder::RouteRecorder;
+use super::{A2aHttpClient, Outgoing, Reply, RouteHandle, cached_send};
 use crate::CacheManager;
 use crate::content::stands_alone;
 
@@ -30,109 +30,10 @@ pub struct Peer {
     agent: Option<String>,
 }
 
-/// What is sent. It converts from text, a `Message` and a `SendMessageRequest`.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Outgoing(SendMessageRequest);
-
-impl Outgoing {
-    /// Makes it a follow-up in a task.
-    pub fn in_task(mut self, task_id: impl Into<String>) -> Self {
-        self.0.message.task_id = Some(task_id.into());
-        self
-    }
-
-    /// Makes it part of a conversation.
-    pub fn in_context(mut self, context_id: impl Into<String>) -> Self {
-        self.0.message.context_id = Some(context_id.into());
-        self
-    }
-
-    /// Asks the peer to answer as soon as it has a task, without waiting for its end.
-    pub fn return_immediately(mut self) -> Self {
-        let (
-            accepted_output_modes,
-            task_push_notification_config,
-            history_length,
-            return_immediately,
-        ) = Default::default();
-        let blank = a2a::SendMessageConfiguration {
-            accepted_output_modes,
-            task_push_notification_config,
-            history_length,
-            return_immediately,
-        };
-        self.0.configuration.get_or_insert(blank).return_immediately = Some(true);
-        self
-    }
-}
-
-impl From<SendMessageRequest> for Outgoing {
-    fn from(request: SendMessageRequest) -> Self {
-        Self(request)
-    }
-}
-
-impl From<Message> for Outgoing {
-    fn from(message: Message) -> Self {
-        Self(SendMessageRequest { message, configuration: None, metadata: None, tenant: None })
-    }
-}
-
-impl From<String> for Outgoing {
-    fn from(text: String) -> Self {
-        Message::new(Role::User, vec![Part::text(text)]).into()
-    }
-}
-
-impl From<&str> for Outgoing {
-    fn from(text: &str) -> Self {
-        text.to_owned().into()
-    }
-}
-
 /// Where one call goes.
 struct Way<'a> {
     session: Session<'a>,
-    recorder: Recorder,
-}
-
-/// Records the routes of the tasks that a call meets.
-struct Recorder {
-    routes: RouteCache,
-    peer: Arc<KnownPeer>,
-    agent: String,
-    route: RouteHandle,
-}
-
-impl Recorder {
-    fn record(&self, task_id: &str, finished: bool) {
-        self.routes.record(
-            &self.peer.config.name,
-            &self.agent,
-            task_id,
-            self.route.clone(),
-            finished,
-        );
-    }
-
-    fn saw(&self, task: &Task) {
-        self.record(&task.id, task.status.state.is_terminal());
-    }
-
-    fn watch(self, events: Events) -> Events {
-        let mut is_first = true;
-        events.watched(move |event| match event {
-            StreamResponse::Task(task) => self.saw(task),
-            StreamResponse::StatusUpdate(update) => {
-                self.record(&update.task_id, update.status.state.is_terminal());
-            }
-            StreamResponse::ArtifactUpdate(update) if std::mem::take(&mut is_first) => {
-                self.record(&update.task_id, false);
-            }
-            StreamResponse::ArtifactUpdate(_) | StreamResponse::Message(_) => {}
-        })
-    }
+    recorder: RouteRecorder,
 }
 
 impl Peer {
@@ -160,39 +61,47 @@ impl Peer {
     /// A task that failed is an `Ok` too, so look at its state.
     pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
         let request = message.into().0;
-        let Way { session, recorder } =
-            self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
-        let (start, limit) = (Instant::now(), session.access.limits.request_timeout);
+        let way = self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        let (start, limit) = (Instant::now(), way.session.access.limits.request_timeout);
         let waits = request
             .configuration
             .as_ref()
             .is_none_or(|asked| asked.return_immediately != Some(true));
-        let mut reply = match recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
+        let patience = if waits { limit } else { Duration::ZERO };
+        let deliver = |request| self.deliver(&way, request, start, patience);
+        match way.recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
             Some(ttl) => {
                 let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                let sending = tokio::time::timeout(
-                    limit,
-                    Box::pin(cached_send::send(&cache, ttl, &session, request)),
-                );
-                sending.await.map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))??
+                Box::pin(cached_send::send(&cache, ttl, &way.session, request, patience, deliver))
+                    .await
             }
-            None => Reply { response: session.send(request).await?, cached: None },
-        };
-        match reply.response {
-            SendMessageResponse::Task(task) if reply.cached.is_none() => {
-                recorder.saw(&task);
-                // Not every peer holds a send until its task has settled.
-                let patience =
-                    if waits { limit.saturating_sub(start.elapsed()) } else { Duration::ZERO };
-                reply.response =
-                    SendMessageResponse::Task(Box::pin(self.settle(task, patience)).await?);
-            }
-            SendMessageResponse::Message(Message { task_id: Some(ref id), .. }) => {
-                recorder.record(id, false);
-            }
-            _ => {}
+            None => Ok(Reply { response: deliver(request).await?, cached: None }),
         }
-        Ok(reply)
+    }
+
+    /// Not every peer holds a send until its task has settled, so this polls until `patience` after `start`.
+    async fn deliver(
+        &self,
+        Way { session, recorder }: &Way<'_>,
+        request: SendMessageRequest,
+        start: Instant,
+        patience: Duration,
+    ) -> Result<SendMessageResponse, Error> {
+        let limit = session.access.limits.request_timeout;
+        let sent = timeout(limit.saturating_sub(start.elapsed()), session.send(request)).await;
+        let task = match sent.map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))?? {
+            SendMessageResponse::Task(task) => task,
+            SendMessageResponse::Message(message) => {
+                message.task_id.iter().for_each(|id| recorder.record(id, false));
+                return Ok(SendMessageResponse::Message(message));
+            }
+        };
+        recorder.saw(&task);
+        let (agent, id) = (self.clone().agent(&recorder.agent), task.id.clone());
+        let settled = Box::pin(agent.settle(task, patience.saturating_sub(start.elapsed()))).await;
+        settled
+            .map(SendMessageResponse::Task)
+            .map_err(|error| error.of_task(session.access.redact(&id)))
     }
 
     /// Sends a message, and streams what follows. Streams are never cached.
@@ -261,7 +170,7 @@ impl Peer {
                 pause = SLOWEST_POLL.min(pause * 3 / 2);
             }
         };
-        let outcome = tokio::time::timeout(patience, polling).await;
+        let outcome = timeout(patience, polling).await;
         outcome.unwrap_or(Ok(last_seen))
     }
 
@@ -298,7 +207,7 @@ impl Peer {
         let route = RouteHandle::new(peer, &endpoint);
         Ok(Way {
             session: Session { http, access, endpoint },
-            recorder: Recorder { routes: routes.clone(), peer: peer.clone(), agent, route },
+            recorder: RouteRecorder { routes: routes.clone(), peer: peer.clone(), agent, route },
         })
     }
 }

@@ -8,10 +8,13 @@ pub(crate) mod record;
 mod workers;
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures_channel::oneshot;
@@ -45,6 +48,10 @@ pub(crate) fn unix_millis(time: SystemTime) -> u64 {
 
 pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+fn panicked() -> BackendError {
+    BackendError::Unavailable("it panicked".to_owned())
 }
 
 pub(crate) struct Shared {
@@ -127,7 +134,7 @@ impl Shared {
         operation: impl FnOnce(&dyn Backend) -> Result<T, BackendError>,
     ) -> Result<T, BackendError> {
         catch_unwind(AssertUnwindSafe(|| operation(&*self.backend)))
-            .unwrap_or_else(|_| Err(BackendError::Unavailable("it panicked".to_owned())))
+            .unwrap_or_else(|_| Err(panicked()))
             .inspect_err(|error| self.note(error))
     }
 
@@ -150,7 +157,7 @@ impl Shared {
             shared.latency.time(took);
             _ = sender.send((outcome, took));
         });
-        let lost = || (Err(BackendError::Unavailable("it panicked".to_owned())), Duration::ZERO);
+        let lost = || (Err(panicked()), Duration::ZERO);
         async move { receiver.await.unwrap_or_else(|_| lost()) }
     }
 
@@ -187,7 +194,12 @@ impl Shared {
         budget: &mut Budget,
     ) -> Result<Option<Vec<u8>>, BackendError> {
         let start = Instant::now();
-        if let Some(outcome) = self.backend.quick_get(slot, caller).await {
+        let mut quick = pin!(async { self.backend.quick_get(slot, caller).await });
+        let quick = poll_fn(|cx| {
+            catch_unwind(AssertUnwindSafe(|| quick.as_mut().poll(cx)))
+                .unwrap_or_else(|_| Poll::Ready(Some(Err(panicked()))))
+        });
+        if let Some(outcome) = quick.await {
             self.latency.time(start.elapsed());
             return outcome.inspect_err(|error| self.note(error));
         }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use a2a_cache_client::{Access, Error, ErrorKind, Limits};
+use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 

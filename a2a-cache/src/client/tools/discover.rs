@@ -44,7 +44,8 @@ pub(super) async fn run(
     let mut shown = Vec::new();
     for (peer, listing) in peers.iter().zip(listings) {
         // Each has a share, so that one long card can't crowd out the rest.
-        let mut budget = Budget::new((max_bytes / peers.len()).saturating_sub(MIN_PEER_BYTES / 2));
+        let share = (max_bytes / peers.len()).saturating_sub(MIN_PEER_BYTES / 2);
+        let mut budget = Budget::quoting(client, &peer.config.name, share);
         let usable = |listing: Arc<Listing>| match listing.choose(peer, None, Purpose::NewWork) {
             Err(error) if !matches!(error.kind(), ErrorKind::WhichAgent { .. }) => Err(error),
             _ => Ok(listing),

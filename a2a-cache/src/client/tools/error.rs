@@ -35,11 +35,14 @@ impl ToolError {
             ("http_status", error.status().map(Value::from)),
             ("a2a_code", error.code().map(Value::from)),
         ];
-        let said =
-            ("untrusted", error.detail().map(|detail| json!({"detail": budget.text(detail)})));
-        for (name, value) in facts.into_iter().chain([said]) {
+        for (name, value) in facts {
             if let Some(value) = value {
                 json[name] = value;
+            }
+        }
+        for (name, text) in [("task_id", error.task_id()), ("detail", error.detail())] {
+            if let Some(text) = text {
+                json["untrusted"][name] = budget.text(text).into();
             }
         }
         json
@@ -48,6 +51,9 @@ impl ToolError {
 
 fn advice(error: &Error) -> &'static str {
     match (error.kind(), error.code()) {
+        _ if error.task_id().is_some() => {
+            "The task was started, but could not be followed. Try a2a_get_task before you send again."
+        }
         (ErrorKind::UnknownPeer { .. }, _) => "Use a peer's name from a2a_discover, not a URL.",
         (ErrorKind::WhichAgent { .. }, _) => {
             "Call again with `agent` set to one of the names in the detail."

@@ -1,7 +1,12 @@
 //! A task or message as bounded JSON, with all of the peer's text under `untrusted`.
 
+use std::sync::Arc;
+
 use a2a::{Part, PartContent, SendMessageResponse, TaskState};
+use a2a_cache_client::Access;
 use serde_json::{Map, Value, json};
+
+use crate::client::A2aHttpClient;
 
 /// What the braces, names and commas around one item take.
 const ITEM_BYTES: usize = 64;
@@ -11,11 +16,24 @@ const MAX_ID_BYTES: usize = 128;
 pub(super) struct Budget {
     left: usize,
     pub was_cut: bool,
+    /// A peer may repeat our credential, as in the text of an exception, and a model must not see it.
+    access: Option<Arc<Access>>,
 }
 
 impl Budget {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { left: bytes, was_cut: false }
+        Self { left: bytes, was_cut: false, access: None }
+    }
+
+    /// For the text of the peer `name`.
+    pub(super) fn quoting(client: &A2aHttpClient, name: &str, bytes: usize) -> Self {
+        let config = client.snapshot();
+        let access = config.peer(name).and_then(|peer| config.access(peer)).ok();
+        Self { access, ..Self::new(bytes) }
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.access.as_ref().map_or_else(|| text.to_owned(), |access| access.redact(text))
     }
 
     fn take(&mut self, bytes: usize) -> bool {
@@ -26,6 +44,8 @@ impl Budget {
 
     /// As much of `text` as fits, ending in `…` if that is not all.
     pub(super) fn text(&mut self, text: &str) -> String {
+        // Before the cut, which could leave a part of the credential that would not be found.
+        let text = self.redact(text);
         let escaped = |c: char| match c {
             '"' | '\\' | '\n' | '\r' | '\t' => 2,
             c if c < ' ' => 6,
@@ -33,7 +53,7 @@ impl Budget {
         };
         let end = text.char_indices().find(|(_, c)| !self.take(escaped(*c))).map(|(end, _)| end);
         self.was_cut |= end.is_some();
-        end.map_or_else(|| text.to_owned(), |end| format!("{}…", &text[..end]))
+        end.map_or_else(|| text.clone(), |end| format!("{}…", &text[..end]))
     }
 
     /// As [`text`](Self::text), taking `most` bytes at most.
@@ -62,6 +82,17 @@ impl Budget {
         shown
     }
 
+    fn data(&mut self, data: &Value) -> Value {
+        let text = self.redact(&data.to_string());
+        if text.len() <= self.left
+            && let Ok(data) = serde_json::from_str::<Value>(&text)
+        {
+            self.left -= text.len();
+            return json!({"data": data});
+        }
+        json!({"data_cut_short": self.text(&text)})
+    }
+
     /// Runs of text parts are joined, since they are often the chunks of one stream.
     fn parts(&mut self, parts: &[Part]) -> Vec<Value> {
         let runs = parts.chunk_by(|a, b| a.as_text().is_some() && b.as_text().is_some());
@@ -70,10 +101,7 @@ impl Budget {
                 PartContent::Text(_) => json!({"text": budget.text(&run.iter().filter_map(Part::as_text).collect::<String>())}),
                 PartContent::Url(url) => json!({"url": budget.text(url)}),
                 PartContent::Raw(bytes) => json!({"bytes_not_shown": bytes.len()}),
-                PartContent::Data(data) => match data.to_string() {
-                    json if budget.take(json.len()) => json!({"data": data}),
-                    json => json!({"data_cut_short": budget.text(&json)}),
-                },
+                PartContent::Data(data) => budget.data(data),
             };
             for (name, text) in [("filename", &run[0].filename), ("media_type", &run[0].media_type)] {
                 if let Some(text) = text.as_deref().filter(|text| !text.is_empty()) {
@@ -82,15 +110,6 @@ impl Budget {
             }
             shown
         })
-    }
-}
-
-pub(super) fn edit_text(value: &mut Value, edit: &dyn Fn(&str) -> String) {
-    match value {
-        Value::String(text) => *text = edit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| edit_text(item, edit)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| edit_text(field, edit)),
-        _ => {}
     }
 }
 
@@ -108,8 +127,13 @@ fn state_name(state: &TaskState) -> &'static str {
     }
 }
 
-pub(super) fn response(peer: &str, response: &SendMessageResponse, max_bytes: usize) -> Value {
-    let (mut budget, mut untrusted) = (Budget::new(max_bytes), Map::new());
+pub(super) fn response(
+    client: &A2aHttpClient,
+    peer: &str,
+    response: &SendMessageResponse,
+    max_bytes: usize,
+) -> Value {
+    let (mut budget, mut untrusted) = (Budget::quoting(client, peer, max_bytes), Map::new());
     let (state, task_id, context_id, message, artifacts) = match response {
         SendMessageResponse::Task(task) => (
             &task.status.state,
@@ -134,7 +158,7 @@ pub(super) fn response(peer: &str, response: &SendMessageResponse, max_bytes: us
                 && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b))
         };
         match id.filter(|id| !id.is_empty()) {
-            Some(id) if is_plain(id) => output[name] = id.as_str().into(),
+            Some(id) if is_plain(id) => output[name] = budget.redact(id).into(),
             Some(id) => _ = untrusted.insert(name.to_owned(), budget.excerpt(id, 1024).into()),
             None => {}
         }

@@ -72,20 +72,6 @@ fn peer(client: &A2aHttpClient, name: &str, agent: Option<String>) -> Peer {
     given(agent).into_iter().fold(client.peer(name), Peer::agent)
 }
 
-/// A peer may repeat our credential, as in the text of an exception, and a model must not see it.
-fn show(
-    client: &A2aHttpClient,
-    name: &str,
-    response: &SendMessageResponse,
-    max_bytes: usize,
-) -> Value {
-    let (config, mut output) = (client.snapshot(), output::response(name, response, max_bytes));
-    if let Ok(access) = config.peer(name).and_then(|peer| config.access(peer)) {
-        output::edit_text(&mut output["untrusted"], &|text| access.redact(text));
-    }
-    output
-}
-
 pub(super) async fn send(
     client: &A2aHttpClient,
     arguments: SendArguments,
@@ -108,7 +94,7 @@ pub(super) async fn send(
         message.into()
     };
     let reply = peer(client, &name, agent).send(message).await?;
-    let mut output = show(client, &name, &reply.response, max_bytes);
+    let mut output = output::response(client, &name, &reply.response, max_bytes);
     if let Some(age) = reply.cached {
         output["cached"] = true.into();
         output["age_seconds"] = age.as_secs().into();
@@ -125,7 +111,7 @@ pub(super) async fn get(
     let task = peer.get_task(required("task_id", &arguments.task_id)?).await?;
     let patience = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
     let task = peer.settle(task, patience.min(client.snapshot().limits.request_timeout)).await?;
-    Ok(show(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+    Ok(output::response(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }
 
 pub(super) async fn cancel(
@@ -135,5 +121,5 @@ pub(super) async fn cancel(
 ) -> Result<Value, ToolError> {
     let peer = peer(client, &arguments.peer, arguments.agent);
     let task = peer.cancel_task(required("task_id", &arguments.task_id)?).await?;
-    Ok(show(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
+    Ok(output::response(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }

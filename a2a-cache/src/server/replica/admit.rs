@@ -20,6 +20,7 @@ use crate::shared::unique_id;
 
 /// A caller may answer a question a moment before the turn that asked it has ended.
 const TURN_END_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_CONFLICTS: u32 = 32;
 
 /// The task that a message belongs to, as it is now.
 pub(super) struct Admitted {
@@ -102,12 +103,16 @@ impl Node {
         let push_config =
             request.configuration.as_ref().and_then(|c| c.task_push_notification_config.clone());
         if let Some(config) = &push_config {
+            if self.push.is_none() {
+                return Err(A2AError::push_notification_not_supported());
+            }
             self.gate.require_push_notifications(&headers).await?;
             if config.url.is_empty() {
                 return Err(A2AError::invalid_params("a push config needs a URL"));
             }
         }
         let (holder, message) = (unique_id(), &request.message);
+        let mut conflicts = 0;
         let (before, submitted, version) = loop {
             // The task is read first: a repeat that has changed it has then left its receipt too.
             let existing = match given(message.task_id.as_ref()) {
@@ -146,6 +151,11 @@ impl Node {
                 Write { begin, ..Write::snapshot(&submitted, condition, &[Entry::TurnBegan]) };
             if let Written::At(version) = self.insist(&write).await? {
                 break (task, submitted, version);
+            }
+            // Each conflict is another's progress, unless the stored task is damaged.
+            conflicts += 1;
+            if conflicts == MAX_CONFLICTS {
+                return Err(A2AError::internal("the task store keeps refusing this message"));
             }
         };
 

@@ -1,7 +1,7 @@
 //! A request handler whose replicas act as one agent.
 //!
 //! The SDK's handler keeps each run's events and its lock in its own process, so runs are driven
-//! here, through the ledger. The SDK's handler still checks every request first.
+//! here, through the ledger. The SDK's handler still checks every request.
 
 mod admit;
 mod feed;
@@ -11,10 +11,11 @@ mod reaper;
 mod turn;
 
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex};
 
 use a2a::{A2AError, StreamResponse};
 use a2a_server::{AgentExecutor, DefaultRequestHandler, HttpPushSender};
+use tokio::task::JoinHandle;
 
 use self::feed::Bells;
 use self::gate::Gate;
@@ -46,7 +47,7 @@ struct Node {
     push: Option<HttpPushSender>,
     adopts: bool,
     bells: Bells,
-    reaper: Once,
+    reaper: Mutex<Option<JoinHandle<()>>>,
 }
 
 /// The settings of a [`Replica`].
@@ -64,7 +65,7 @@ impl Replica {
             push: None,
             adopts: false,
             bells: Bells::default(),
-            reaper: Once::new(),
+            reaper: Mutex::default(),
         })
     }
 }

@@ -1,0 +1,64 @@
+//! What is sent to a peer.
+
+use a2a::{Message, Part, Role, SendMessageRequest};
+
+/// What is sent. It converts from text, a `Message` and a `SendMessageRequest`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Outgoing(pub(super) SendMessageRequest);
+
+impl Outgoing {
+    /// Makes it a follow-up in a task.
+    pub fn in_task(mut self, task_id: impl Into<String>) -> Self {
+        self.0.message.task_id = Some(task_id.into());
+        self
+    }
+
+    /// Makes it part of a conversation.
+    pub fn in_context(mut self, context_id: impl Into<String>) -> Self {
+        self.0.message.context_id = Some(context_id.into());
+        self
+    }
+
+    /// Asks the peer to answer as soon as it has a task, without waiting for its end.
+    pub fn return_immediately(mut self) -> Self {
+        let (
+            accepted_output_modes,
+            task_push_notification_config,
+            history_length,
+            return_immediately,
+        ) = Default::default();
+        let blank = a2a::SendMessageConfiguration {
+            accepted_output_modes,
+            task_push_notification_config,
+            history_length,
+            return_immediately,
+        };
+        self.0.configuration.get_or_insert(blank).return_immediately = Some(true);
+        self
+    }
+}
+
+impl From<SendMessageRequest> for Outgoing {
+    fn from(request: SendMessageRequest) -> Self {
+        Self(request)
+    }
+}
+
+impl From<Message> for Outgoing {
+    fn from(message: Message) -> Self {
+        Self(SendMessageRequest { message, configuration: None, metadata: None, tenant: None })
+    }
+}
+
+impl From<String> for Outgoing {
+    fn from(text: String) -> Self {
+        Message::new(Role::User, vec![Part::text(text)]).into()
+    }
+}
+
+impl From<&str> for Outgoing {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}

@@ -1,0 +1,133 @@
+//! The terms of calls to one peer: its credential, retries, and reading within a cap.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::Response;
+use reqwest::header::{HeaderName, HeaderValue};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Error, ErrorKind, Limits, Refusal};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+/// Who is being called, and on what terms.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// The peer's name, for errors.
+    pub peer: String,
+    /// The header that authenticates us. Its value must be marked sensitive.
+    pub credential: Option<(HeaderName, HeaderValue)>,
+    /// Whether a host name may lead to a private address.
+    pub allow_private: bool,
+    /// Timeouts and size caps.
+    pub limits: Limits,
+}
+
+/// What may be secret in `Bearer token`, `key` or `name=value; other="value"`.
+fn secrets(header: &str) -> impl Iterator<Item = &str> {
+    let has_scheme = |(first, _): &(&str, &str)| first.bytes().all(|b| b.is_ascii_alphabetic());
+    let parameters = header.split_once(' ').filter(has_scheme).map_or(header, |(_, rest)| rest);
+    parameters.split([' ', ';', ',']).flat_map(|word| {
+        let value = word.split_once('=').map(|(_, value)| value.trim_matches('"'));
+        [word].into_iter().chain(value)
+    })
+}
+
+impl Access {
+    pub(crate) fn error(&self, kind: ErrorKind) -> Error {
+        Error::new(&self.peer, kind)
+    }
+
+    /// A peer's text, less our credential if it repeats that. One of a few letters is left, as
+    /// taking it out would garble ordinary words.
+    #[must_use]
+    pub fn redact(&self, text: &str) -> String {
+        let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());
+        secrets(value.unwrap_or_default())
+            .filter(|secret| secret.len() > 5)
+            .fold(text.to_owned(), |text, secret| {
+                text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***")
+            })
+    }
+
+    pub(crate) fn quoting(&self, kind: ErrorKind, said: impl fmt::Display) -> Error {
+        self.error(kind).with_detail(self.redact(&said.to_string()))
+    }
+
+    pub(crate) fn failure(&self, error: reqwest::Error) -> Error {
+        let error = error.without_url();
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        if let Some(refusal) = causes.clone().find_map(|cause| cause.downcast_ref::<Refusal>()) {
+            return self.error(ErrorKind::Refused(*refusal));
+        }
+        let kind = if error.is_connect() || error.is_builder() {
+            ErrorKind::Connect
+        } else {
+            ErrorKind::Transport
+        };
+        self.quoting(kind, causes.last().unwrap_or(&error))
+    }
+
+    /// Repeats `attempt` while `may_repeat` its error, as long as the wait fits within `limit`.
+    pub(crate) async fn retrying<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        limit: Duration,
+        may_repeat: fn(&Error) -> bool,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        let start = Instant::now();
+        let attempts = async {
+            let (mut backoff, mut retries_left) = (FIRST_BACKOFF, self.limits.max_retries);
+            loop {
+                let error = match attempt().await {
+                    Err(error) if retries_left > 0 && may_repeat(&error) => error,
+                    outcome => return outcome,
+                };
+                let pause = backoff
+                    .mul_f64(0.5 + fastrand::f64() / 2.0)
+                    .max(error.retry_after().unwrap_or_default());
+                if pause >= limit.saturating_sub(start.elapsed()) {
+                    return Err(error);
+                }
+                sleep(pause).await;
+                (backoff, retries_left) = (LONGEST_BACKOFF.min(backoff * 2), retries_left - 1);
+            }
+        };
+        timeout(limit, attempts)
+            .await
+            .unwrap_or_else(|_| Err(self.error(ErrorKind::Timeout(limit))))
+    }
+
+    /// Reads a body, and stops once it is past `limit`.
+    pub(crate) async fn read_up_to(
+        &self,
+        response: &mut Response,
+        limit: usize,
+    ) -> Result<Vec<u8>, Error> {
+        let mut body = Vec::new();
+        while body.len() <= limit
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.failure(error))?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    pub(crate) async fn read(
+        &self,
+        response: &mut Response,
+        setting: &'static str,
+        limit: usize,
+    ) -> Result<Vec<u8>, Error> {
+        if response.content_length().is_none_or(|length| length <= limit as u64) {
+            let body = self.read_up_to(response, limit).await?;
+            if body.len() <= limit {
+                return Ok(body);
+            }
+        }
+        Err(self.error(ErrorKind::TooLarge { setting, limit }))
+    }
+}
