@@ -43,8 +43,6 @@ mod cause;
 #[cfg(feature = "cli")]
 mod cli;
 mod clock;
-#[cfg(any(feature = "client", feature = "server"))]
-mod content;
 mod context;
 mod entry;
 mod error;
@@ -57,6 +55,7 @@ mod manager;
 mod miss;
 #[cfg(test)]
 mod model;
+mod protocol;
 mod pulse;
 #[cfg(feature = "redis")]
 mod redis_link;
@@ -69,7 +68,7 @@ mod tags;
 mod target;
 mod ticket;
 mod ttl;
-mod unfinished;
+mod unique;
 mod value;
 mod weight;
 
@@ -117,11 +116,11 @@ pub use backend::InMemoryBackend;
 pub use backend::RedisBackend;
 pub use builder::CacheBuilder;
 pub use clock::TestClock;
-#[cfg(any(feature = "client", feature = "server"))]
-pub use content::{Content, HIT_MARKER, HasContent, content};
 pub use context::{abypass, aobserve, arefresh, bypass, observe, refresh};
 pub use error::Error;
 pub use manager::CacheManager;
+#[cfg(any(feature = "client", feature = "server"))]
+pub use protocol::content::{Content, HIT_MARKER, HasContent, content};
 pub use report::{Report, Source};
 pub use stats::{AgentStats, Stats};
 pub use tags::Tags;

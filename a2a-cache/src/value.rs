@@ -10,7 +10,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::key::{Encoder, Limits, Refusal, guarded};
 use crate::likeness::{Likeness, Same};
-use crate::unfinished::is_unfinished;
+use crate::protocol::is_unfinished;
 use crate::weight::weigh;
 
 /// A value that the cache can hold. Every type with these supertraits is one.

@@ -1,11 +1,23 @@
-//! Folding a stream's events into its task.
+//! A task's state, and folding a stream's events into it.
 
 use a2a::{StreamResponse, Task, TaskState};
 
 /// Whether a task in this state has ended, or can't go on without its caller.
 #[must_use]
 pub fn is_settled(state: &TaskState) -> bool {
-    state.is_terminal() || matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
+    state.is_terminal() || needs_caller(state)
+}
+
+/// Whether a task in this state waits for input or authorization.
+#[must_use]
+pub fn needs_caller(state: &TaskState) -> bool {
+    matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
+}
+
+/// The protocol does not tell an empty id from an absent one.
+#[must_use]
+pub fn given(id: Option<&String>) -> Option<&str> {
+    id.map(String::as_str).filter(|id| !id.is_empty())
 }
 
 /// Updates `task` with one event. A chunk is appended to its artifact, or else replaces it.

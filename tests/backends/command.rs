@@ -100,8 +100,13 @@ fn it_inspects_and_purges_redis() {
 fn it_inspects_and_purges_a_cluster() {
     let cluster = RedisCluster::start();
     inspects_and_purges(&cluster.url());
-    assert_eq!(run(&cluster.url(), &["stats"], "").0, 2);
-    assert!(run(&cluster.url(), &["check"], "").1.starts_with("connected"));
+    assert_eq!(objects(&run(&cluster.url(), &["stats", "--json"], "").1).len(), 3);
+    for master in &cluster.nodes[..3] {
+        master.run("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru");
+        assert!(run(&cluster.url(), &["check"], "").1.contains("evicts"));
+        master.run("CONFIG SET maxmemory 0");
+    }
+    assert!(!run(&cluster.url(), &["check"], "").1.contains("evicts"));
 }
 
 #[test]
@@ -117,6 +122,9 @@ fn it_inspects_and_purges_a_file_and_creates_none() {
 fn check_tells_a_fit_server_from_an_unfit_or_absent_one_and_keeps_the_password() {
     let mut redis = Redis::with("appendonly yes");
     assert_eq!(run(&redis.url(), &["check"], "").0, 0);
+    redis.run("CONFIG SET maxmemory 1");
+    let (code, stdout, _) = run(&redis.url(), &["check"], "");
+    assert!(code == 1 && stdout.contains("is full"), "{stdout}");
     redis.run("CONFIG SET appendonly no maxmemory 1gb maxmemory-policy volatile-lru");
     let (code, stdout, _) = run(&redis.url(), &["check", "--json"], "");
     assert_eq!((code, objects(&stdout)[0]["risks"].as_array().unwrap().len()), (1, 2));

@@ -59,7 +59,7 @@ fn pairs(redis: &Redis, make: impl Fn() -> ReplicaBuilder) -> [[Replica; 2]; 2] 
     [[alone.clone(), alone], [(); 2].map(|()| make().store(store(redis)).build())]
 }
 
-fn by_token(executor: impl AgentExecutor) -> ReplicaBuilder {
+pub(crate) fn by_token(executor: impl AgentExecutor) -> ReplicaBuilder {
     Replica::builder(executor, Callers::by_bearer_token())
 }
 
@@ -172,8 +172,10 @@ async fn a_run_that_panics_fails_or_stops_short_fails_its_task_with_a_reason() {
 #[tokio::test]
 async fn the_sdks_own_checks_still_apply() {
     let echo = Echo::default();
-    let only_alice = |headers: &ServiceParams, _: Option<&str>| {
-        (*headers == bearer("alice")).then_some(()).ok_or_else(|| A2AError::new(-32000, "no"))
+    let only_alice = |headers: &ServiceParams, task: Option<&str>| {
+        (*headers == bearer("alice") && task != Some(""))
+            .then_some(())
+            .ok_or_else(|| A2AError::new(-32000, "no"))
     };
     let replica = by_token(echo.clone()).configure(|sdk| {
         sdk.with_authorizer(only_alice).with_default_input_modes(["text/plain".into()])
@@ -266,52 +268,4 @@ async fn ten_times_the_chunks_move_at_most_fifteen_times_the_bytes() {
     let (few, many) = (moved(200).await, moved(2000).await);
     println!("200 chunks moved {few} bytes, and 2,000 moved {many}");
     assert!(many <= 15 * few);
-}
-
-#[tokio::test]
-async fn a_message_whose_acknowledgement_is_lost_still_runs() {
-    /// Holds back the reply to the first write that begins a turn.
-    #[derive(Clone)]
-    struct Lossy(redis::aio::MultiplexedConnection, Runs);
-
-    impl redis::aio::ConnectionLike for Lossy {
-        fn req_packed_command<'a>(
-            &'a mut self,
-            command: &'a redis::Cmd,
-        ) -> redis::RedisFuture<'a, redis::Value> {
-            Box::pin(async {
-                let reply = self.0.req_packed_command(command).await?;
-                let began =
-                    String::from_utf8_lossy(&command.get_packed_command()).contains("turn_began");
-                let is_lost = began && matches!(reply, redis::Value::Int(_)) && self.1.tick() == 1;
-                if is_lost {
-                    Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into())
-                } else {
-                    Ok(reply)
-                }
-            })
-        }
-
-        fn req_packed_commands<'a>(
-            &'a mut self,
-            all: &'a redis::Pipeline,
-            offset: usize,
-            count: usize,
-        ) -> redis::RedisFuture<'a, Vec<redis::Value>> {
-            self.0.req_packed_commands(all, offset, count)
-        }
-
-        fn get_db(&self) -> i64 {
-            0
-        }
-    }
-
-    let (redis, echo, writes) = (Redis::start(), Echo::default(), Runs::default());
-    let connection =
-        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
-    let replica = by_token(echo.clone()).store(a2a_cache::server::RedisTaskStore::from_connection(
-        Lossy(connection, writes.clone()),
-    ));
-    assert_eq!(text(&sent(&replica.build(), &bearer("alice"), message("m", "hi")).await), "hi");
-    assert_eq!((echo.runs.count(), writes.count()), (1, 2));
 }

@@ -1,6 +1,7 @@
 //! Tasks in Redis, replicas, and cached runs.
 
 mod content;
+mod damage;
 mod executor;
 mod format;
 mod layer;

@@ -13,6 +13,10 @@ async fn reads(agent: &Agent, series: &str, expected: fn(u64) -> bool) {
         let value =
             |line: &str| line.strip_prefix("a2a_cache_")?.strip_prefix(series)?.trim().parse().ok();
         if page.lines().find_map(value).is_some_and(expected) {
+            assert_eq!(
+                page.matches("# HELP a2a_cache_").count(),
+                page.matches("# TYPE a2a_cache_").count()
+            );
             return;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -9,7 +9,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use super::{Backend, Invalidation, Release, Slot};
-use crate::shared::unique_id;
+use crate::unique::unique_id;
 use crate::{CacheKey, Target, Ttl};
 
 const LONG: Duration = Duration::from_mins(1);

@@ -11,16 +11,19 @@ pub(crate) trait Inventory: Backend {
         visit: &mut dyn FnMut(String, CacheKey),
     ) -> Result<(), BackendError>;
 
-    /// Whether `scan` can do without a namespace.
-    fn knows_namespaces(&self) -> bool {
-        true
-    }
-
     /// Frees the space of invalidated entries, where no later process would.
     fn free(&self, _namespace: &str, _target: &Target) -> Result<(), BackendError> {
         Ok(())
     }
 
-    /// Advice on the settings under which tasks can be lost. Damage is an error.
-    fn risks(&self) -> Result<Vec<&'static str>, BackendError>;
+    /// The ways in which the store can lose data. Damage is an error.
+    fn risks(&self) -> Result<Vec<Risk>, BackendError>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Risk {
+    HiddenSettings,
+    NoPersistence,
+    Eviction,
+    Full,
 }

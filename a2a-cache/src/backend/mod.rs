@@ -20,7 +20,7 @@ pub use self::contract::{
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
 #[cfg(feature = "cli")]
-pub(crate) use self::inventory::Inventory;
+pub(crate) use self::inventory::{Inventory, Risk};
 pub use self::memory::InMemoryBackend;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::Failure;
 use super::output::{Output, printable};
 use super::store::{Found, Store};
-use crate::backend::Invalidation;
-use crate::shared::unique_id;
+use crate::backend::{Invalidation, Risk};
+use crate::unique::unique_id;
 use crate::{CacheKey, Target};
 
 const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
@@ -111,9 +111,18 @@ pub(super) fn purge(
     )?)
 }
 
+fn advice(risk: Risk) -> &'static str {
+    match risk {
+        Risk::HiddenSettings => "let this user run INFO, without which the settings can't be read",
+        Risk::NoPersistence => "set appendonly to yes, or a restart loses tasks",
+        Risk::Eviction => "set maxmemory-policy to noeviction, or a full server evicts tasks",
+        Risk::Full => "raise maxmemory; the server is full, and refuses new tasks and answers",
+    }
+}
+
 pub(super) fn check(store: &Store, namespace: &str, output: Output) -> Result<(), Failure> {
     store.0.check(namespace)?;
-    let risks = store.0.risks()?;
+    let risks: Vec<_> = store.0.risks()?.into_iter().map(advice).collect();
     let lines = ["connected"].iter().chain(&risks).map(ToString::to_string);
     output.one(&json!({"connected": true, "risks": risks}), lines)?;
     if risks.is_empty() { Ok(()) } else { Err(Failure::Unsuited) }

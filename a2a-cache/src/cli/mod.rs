@@ -68,8 +68,6 @@ enum Failure {
     NoBackend,
     #[error("there is no file at {0}")]
     NoFile(String),
-    #[error("a cluster is read one namespace at a time; give --namespace")]
-    NoNamespace,
     #[error(transparent)]
     Url(#[from] crate::Error),
     #[error("no entry has that key")]
@@ -88,7 +86,7 @@ impl Failure {
     fn exit_code(&self) -> u8 {
         match self {
             Self::NotFound | Self::Declined | Self::Unsuited => 1,
-            Self::NoBackend | Self::NoFile(_) | Self::NoNamespace | Self::Url(_) => 2,
+            Self::NoBackend | Self::NoFile(_) | Self::Url(_) => 2,
             Self::Backend(_) | Self::Io(_) => 3,
         }
     }

@@ -10,8 +10,8 @@ use serde_json::value::RawValue;
 
 use super::Failure;
 use crate::backend::{Inventory, Slot};
+use crate::clock::unix_millis;
 use crate::shared::record::Record;
-use crate::shared::unix_millis;
 use crate::{CacheKey, DiskBackend, RedisBackend, Target};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -86,9 +86,6 @@ impl Store {
         target: &Target,
         mut visit: impl FnMut(&str, &str, Found),
     ) -> Result<(), Failure> {
-        if namespace.is_none() && !self.0.knows_namespaces() {
-            return Err(Failure::NoNamespace);
-        }
         let mut keys = BTreeMap::new();
         let mut add = |namespace, key: CacheKey| {
             if !matches!(target, Target::Agent(agent) if agent != key.agent()) {

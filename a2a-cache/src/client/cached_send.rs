@@ -7,7 +7,7 @@ use a2a_cache_client::{Error, Session};
 use sha2::{Digest, Sha256};
 
 use super::Reply;
-use crate::content::Content;
+use crate::protocol::content::Content;
 use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve};
 
 /// Answers from the cache, or else by `deliver`. Waits for an identical send for `patience` at most.

@@ -16,7 +16,7 @@ use super::agents::{Listing, Purpose};
 use super::route_recorder::RouteRecorder;
 use super::{A2aHttpClient, Outgoing, Reply, RouteHandle, cached_send};
 use crate::CacheManager;
-use crate::content::stands_alone;
+use crate::protocol::content::stands_alone;
 
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);

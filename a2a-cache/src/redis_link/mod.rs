@@ -18,7 +18,7 @@ use self::topology::{Endpoint, Topology};
 use self::url::Servers;
 use crate::backend::BackendError;
 use crate::backend::contract::LONGEST_KEEP;
-use crate::shared::millis;
+use crate::clock::millis;
 use crate::sync::Unpoison;
 use crate::{Error, Ttl};
 

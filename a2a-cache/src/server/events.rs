@@ -1,7 +1,24 @@
 //! Making and reading the SDK's events and contexts.
 
-use a2a::{StreamResponse, Task, TaskStatus};
+use a2a::{A2AError, Message, StreamResponse, Task, TaskState, TaskStatus};
 use a2a_server::ExecutorContext;
+use futures_util::stream::BoxStream;
+
+pub(super) type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
+
+pub(super) fn status_now(state: TaskState, message: Option<Message>) -> TaskStatus {
+    TaskStatus { state, message, timestamp: Some(chrono::Utc::now()) }
+}
+
+/// A task that holds only the message that began it.
+pub(super) fn new_task(
+    (id, context_id): (String, String),
+    state: TaskState,
+    message: Option<Message>,
+) -> Task {
+    let (status, history) = (status_now(state, None), Some(Vec::from_iter(message)));
+    Task { id, context_id, status, artifacts: None, history, metadata: None }
+}
 
 pub(super) fn status_event(task: &Task) -> StreamResponse {
     let (task_id, context_id, status) =
@@ -15,13 +32,13 @@ pub(super) fn status_event(task: &Task) -> StreamResponse {
 }
 
 /// A status from now on, with the agent's reason for it if there is one.
-pub(super) fn new_status(task: &Task, state: a2a::TaskState, reason: Option<&str>) -> TaskStatus {
-    let message = reason.map(|reason| a2a::Message {
+pub(super) fn new_status(task: &Task, state: TaskState, reason: Option<&str>) -> TaskStatus {
+    let message = reason.map(|reason| Message {
         task_id: Some(task.id.clone()),
         context_id: Some(task.context_id.clone()),
-        ..a2a::Message::new(a2a::Role::Agent, vec![a2a::Part::text(reason)])
+        ..Message::new(a2a::Role::Agent, vec![a2a::Part::text(reason)])
     });
-    TaskStatus { state, message, timestamp: Some(chrono::Utc::now()) }
+    status_now(state, message)
 }
 
 /// Whether a stream closes after `event`.

@@ -6,10 +6,11 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
+use super::Shared;
 use super::breaker::Debts;
-use super::{Shared, unix_millis};
 use crate::Target;
 use crate::backend::{BackendError, Release};
+use crate::clock::unix_millis;
 use crate::manager::Core;
 
 const ROUND: Duration = Duration::from_millis(200);

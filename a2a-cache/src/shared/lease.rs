@@ -3,9 +3,10 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::{Budget, Shared, unique_id};
+use super::{Budget, Shared};
 use crate::backend::{BackendError, Claim, Release, Slot};
 use crate::sync::{Unpoison, within};
+use crate::unique::unique_id;
 use crate::{Target, Ttl};
 
 /// How long a dead holder keeps the others waiting.

@@ -9,7 +9,6 @@ mod workers;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -26,29 +25,14 @@ use self::workers::Workers;
 use crate::Target;
 use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
 use crate::manager::Core;
-use crate::stats::Meter;
+use crate::stats::{Meter, Series};
 use crate::sync::{sleep, within};
+use crate::unique::unique_id;
 
 /// How long memory is trusted after the last news of invalidations.
 const DEAF_TRUST: Duration = Duration::from_secs(30);
 /// An operation that a user asked for may take this many times as long as a call may lose.
 const MANAGEMENT_PATIENCE: u32 = 10;
-
-/// A name that no other manager or lease has.
-pub(crate) fn unique_id() -> String {
-    // The standard library seeds these from the operating system.
-    let random = || RandomState::new().hash_one(std::process::id());
-    format!("{:016x}{:016x}", random(), random())
-}
-
-/// Milliseconds since 1970.
-pub(crate) fn unix_millis(time: SystemTime) -> u64 {
-    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
-pub(crate) fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
-}
 
 fn panicked() -> BackendError {
     BackendError::Unavailable("it panicked".to_owned())
@@ -62,7 +46,7 @@ pub(crate) struct Shared {
     timeout: Duration,
     workers: Workers,
     breaker: Breaker,
-    /// When the keeper last asked for changes and got them, in [`unix_millis`].
+    /// When the keeper last asked for changes and got them, in milliseconds since 1970.
     heard: AtomicU64,
     /// The leases to renew, by holder, and when each last was.
     leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
@@ -91,8 +75,8 @@ impl Shared {
             heard: AtomicU64::new(0),
             leases: Mutex::default(),
             pollers: AtomicU32::new(0),
-            latency: Meter::new("a2a_cache_backend_seconds", &[("namespace", namespace)]),
-            outage: Meter::new("a2a_cache_breaker_open", &[("namespace", namespace)]),
+            latency: Meter::new(Series::BACKEND, &[("namespace", namespace)]),
+            outage: Meter::new(Series::BREAKER, &[("namespace", namespace)]),
         }
     }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{millis, unix_millis};
 use crate::CacheKey;
+use crate::clock::{millis, unix_millis};
 use crate::entry::{Entry, Life};
 use crate::key::{KeyWriter, Limits, guarded};
 use crate::value::{Codec, Stored};

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::stripes::Stripes;
-use super::{AgentStats, Meter, Stats};
+use super::{AgentStats, Meter, Series, Stats};
 use crate::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -28,7 +28,7 @@ pub(crate) enum Counter {
 
 const COUNTERS: usize = Counter::SavedMicros as usize + 1;
 
-/// An agent's series. `docs/monitoring.md` lists them.
+/// An agent's series.
 struct Meters {
     /// In the order of [`Counter`].
     counters: [Meter; COUNTERS],
@@ -39,10 +39,8 @@ struct Meters {
 
 impl Meters {
     fn new(agent: &str) -> Self {
-        let meter = |name| Meter::new(name, &[("agent", agent)]);
-        let calls = |outcome| {
-            Meter::new("a2a_cache_calls_total", &[("agent", agent), ("outcome", outcome)])
-        };
+        let meter = |series| Meter::new(series, &[("agent", agent)]);
+        let calls = |outcome| Meter::new(Series::CALLS, &[("agent", agent), ("outcome", outcome)]);
         Self {
             counters: [
                 calls("memory_hit"),
@@ -50,12 +48,12 @@ impl Meters {
                 calls("joined"),
                 calls("stale"),
                 calls("miss"),
-                meter("a2a_cache_evictions_total"),
-                meter("a2a_cache_saved_microseconds_total"),
+                meter(Series::EVICTIONS),
+                meter(Series::SAVED),
             ],
-            errors: meter("a2a_cache_errors_total"),
-            unshared: meter("a2a_cache_unshared_total"),
-            handler: meter("a2a_cache_handler_seconds"),
+            errors: meter(Series::ERRORS),
+            unshared: meter(Series::UNSHARED),
+            handler: meter(Series::HANDLER),
         }
     }
 }

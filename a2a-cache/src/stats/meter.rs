@@ -10,6 +10,29 @@ use metrics::{Key, Label, Level, Metadata, with_recorder};
 #[cfg(feature = "metrics")]
 static SOURCE: Metadata<'static> = Metadata::new("a2a_cache", Level::INFO, None);
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+/// A name, and its help. `docs/monitoring.md` lists them with their labels.
+#[derive(Clone, Copy)]
+pub(crate) struct Series(Kind, &'static str, &'static str);
+
+#[rustfmt::skip]
+impl Series {
+    pub(crate) const CALLS: Self = Self(Kind::Counter, "a2a_cache_calls_total", "Calls, by what answered them.");
+    pub(crate) const ERRORS: Self = Self(Kind::Counter, "a2a_cache_errors_total", "Faults that calls went on without.");
+    pub(crate) const UNSHARED: Self = Self(Kind::Counter, "a2a_cache_unshared_total", "Answers kept out of the backend.");
+    pub(crate) const EVICTIONS: Self = Self(Kind::Counter, "a2a_cache_evictions_total", "Answers pushed out of memory.");
+    pub(crate) const SAVED: Self = Self(Kind::Counter, "a2a_cache_saved_microseconds_total", "Run time that hits were spared.");
+    pub(crate) const HANDLER: Self = Self(Kind::Histogram, "a2a_cache_handler_seconds", "Runs after a miss.");
+    pub(crate) const BACKEND: Self = Self(Kind::Histogram, "a2a_cache_backend_seconds", "Requests to the backend.");
+    pub(crate) const BREAKER: Self = Self(Kind::Gauge, "a2a_cache_breaker_open", "1 while calls go on without the backend.");
+}
+
 /// It holds a key and no handle, which would stay deaf to a recorder that is installed later.
 pub(crate) struct Meter {
     #[cfg(feature = "metrics")]
@@ -17,7 +40,13 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn new(name: &'static str, labels: &[(&'static str, &str)]) -> Self {
+    pub(crate) fn new(Series(kind, name, help): Series, labels: &[(&'static str, &str)]) -> Self {
+        #[cfg(feature = "metrics")]
+        match kind {
+            Kind::Counter => metrics::describe_counter!(name, help),
+            Kind::Gauge => metrics::describe_gauge!(name, help),
+            Kind::Histogram => metrics::describe_histogram!(name, help),
+        }
         #[cfg(feature = "metrics")]
         let labels = labels.iter().map(|&(label, value)| Label::new(label, value.to_owned()));
         Self {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::counters::{Agent, Agents, Counter};
-pub(crate) use self::meter::Meter;
+pub(crate) use self::meter::{Meter, Series};
 
 /// What one manager has done since it was built, by agent. It prints as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

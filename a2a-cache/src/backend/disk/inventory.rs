@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use super::DiskBackend;
+use super::file::File;
 use crate::CacheKey;
-use crate::backend::{BackendError, Inventory};
+use crate::backend::{BackendError, Inventory, Risk};
 
 impl DiskBackend {
     /// Leaves a damaged or empty file as it is.
     pub(crate) fn inspecting(path: &str) -> Self {
-        let mut backend = Self::new(path);
-        if let Some(file) = Arc::get_mut(&mut backend.file) {
-            file.is_borrowed = true;
-        }
-        backend
+        let Self { file, max_bytes } = Self::new(path);
+        let mut file = File::new(file.path().to_owned(), file.wal_bytes);
+        file.is_borrowed = true;
+        Self { file: Arc::new(file), max_bytes }
     }
 }
 
 impl Inventory for DiskBackend {
-    fn risks(&self) -> Result<Vec<&'static str>, BackendError> {
+    fn risks(&self) -> Result<Vec<Risk>, BackendError> {
         let verdict: String = self
             .file
             .read(|db| Ok(db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?))?;

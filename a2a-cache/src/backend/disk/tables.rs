@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::file::Fault;
 use crate::backend::contract::{FAILURE_MEMORY, LONGEST_KEEP};
 use crate::backend::{Changes, Claim, Invalidation, Release, Slot};
-use crate::shared::unix_millis;
+use crate::clock::unix_millis;
 use crate::{Target, Ttl};
 
 const LOG_LENGTH: i64 = 1000;

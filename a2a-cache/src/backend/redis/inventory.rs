@@ -2,10 +2,13 @@
 //!
 //! The commands go as scripts, whose key picks the node of a cluster.
 
-use redis::{InfoDict, Script};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use redis::cluster_routing::Slot;
+use redis::{FromRedisValue, InfoDict, Script, Value};
 
 use super::{RedisBackend, names, sweep};
-use crate::backend::{BackendError, Inventory};
+use crate::backend::{BackendError, Inventory, Risk};
 use crate::{CacheKey, Target};
 
 const SCAN: &str =
@@ -13,25 +16,59 @@ const SCAN: &str =
 /// Hosted servers often refuse `CONFIG GET`.
 const INFO: &str = "return redis.call('INFO', 'memory', 'persistence')";
 
+impl RedisBackend {
+    /// A key on each master.
+    fn node_keys(&self) -> Result<Vec<String>, BackendError> {
+        let keys = (0_u32..).map(|number| names::prefix(&number.to_string(), '0'));
+        if !self.link.is_cluster() {
+            return Ok(keys.take(1).collect());
+        }
+        let masters = self.link.run(|redis| {
+            let mut masters = BTreeMap::<String, HashSet<Slot>>::new();
+            for mut range in redis::cmd("CLUSTER").arg("SLOTS").query::<Vec<Vec<Value>>>(redis)? {
+                range.truncate(3);
+                let (first, last, mut master) =
+                    <(u16, u16, Vec<Value>)>::from_redis_value(Value::Array(range))?;
+                master.truncate(3);
+                let (_, _, id) = <(Value, Value, String)>::from_redis_value(Value::Array(master))?;
+                masters.entry(id).or_default().extend((first..=last).filter_map(Slot::new));
+            }
+            Ok(masters)
+        })?;
+        let key_in =
+            |slots: &HashSet<_>| keys.clone().find(|key| slots.contains(&Slot::for_key(key)));
+        Ok(masters.values().filter_map(key_in).collect())
+    }
+}
+
+fn risks(info: &InfoDict) -> impl Iterator<Item = Risk> + use<> {
+    let is = |name, value: &str| info.get::<String>(name).is_some_and(|found| found == value);
+    let bound = info.get::<u64>("maxmemory").filter(|bound| *bound > 0);
+    let evicts = bound.is_some() && !is("maxmemory_policy", "noeviction");
+    let is_full = bound.is_some() && !evicts && info.get("used_memory") >= bound;
+    [
+        (!is("aof_enabled", "1"), Risk::NoPersistence),
+        (evicts, Risk::Eviction),
+        (is_full, Risk::Full),
+    ]
+    .into_iter()
+    .filter_map(|(holds, risk)| holds.then_some(risk))
+}
+
 impl Inventory for RedisBackend {
     fn scan(
         &self,
         namespace: Option<&str>,
         visit: &mut dyn FnMut(String, CacheKey),
     ) -> Result<(), BackendError> {
-        let script = Script::new(SCAN);
-        for shard in sweep::shard_patterns(&self.link) {
-            let prefix = namespace.map_or_else(
-                || "a2a-cache:{*}:".to_owned(),
-                |namespace| names::prefix(namespace, shard),
-            );
-            let pattern = format!("{prefix}entry:*");
+        let (script, pattern) = (Script::new(SCAN), names::entry_pattern(namespace));
+        for key in self.node_keys()? {
             let mut cursor = 0_u64;
             loop {
                 let batch: Vec<Vec<u8>>;
                 (cursor, batch) = self
                     .link
-                    .run(|redis| script.key(&prefix).arg(cursor).arg(&pattern).invoke(redis))?;
+                    .run(|redis| script.key(&key).arg(cursor).arg(&pattern).invoke(redis))?;
                 for (namespace, key) in batch.iter().filter_map(|name| names::parse_entry(name)) {
                     visit(namespace, key);
                 }
@@ -43,33 +80,20 @@ impl Inventory for RedisBackend {
         Ok(())
     }
 
-    fn knows_namespaces(&self) -> bool {
-        !self.link.is_cluster()
-    }
-
     fn free(&self, namespace: &str, target: &Target) -> Result<(), BackendError> {
         sweep::area(namespace, target).map_or(Ok(()), |area| sweep::sweep(&self.link, &area))
     }
 
-    fn risks(&self) -> Result<Vec<&'static str>, BackendError> {
-        let script = Script::new(INFO);
-        let info: InfoDict =
-            match self.link.run(|redis| script.key(names::prefix("", '0')).invoke(redis)) {
+    fn risks(&self) -> Result<Vec<Risk>, BackendError> {
+        let (script, mut found) = (Script::new(INFO), BTreeSet::new());
+        for key in self.node_keys()? {
+            match self.link.run(|redis| script.key(&key).invoke(redis)) {
                 Err(BackendError::Refused(_) | BackendError::Denied(_)) => {
-                    return Ok(vec![
-                        "let this user run INFO, without which the settings can't be read",
-                    ]);
+                    found.extend([Risk::HiddenSettings]);
                 }
-                info => info?,
-            };
-        let is = |name, value: &str| info.get::<String>(name).is_some_and(|found| found == value);
-        let settings = [
-            (is("aof_enabled", "1"), "set appendonly to yes, or a restart loses tasks"),
-            (
-                is("maxmemory", "0") || is("maxmemory_policy", "noeviction"),
-                "set maxmemory-policy to noeviction, or a full server evicts tasks",
-            ),
-        ];
-        Ok(settings.into_iter().filter(|(is_safe, _)| !is_safe).map(|(_, advice)| advice).collect())
+                info => found.extend(risks(&info?)),
+            }
+        }
+        Ok(found.into_iter().collect())
     }
 }

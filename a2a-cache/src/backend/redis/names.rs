@@ -54,7 +54,7 @@ pub(super) fn guards(slot: &Slot) -> Vec<String> {
 
 /// The keys of one slot.
 pub(super) struct Keys {
-    pub prefix: String,
+    prefix: String,
     name: String,
 }
 
@@ -76,6 +76,12 @@ impl Keys {
     pub(super) fn guard(&self, guard: &str) -> String {
         [&self.prefix, "guard:", guard].concat()
     }
+}
+
+/// Matches the entries of one namespace, or of all.
+#[cfg(feature = "cli")]
+pub(super) fn entry_pattern(namespace: Option<&str>) -> String {
+    format!("a2a-cache:{{{}:?}}:entry:*", namespace.map_or("*".into(), escape))
 }
 
 /// The namespace and key in an entry's name.

@@ -70,7 +70,7 @@ pub(super) fn area(namespace: &str, target: &Target) -> Option<Area> {
 }
 
 /// A scan covers one node, which in a cluster is found by a shard's hash tag.
-pub(super) fn shard_patterns(link: &Link) -> impl Iterator<Item = char> {
+fn shard_patterns(link: &Link) -> impl Iterator<Item = char> {
     if link.is_cluster() { SHARDS } else { "?" }.chars()
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use a2a::{Part, PartContent, SendMessageResponse, TaskState};
-use a2a_cache_client::Access;
+use a2a_cache_client::{Access, given};
 use serde_json::{Map, Value, json};
 
 use crate::client::A2aHttpClient;
@@ -144,9 +144,12 @@ pub(super) fn response(
         ),
         SendMessageResponse::Message(message) => {
             // A message within a task says nothing of that task's state.
-            let task_id = message.task_id.as_ref().filter(|id| !id.is_empty());
-            let state =
-                if task_id.is_some() { &TaskState::Unspecified } else { &TaskState::Completed };
+            let task_id = message.task_id.as_ref();
+            let state = if given(task_id).is_some() {
+                &TaskState::Unspecified
+            } else {
+                &TaskState::Completed
+            };
             (state, task_id, message.context_id.as_ref(), Some(message), None)
         }
     };
@@ -157,7 +160,7 @@ pub(super) fn response(
             id.len() <= MAX_ID_BYTES
                 && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b))
         };
-        match id.filter(|id| !id.is_empty()) {
+        match given(id) {
             Some(id) if is_plain(id) => output[name] = budget.redact(id).into(),
             Some(id) => _ = untrusted.insert(name.to_owned(), budget.excerpt(id, 1024).into()),
             None => {}

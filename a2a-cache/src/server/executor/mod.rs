@@ -9,18 +9,19 @@ use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
-use a2a::{A2AError, SendMessageResponse, StreamResponse, TaskState};
+use a2a::{A2AError, SendMessageResponse, TaskState};
+use a2a_cache_client::given;
 use a2a_server::{AgentExecutor, ExecutorContext};
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, StreamExt};
 
 pub use self::control::CachedRun;
 pub use self::headers::IGNORED_HEADERS;
 use self::headers::{Directive, Sharing};
-use crate::content::{involves_a_task, is_given};
+use super::events::Events;
+use crate::protocol::content::involves_a_task;
 use crate::{CacheManager, Tags, Ttl};
 
-type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
 type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
 type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
 
@@ -100,7 +101,7 @@ impl CachedExecutor {
         Self::stateless(agent_id, executor).with(|settings| settings.remember = Some(remember))
     }
 
-    /// Keeps runs in `cache`, in place of the [installed](CacheManager::install) manager.
+    /// Keeps runs in `cache`, in place of the [current](CacheManager::current) manager.
     pub fn cache(self, cache: &CacheManager) -> Self {
         self.with(|settings| settings.cache = Some(cache.clone()))
     }
@@ -161,7 +162,7 @@ impl Settings {
     fn directive(&self, context: &ExecutorContext) -> Directive {
         let has_a_past = |message: &a2a::Message| {
             involves_a_task(message)
-                || (self.remember.is_some() && is_given(message.context_id.as_ref()))
+                || (self.remember.is_some() && given(message.context_id.as_ref()).is_some())
         };
         if context.message.as_ref().is_none_or(has_a_past)
             || self.wanted.as_ref().is_some_and(|wanted| !wanted(context))

@@ -230,7 +230,7 @@ impl Recording {
         self.swap_in_metadata(&PLACEHOLDERS.into_iter().zip(ids(context)).collect::<Vec<_>>());
         let marked = |metadata: Metadata| {
             let marker =
-                (HIT_MARKER.to_owned(), json!({"hit": true, "ageMs": crate::shared::millis(age)}));
+                (HIT_MARKER.to_owned(), json!({"hit": true, "ageMs": crate::clock::millis(age)}));
             Some(metadata.into_iter().flatten().chain([marker]).collect())
         };
         let own = |message: Message| Message {

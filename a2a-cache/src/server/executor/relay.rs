@@ -17,10 +17,10 @@ use tokio::sync::mpsc;
 
 use super::recording::{self, Recorder, Recording, own_task, status_event};
 use super::{CachedRun, Events, Exchange, Settings, headers};
-use crate::content::Content;
 use crate::context::{Context, Observer};
 use crate::handler::{Handler, Lookup, Policy};
 use crate::key::KeyWriter;
+use crate::protocol::content::Content;
 use crate::server::events::{copy_context, ends_stream};
 use crate::value::Plain;
 use crate::{CacheManager, Ttl};

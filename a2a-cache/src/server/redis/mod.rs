@@ -3,6 +3,7 @@
 mod channel;
 mod legacy;
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
 use a2a::{A2AError, Task, TaskPushNotificationConfig, TaskState};
@@ -19,8 +20,9 @@ use super::ledger::{
 };
 use super::page::{Position, Query, micros};
 use crate::Ttl;
+use crate::clock::millis;
 use crate::redis_link::expiry;
-use crate::shared::{millis, unique_id};
+use crate::unique::unique_id;
 
 const FORMAT: u32 = 1;
 
@@ -74,6 +76,13 @@ fn json(value: &impl Serialize) -> Result<Vec<u8>> {
         .ok()
         .filter(is_readable)
         .ok_or_else(|| A2AError::invalid_params("the task is nested too deeply to store"))
+}
+
+/// Names a write, so that the script knows a repeat of it, and one that later writes have overtaken.
+fn next_request() -> String {
+    static SENDER: LazyLock<String> = LazyLock::new(unique_id);
+    static SENT: AtomicU64 = AtomicU64::new(0);
+    format!("{}#{}", *SENDER, SENT.fetch_add(1, SeqCst))
 }
 
 fn state_name(state: &TaskState) -> String {
@@ -146,7 +155,7 @@ impl RedisLedger {
         };
         let request = match write.condition {
             Condition::Holds(holder, step) => format!("{holder}:{step}"),
-            _ => write.begin.map_or_else(unique_id, |begin| begin.holder.to_owned()),
+            _ => write.begin.map_or_else(next_request, |begin| begin.holder.to_owned()),
         };
         let time =
             write.status.timestamp.map(|time| format!("{:020}", micros(time))).unwrap_or_default();

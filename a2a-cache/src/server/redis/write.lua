@@ -28,6 +28,13 @@ elseif condition == 'idle' and (old[1] ~= expected or old[4])
   return -3
 end
 
+-- A copy of a request may also be held up until its sender has made later ones. A first end still counts.
+local sender, number = string.match(request, '^(%x+)#(%d+)$')
+local last_sender, last_number = string.match(old[2] or '', '^(%x+)#(%d+)$')
+if condition == 'exists' and (is_final ~= '1' or old[3]) and sender and sender == last_sender and tonumber(number) < tonumber(last_number) then
+  return version
+end
+
 version = version or 0
 for i = FIRST_ENTRY, #ARGV do
   version = version + 1

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a::{A2AError, Message, SendMessageRequest, Task, TaskState, TaskStatus, error_code};
-use a2a_cache_client::is_settled;
+use a2a::{A2AError, Message, SendMessageRequest, Task, TaskState, error_code};
+use a2a_cache_client::{given, is_settled};
 use a2a_server::{ExecutorContext, PushConfigStore, ServiceParams};
 
 use super::Node;
 use super::turn::{Rejection, Turn};
-use crate::content::Content;
+use crate::protocol::content::Content;
 use crate::server::RedisPushConfigStore;
 use crate::server::callers::{Caller, digest};
-use crate::server::events::new_status;
+use crate::server::events::{new_status, new_task};
 use crate::server::ledger::{
     Begin, Condition, Entry, Receipt, Record, Result, TURN_TERM, Write, Written,
 };
-use crate::shared::unique_id;
+use crate::unique::unique_id;
 
 /// A caller may answer a question a moment before the turn that asked it has ended.
 const TURN_END_PATIENCE: Duration = Duration::from_secs(2);
@@ -26,10 +26,6 @@ const MAX_CONFLICTS: u32 = 32;
 pub(super) struct Admitted {
     pub record: Record,
     pub rejection: Rejection,
-}
-
-fn given(id: Option<&String>) -> Option<&str> {
-    id.map(String::as_str).filter(|id| !id.is_empty())
 }
 
 /// Its task's id is left blank.
@@ -51,22 +47,10 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
     })
 }
 
-fn new_task(message: &Message) -> Task {
+fn started_by(message: &Message) -> Task {
     let context_id =
         given(message.context_id.as_ref()).map_or_else(a2a::new_context_id, Into::into);
-    let status = TaskStatus {
-        state: TaskState::Submitted,
-        message: None,
-        timestamp: Some(chrono::Utc::now()),
-    };
-    Task {
-        id: a2a::new_task_id(),
-        context_id,
-        status,
-        artifacts: None,
-        history: Some(vec![message.clone()]),
-        metadata: None,
-    }
+    new_task((a2a::new_task_id(), context_id), TaskState::Submitted, Some(message.clone()))
 }
 
 /// `task` with the agent's question and the caller's answer in its history.
@@ -126,7 +110,7 @@ impl Node {
                 self.owned(&caller, id).await?;
             }
             let (task, condition) = match existing {
-                None => (new_task(message), Condition::Absent),
+                None => (started_by(message), Condition::Absent),
                 Some(Record { task, turn_since: None, version, .. }) => {
                     (continued(task, message)?, Condition::Idle(version))
                 }

@@ -77,9 +77,17 @@ impl Feed {
 
     async fn refill(&mut self) -> Result<()> {
         let (mut pause, mut heard) = (QUICKEST_POLL, Instant::now());
+        let mut loaded = heard;
         while self.entries.is_empty() {
             self.bell.mark_unchanged();
-            match self.poll().await {
+            // A task that has become corrupt has no news, and only loading it shows that.
+            let polled = if loaded.elapsed() > TURN_TERM {
+                loaded = Instant::now();
+                self.load().await.map(drop)
+            } else {
+                self.poll().await
+            };
+            match polled {
                 Ok(()) => heard = Instant::now(),
                 Err(error)
                     if error.code == a2a::error_code::TASK_NOT_FOUND
@@ -106,18 +114,17 @@ impl Feed {
             }
             // The log lacks what came next, so the whole task stands in for it.
             _ => {
-                let record = self
-                    .node
-                    .ledger
-                    .load(&self.id)
-                    .await?
-                    .ok_or_else(|| A2AError::task_not_found(&self.id))?;
+                let record = self.load().await?;
                 if std::mem::replace(&mut self.version, record.version) != record.version {
                     self.catch_up(record.task, record.turn_since.is_none());
                 }
             }
         }
         Ok(())
+    }
+
+    async fn load(&self) -> Result<Record> {
+        self.node.ledger.load(&self.id).await?.ok_or_else(|| A2AError::task_not_found(&self.id))
     }
 
     fn catch_up(&mut self, task: Task, is_idle: bool) {

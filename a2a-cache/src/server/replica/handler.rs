@@ -12,7 +12,7 @@ use a2a::{
 use a2a_server::{ExecutorContext, RequestHandler, ServiceParams};
 use async_trait::async_trait;
 use futures_util::future::OptionFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{self};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::Replica;
@@ -20,14 +20,13 @@ use super::admit::Admitted;
 use super::feed::Feed;
 use super::gate::verdict;
 use crate::server::callers::Caller;
+use crate::server::events::Events;
 use crate::server::events::status_event;
 use crate::server::ledger::{self, Record, Result};
 use crate::server::page::{self, with_history};
 
 /// How long a send that is to return at once waits to see whether the answer is a direct message.
 const GLANCE: Duration = Duration::from_millis(100);
-
-type Events = BoxStream<'static, Result<StreamResponse>>;
 
 fn as_it_stands(record: Record) -> SendMessageResponse {
     match record.task.status.message {

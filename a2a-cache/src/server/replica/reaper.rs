@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use a2a::TaskState;
+use a2a_cache_client::needs_caller;
 use tokio::task::JoinHandle;
 
 use super::Node;
@@ -41,16 +42,14 @@ impl Node {
             return Ok(());
         };
         // A task that had asked its question needs no replica until the answer comes.
-        let event =
-            (!matches!(task.status.state, TaskState::InputRequired | TaskState::AuthRequired))
-                .then(|| {
-                    task.status = new_status(
-                        &task,
-                        TaskState::Failed,
-                        Some("the replica that was running this task stopped"),
-                    );
-                    status_event(&task)
-                });
+        let event = (!needs_caller(&task.status.state)).then(|| {
+            task.status = new_status(
+                &task,
+                TaskState::Failed,
+                Some("the replica that was running this task stopped"),
+            );
+            status_event(&task)
+        });
         let entries = [event.clone().map_or(Entry::TurnEnded, Entry::Event)];
         if let Written::At(_) =
             self.ledger.write(&Write::snapshot(&task, Condition::Lapsed(version), &entries)).await?

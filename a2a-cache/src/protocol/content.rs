@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use a2a::{Message, SendMessageRequest};
-use a2a_cache_client::{decode, v0_3};
+use a2a_cache_client::{decode, given, v0_3};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -136,20 +136,16 @@ fn read(json: &Value) -> Option<Content> {
     Some(content)
 }
 
-pub(crate) fn is_given(id: Option<&String>) -> bool {
-    id.is_some_and(|id| !id.is_empty())
-}
-
 /// Whether `message` continues a task, or refers to one.
 pub(crate) fn involves_a_task(message: &Message) -> bool {
-    is_given(message.task_id.as_ref())
+    given(message.task_id.as_ref()).is_some()
         || message.reference_task_ids.as_ref().is_some_and(|ids| !ids.is_empty())
 }
 
 /// Whether a request has no past, and no effect that it asks for by name.
 pub(crate) fn stands_alone(request: &SendMessageRequest) -> bool {
     !involves_a_task(&request.message)
-        && !is_given(request.message.context_id.as_ref())
+        && given(request.message.context_id.as_ref()).is_none()
         && request
             .configuration
             .as_ref()
