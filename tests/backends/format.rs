@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use a2a_cache::{CacheManager, Source, Target, Ttl, a2a_cached, observe};
-use a2a_cache_tests::Redis;
+use a2a_cache_tests::{Redis, eventually};
 use redis::Commands;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -124,6 +124,19 @@ fn an_entry_that_is_corrupt_or_from_a_newer_format_is_a_counted_miss() {
     redis.run(&format!("DEL {key}"));
     redis.run(&format!("LPUSH {key} list"));
     assert_eq!([call(&cache, 21), call(&cache, 21)], [Source::Handler, Source::Shared]);
+}
+
+#[test]
+fn damage_in_the_log_drops_memory_and_is_no_outage() {
+    let redis = Redis::start();
+    let cache = CacheManager::builder().url(&redis.url()).build().unwrap();
+    assert_eq!(call(&cache, 21), Source::Handler);
+    let damages: [[&[u8]; 2]; 3] = [[b"", b"tag:\xFF"], [b"\xFF", b"all"], [b"", b"nonsense"]];
+    for [origin, target] in damages {
+        let entry = ("a2a-cache:{default}:log", "*", "origin", origin, "target", target);
+        redis::cmd("XADD").arg(entry).exec(&mut redis.connect()).unwrap();
+        eventually(|| call(&cache, 21) == Source::Shared);
+    }
 }
 
 #[test]

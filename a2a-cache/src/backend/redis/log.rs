@@ -29,8 +29,9 @@ struct Witness {
     opened: u64,
 }
 
-/// An entry's id, origin and target.
-type Entry = (String, String, String);
+/// An entry's id, origin and target. Damage to those two must not fail the reply, or no cursor would
+/// ever get past the entry.
+type Entry = (String, Vec<u8>, Vec<u8>);
 
 pub(super) fn delete_guards(redis: &mut Blocking, namespace: &str, guard: &str) -> RedisResult<()> {
     let key = |shard| format!("{}guard:{guard}", names::prefix(namespace, shard));
@@ -87,8 +88,10 @@ impl Logs {
             self.visit(link, redis, namespace, cursor.unwrap_or_default(), None)?;
         let mut entries = entries.into_iter();
         let unbroken = entries.next().map(|(id, ..)| id).as_deref() == cursor;
-        let invalidations = entries
-            .map(|(_, origin, target)| Some(Invalidation { origin, target: target.parse().ok()? }));
+        let invalidations = entries.map(|(_, origin, target)| {
+            let target = str::from_utf8(&target).ok()?.parse().ok()?;
+            Some(Invalidation { origin: String::from_utf8(origin).ok()?, target })
+        });
         Ok(Changes {
             invalidations: invalidations.collect::<Option<_>>().filter(|_| unbroken),
             cursor: newest,
