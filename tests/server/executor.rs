@@ -287,6 +287,22 @@ async fn a_hit_looks_like_a_run_of_its_own() {
 }
 
 #[tokio::test]
+async fn metadata_that_looks_like_a_stored_runs_placeholder_stays_as_it_is() {
+    for text in ["\0taskId", "\0contextId", "\0messageId"] {
+        let part: Part = from(json!({"text": "x", "metadata": {"echo": [text]}}));
+        let parts = vec![part.clone()];
+        let handler = sdk(cached(Script(move |context: ExecutorContext| {
+            let done = status(&context, TaskState::Completed, "");
+            stream::iter([chunk(&context, "a", parts.clone(), false), done]).map(Ok).boxed()
+        })));
+        for _ in 0..2 {
+            let task = sent(&handler, &bearer("alice"), say("hi")).await;
+            assert_eq!(task.artifacts.unwrap()[0].parts[0], part);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_direct_message_is_replayed_as_one() {
     let (echo, who) = (Echo::default(), &bearer("alice"));
     let handler = sdk(cached(echo.clone()));

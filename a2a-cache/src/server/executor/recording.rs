@@ -156,6 +156,10 @@ impl Recorder {
             (message.message_id, message.task_id, message.context_id, message.reference_task_ids) =
                 Default::default();
         }
+        // A replay would take the agent's own use of a placeholder for one of ours.
+        if recording.texts_in_metadata().iter().any(|text| PLACEHOLDERS.contains(&text.as_str())) {
+            return None;
+        }
         // An id that is also in the request's content would be in the next one's too.
         let own_ids =
             || ids(context).into_iter().zip(PLACEHOLDERS).filter(|(id, _)| !mentions(request, id));
@@ -185,21 +189,25 @@ fn mentions(json: &str, id: &str) -> bool {
             .any(|found| id.len() >= DISTINCTIVE_ID_BYTES || is_word(found))
 }
 
-fn swap(value: &mut Value, pairs: &[(&str, &str)]) {
+fn collect_texts<'a>(value: &'a mut Value, texts: &mut Vec<&'a mut String>) {
     match value {
-        Value::String(text) => {
-            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == text) {
-                (*new).clone_into(text);
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| swap(item, pairs)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| swap(field, pairs)),
+        Value::String(text) => texts.push(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| collect_texts(item, texts)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| collect_texts(field, texts)),
         _ => {}
     }
 }
 
 impl Recording {
     fn swap_in_metadata(&mut self, pairs: &[(&str, &str)]) {
+        for text in self.texts_in_metadata() {
+            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == text) {
+                (*new).clone_into(text);
+            }
+        }
+    }
+
+    fn texts_in_metadata(&mut self) -> Vec<&mut String> {
         fn with_parts<'a>(
             own: &'a mut Metadata,
             parts: &'a mut [Part],
@@ -218,7 +226,11 @@ impl Recording {
             .chain(artifacts)
             .chain(&mut self.chunk_metadata)
             .chain([&mut self.metadata, &mut self.status_metadata]);
-        all.flatten().flat_map(HashMap::values_mut).for_each(|value| swap(value, pairs));
+        let mut texts = Vec::new();
+        for value in all.flatten().flat_map(HashMap::values_mut) {
+            collect_texts(value, &mut texts);
+        }
+        texts
     }
 
     /// The run as `context`'s own, with fresh ids and times, and marked as a hit.
