@@ -135,6 +135,31 @@ fn a_corrupt_task_is_logged_reads_as_missing_and_is_left_in_place() {
 }
 
 #[tokio::test]
+async fn a_task_with_a_damaged_field_reads_as_missing_and_spoils_no_list() {
+    let redis = Redis::start();
+    let store = store(&redis);
+    store.create(task("sound", "c", "WORKING", 0)).await.unwrap();
+    let damages: [(_, &[u8]); 4] =
+        [("version", b"-1"), ("turn_since", b"-1"), ("format", b"-1"), ("owner", b"\xFF")];
+    for (field, damage) in damages {
+        store.create(task(field, "c", "WORKING", 1)).await.unwrap();
+        let key = format!("a2a:task:{{v1}}:task:{field}");
+        redis::cmd("HSET").arg((key, field, damage)).exec(&mut redis.connect()).unwrap();
+        assert_eq!(store.get(field).await.unwrap(), None);
+    }
+    let tasks = store.list(&from(json!({}))).await.unwrap().tasks;
+    assert_eq!(tasks, [task("sound", "c", "WORKING", 0)]);
+}
+
+#[tokio::test]
+async fn a_page_token_whose_time_has_a_sign_is_refused() {
+    let redis = Redis::start();
+    // The hex of `+0000000000000000000|`.
+    let request = from(json!({"pageToken": format!("2b{}7c", "30".repeat(19))}));
+    assert_eq!(code(store(&redis).list(&request).await), Some(error_code::INVALID_PARAMS));
+}
+
+#[tokio::test]
 async fn a_task_that_could_not_be_read_back_is_refused() {
     let (redis, mut deep) = (Redis::start(), task("t", "c", "WORKING", 0));
     deep.metadata =

@@ -26,7 +26,8 @@ impl Position {
     }
 
     pub(super) fn from_text(text: &str) -> Option<Self> {
-        let (micros, id) = text.split_once('|').filter(|(micros, _)| micros.len() == 20)?;
+        let is_padded = |micros: &str| micros.len() == 20 && !micros.starts_with('+');
+        let (micros, id) = text.split_once('|').filter(|(micros, _)| is_padded(micros))?;
         Some(Self { micros: micros.parse().ok()?, id: id.to_owned() })
     }
 

@@ -189,7 +189,7 @@ impl RedisLedger {
 impl Ledger for RedisLedger {
     async fn load(&self, id: &str) -> Result<Option<Record>> {
         type Stored = (u32, u64, Option<u64>, bool, String, Vec<u8>, Vec<Vec<u8>>);
-        let mut stored = self.run::<Option<Stored>>(&ACTIONS, ("load", id)).await?;
+        let mut stored = self.run::<Option<redis::Value>>(&ACTIONS, ("load", id)).await?;
         if stored.is_none() {
             if let Some(task) = self.load_legacy(id).await? {
                 return Ok(Some(Record {
@@ -203,6 +203,9 @@ impl Ledger for RedisLedger {
             // Another replica may have moved it into our format between the two reads.
             stored = self.run(&ACTIONS, ("load", id)).await?;
         }
+        // A field that does not fit its type is damage to this task, and no fault of Redis.
+        let stored =
+            stored.and_then(|reply| Stored::from_redis_value(reply).ok().or_else(|| corrupt(id)));
         let Some((format, version, turn_since, is_direct, owner, snapshot, entries)) = stored
         else {
             return Ok(None);
