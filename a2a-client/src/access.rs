@@ -52,6 +52,19 @@ impl Access {
             })
     }
 
+    pub(crate) fn allow(
+        &self,
+        setting: &'static str,
+        limit: usize,
+        bytes: usize,
+    ) -> Result<(), Error> {
+        if bytes > limit { Err(self.error(ErrorKind::TooLarge { setting, limit })) } else { Ok(()) }
+    }
+
+    pub(crate) fn allow_decoded(&self, bytes: usize) -> Result<(), Error> {
+        self.allow("max_decoded_bytes", self.limits.max_decoded_bytes, bytes)
+    }
+
     pub(crate) fn quoting(&self, kind: ErrorKind, said: impl fmt::Display) -> Error {
         self.error(kind).with_detail(self.redact(&said.to_string()))
     }

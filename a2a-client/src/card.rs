@@ -12,6 +12,7 @@ use crate::json::{children, fill};
 use crate::{Access, Binding, Error, ErrorKind, Http, v0_3};
 
 const MAX_INTERFACES: usize = 1000;
+const MAX_SKILLS: usize = 10_000;
 
 /// The answer to a request for a card.
 #[derive(Debug)]
@@ -62,6 +63,9 @@ fn parse(body: &[u8]) -> serde_json::Result<AgentCard> {
     let mut card: Value = serde_json::from_slice(body)?;
     v0_3::upgrade_card(&mut card);
     fill(&mut card, &json!({"version": "", "description": "", "capabilities": {}}));
+    if children(&mut card, "skills").len() > MAX_SKILLS {
+        return Err(serde::de::Error::custom(format!("it may list {MAX_SKILLS} skills at most")));
+    }
     for skill in children(&mut card, "skills") {
         fill(skill, &json!({"name": "", "description": "", "tags": []}));
     }

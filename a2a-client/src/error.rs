@@ -47,7 +47,10 @@ pub enum ErrorKind {
     )]
     UntrustedOrigin,
     /// The card has no interface that this client speaks.
-    #[error("it offers none of JSON-RPC 1.0, HTTP+JSON 1.0 and JSON-RPC 0.3")]
+    #[error(
+        "it offers none of JSON-RPC 1.0, HTTP+JSON 1.0 and JSON-RPC 0.3 at a plain HTTP(S) URL of up to \
+         2,048 bytes, with a tenant of up to 256"
+    )]
     NoUsableInterface {
         /// Each binding and version that it does offer.
         offered: Vec<String>,

@@ -8,6 +8,25 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(text).or_else(|_| from_value(serde_json::from_str(text)?))
 }
 
+/// About the memory that the structure of `json` takes as a `Value`, less that of the protocol's
+/// envelope, which is not kept.
+pub(crate) fn decoded_bytes(json: &[u8]) -> usize {
+    const ENVELOPE: usize = 4096;
+    let (mut total, mut in_string, mut is_escaped) = (0_usize, false, false);
+    for byte in json {
+        match (in_string, byte) {
+            _ if is_escaped => is_escaped = false,
+            (true, b'\\') => is_escaped = true,
+            (_, b'"') => in_string = !in_string,
+            (false, b'{') => total = total.saturating_add(640),
+            (false, b'[') => total = total.saturating_add(128),
+            (false, b',' | b':') => total = total.saturating_add(48),
+            _ => {}
+        }
+    }
+    total.saturating_sub(ENVELOPE)
+}
+
 pub(crate) fn from_value<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
     complete(&mut value);
     serde_json::from_value(value)

@@ -36,6 +36,9 @@ pub struct Limits {
     pub max_event_bytes: usize,
     /// For all the events that are assembled into one task. 256 MiB by default.
     pub max_stream_bytes: usize,
+    /// For the memory that the objects and lists of a reply, an event or an assembled task would take,
+    /// which can be a hundred times their JSON. 512 MiB by default.
+    pub max_decoded_bytes: usize,
 }
 
 impl Default for Limits {
@@ -52,6 +55,7 @@ impl Default for Limits {
             max_card_bytes: 1 << 20,
             max_event_bytes: 16 << 20,
             max_stream_bytes: 256 << 20,
+            max_decoded_bytes: 512 << 20,
         }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::http::{about, has_media_type};
-use crate::{Access, Binding, Error, ErrorKind, json, v0_3};
+use crate::{Access, Binding, Error, ErrorKind, given, json, v0_3};
 
 /// What an operation returns.
 pub(crate) trait Reply: DeserializeOwned {
@@ -73,7 +73,7 @@ impl Reply for SendMessageResponse {
     fn task_id(&self) -> Option<&str> {
         match self {
             Self::Task(task) => Some(&task.id),
-            Self::Message(message) => message.task_id.as_deref().filter(|id| !id.is_empty()),
+            Self::Message(message) => given(message.task_id.as_ref()),
         }
     }
 }
@@ -82,7 +82,7 @@ impl Reply for StreamResponse {
     fn task_id(&self) -> Option<&str> {
         match self {
             Self::Task(task) => Some(&task.id),
-            Self::Message(message) => message.task_id.as_deref().filter(|id| !id.is_empty()),
+            Self::Message(message) => given(message.task_id.as_ref()),
             Self::StatusUpdate(update) => Some(&update.task_id),
             Self::ArtifactUpdate(update) => Some(&update.task_id),
         }
@@ -207,6 +207,7 @@ impl Access {
         }
         let body = self.read(&mut response, "max_body_bytes", self.limits.max_body_bytes).await;
         let reply = body.and_then(|body| {
+            self.allow_decoded(json::decoded_bytes(&body))?;
             expected.read(self, &body).map_err(|error| match error.kind() {
                 ErrorKind::Malformed if has_media_type(&response, "text/html") => {
                     self.quoting(ErrorKind::Html, String::from_utf8_lossy(&body))

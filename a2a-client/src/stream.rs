@@ -15,17 +15,25 @@ use sse_stream::SseByteStream;
 use tokio::time::timeout;
 
 use crate::http::has_media_type;
+use crate::json::decoded_bytes;
 use crate::reply::Expected;
-use crate::{Access, Error, ErrorKind, apply_event, is_settled};
+use crate::{Access, Assembler, Error, ErrorKind, is_settled};
 
 type Watcher = Box<dyn FnMut(&StreamResponse) + Send>;
+
+/// In bytes.
+#[derive(Default)]
+struct Size {
+    wire: usize,
+    decoded: usize,
+}
 
 /// A stream of a task's events. It ends after a direct message, or when the task has ended or
 /// needs input. If it breaks off before that, its last item is an error.
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Events {
-    /// Each event, and its size on the wire.
-    sized: BoxStream<'static, Result<(StreamResponse, usize), Error>>,
+    /// Each event, and its size.
+    sized: BoxStream<'static, Result<(StreamResponse, Size), Error>>,
     access: Arc<Access>,
     watcher: Option<Watcher>,
     /// Whether events have been taken, so that `finish` would miss them.
@@ -46,7 +54,7 @@ impl Events {
                 let event = access.unary(response, expected).await?;
                 let early = (progress(&event) == Progress::Running)
                     .then(|| Err(access.error(ErrorKind::StreamEndedEarly)));
-                stream::iter([Ok((event, 0))].into_iter().chain(early)).boxed()
+                stream::iter([Ok((event, Size::default()))].into_iter().chain(early)).boxed()
             };
         Ok(Self { sized: events, access, watcher: None, taken: false })
     }
@@ -66,17 +74,18 @@ impl Events {
                 .access
                 .error(ErrorKind::InvalidRequest("`finish` needs a stream that is still unread")));
         }
-        let (limit, mut total) = (self.access.limits.max_stream_bytes, 0_usize);
-        let mut task = None;
-        while let Some((event, bytes)) =
+        let (mut task, mut assembler, mut total) = (None, Assembler::default(), Size::default());
+        while let Some((event, size)) =
             std::future::poll_fn(|cx| self.poll_sized(cx)).await.transpose()?
         {
-            total = total.saturating_add(bytes);
-            if total > limit {
-                return Err(self
-                    .access
-                    .error(ErrorKind::TooLarge { setting: "max_stream_bytes", limit }));
-            }
+            total.wire = total.wire.saturating_add(size.wire);
+            total.decoded = total.decoded.saturating_add(size.decoded);
+            self.access.allow(
+                "max_stream_bytes",
+                self.access.limits.max_stream_bytes,
+                total.wire,
+            )?;
+            self.access.allow_decoded(total.decoded)?;
             match (&mut task, event) {
                 (None, StreamResponse::Message(message)) => {
                     return Ok(SendMessageResponse::Message(message));
@@ -87,7 +96,9 @@ impl Events {
                 {
                     task = Some(Task { artifacts: artifacts.take(), ..last });
                 }
-                (task, event) => apply_event(task.get_or_insert_with(|| blank_task(&event)), event),
+                (task, event) => {
+                    assembler.apply(task.get_or_insert_with(|| blank_task(&event)), event);
+                }
             }
         }
         task.map(SendMessageResponse::Task)
@@ -97,7 +108,7 @@ impl Events {
     fn poll_sized(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<(StreamResponse, usize), Error>>> {
+    ) -> Poll<Option<Result<(StreamResponse, Size), Error>>> {
         let poll = self.sized.poll_next_unpin(cx);
         if let (Poll::Ready(Some(Ok((event, _)))), Some(watcher)) = (&poll, &mut self.watcher) {
             watcher(event);
@@ -201,7 +212,7 @@ impl Reader {
         }
     }
 
-    fn into_stream(self) -> BoxStream<'static, Result<(StreamResponse, usize), Error>> {
+    fn into_stream(self) -> BoxStream<'static, Result<(StreamResponse, Size), Error>> {
         let events = stream::try_unfold(self, async |mut reader| {
             let event =
                 reader.next().await.map_err(|error| error.with_status(reader.status, None))?;
@@ -210,7 +221,7 @@ impl Reader {
         events.fuse().boxed()
     }
 
-    async fn next(&mut self) -> Result<Option<(StreamResponse, usize)>, Error> {
+    async fn next(&mut self) -> Result<Option<(StreamResponse, Size)>, Error> {
         while self.progress != Progress::Ended {
             let data = match self.events.next().await {
                 Some(Ok(event))
@@ -229,6 +240,8 @@ impl Reader {
             self.unfinished.store(0, Relaxed);
             check_event_size(&self.access, data.len())?;
             if !data.trim().is_empty() {
+                let size = Size { wire: data.len(), decoded: decoded_bytes(data.as_bytes()) };
+                self.access.allow_decoded(size.decoded)?;
                 let event = self.expected.read(&self.access, data.as_bytes())?;
                 let is_message = matches!(event, StreamResponse::Message(_));
                 // A message in the middle of a task does not end it.
@@ -240,7 +253,7 @@ impl Reader {
                     self.progress = Progress::Ended;
                 }
                 self.has_task |= !is_message;
-                return Ok(Some((event, data.len())));
+                return Ok(Some((event, size)));
             }
         }
         Ok(None)
@@ -258,10 +271,5 @@ impl Reader {
 }
 
 fn check_event_size(access: &Access, bytes: usize) -> Result<(), Error> {
-    let limit = access.limits.max_event_bytes;
-    if bytes > limit {
-        Err(access.error(ErrorKind::TooLarge { setting: "max_event_bytes", limit }))
-    } else {
-        Ok(())
-    }
+    access.allow("max_event_bytes", access.limits.max_event_bytes, bytes)
 }

@@ -10,7 +10,7 @@ use a2a_cache::a2a::{A2AError, Message, Part, Role, StreamResponse, Task};
 use a2a_cache::a2a_server::{AgentExecutor, ExecutorContext};
 use a2a_cache::server::CachedExecutor;
 use a2a_cache::{CacheManager, HIT_MARKER};
-use a2a_cache_client::apply_event;
+use a2a_cache_client::Assembler;
 use a2a_cache_fuzz::{Shelf, block_on, each, fuzz, golden, json};
 use futures::stream::{self, BoxStream, StreamExt};
 use serde_json::{Value, json};
@@ -56,13 +56,14 @@ async fn answer(executor: impl AgentExecutor, request: &str) -> Value {
     };
     let blank = json!({"id": "", "contextId": "", "status": {"state": ""}});
     let mut task: Task = serde_json::from_value(blank).unwrap();
+    let mut assembler = Assembler::default();
     for event in executor.execute(context).collect::<Vec<_>>().await {
         match event.unwrap() {
             StreamResponse::Message(message) => {
                 task.status.message = Some(message);
                 break;
             }
-            event => apply_event(&mut task, event),
+            event => assembler.apply(&mut task, event),
         }
         if task.status.state.is_terminal() {
             break;

@@ -125,6 +125,31 @@ async fn endless_replies_are_cut_off_while_they_are_read() {
 }
 
 #[tokio::test]
+async fn a_small_reply_that_would_fill_memory_is_refused_before_it_is_decoded() {
+    let mock = Mock::start().await;
+    let mut config = config(&mock.url);
+    config.limits.max_decoded_bytes = 100_000;
+    let peer = client(config).0.peer("peer");
+    let refused = ErrorKind::TooLarge { setting: "max_decoded_bytes", limit: 100_000 };
+    let objects = |count| json!(vec![json!({"a": 0}); count]);
+    let saying = |data: &Value| json!({"message": {"messageId": "m", "parts": [{"data": data}]}});
+
+    mock.on_call(move |seen| Json(seen.result(&saying(&objects(1000)))));
+    assert_eq!(peer.send("hi").await.unwrap_err().kind(), &refused);
+    mock.on_call(move |seen| Json(seen.result(&saying(&objects(1000).to_string().into()))));
+    peer.send("hi").await.unwrap();
+
+    for (each, events) in [(1000, 1), (50, 20)] {
+        let mut chunk = chunk("");
+        chunk["artifactUpdate"]["artifact"]["parts"] = json!([{"data": objects(each)}]);
+        mock.on_call(move |seen| streamed(SSE, stream::repeat(event(seen, &chunk)).take(events)));
+        assert_eq!(finish(&peer).await.unwrap_err().kind(), &refused);
+    }
+    mock.on_card(|_| Json(json!({"skills": vec![json!({}); 10_001]})));
+    assert!(peer.card().await.unwrap_err().to_string().contains("10000 skills"));
+}
+
+#[tokio::test]
 async fn events_are_read_to_the_standard_however_the_bytes_are_split() {
     let (mock, peer) = rig().await;
     for (newline, piece) in [("\n", 1), ("\r\n", 1), ("\r", 2), ("\r\n", 7), ("\n", 5000)] {

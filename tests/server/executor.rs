@@ -303,6 +303,18 @@ async fn metadata_that_looks_like_a_stored_runs_placeholder_stays_as_it_is() {
 }
 
 #[tokio::test]
+async fn what_a_run_replaces_does_not_count_against_the_size_limit() {
+    let drafts = Script(|context: ExecutorContext| {
+        let draft = chunk(&context, "a", vec![Part::text("x".repeat(1000))], false);
+        let events = [vec![draft; 20], vec![status(&context, TaskState::Completed, "")]];
+        stream::iter(events.concat()).map(Ok).boxed()
+    });
+    let cache = CacheManager::builder().size_limit(4000).build().unwrap();
+    let (handler, who) = (sdk(cached(drafts).cache(&cache)), &bearer("alice"));
+    assert!(!hits(&handler, who, say("hi")).await && hits(&handler, who, say("hi")).await);
+}
+
+#[tokio::test]
 async fn a_direct_message_is_replayed_as_one() {
     let (echo, who) = (Echo::default(), &bearer("alice"));
     let handler = sdk(cached(echo.clone()));

@@ -135,6 +135,10 @@ pub(super) trait Ledger: Send + Sync + 'static {
     async fn renew(&self, id: &str, holder: &str) -> Result<bool>;
     /// Some of the tasks whose turns were not renewed in time.
     async fn lapsed(&self) -> Result<Vec<String>>;
+    /// Takes a task that can't be read out of [`lapsed`](Self::lapsed).
+    async fn forget_turn(&self, _id: &str) -> Result<()> {
+        Ok(())
+    }
 
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>>;
     /// `false` if the task has too many.

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use a2a::TaskPushNotificationConfig;
-use a2a_cache_client::apply_event;
+use a2a_cache_client::Assembler;
 use async_trait::async_trait;
 use hashlink::LinkedHashMap;
 
@@ -32,6 +32,7 @@ struct Tables {
 
 struct Row {
     record: Record,
+    assembler: Assembler,
     /// Entry `n` made version `n + 1`.
     log: Vec<Entry>,
     holder: Option<String>,
@@ -68,19 +69,20 @@ impl Row {
     fn new(task: a2a::Task) -> Self {
         let record =
             Record { task, version: 0, owner: String::new(), turn_since: None, is_direct: false };
-        let (log, holder, receipts, push_configs) = Default::default();
-        Self { record, log, holder, written: Instant::now(), receipts, push_configs }
+        let (assembler, log, holder, receipts, push_configs) = Default::default();
+        Self { record, assembler, log, holder, written: Instant::now(), receipts, push_configs }
     }
 
     fn apply(&mut self, write: &Write<'_>) {
         let record = &mut self.record;
         for entry in write.entries {
             if let (Entry::Event(event), None) = (entry, write.snapshot) {
-                apply_event(&mut record.task, event.clone());
+                self.assembler.apply(&mut record.task, event.clone());
             }
         }
         if let Some(task) = write.snapshot {
             record.task.clone_from(task);
+            self.assembler = Assembler::default();
         }
         self.log.extend_from_slice(write.entries);
         (record.version, record.is_direct, self.written) =

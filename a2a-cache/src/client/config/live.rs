@@ -81,6 +81,7 @@ impl Snapshot {
             ("max_card_bytes", limits.max_card_bytes == 0),
             ("max_event_bytes", limits.max_event_bytes == 0),
             ("max_stream_bytes", limits.max_stream_bytes == 0),
+            ("max_decoded_bytes", limits.max_decoded_bytes == 0),
         ];
         if let Some((limit, _)) = zero.into_iter().find(|(_, is_zero)| *is_zero) {
             return Err(ConfigError::ZeroLimit(limit));

@@ -2,6 +2,7 @@
 
 mod control;
 mod headers;
+mod recorder;
 mod recording;
 mod relay;
 

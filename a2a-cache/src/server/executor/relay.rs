@@ -15,7 +15,8 @@ use a2a_server::ExecutorContext;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::recording::{self, Recorder, Recording, own_task, status_event};
+use super::recorder::Recorder;
+use super::recording::{self, Recording, own_task, status_event};
 use super::{CachedRun, Events, Exchange, Settings, headers};
 use crate::context::{Context, Observer};
 use crate::handler::{Handler, Lookup, Policy};

@@ -47,6 +47,9 @@ elseif action == 'lapsed' then
   end
   return lapsed
 
+elseif action == 'forget_turn' then
+  return redis.call('ZREM', turns, id)
+
 elseif action == 'delete' then
   unlist(id)
   redis.call('DEL', log, push)

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
 use a2a::{A2AError, Task, TaskPushNotificationConfig, TaskState};
-use a2a_cache_client::apply_event;
+use a2a_cache_client::Assembler;
 use async_trait::async_trait;
 use redis::{FromRedisValue, ToRedisArgs};
 use serde::Serialize;
@@ -215,9 +215,10 @@ impl Ledger for RedisLedger {
                 "the task is in format {format}, and this release reads format {FORMAT}"
             )));
         }
+        let mut assembler = Assembler::default();
         let fold = |mut task: Task, entry: &Vec<u8>| {
             if let Entry::Event(event) = serde_json::from_slice(entry).ok()? {
-                apply_event(&mut task, event);
+                assembler.apply(&mut task, event);
             }
             Some(task)
         };
@@ -288,6 +289,10 @@ impl Ledger for RedisLedger {
 
     async fn lapsed(&self) -> Result<Vec<String>> {
         self.run(&ACTIONS, ("lapsed", "")).await
+    }
+
+    async fn forget_turn(&self, id: &str) -> Result<()> {
+        self.run(&ACTIONS, ("forget_turn", id)).await
     }
 
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>> {

@@ -1,4 +1,4 @@
-//! The operations of A2A. Each passes the SDK's checks, then ownership, and then goes to the ledger.
+//! The operations of A2A. Each passes the SDK's checks and ours of ownership, and then goes to the ledger.
 
 use std::time::Duration;
 
@@ -20,8 +20,7 @@ use super::admit::Admitted;
 use super::feed::Feed;
 use super::gate::verdict;
 use crate::server::callers::Caller;
-use crate::server::events::Events;
-use crate::server::events::status_event;
+use crate::server::events::{Events, status_event};
 use crate::server::ledger::{self, Record, Result};
 use crate::server::page::{self, with_history};
 

@@ -39,7 +39,7 @@ impl Node {
 
     async fn reap(self: &Arc<Self>, id: &str) -> Result<()> {
         let Some(Record { mut task, version, .. }) = self.ledger.load(id).await? else {
-            return Ok(());
+            return self.ledger.forget_turn(id).await;
         };
         // A task that had asked its question needs no replica until the answer comes.
         let event = (!needs_caller(&task.status.state)).then(|| {

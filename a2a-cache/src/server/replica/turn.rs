@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use a2a::{A2AError, Message, StreamResponse, Task, TaskState, TaskStatus, error_code};
-use a2a_cache_client::{apply_event, is_settled};
+use a2a_cache_client::{Assembler, is_settled};
 use a2a_server::ExecutorContext;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
@@ -27,6 +27,7 @@ pub(super) type Rejection = Arc<OnceLock<A2AError>>;
 pub(super) struct Turn {
     node: Arc<Node>,
     task: Task,
+    assembler: Assembler,
     holder: String,
     writes: u64,
     rejection: Rejection,
@@ -79,7 +80,7 @@ impl Node {
 
 impl Turn {
     pub(super) fn new(node: Arc<Node>, task: Task, holder: String, rejection: Rejection) -> Self {
-        Self { node, task, holder, writes: 0, rejection }
+        Self { node, task, assembler: Assembler::default(), holder, writes: 0, rejection }
     }
 
     /// Runs the executor, or else ends the turn with `fault`.
@@ -165,7 +166,7 @@ impl Turn {
             }
             Some(Ok(event)) => {
                 let event = self.adopt(event);
-                apply_event(&mut self.task, event.clone());
+                self.assembler.apply(&mut self.task, event.clone());
                 batch.entries.push(Entry::Event(event));
                 batch.ends = self.task.status.state.is_terminal();
             }
