@@ -34,10 +34,6 @@ async fn check(input: &[u8]) {
         match *name {
             b"entry" => damage.cmd("XADD").arg((key("log"), versions.next(), name, value)),
             b"push" => damage.hset(key("push"), "config", value),
-            // The script passes these to `XRANGE`, which fails on any but a natural number.
-            b"version" | b"snapshot_version" if serde_json::from_slice::<u32>(value).is_err() => {
-                continue;
-            }
             _ => damage.hset(key("task"), name, value),
         };
     }

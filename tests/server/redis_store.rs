@@ -139,8 +139,13 @@ async fn a_task_with_a_damaged_field_reads_as_missing_and_spoils_no_list() {
     let redis = Redis::start();
     let store = store(&redis);
     store.create(task("sound", "c", "WORKING", 0)).await.unwrap();
-    let damages: [(_, &[u8]); 4] =
-        [("version", b"-1"), ("turn_since", b"-1"), ("format", b"-1"), ("owner", b"\xFF")];
+    let damages: [(_, &[u8]); 5] = [
+        ("version", b"-1"),
+        ("snapshot_version", b"-5"),
+        ("turn_since", b"-1"),
+        ("format", b"-1"),
+        ("owner", b"\xFF"),
+    ];
     for (field, damage) in damages {
         store.create(task(field, "c", "WORKING", 1)).await.unwrap();
         let key = format!("a2a:task:{{v1}}:task:{field}");

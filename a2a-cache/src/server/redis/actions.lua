@@ -2,10 +2,10 @@
 local action, id = ARGV[1], ARGV[2]
 local task, log, push = base .. 'task:' .. id, base .. 'log:' .. id, base .. 'push:' .. id
 
--- The entries after a version, up to the first gap.
+-- The entries after a version, up to the first gap. A damaged version or log gives none.
 local function entries(after, most)
   local found = {}
-  for i, entry in ipairs(redis.call('XRANGE', log, after + 1, '+', 'COUNT', most)) do
+  for i, entry in ipairs(redis.pcall('XRANGE', log, after + 1, '+', 'COUNT', most)) do
     if entry[1] ~= (after + i) .. '-0' then break end
     found[i] = entry[2][2]
   end
