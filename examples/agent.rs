@@ -141,6 +141,7 @@ fn metrics() -> anyhow::Result<Router> {
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let metrics = metrics()?;
 
     let executor = CachedExecutor::stateless("reciter", Reciter);
     let mut replica = Replica::builder(executor, Callers::by_bearer_token().or_anonymous());
@@ -156,7 +157,7 @@ async fn main() -> anyhow::Result<()> {
         a2a_server::agent_card::agent_card_router(Arc::new(StaticAgentCard::new(card(&url)?)))
             .nest("/rpc", a2a_server::jsonrpc::jsonrpc_router(handler.clone()))
             .nest("/rest", a2a_server::rest::rest_router(handler))
-            .merge(metrics()?);
+            .merge(metrics);
     println!("listening on {url}");
     Ok(axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app).await?)
 }

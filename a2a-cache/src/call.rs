@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::backend::Caller;
 use crate::cause::Cause;
+use crate::clock::Clock;
 use crate::context::Context;
 use crate::entry::Entry;
 use crate::flight::{self, Flight, Landing, Lead, News, Role, Waiter};
@@ -45,13 +46,12 @@ pub(crate) enum Step {
 pub(crate) struct Answer {
     pub entry: Arc<Entry>,
     pub source: Source,
-    pub age: Duration,
     pub stale: bool,
 }
 
 impl Answer {
     #[inline]
-    pub(crate) fn deliver(self, context: &Context) -> Arc<Entry> {
+    pub(crate) fn deliver(self, context: &Context, clock: &Clock) -> Arc<Entry> {
         let counter = match self.source {
             _ if self.stale => Counter::Stale,
             Source::Joined => Counter::Joined,
@@ -59,14 +59,15 @@ impl Answer {
             _ => Counter::MemoryHits,
         };
         self.entry.agent.count_saving(counter, self.entry.life.cost);
-        self.report(context)
+        self.report(context, clock)
     }
 
     #[inline]
-    pub(crate) fn report(self, context: &Context) -> Arc<Entry> {
-        let Self { entry, source, age, stale } = self;
-        tracing::trace!(key = ?entry.key.name, ?source, ?age, stale, "cache hit");
-        context.report(|| Report { source, age, stale, key: Some(entry.key.name.clone()) });
+    pub(crate) fn report(self, context: &Context, clock: &Clock) -> Arc<Entry> {
+        let Self { entry, source, stale } = self;
+        let age = || entry.life.age(clock.now()).unwrap_or_default();
+        tracing::trace!(key = ?entry.key.name, ?source, age = ?age(), stale, "cache hit");
+        context.report(|| Report { source, age: age(), stale, key: Some(entry.key.name.clone()) });
         entry
     }
 }
@@ -113,7 +114,9 @@ impl Call {
                 Role::Follow(flight) => self.follow(&flight, &mut patience).await,
             };
             match wait {
-                Wait::Answered(answer) => return Step::Answer(answer.deliver(&self.context)),
+                Wait::Answered(answer) => {
+                    return Step::Answer(answer.deliver(&self.context, &self.core.clock));
+                }
                 Wait::JoinAgain => {}
                 Wait::RunAlone(cause) => {
                     break (self.core.flights.solo(self.flight()), Some(cause));
@@ -144,7 +147,7 @@ impl Call {
     ) -> Option<Answer> {
         let (age, ttl) = (entry.life.age(now)?, self.ttl.min(entry.life.ttl));
         let usable = age < ttl.saturating_add(grace) && !self.context.refresh;
-        usable.then(|| Answer { entry, source, age, stale: age >= ttl })
+        usable.then(|| Answer { entry, source, stale: age >= ttl })
     }
 
     /// An answer from memory, or the stale one that `flight` found in the backend.
@@ -179,7 +182,7 @@ impl Call {
                 } else {
                     Landing::Answered(answer.entry.clone())
                 });
-                return Step::Answer(answer.deliver(&self.context));
+                return Step::Answer(answer.deliver(&self.context, &self.core.clock));
             }
         };
         if found == Some(Cause::NothingShared) {
@@ -188,7 +191,7 @@ impl Call {
             std::mem::replace(&mut lead, self.core.flights.solo(self.flight()))
                 .land(Landing::Failed);
             if let Some(answer) = stale {
-                return Step::Answer(answer.deliver(&self.context));
+                return Step::Answer(answer.deliver(&self.context, &self.core.clock));
             }
         }
         let cause = cause.or(found).unwrap_or_else(|| {
@@ -233,8 +236,7 @@ impl Call {
                 Wait::JoinAgain
             }
             Landing::Answered(entry) => {
-                let age = entry.life.age(self.core.clock.now()).unwrap_or_default();
-                Wait::Answered(Answer { entry, source: Source::Joined, age, stale: false })
+                Wait::Answered(Answer { entry, source: Source::Joined, stale: false })
             }
             Landing::Failed => self
                 .at_hand(flight, self.policy.stale_if_error)

@@ -39,6 +39,23 @@ impl Clock {
             Some(test) => SystemTime::now() + Duration::from_nanos(test.nanos_ahead.load(Relaxed)),
         }
     }
+
+    /// A time in [`unix_millis`] that has not come yet, for hits, of which [`now`](Self::now) would be
+    /// a sixth. Linux's coarse clock lags by a tick or so, which is 10 ms at most; this allows a second.
+    #[inline]
+    pub(crate) fn soon(&self) -> u64 {
+        #[cfg(target_os = "linux")]
+        if self.0.is_none() {
+            let coarse = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+            return coarse.tv_sec.cast_unsigned().saturating_add(2).saturating_mul(1000);
+        }
+        self.next_milli()
+    }
+
+    /// The first time in [`unix_millis`] that has not come yet.
+    pub(crate) fn next_milli(&self) -> u64 {
+        unix_millis(self.now()).saturating_add(1)
+    }
 }
 
 /// Milliseconds since 1970.

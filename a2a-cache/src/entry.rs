@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::backend::memory::Residency;
+use crate::clock::unix_millis;
 use crate::key::Key;
 use crate::stats::Agent;
 use crate::ticket::Ticket;
@@ -19,6 +20,9 @@ pub(crate) struct Entry {
     pub key: Arc<Key>,
     pub value: Box<dyn Stored>,
     pub life: Life,
+    /// The times of `life` in [`unix_millis`], which hits compare faster.
+    born: u64,
+    pub arrived: u64,
     pub agent: Arc<Agent>,
     pub ticket: Arc<Ticket>,
     /// The memory that the entry occupies, with everything that exists for its sake.
@@ -64,10 +68,19 @@ impl Entry {
             key,
             value: held.value,
             life,
+            born: unix_millis(life.born),
+            arrived: unix_millis(life.arrived),
             agent,
             ticket,
             weight,
             residency: Residency::default(),
         }
+    }
+
+    /// Whether it is within its own TTL and `ttl` at `time`, in [`unix_millis`].
+    #[inline]
+    pub(crate) fn is_fresh(&self, ttl: Duration, time: u64) -> bool {
+        time.checked_sub(self.born)
+            .is_some_and(|age| Duration::from_millis(age) < ttl.min(self.life.ttl))
     }
 }

@@ -114,14 +114,10 @@ impl<'a> Handler<'a> {
                 KeyRef { hash: core.hasher.hash_one((self.id, bytes)), handler: self.id, bytes };
             let ttl = self.policy.ttl.unwrap_or(core.ttl).duration();
             if !context.refresh
-                && let now = core.clock.now()
-                && let Some(entry) = core.recall(key, now)
-                && let Some(age) = entry.life.age(now)
-                && age < ttl.min(entry.life.ttl)
+                && let Some(entry) = core.fresh(key, ttl)
             {
-                return Ok(
-                    Answer { entry, source: Source::Memory, age, stale: false }.deliver(context)
-                );
+                let answer = Answer { entry, source: Source::Memory, stale: false };
+                return Ok(answer.deliver(context, &core.clock));
             }
             Err(self.miss(core, context, key, ttl, codec))
         })

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::backend::memory::Memory;
 use crate::cause::{Cause, Departures};
-use crate::clock::Clock;
+use crate::clock::{Clock, unix_millis};
 use crate::context::{Context, NotAFuture};
 use crate::entry::Entry;
 use crate::flight::Flights;
@@ -56,14 +56,23 @@ impl Core {
         self.departures.invalidated(target);
     }
 
-    /// The entry in memory, fresh or not, unless an invalidation of it may have gone unheard too long.
+    /// Whether no invalidation of `entry` can have gone unheard too long by `time`.
     #[inline]
+    fn trusts(&self, entry: &Entry, time: u64) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.trusts(entry.arrived, time))
+    }
+
+    /// The entry in memory, fresh or not, if it can be trusted.
     pub(crate) fn recall(&self, key: KeyRef<'_>, now: SystemTime) -> Option<Arc<Entry>> {
+        self.memory.as_ref()?.get(key).filter(|entry| self.trusts(entry, unix_millis(now)))
+    }
+
+    /// The entry in memory if it is fresh. In its last millisecond, only `recall` may find it.
+    #[inline]
+    pub(crate) fn fresh(&self, key: KeyRef<'_>, ttl: Duration) -> Option<Arc<Entry>> {
         let entry = self.memory.as_ref()?.get(key)?;
-        self.shared
-            .as_ref()
-            .is_none_or(|shared| shared.trusts(entry.life.arrived, now))
-            .then_some(entry)
+        let holds = |time| entry.is_fresh(ttl, time) && self.trusts(&entry, time);
+        (holds(self.clock.soon()) || holds(self.clock.next_milli())).then_some(entry)
     }
 
     /// Returns whether memory took the entry.

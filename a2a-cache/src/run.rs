@@ -139,7 +139,7 @@ impl Storing {
         lead.land(landing);
         stale.map_or(End::Return, |answer| {
             call.agent.count(Counter::Stale);
-            End::Substitute(answer.report(&call.context))
+            End::Substitute(answer.report(&call.context, &call.core.clock))
         })
     }
 

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use a2a_cache::{CacheManager, Source, Target, TestClock, a2a_cached, aobserve, observe};
-use a2a_cache_tests::{Gate, Runs};
+use a2a_cache_tests::{Gate, Runs, eventually};
 use futures::poll;
+
+use crate::{scoped, source};
 
 const MINUTE: Duration = Duration::from_mins(1);
 
@@ -105,4 +107,16 @@ async fn one_caller_revalidates_while_the_others_get_the_old_answer() {
         assert_eq!((answer, report.unwrap().source), (2, Source::Joined));
     };
     cache.ascope(test).await;
+}
+
+#[test]
+fn by_the_systems_clock_an_answer_hits_within_a_short_ttl_and_never_past_it() {
+    #[a2a_cached(ttl = "30ms")]
+    fn brief() {}
+
+    scoped(|| {
+        eventually(|| source(brief) == Source::Memory);
+        std::thread::sleep(Duration::from_millis(30));
+        assert_eq!(source(brief), Source::Handler);
+    });
 }

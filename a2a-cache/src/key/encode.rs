@@ -4,6 +4,8 @@
 //! the same bytes. The entries of maps and hash sets are sorted. Digests of this output name stored
 //! answers: to change it is to lose them.
 
+#![expect(clippy::inline_always, reason = "names are constants that fold into stores")]
+
 use std::any::type_name;
 use std::cmp::Ordering;
 
@@ -111,7 +113,7 @@ impl Encoder {
         self.out.push(mark as u8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self, mark: Mark, text: &str) -> Result {
         self.out.framed(mark as u8, text.as_bytes(), STR_END)
     }
@@ -312,7 +314,7 @@ impl<'a> Serializer for &'a mut Encoder {
         self.open(Mark::Map)
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>> {
         self.text(Mark::Struct, name)?;
         self.open(Mark::Field)
@@ -357,7 +359,7 @@ impl Compound<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result {
         self.encoder.text(Mark::Field, name)?;
         self.encoder.encode(value)
@@ -381,7 +383,7 @@ macro_rules! compounds {
             type Ok = ();
             type Error = Refusal;
 
-            $(#[inline]
+            $(#[inline(always)]
             fn $method<T: Serialize + ?Sized>(&mut $this, $($name: &'static str,)? $value: &T) -> Result {
                 $body
             })*

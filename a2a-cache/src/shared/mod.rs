@@ -14,7 +14,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
@@ -88,11 +88,12 @@ impl Shared {
         Budget(self.timeout.saturating_mul(MANAGEMENT_PATIENCE))
     }
 
-    /// Whether an entry that came into memory at `arrived` may be served, for all that we have heard.
+    /// Whether an entry that came into memory at `arrived` may be served at `time`, for all that we
+    /// have heard. Both are in milliseconds since 1970.
     #[inline]
-    pub(crate) fn trusts(&self, arrived: SystemTime, now: SystemTime) -> bool {
-        let heard = UNIX_EPOCH + Duration::from_millis(self.heard.load(SeqCst));
-        now < arrived.max(heard) + DEAF_TRUST
+    pub(crate) fn trusts(&self, arrived: u64, time: u64) -> bool {
+        Duration::from_millis(time.saturating_sub(arrived.max(self.heard.load(SeqCst))))
+            < DEAF_TRUST
     }
 
     /// Whether to use the backend. Just after the start, this waits for the keeper's first contact,
