@@ -21,7 +21,7 @@ const SIMULATED_MODEL_LATENCY: Duration = Duration::from_millis(300);
 const COMMON_WORDS: &str = "about after again before being could every other should their there \
                             these those under where which while without would";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Finding {
     topic: String,
     mentions: usize,

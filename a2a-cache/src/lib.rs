@@ -102,10 +102,10 @@ mod weight;
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
 pub use a2a_cache_macros::a2a_cached;
 
-/// The official A2A types, in the version that this crate uses.
+/// The official A2A types, in the version that this crate uses. Needs the `client` or `server` feature.
 #[cfg(any(feature = "client", feature = "server"))]
 pub use a2a;
-/// The official A2A server, in the version that this crate uses.
+/// The official A2A server, in the version that this crate uses. Needs the `server` feature.
 #[cfg(feature = "server")]
 pub use a2a_server;
 pub use adapter::A2aCacheAdapter;

@@ -12,7 +12,7 @@
 //! # }
 //! ```
 //!
-//! Calls need a Tokio runtime.
+//! All of this module needs the `client` feature, and calls need a Tokio runtime.
 
 mod agents;
 mod cached_send;

@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 /// The key, in metadata, under which an answer is marked as a hit.
+///
+/// Needs the `client` or `server` feature.
 pub const HIT_MARKER: &str = "a2a-cache";
 
 const REQUEST_FIELDS: &[&str] = &["message", "configuration", "metadata", "tenant"];
@@ -27,10 +29,14 @@ const CONFIGURATION_FIELDS: &[&str] =
     &["acceptedOutputModes", "historyLength", "returnImmediately", "blocking"];
 
 /// What an A2A request asks, without the ids that differ each time that it is sent. [`content`] makes one.
+///
+/// Needs the `client` or `server` feature.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Content(Value);
 
 /// The content of an A2A message, for a handler's `key(…)`.
+///
+/// Needs the `client` or `server` feature.
 ///
 /// It holds the parts, extensions, metadata, tenant and accepted output modes. A message that is in a
 /// task or conversation, refers to a task or asks for push notifications keeps its ids, so that only a
@@ -51,6 +57,8 @@ pub fn content(request: &(impl HasContent + ?Sized)) -> Content {
 
 /// What [`content`] takes: a `Message`, a `SendMessageRequest`, or the JSON of either in A2A 1.0 or 0.3,
 /// as text or a `Value`, in a JSON-RPC envelope or not.
+///
+/// Needs the `client` or `server` feature.
 pub trait HasContent {
     /// See [`content`].
     fn content(&self) -> Content;

@@ -4,6 +4,8 @@
 //! - [`Replica`] is a request handler that adds ownership, safe retries, and subscribing and
 //!   cancelling from any replica. It runs on a `RedisTaskStore`, or in memory.
 //! - [`CachedExecutor`] runs the same request once, and replays the run for the others.
+//!
+//! All of this module needs the `server` feature, and a Tokio runtime.
 
 mod callers;
 mod events;

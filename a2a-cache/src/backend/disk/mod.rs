@@ -19,6 +19,8 @@ const MIN_BYTES: u64 = 1 << 20;
 
 /// Shares answers through a file, among the processes of one machine and across restarts.
 ///
+/// Needs the `disk` feature.
+///
 /// Creating one does no I/O. The file and its directory are made on first use, readable by their
 /// owner alone. A file that holds something else is left as it is, and
 /// [`check`](crate::CacheManager::check) says so.

@@ -33,6 +33,8 @@ static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("leas
 
 /// Shares answers through Redis 7 or later, or Valkey. Creating one does no I/O.
 ///
+/// Needs the `redis` feature.
+///
 /// ```
 /// # use a2a_cache::{CacheManager, RedisBackend};
 /// let backend = RedisBackend::new("redis://localhost:6379/0")?;
