@@ -12,19 +12,27 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 /// envelope, which is not kept.
 pub(crate) fn decoded_bytes(json: &[u8]) -> usize {
     const ENVELOPE: usize = 4096;
-    let (mut total, mut in_string, mut is_escaped) = (0_usize, false, false);
-    for byte in json {
-        match (in_string, byte) {
-            _ if is_escaped => is_escaped = false,
-            (true, b'\\') => is_escaped = true,
-            (_, b'"') => in_string = !in_string,
-            (false, b'{') => total = total.saturating_add(640),
-            (false, b'[') => total = total.saturating_add(128),
-            (false, b',' | b':') => total = total.saturating_add(48),
-            _ => {}
-        }
+    let (mut total, mut rest) = (0_usize, json);
+    while let [byte, after @ ..] = rest {
+        rest = if *byte == b'"' { past_string(after) } else { after };
+        total = total.saturating_add(match byte {
+            b'{' => 640,
+            b'[' => 128,
+            b',' | b':' => 48,
+            _ => 0,
+        });
     }
     total.saturating_sub(ENVELOPE)
+}
+
+fn past_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
 }
 
 pub(crate) fn from_value<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
