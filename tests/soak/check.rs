@@ -9,7 +9,7 @@ const SLACK: Duration = Duration::from_millis(500);
 /// How long another process may take to hear of an invalidation, while Redis is up.
 const NEWS: Duration = Duration::from_secs(1).saturating_add(SLACK);
 /// A dead holder's lease is taken over within 10 s, and its successor may die too.
-pub(crate) const HANG: Duration = Duration::from_secs(30);
+const HANG: Duration = Duration::from_secs(30);
 const MEMORY_SLACK_KIB: usize = 8 << 10;
 /// The pool may keep this many idle connections.
 const FILE_SLACK: usize = 32;
@@ -19,6 +19,7 @@ const FILE_SLACK: usize = 32;
 pub(crate) enum Violation {
     WrongAnswer(Call),
     Expired(Call),
+    NotRefreshed(Call),
     Invalidated(Call, Invalidation),
     Hang(Health),
     MemoryGrowth([usize; 2]),
@@ -43,6 +44,9 @@ fn judge(history: &History, by_start: &[Invalidation], call: Call) -> Option<Vio
     if call.span.began > call.answer.run.ended + TTL + SLACK {
         return Some(Violation::Expired(call));
     }
+    if call.is_refresh && call.answer.run.began < call.span.began {
+        return Some(Violation::NotRefreshed(call));
+    }
     let later = &by_start[by_start.partition_point(|it| it.span.began <= call.answer.run.began)..];
     later
         .iter()
@@ -61,10 +65,12 @@ pub(crate) fn peaks(history: &History, worker: u32, measure: fn(&Health) -> usiz
     [early, late].map(|half| half.iter().copied().max().unwrap())
 }
 
-pub(crate) fn violations(history: &History, survivor: u32, hang: Duration) -> Vec<Violation> {
+pub(crate) fn violations(history: &History, survivor: u32) -> Vec<Violation> {
     let mut by_start = history.invalidations.clone();
     by_start.sort_by_key(|it| it.span.began);
     let answers = history.calls.iter().filter_map(|call| judge(history, &by_start, *call));
+    // In a short run no call can wait that long, so there it is enough to wait for most of it.
+    let hang = HANG.min(history.length * 4 / 5);
     let hangs = history.health.iter().filter(|it| it.waiting > hang).map(|it| Violation::Hang(*it));
     let growth = |measure, slack: usize| {
         Some(peaks(history, survivor, measure)).filter(|[early, late]| *late > early + slack)

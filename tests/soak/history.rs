@@ -27,12 +27,15 @@ pub(crate) struct Question {
     pub is_async: bool,
     pub caller: u8,
     pub doc: u8,
+    /// Makes a key that is never asked for again, so that a leak for each key shows.
+    pub once: Option<u64>,
 }
 
 /// Says which run made it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Answer {
     pub question: Question,
+    pub worker: u32,
     pub run: Span,
 }
 
@@ -58,6 +61,7 @@ pub(crate) struct Call {
     pub worker: u32,
     pub span: Span,
     pub question: Question,
+    pub is_refresh: bool,
     pub answer: Answer,
 }
 
@@ -87,6 +91,7 @@ pub(crate) enum Event {
 
 #[derive(Default)]
 pub(crate) struct History {
+    pub length: Duration,
     pub calls: Vec<Call>,
     pub invalidations: Vec<Invalidation>,
     pub health: Vec<Health>,

@@ -17,7 +17,7 @@ use a2a_cache_tests::{Process, Redis, child, is_child};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
-use self::check::{HANG, Violation, peaks, violations};
+use self::check::{Violation, peaks, violations};
 use self::history::{History, Span, now};
 use self::worker::Orders;
 
@@ -45,7 +45,8 @@ fn disrupt(redis: &mut Redis, freezes: bool, length: Duration) -> Span {
 
 /// Returns what happened, and the id of the worker that was never killed.
 fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
-    let (mut rng, mut history, mut logs) = (Rng::with_seed(seed), History::default(), Vec::new());
+    let (mut rng, mut history, mut logs) =
+        (Rng::with_seed(seed), History { length, ..History::default() }, Vec::new());
     let mut redis =
         if rng.bool() { Redis::with("appendonly yes\nappendfsync always") } else { Redis::start() };
     let url = redis.url();
@@ -123,9 +124,10 @@ fn no_fault_brings_a_wrong_answer_a_hang_or_a_leak() {
         peaks(&history, survivor, |health| health.resident_kib),
         peaks(&history, survivor, |health| health.open_files),
     );
-    let found = violations(&history, survivor, HANG);
+    let found = violations(&history, survivor);
     assert!(found.is_empty(), "{} violations, such as {:#?}", found.len(), found[0]);
-    assert!(hits > 100 && !history.invalidations.is_empty(), "too little happened");
+    let shared = history.calls.iter().filter(|call| call.answer.worker != call.worker).count();
+    assert!(shared > 100 && !history.invalidations.is_empty(), "too little happened");
 }
 
 #[test]
@@ -134,10 +136,13 @@ fn the_checker_catches_planted_faults() {
         return serve();
     }
     let (history, survivor) = soak(1, Duration::from_secs(10), true);
-    let found = violations(&history, survivor, Duration::from_secs(5));
+    let found = violations(&history, survivor);
     assert!(found.iter().any(|it| matches!(it, Violation::WrongAnswer(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::Expired(_))));
-    assert!(found.iter().any(|it| matches!(it, Violation::Invalidated(..))));
+    assert!(found.iter().any(|it| matches!(it, Violation::NotRefreshed(_))));
+    for is_own in [true, false] {
+        assert!(found.iter().any(|it| matches!(it, Violation::Invalidated(call, by) if (call.worker == by.worker) == is_own)));
+    }
     assert!(found.iter().any(|it| matches!(it, Violation::Hang(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::MemoryGrowth(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::FileGrowth(_))));

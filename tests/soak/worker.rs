@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
 
-use a2a_cache::{CacheManager, Target, a2a_cached, arefresh, refresh};
+use a2a_cache::{CacheManager, InMemoryBackend, Target, a2a_cached, arefresh, refresh};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
@@ -23,8 +23,8 @@ pub(crate) struct Orders {
     pub url: String,
     pub log: PathBuf,
     pub seed: u64,
-    /// Plants a fault for each rule: a key without the caller, too long a TTL, invalidations that are
-    /// only acknowledged, a call that never ends, and leaks of memory and files.
+    /// Plants a fault for each rule: a key without the caller, too long a TTL, invalidations and
+    /// refreshes that do nothing, a call that never ends, and leaks of memory and files.
     pub is_faulty: bool,
 }
 
@@ -32,14 +32,14 @@ pub(crate) struct Orders {
 fn answer(question: Question) -> Answer {
     let began = now();
     thread::sleep(RUN_TIME);
-    Answer { question, run: Span::since(began) }
+    Answer { question, worker: process::id(), run: Span::since(began) }
 }
 
-#[a2a_cached(agent_id = "async", skip(question), key(question.doc), tags(question.doc.to_string()))]
+#[a2a_cached(agent_id = "async", skip(question), key(question.doc, question.once), tags(question.doc.to_string()))]
 async fn answer_later(question: Question, _caller: Option<u8>) -> Answer {
     let began = now();
     tokio::time::sleep(RUN_TIME).await;
-    Answer { question, run: Span::since(began) }
+    Answer { question, worker: process::id(), run: Span::since(began) }
 }
 
 #[a2a_cached]
@@ -79,11 +79,13 @@ impl Worker {
     }
 
     fn call(&self, rng: &mut Rng) {
-        let question = Question { is_async: rng.bool(), caller: rng.u8(..3), doc: rng.u8(..DOCS) };
+        let (kind, once) = (rng.u8(..100), (rng.u8(..10) == 0).then(|| rng.u64(..)));
+        let question =
+            Question { is_async: rng.bool(), caller: rng.u8(..3), doc: rng.u8(..DOCS), once };
         let later = || answer_later(question, (!self.is_faulty).then_some(question.caller));
         let began = now();
-        let answered = match (question.is_async, rng.u8(..100)) {
-            (false, 0) => Some(refresh(|| answer(question))),
+        let answered = match (question.is_async, kind) {
+            (false, 0) if !self.is_faulty => Some(refresh(|| answer(question))),
             (false, _) => Some(answer(question)),
             (true, 0) => Some(self.runtime.block_on(arefresh(later()))),
             (true, 1..20) => self.runtime.block_on(async {
@@ -96,6 +98,7 @@ impl Worker {
                 worker: process::id(),
                 span: Span::since(began),
                 question,
+                is_refresh: kind == 0,
                 answer,
             }));
         }
@@ -144,7 +147,9 @@ pub(crate) fn serve(orders: &Orders) {
         process::exit(1);
     }));
     let ttl = if orders.is_faulty { TTL * 10 } else { TTL };
-    CacheManager::builder().url(&orders.url).ttl(ttl).build().unwrap().install();
+    // Small enough to be full early on, after which any growth is a leak.
+    let memory = InMemoryBackend::new().max_bytes(1 << 20);
+    CacheManager::builder().url(&orders.url).memory(memory).ttl(ttl).build().unwrap().install();
     let worker = Arc::new(Worker {
         is_faulty: orders.is_faulty,
         log: File::options().append(true).open(&orders.log).unwrap(),
