@@ -195,10 +195,10 @@ impl Call {
             }
         }
         let cause = cause.or(found).unwrap_or_else(|| {
-            if self.at_hand(&lead.flight, Duration::MAX).is_some() {
-                Cause::Expired
-            } else {
-                self.core.departures.explain(&lead.flight.ticket, self.core.clock.now())
+            match self.core.departures.explain(&lead.flight.ticket, self.core.clock.now()) {
+                cause @ Cause::NotStorable(_) => cause,
+                _ if self.at_hand(&lead.flight, Duration::MAX).is_some() => Cause::Expired,
+                cause => cause,
             }
         });
         Step::Run(Run::leading(self, lead, lease, cause))
@@ -215,6 +215,10 @@ impl Call {
             let left = self.time_left(patience);
             match within(left.min(STALL), waiter.news()).await {
                 Some(News::Landed(landing)) => break landing,
+                // This caller's haste says nothing of the run, which others may still join.
+                None if left <= STALL && self.max_wait < self.core.max_wait => {
+                    return Wait::RunAlone(Cause::WaitedTooLong);
+                }
                 None if left <= STALL || flight.pulse.is_stalled() => {
                     // The run may never end, and must not hold up every later caller in turn.
                     self.core.flights.unlist(flight);

@@ -35,6 +35,13 @@ pub(crate) enum Cause {
     Disabled,
 }
 
+impl Cause {
+    /// Logs the miss of a call that was never looked up, and so has no key.
+    pub(crate) fn log(self, agent: &str) {
+        tracing::debug!(agent, cause = ?self, "cache miss");
+    }
+}
+
 /// What became of the answers that memory does not hold. It only explains, and never decides.
 #[derive(Default)]
 pub(crate) struct Departures {
@@ -89,6 +96,13 @@ impl Departures {
         }
         let expires = entry.life.born.checked_add(entry.life.ttl);
         self.write(entry.key.hash, Fate::LetGo { expires });
+    }
+
+    /// Memory has a fresh answer again.
+    pub(crate) fn back(&self, key: &Key) {
+        let notes = &mut *self.notes.lock().unpoison();
+        notes.newer.remove(&key.hash);
+        notes.older.remove(&key.hash);
     }
 
     pub(crate) fn invalidated(&self, target: &Target) {

@@ -79,7 +79,16 @@ impl Core {
     pub(crate) fn remember(&self, entry: &Arc<Entry>) -> bool {
         let outcome = self.memory.as_ref().map(|memory| memory.insert(entry, entry.life.arrived));
         match &outcome {
-            Some(Ok(gone)) => gone.iter().for_each(|entry| self.departures.let_go(entry)),
+            Some(Ok(gone)) => {
+                if entry.is_fresh(Duration::MAX, entry.arrived) {
+                    self.departures.back(&entry.key);
+                }
+                let is_replaced =
+                    |other: &Arc<Entry>| other.key == entry.key && !Arc::ptr_eq(other, entry);
+                gone.iter()
+                    .filter(|other| !is_replaced(other))
+                    .for_each(|other| self.departures.let_go(other));
+            }
             Some(Err(refusal)) => {
                 entry.agent.complain("an answer was not kept in memory", refusal);
                 self.departures.let_go(entry);

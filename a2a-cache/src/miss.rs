@@ -25,7 +25,7 @@ pub(crate) enum Plan {
 impl Plan {
     #[cold]
     pub(crate) fn uncached(agent: &str, context: &Context, cause: Cause) -> Box<Self> {
-        tracing::debug!(agent, ?cause, "cache miss");
+        cause.log(agent);
         Box::new(Self::Uncached(context.clone()))
     }
 

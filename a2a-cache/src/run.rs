@@ -34,6 +34,8 @@ enum Duty {
 pub(crate) struct Revision {
     pub ttl: Option<Ttl>,
     pub tags: Vec<String>,
+    /// Why there is no answer to store.
+    pub refusal: Option<Refusal>,
 }
 
 struct Storing {
@@ -98,14 +100,13 @@ impl Run {
 }
 
 impl Call {
-    /// Takes on the run's revision. Returns whether the tags are still within their limits.
-    fn revise(&mut self) -> bool {
-        if let Some(revision) = self.revision.take() {
-            let Revision { ttl, tags } = std::mem::take(&mut *revision.lock().unpoison());
-            self.ttl = ttl.map_or(self.ttl, Ttl::duration);
-            self.tags.extend(tags);
-        }
-        tags::normalize(&mut self.tags)
+    /// Takes on the run's revision. Returns the run's reason for having no answer, if it gave one.
+    fn revise(&mut self) -> Option<Refusal> {
+        let Revision { ttl, tags, refusal } =
+            std::mem::take(&mut *self.revision.take()?.lock().unpoison());
+        self.ttl = ttl.map_or(self.ttl, Ttl::duration);
+        self.tags.extend(tags);
+        refusal
     }
 }
 
@@ -114,7 +115,9 @@ impl Storing {
         let cost = self.started.elapsed();
         self.call.agent.time_run(cost);
         self.call.context.report(|| Report::ran(Some(self.call.key.name.clone())));
-        let verdict = if self.call.revise() {
+        let verdict = if let Some(refusal) = self.call.revise() {
+            Verdict::Declined(refusal)
+        } else if tags::normalize(&mut self.call.tags) {
             Verdict::of(part, self.call.codec, self.call.core.limits, wanted)
         } else {
             Verdict::Refused(Refusal::Tags)

@@ -118,8 +118,29 @@ async fn an_answer_that_is_polled_for_is_cached_and_a_send_that_will_not_wait_jo
             tokio::task::yield_now().await;
         }
         assert_eq!(hasty("slow").await.unwrap().task().unwrap().id, "t1");
-        is_done.store(true, SeqCst);
+        let finish = async {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            is_done.store(true, SeqCst);
+        };
+        assert!(tokio::join!(peer.send("slow"), finish).0.unwrap().cached.is_some());
     };
     let (patient, ()) = tokio::join!(peer.send("slow"), meanwhile);
     assert!(patient.unwrap().task().unwrap().status.state.is_terminal());
+}
+
+#[tokio::test]
+async fn each_of_several_sends_learns_of_its_task_when_the_work_outlasts_the_timeout() {
+    let mock = Mock::start().await;
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| {
+        (config.peers[0].cache_ttl, config.limits.request_timeout) = (TTL, Duration::from_secs(3));
+    });
+    mock.on_call(|seen| {
+        let (task, is_send) = (task("t1", "WORKING"), seen.body["method"] == "SendMessage");
+        Json(seen.result(&if is_send { json!({"task": task}) } else { task }))
+    });
+    let peer = client.with_cache(&CacheManager::default()).peer("peer");
+    for reply in join_all((0..5).map(|_| peer.send("slow"))).await {
+        assert_eq!(reply.unwrap().task().unwrap().id, "t1");
+    }
 }

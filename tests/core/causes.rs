@@ -82,6 +82,23 @@ fn a_miss_says_why_the_last_result_was_not_stored() {
 }
 
 #[test]
+fn a_failure_since_an_answer_expired_is_told_and_one_from_before_is_not() {
+    #[a2a_cached(ttl = "1m", skip(result))]
+    fn flaky(result: Result<(), ()>) -> Result<(), ()> {
+        result
+    }
+
+    logged(|logs, _, clock| {
+        let calls = || _ = [Err(()), Ok(())].map(flaky);
+        assert_eq!(logs.causes(calls), ["NewKey", "NotStorable(IsErr)"]);
+        for _ in 0..2 {
+            clock.advance(Duration::from_mins(1));
+            assert_eq!(logs.causes(calls), ["Expired", "NotStorable(IsErr)"]);
+        }
+    });
+}
+
+#[test]
 fn a_call_that_is_not_looked_up_says_why() {
     #[a2a_cached(tags(tag))]
     fn tagged(tag: &str) {}

@@ -1,5 +1,6 @@
 //! Tasks in Redis, replicas, and cached runs.
 
+mod causes;
 mod content;
 mod damage;
 mod executor;

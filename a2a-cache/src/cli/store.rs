@@ -39,10 +39,26 @@ pub(super) struct Details {
     pub value: Option<Box<RawValue>>,
 }
 
-/// Leaves the cursor at the start of the line, for the next output to write over.
-fn progress(count: usize, verb: &str) {
-    if count.is_multiple_of(PROGRESS_STEP) && stderr().is_terminal() {
-        eprint!("{:<30}\r", format!("{verb} {count} entries"));
+/// A line on a terminal, which is blanked when this is dropped.
+struct Progress;
+
+impl Progress {
+    fn show(text: &str) {
+        if stderr().is_terminal() {
+            eprint!("{text:<30}\r");
+        }
+    }
+
+    fn count(count: usize, verb: &str) {
+        if count.is_multiple_of(PROGRESS_STEP) {
+            Self::show(&format!("{verb} {count} entries"));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        Self::show("");
     }
 }
 
@@ -86,11 +102,11 @@ impl Store {
         target: &Target,
         mut visit: impl FnMut(&str, &str, Found),
     ) -> Result<(), Failure> {
-        let mut keys = BTreeMap::new();
+        let (mut keys, _progress) = (BTreeMap::new(), Progress);
         let mut add = |namespace, key: CacheKey| {
             if !matches!(target, Target::Agent(agent) if agent != key.agent()) {
                 keys.insert((namespace, key.to_string()), key);
-                progress(keys.len(), "found");
+                Progress::count(keys.len(), "found");
             }
         };
         match (namespace, target) {
@@ -98,7 +114,7 @@ impl Store {
             _ => self.0.scan(namespace, &mut add)?,
         }
         for (number, ((namespace, _), key)) in keys.into_iter().enumerate() {
-            progress(number + 1, "read");
+            Progress::count(number + 1, "read");
             let Some(mut found) = self.read(&namespace, key.clone())? else { continue };
             if let Some(details) = &mut found.details {
                 details.value = None;

@@ -71,9 +71,10 @@ impl Peer {
         let deliver = |request| self.deliver(&way, request, start, patience);
         match way.recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
             Some(ttl) => {
+                // A send with no time left could start a task and never learn its id.
+                let wait = patience / 2;
                 let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                Box::pin(cached_send::send(&cache, ttl, &way.session, request, patience, deliver))
-                    .await
+                Box::pin(cached_send::send(&cache, ttl, &way.session, request, wait, deliver)).await
             }
             None => Ok(Reply { response: deliver(request).await?, cached: None }),
         }

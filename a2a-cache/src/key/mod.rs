@@ -46,6 +46,12 @@ pub enum Refusal {
     Unfinished,
     #[error("`cache_if` turned it down")]
     CacheIf,
+    #[cfg(feature = "server")]
+    #[error("its executor or a cancel kept it out")]
+    DoNotCache,
+    #[cfg(feature = "server")]
+    #[error("it shows an id of the request")]
+    ShowsIds,
 }
 
 impl serde::ser::Error for Refusal {

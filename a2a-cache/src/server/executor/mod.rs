@@ -20,6 +20,7 @@ pub use self::control::CachedRun;
 pub use self::headers::IGNORED_HEADERS;
 use self::headers::{Directive, Sharing};
 use super::events::Events;
+use crate::cause::Cause;
 use crate::protocol::content::involves_a_task;
 use crate::{CacheManager, Tags, Ttl};
 
@@ -180,7 +181,10 @@ impl Settings {
 impl AgentExecutor for CachedExecutor {
     fn execute(&self, context: ExecutorContext) -> Events {
         match self.0.directive(&context) {
-            Directive::Bypass => self.0.inner.execute(context),
+            Directive::Bypass => {
+                Cause::Bypassed.log(&self.0.agent);
+                self.0.inner.execute(context)
+            }
             directive => relay::start(self.0.clone(), context, directive == Directive::Refresh),
         }
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::recording::{PLACEHOLDERS, Recording, ids, own_task};
+use crate::key::Refusal;
 
 /// A shorter id could be in any text by chance.
 const DISTINCTIVE_ID_BYTES: usize = 8;
@@ -42,8 +43,8 @@ impl Recorder {
         }
     }
 
-    /// `None` once the run has passed the size limit, or broken the protocol.
-    pub(super) fn note(mut self, event: &StreamResponse) -> Option<Self> {
+    /// Fails once the run has passed the size limit, asked a question or broken the protocol.
+    pub(super) fn note(&mut self, event: &StreamResponse) -> Result<(), Refusal> {
         match event {
             StreamResponse::Message(message) => {
                 self.recording = Recording {
@@ -51,7 +52,7 @@ impl Recorder {
                     message: Some(message.clone()),
                     ..Recording::default()
                 };
-                return self.is_first.then_some(self);
+                return self.is_first.then_some(()).ok_or(Refusal::Unfinished);
             }
             StreamResponse::ArtifactUpdate(update) => {
                 if let Some(metadata) = update.metadata.clone() {
@@ -68,9 +69,9 @@ impl Recorder {
         }
         self.assembler.apply(&mut self.task, event.clone());
         self.is_first = false;
-        self.bytes_left =
-            self.bytes_left.checked_sub(json_bytes(event)?).or_else(|| self.room())?;
-        (!needs_caller(&self.task.status.state)).then_some(self)
+        let left = json_bytes(event).and_then(|bytes| self.bytes_left.checked_sub(bytes));
+        self.bytes_left = left.or_else(|| self.room()).ok_or(Refusal::TooLarge)?;
+        if needs_caller(&self.task.status.state) { Err(Refusal::Unfinished) } else { Ok(()) }
     }
 
     /// Events that replace earlier ones take no more room, so only what is held can pass the limit.
@@ -83,11 +84,15 @@ impl Recorder {
         Some(self.max_bytes.checked_sub(held)?.max(self.max_bytes / 4))
     }
 
-    /// `None` unless the run completed, with an answer that can be freed of the request's ids.
-    pub(super) fn finish(self, context: &ExecutorContext, request: &str) -> Option<Recording> {
+    /// Fails unless the run completed, with an answer that can be freed of the request's ids.
+    pub(super) fn finish(
+        self,
+        context: &ExecutorContext,
+        request: &str,
+    ) -> Result<Recording, Refusal> {
         let Self { task, mut recording, mut chunk_metadata, .. } = self;
         if !recording.is_direct {
-            (task.status.state == TaskState::Completed).then_some(())?;
+            (task.status.state == TaskState::Completed).then_some(()).ok_or(Refusal::Unfinished)?;
             (recording.message, recording.metadata) = (task.status.message, task.metadata);
             recording.artifacts = task.artifacts.unwrap_or_default();
             recording.history = task
@@ -112,7 +117,7 @@ impl Recorder {
         }
         // A replay would take the agent's own use of a placeholder for one of ours.
         if recording.texts_in_metadata().iter().any(|text| PLACEHOLDERS.contains(&text.as_str())) {
-            return None;
+            return Err(Refusal::ShowsIds);
         }
         // An id that is also in the request's content would be in the next one's too.
         let own_ids =
@@ -120,11 +125,12 @@ impl Recorder {
         recording.swap_in_metadata(
             &own_ids().filter(|(id, _)| id.len() >= DISTINCTIVE_ID_BYTES).collect::<Vec<_>>(),
         );
-        let text = serde_json::to_string(&recording).ok()?;
-        let generated_ids = AhoCorasick::new(generated_ids.iter().map(|id| in_json(id))).ok()?;
+        let text = serde_json::to_string(&recording).or(Err(Refusal::Unserializable))?;
+        let generated_ids = AhoCorasick::new(generated_ids.iter().map(|id| in_json(id)))
+            .or(Err(Refusal::TooLarge))?;
         let has_dead_id =
             own_ids().any(|(id, _)| mentions(&text, id)) || generated_ids.is_match(&text);
-        (!has_dead_id).then_some(recording)
+        if has_dead_id { Err(Refusal::ShowsIds) } else { Ok(recording) }
     }
 }
 

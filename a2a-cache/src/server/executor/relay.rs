@@ -20,9 +20,10 @@ use super::recording::{self, Recording, own_task, status_event};
 use super::{CachedRun, Events, Exchange, Settings, headers};
 use crate::context::{Context, Observer};
 use crate::handler::{Handler, Lookup, Policy};
-use crate::key::KeyWriter;
+use crate::key::{KeyWriter, Refusal};
 use crate::protocol::content::Content;
 use crate::server::events::{copy_context, ends_stream};
+use crate::sync::Unpoison;
 use crate::value::Plain;
 use crate::{CacheManager, Ttl};
 
@@ -158,28 +159,34 @@ impl Relay {
         miss.tag(&settings.tags);
         self.run.ttl(settings.ttl.unwrap_or(cache.core.ttl));
         miss.revised_by(self.run.0.revision.clone());
-        miss.arun(self.record(asked, live)).await
+        let explain = |refusal| self.run.0.revision.lock().unpoison().refusal = Some(refusal);
+        miss.arun(self.record(asked, live).map(|recorded| recorded.map_err(explain).ok())).await
     }
 
     /// Gives up as soon as the run can't be stored, so that those waiting for it need not wait it out.
-    async fn record(&self, asked: Content, live: &mut Option<Events>) -> Option<Recording> {
+    async fn record(
+        &self,
+        asked: Content,
+        live: &mut Option<Events>,
+    ) -> Result<Recording, Refusal> {
         self.run.0.is_running.store(true, SeqCst);
-        let mut recorder = Some(Recorder::new(&self.context, self.cache.core.limits.bytes));
+        let mut recorder = Recorder::new(&self.context, self.cache.core.limits.bytes);
         let events =
             live.insert(self.settings.inner.execute(headers::without_addresses(&self.context)));
-        while recorder.is_some() && !self.run.0.is_unwanted.load(SeqCst) {
-            let Some(item) = events.next().await else {
-                self.has_ended.store(true, SeqCst);
-                break;
-            };
-            recorder =
-                recorder.zip(item.as_ref().ok()).and_then(|(recorder, event)| recorder.note(event));
-            if self.send(item).await {
-                let recorder = recorder.filter(|_| !self.run.0.is_unwanted.load(SeqCst))?;
+        let mut is_last = false;
+        while !self.run.0.is_unwanted.load(SeqCst) {
+            if is_last {
                 return recorder.finish(&self.context, &asked.canonical());
             }
+            let Some(item) = events.next().await else {
+                self.has_ended.store(true, SeqCst);
+                return Err(Refusal::Unfinished);
+            };
+            let noted = item.as_ref().map_or(Err(Refusal::IsErr), |event| recorder.note(event));
+            is_last = self.send(item).await;
+            noted?;
         }
-        None
+        Err(Refusal::DoNotCache)
     }
 
     async fn replay(&self, recording: Recording, age: Duration) {
