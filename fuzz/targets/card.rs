@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use a2a_cache_client::header::HeaderMap;
 use a2a_cache_client::{Binding, Endpoint};
 use a2a_cache_fuzz::{PEER, assert_round_trips, fuzz};
+use axum::http::HeaderMap;
 use serde_json::json;
 
 fn seeds() -> Vec<String> {
