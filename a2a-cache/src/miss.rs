@@ -40,8 +40,8 @@ impl Plan {
                         return call.begin().await;
                     }
                     call.agent.complain("a call has no key", &Refusal::Tags);
-                    let (agent, cause) = (call.key.name.agent(), Cause::NoKey(Refusal::Tags));
-                    Self::uncached(agent, &call.context, cause).begin(caller).await
+                    Cause::NoKey(Refusal::Tags).log(call.key.name.agent());
+                    Step::Run(Run::uncached(call.context))
                 }
             }
         })

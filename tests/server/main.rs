@@ -9,6 +9,7 @@ mod layer;
 mod metrics;
 mod processes;
 mod redis_store;
+mod sameness;
 mod store_cases;
 mod waiting;
 
