@@ -15,6 +15,7 @@ use crate::entry::Entry;
 use crate::key::{Key, KeyRef, KeyWriter};
 use crate::manager::Core;
 use crate::miss::{Miss, Plan};
+use crate::stats::Counter;
 use crate::value::{Codec, Shape};
 use crate::{CacheKey, CacheManager, Source, Ttl, installed};
 
@@ -101,9 +102,12 @@ impl<'a> Handler<'a> {
         codec: &Codec,
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<Plan>> {
-        if core.disabled || context.bypass {
-            let cause = if core.disabled { Cause::Disabled } else { Cause::Bypassed };
-            return Err(Plan::uncached(self.agent, context, cause));
+        if core.disabled {
+            return Err(Plan::uncached(self.agent, context, Cause::Disabled));
+        }
+        if context.bypass {
+            core.agents.get(self.agent).count(Counter::Bypassed);
+            return Err(Plan::uncached(self.agent, context, Cause::Bypassed));
         }
         KeyWriter::with(core.limits, write_key, |bytes| {
             let bytes = bytes.map_err(|refusal| {

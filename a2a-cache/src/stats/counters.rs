@@ -22,6 +22,7 @@ pub(crate) enum Counter {
     Joined,
     Stale,
     Misses,
+    Bypassed,
     Evictions,
     SavedMicros,
 }
@@ -48,6 +49,7 @@ impl Meters {
                 calls("joined"),
                 calls("stale"),
                 calls("miss"),
+                calls("bypass"),
                 meter(Series::EVICTIONS),
                 meter(Series::SAVED),
             ],
@@ -145,6 +147,7 @@ impl Agent {
             joined: sum(Counter::Joined),
             stale: sum(Counter::Stale),
             misses: sum(Counter::Misses),
+            bypassed: sum(Counter::Bypassed),
             errors: self.errors.load(Relaxed),
             unshared: self.unshared.load(Relaxed),
             evictions: sum(Counter::Evictions),

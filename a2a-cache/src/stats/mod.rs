@@ -21,7 +21,7 @@ pub struct Stats {
     pub agents: BTreeMap<String, AgentStats>,
 }
 
-/// One agent's figures. Calls that bypass the cache are not counted.
+/// One agent's figures. A disabled cache counts nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct AgentStats {
@@ -35,6 +35,8 @@ pub struct AgentStats {
     pub stale: u64,
     /// Calls that found no answer and ran the handler.
     pub misses: u64,
+    /// Calls that ran the handler without a lookup, because the caller or a `CachedExecutor` left them out.
+    pub bypassed: u64,
     /// Keys and results that could not be cached, stored entries that could not be read, and calls
     /// that met a fault of the backend. A handler's own `Err` is not counted.
     pub errors: u64,
@@ -71,6 +73,7 @@ impl Stats {
             joined: sum.joined + agent.joined,
             stale: sum.stale + agent.stale,
             misses: sum.misses + agent.misses,
+            bypassed: sum.bypassed + agent.bypassed,
             errors: sum.errors + agent.errors,
             unshared: sum.unshared + agent.unshared,
             evictions: sum.evictions + agent.evictions,
@@ -89,6 +92,7 @@ const COLUMNS: &[Column] = &[
     ("joined", |agent| agent.joined.to_string()),
     ("stale", |agent| agent.stale.to_string()),
     ("misses", |agent| agent.misses.to_string()),
+    ("bypassed", |agent| agent.bypassed.to_string()),
     ("errors", |agent| agent.errors.to_string()),
     ("unshared", |agent| agent.unshared.to_string()),
     ("evictions", |agent| agent.evictions.to_string()),

@@ -8,6 +8,7 @@ mod feed;
 mod gate;
 mod handler;
 mod reaper;
+mod router;
 mod turn;
 
 use std::fmt;
