@@ -13,7 +13,7 @@ mod runs;
 
 pub use logs::Logs;
 pub use process::{Process, child, example, is_child, isolated, operator_command};
-pub use redis_server::{Redis, RedisCluster, RedisSentinel, free_port};
+pub use redis_server::{Redis, RedisCluster, RedisSentinel, SlotMove, free_port};
 pub use runs::{Gate, Runs, eventually, within};
 
 /// Compiles and runs the Rust in the manual.

@@ -231,7 +231,7 @@ impl RedisCluster {
                 node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
             }
         }
-        let first: String = nodes[0].query("CLUSTER MYID");
+        let first = node_id(&nodes[0]);
         eventually(|| nodes[3].try_query::<()>(&format!("CLUSTER REPLICATE {first}")).is_ok());
         let knows_the_replica =
             |node: &Redis| node.query::<String>("CLUSTER NODES").contains("slave");
@@ -253,6 +253,59 @@ impl RedisCluster {
         eventually(|| self.nodes[3].query::<String>("INFO replication").contains("role:master"));
         eventually(|| self.nodes[1..].iter().all(is_ok));
     }
+
+    /// Marks the slot of `key` as migrating to another master. No key moves yet.
+    #[must_use]
+    pub fn begin_moving(&self, key: &str) -> SlotMove<'_> {
+        let masters = &self.nodes[..3];
+        let slot = masters[0].query(&format!("CLUSTER KEYSLOT {key}"));
+        let owns = |node: &Redis| node.try_query::<()>(&format!("EXISTS {key}")).is_ok();
+        let owner = masters.iter().position(owns).unwrap();
+        let (from, to) = (&masters[owner], &masters[(owner + 1) % masters.len()]);
+        to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", node_id(from)));
+        from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", node_id(to)));
+        SlotMove { masters, slot, from, to }
+    }
+}
+
+/// A slot on its way from one master to another, in the steps that `redis-cli --cluster` takes.
+#[derive(Debug)]
+pub struct SlotMove<'a> {
+    masters: &'a [Redis],
+    slot: u16,
+    from: &'a Redis,
+    to: &'a Redis,
+}
+
+impl SlotMove<'_> {
+    fn keys_left(&self) -> Vec<String> {
+        self.from.query(&format!("CLUSTER GETKEYSINSLOT {} 1000000", self.slot))
+    }
+
+    /// Moves the keys that `pattern_filter` accepts. Panics with `BUSYKEY` if both nodes have one.
+    pub fn move_keys(&self, pattern_filter: impl Fn(&str) -> bool) {
+        let mut from = self.from.connect();
+        for key in self.keys_left().iter().filter(|key| pattern_filter(key)) {
+            let mut migrate = redis::cmd("MIGRATE");
+            migrate.arg(("127.0.0.1", self.to.port, key, 0, 30_000));
+            migrate.exec(&mut from).unwrap_or_else(|error| panic!("moving {key}: {error}"));
+        }
+    }
+
+    /// Moves the other keys, and gives the slot to its new master.
+    pub fn finish(self) {
+        while !self.keys_left().is_empty() {
+            self.move_keys(|_| true);
+        }
+        let assign = format!("CLUSTER SETSLOT {} NODE {}", self.slot, node_id(self.to));
+        for node in [self.to, self.from].into_iter().chain(self.masters) {
+            node.run(&assign);
+        }
+    }
+}
+
+fn node_id(node: &Redis) -> String {
+    node.query("CLUSTER MYID")
 }
 
 fn is_ok(node: &Redis) -> bool {
