@@ -147,7 +147,7 @@ async fn main() -> anyhow::Result<()> {
     let mut replica = Replica::builder(executor, Callers::by_bearer_token().or_anonymous());
     if let Some(url) = &options.redis {
         CacheManager::from_url(url)?.install();
-        replica = replica.store(RedisTaskStore::new(url)?);
+        replica = replica.store("reciter", RedisTaskStore::new(url)?);
     }
     let handler = Arc::new(replica.build());
 

@@ -30,6 +30,12 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    /// Where an artifact is among the task's, if the last event was a chunk.
+    #[must_use]
+    pub fn place(&self, artifact_id: &str) -> Option<usize> {
+        self.places.as_ref()?.get(artifact_id).copied()
+    }
+
     /// Updates `task` with one event. A chunk is appended to its artifact, or else replaces it.
     pub fn apply(&mut self, task: &mut Task, event: StreamResponse) {
         match event {

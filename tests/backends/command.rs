@@ -132,6 +132,10 @@ fn check_tells_a_fit_server_from_an_unfit_or_absent_one_and_keeps_the_password()
     redis.run("ACL SETUSER plain on >secret ~* +@all -@dangerous");
     let (code, stdout, _) = run(&redis.url().replace("://", "://plain:secret@"), &["check"], "");
     assert!(code == 1 && stdout.starts_with("connected") && stdout.contains("INFO"), "{stdout}");
+    redis.run("ACL SETUSER narrow on >secret ~a2a-cache:* +@all");
+    let (code, stdout, _) = run(&redis.url().replace("://", "://narrow:secret@"), &["check"], "");
+    assert!(code == 1 && stdout.contains("a task could not be stored"), "{stdout}");
+    assert!(redis.keys("a2a:task:*").is_empty());
     assert_eq!(run(&redis.url(), &["purge", "all", "--yes", "--namespace", ""], "").0, 2);
 
     let wrong = redis.url().replace("://", "://nobody:hunter2@");

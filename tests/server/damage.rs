@@ -18,7 +18,7 @@ use crate::executor::with;
 use crate::layer::{Script, by_token, message, sent};
 use crate::{bearer, code, from, store, task, text};
 
-/// Shows each write that succeeds to a function, which says whether its reply is lost.
+/// Shows each request that succeeds to a function, which says whether its reply is lost.
 #[derive(Clone)]
 struct Tapped(MultiplexedConnection, Arc<dyn Fn(&Cmd) -> bool + Send + Sync>);
 
@@ -26,7 +26,7 @@ impl ConnectionLike for Tapped {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
         Box::pin(async {
             match self.0.req_packed_command(command).await? {
-                Value::Int(_) if self.1(command) => {
+                reply if !matches!(reply, Value::ServerError(_)) && self.1(command) => {
                     Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into())
                 }
                 reply => Ok(reply),
@@ -48,7 +48,16 @@ impl ConnectionLike for Tapped {
     }
 }
 
-async fn tapped(
+/// A store that loses the reply to each request whose text `is_lost` accepts.
+pub(crate) async fn tapped(
+    redis: &Redis,
+    is_lost: impl Fn(&str) -> bool + Send + Sync + 'static,
+) -> RedisTaskStore {
+    with_tap(redis, move |command| is_lost(&String::from_utf8_lossy(&command.get_packed_command())))
+        .await
+}
+
+async fn with_tap(
     redis: &Redis,
     tap: impl Fn(&Cmd) -> bool + Send + Sync + 'static,
 ) -> RedisTaskStore {
@@ -61,11 +70,10 @@ async fn tapped(
 async fn a_message_whose_acknowledgement_is_lost_still_runs() {
     let (redis, echo, writes) = (Redis::start(), Echo::default(), Runs::default());
     let counter = writes.clone();
-    let first_beginning = move |command: &Cmd| {
-        String::from_utf8_lossy(&command.get_packed_command()).contains("turn_began")
-            && counter.tick() == 1
-    };
-    let replica = by_token(echo.clone()).store(tapped(&redis, first_beginning).await).build();
+    let first_beginning =
+        move |command: &str| command.contains("\n\"turn_began\"") && counter.tick() == 1;
+    let replica =
+        by_token(echo.clone()).store("agent", tapped(&redis, first_beginning).await).build();
     assert_eq!(text(&sent(&replica, &bearer("alice"), message("m", "hi")).await), "hi");
     assert_eq!((echo.runs.count(), writes.count()), (1, 2));
 }
@@ -75,7 +83,8 @@ async fn a_late_copy_of_an_update_does_not_undo_a_later_one() {
     let (redis, writes) = (Redis::start(), Arc::<Mutex<Vec<Cmd>>>::default());
     let kept = writes.clone();
     let store =
-        tapped(&redis, move |command| (kept.lock().unwrap().push(command.clone()), false).1).await;
+        with_tap(&redis, move |command| (kept.lock().unwrap().push(command.clone()), false).1)
+            .await;
     store.create(task("t", "c", "SUBMITTED", 0)).await.unwrap();
     for (second, state) in (1..).zip(["WORKING", "WORKING", "INPUT_REQUIRED"]) {
         store.update(task("t", "c", state, second)).await.unwrap();
@@ -89,7 +98,7 @@ async fn a_late_copy_of_an_update_does_not_undo_a_later_one() {
 #[tokio::test]
 async fn a_follow_up_that_a_damaged_task_keeps_refusing_is_an_error() {
     let (redis, alice) = (Redis::start(), &bearer("alice"));
-    let replica = by_token(Echo::default()).store(store(&redis)).build();
+    let replica = by_token(Echo::default()).store("agent", store(&redis)).build();
     let id = sent(&replica, alice, message("m", "ask")).await.id;
     let key = format!("a2a:task:{{v1}}:task:{id}");
     while redis.query(&format!("HEXISTS {key} holder")) {
@@ -106,7 +115,8 @@ async fn a_follow_up_that_a_damaged_task_keeps_refusing_is_an_error() {
 #[test]
 fn the_turns_of_a_dead_replica_end_whatever_became_of_their_tasks_or_of_the_first_runtime() {
     let (redis, alice) = (Redis::start(), &bearer("alice"));
-    let replica = || by_token(Script(|_| stream::pending().boxed())).store(store(&redis)).build();
+    let replica =
+        || by_token(Script(|_| stream::pending().boxed())).store("agent", store(&redis)).build();
     let (survivor, [sound, corrupt]) = Runtime::new().unwrap().block_on(async {
         let doomed = replica();
         let start = async |id| {

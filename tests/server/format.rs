@@ -8,7 +8,9 @@ use a2a_server::{RequestHandler, TaskStore};
 use redis::Commands;
 use serde_json::{Value, json};
 
-use crate::layer::{message, sent};
+use crate::agents::{enters, list};
+use crate::executor::with;
+use crate::layer::{by_token, message, sent};
 use crate::store_cases::listed;
 use crate::{bearer, code, from, store, text};
 
@@ -17,14 +19,28 @@ fn golden(name: &str) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
+/// The id of the task in `tasks-1`.
+pub(crate) const FORMAT_1_TASK: &str = "01a2caeb-7851-76fd-a522-9b121bcb536a";
+
+/// The commands that make the keys in a golden file.
+pub(crate) fn golden_commands(name: &str) -> Vec<redis::Cmd> {
+    let command = |words| redis::Cmd::new().arg::<Vec<String>>(words).clone();
+    from::<Vec<_>>(golden(name)).into_iter().map(command).collect()
+}
+
+fn restore(redis: &Redis, name: &str) {
+    for command in golden_commands(name) {
+        command.exec(&mut redis.connect()).unwrap();
+    }
+}
+
 /// The file holds the commands that make the keys of one task, cut off in the middle of its run.
 #[tokio::test]
 async fn format_1_opens_with_its_owner_log_index_receipt_and_push_config() {
     let (redis, echo, alice) = (Redis::start(), Echo::default(), bearer("alice"));
-    for command in from::<Vec<Vec<String>>>(golden("tasks-1")) {
-        redis::Cmd::new().arg(command).exec(&mut redis.connect()).unwrap();
-    }
-    let replica = Replica::builder(echo.clone(), Callers::by_bearer_token()).store(store(&redis));
+    restore(&redis, "tasks-1");
+    let replica =
+        Replica::builder(echo.clone(), Callers::by_bearer_token()).store("agent", store(&redis));
     let replica = replica.push_notifications(a2a_server::HttpPushSender::new(None)).build();
     let tasks = replica
         .list_tasks(&alice, from(json!({"contextId": "c", "includeArtifacts": true})))
@@ -49,6 +65,101 @@ async fn format_1_opens_with_its_owner_log_index_receipt_and_push_config() {
         (sent(&replica, &alice, again).await.id, echo.runs.count()),
         (tasks[0].id.clone(), 0)
     );
+}
+
+#[tokio::test]
+async fn a_task_of_format_1_keeps_its_context_and_goes_on_under_the_agent_that_continues_it() {
+    let (redis, alice) = (Redis::start(), &bearer("alice"));
+    restore(&redis, "tasks-1");
+    redis.run(&format!("HDEL a2a:task:{{v1}}:task:{FORMAT_1_TASK} holder turn_since"));
+    let [ours, other] =
+        ["ours", "other"].map(|name| by_token(Echo::default()).store(name, store(&redis)).build());
+    assert!(!enters(&ours, "bob", "c").await);
+    assert_eq!(list(&other, alice, json!({})).await, [FORMAT_1_TASK]);
+
+    let task =
+        sent(&ours, alice, with(message("m2", "three"), "/message/taskId", json!(FORMAT_1_TASK)))
+            .await;
+    assert_eq!((text(&task).as_str(), task.history.unwrap().len()), ("one twothree", 2));
+    assert!(list(&other, alice, json!({})).await.is_empty());
+    assert!(enters(&ours, "alice", "c").await && !enters(&ours, "bob", "c").await);
+    assert_eq!(list(&ours, alice, json!({})).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_task_of_format_1_can_be_canceled() {
+    let redis = Redis::start();
+    restore(&redis, "tasks-1");
+    let replica = by_token(Echo::default()).store("agent", store(&redis)).build();
+    let task =
+        replica.cancel_task(&bearer("alice"), from(json!({"id": FORMAT_1_TASK}))).await.unwrap();
+    assert_eq!((text(&task).as_str(), task.status.state), ("one two", TaskState::Canceled));
+}
+
+/// The file holds one task of the agent `golden`, which has asked a question.
+#[tokio::test]
+async fn format_2_opens_with_its_agent_rows_index_receipt_and_context() {
+    let (redis, echo, alice) = (Redis::start(), Echo::default(), &bearer("alice"));
+    restore(&redis, "tasks-2");
+    let replica = by_token(echo.clone()).store("golden", store(&redis)).build();
+    let task = sent(&replica, alice, message("m1", "golden")).await;
+    assert_eq!((text(&task).as_str(), &task.status.state), ("one two", &TaskState::InputRequired));
+    assert_eq!((&task.metadata, echo.runs.count()), (&from(json!({"model": "m"})), 0));
+    assert_eq!(list(&replica, alice, json!({"contextId": task.context_id})).await, [&*task.id]);
+
+    store(&redis).delete(&task.id).await.unwrap();
+    assert!(redis.keys("*").is_empty());
+    assert!(!enters(&replica, "bob", &task.context_id).await);
+    assert!(enters(&replica, "alice", &task.context_id).await);
+}
+
+#[tokio::test]
+async fn make_golden() {
+    use a2a_cache_tests::echo::{chunk, status};
+    use futures::StreamExt;
+    let redis = Redis::start();
+    let e = crate::layer::Script(|c: a2a_server::ExecutorContext| {
+        let mut t = c.stored_task.clone().unwrap();
+        t.metadata = from(json!({"model": "m"}));
+        futures::stream::iter([
+            a2a::StreamResponse::Task(t),
+            chunk(&c, "a", vec![a2a::Part::text("one")], false),
+            chunk(&c, "a", vec![a2a::Part::text(" two")], true),
+            status(&c, TaskState::InputRequired, "And?"),
+        ])
+        .map(Ok)
+        .boxed()
+    });
+    let r = by_token(e).store("golden", store(&redis).with_ttl(a2a_cache::Ttl::Never)).build();
+    sent(&r, &bearer("alice"), message("m1", "golden")).await;
+    let mut out = vec![];
+    for k in redis.keys("*") {
+        let v = |c: &str, rest: Vec<String>| out_line(c, &k, rest);
+        match redis.query::<String>(&format!("TYPE {k}")).as_str() {
+            "hash" => {
+                for p in redis.query::<Vec<String>>(&format!("HGETALL {k}")).chunks(2) {
+                    out.push(v("HSET", p.to_vec()))
+                }
+            }
+            "zset" => {
+                for p in
+                    redis.query::<Vec<String>>(&format!("ZRANGE {k} 0 -1 WITHSCORES")).chunks(2)
+                {
+                    out.push(v("ZADD", vec![p[1].clone(), p[0].clone()]))
+                }
+            }
+            _ => {
+                for (id, f) in redis.query::<Vec<(String, Vec<String>)>>(&format!("XRANGE {k} - +"))
+                {
+                    out.push(v("XADD", [vec![id], f].concat()))
+                }
+            }
+        }
+    }
+    fn out_line(c: &str, k: &str, rest: Vec<String>) -> String {
+        format!("  {}", json!([vec![c.to_owned(), k.to_owned()], rest].concat()))
+    }
+    std::fs::write("server/golden/tasks-2.json", format!("[\n{}\n]\n", out.join(",\n"))).unwrap();
 }
 
 #[tokio::test]
@@ -86,15 +197,16 @@ async fn a_node_task_in_flight_goes_on_under_the_caller_who_adopts_it() {
         .connect()
         .set::<_, _, ()>(format!("a2a:task:{}", stored["id"].as_str().unwrap()), stored.to_string())
         .unwrap();
-    let builder =
-        || Replica::builder(Echo::default(), Callers::by_bearer_token()).store(store(&redis));
+    let builder = || {
+        Replica::builder(Echo::default(), Callers::by_bearer_token()).store("agent", store(&redis))
+    };
     let get = async |replica: &Replica, token| {
         code(replica.get_task(&bearer(token), from(json!({"id": stored["id"]}))).await)
     };
     assert_eq!(get(&builder().build(), "alice").await, Some(error_code::TASK_NOT_FOUND));
 
     let with_guests = Replica::builder(Echo::default(), Callers::by_bearer_token().or_anonymous())
-        .store(store(&redis));
+        .store("agent", store(&redis));
     assert_eq!(get(&with_guests.build(), "").await, Some(error_code::TASK_NOT_FOUND));
 
     let (adopting, mut answer) = (builder().adopt_unowned_tasks().build(), message("m", "blue"));

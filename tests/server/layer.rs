@@ -54,9 +54,9 @@ pub(crate) fn burst(context: &ExecutorContext, chunks: usize) -> Events {
 }
 
 /// One replica in memory as both of a pair, and then two on Redis.
-fn pairs(redis: &Redis, make: impl Fn() -> ReplicaBuilder) -> [[Replica; 2]; 2] {
+pub(crate) fn pairs(redis: &Redis, make: impl Fn() -> ReplicaBuilder) -> [[Replica; 2]; 2] {
     let alone = make().build();
-    [[alone.clone(), alone], [(); 2].map(|()| make().store(store(redis)).build())]
+    [[alone.clone(), alone], [(); 2].map(|()| make().store("agent", store(redis)).build())]
 }
 
 pub(crate) fn by_token(executor: impl AgentExecutor) -> ReplicaBuilder {
@@ -134,9 +134,14 @@ async fn a_repeated_message_gets_the_same_answer_and_no_second_run() {
             assert!(during.into_iter().all(|response| response.unwrap() == after));
         }
         assert_eq!(echo.runs.count() - before, 4);
+        for _ in 0..2 {
+            assert_eq!(text(&sent(&pair[1], alice, message("m1", "other")).await), "other");
+            assert_eq!(text(&sent(&pair[0], alice, message("m1", "soon")).await), "soon");
+        }
         assert_eq!(
-            code(pair[1].send_message(alice, from(message("m1", "other"))).await),
-            Some(error_code::INVALID_PARAMS)
+            echo.runs.count() - before,
+            5,
+            "the same id with other content is a new message"
         );
     }
 }
@@ -246,26 +251,4 @@ async fn a_reader_that_falls_far_behind_misses_nothing_and_holds_nobody_up() {
         });
         assert_eq!((events.len(), chunks.collect::<String>()), (2002, whole));
     }
-}
-
-#[tokio::test]
-async fn ten_times_the_chunks_move_at_most_fifteen_times_the_bytes() {
-    let redis = Redis::start();
-    let moved = async |chunks| {
-        let one_by_one = Script(move |context| {
-            burst(&context, chunks)
-                .then(async |event| (tokio::task::yield_now().await, event).1)
-                .boxed()
-        });
-        let replica = by_token(one_by_one).store(store(&redis)).build();
-        sent(&replica, &bearer("warm"), message(&format!("{chunks}"), "x")).await;
-        redis.run("CONFIG RESETSTAT");
-        sent(&replica, &bearer("alice"), message(&format!("{chunks}"), "x")).await;
-        let stats: redis::InfoDict = redis.query("INFO stats");
-        stats.get::<u64>("total_net_input_bytes").unwrap()
-            + stats.get::<u64>("total_net_output_bytes").unwrap()
-    };
-    let (few, many) = (moved(200).await, moved(2000).await);
-    println!("200 chunks moved {few} bytes, and 2,000 moved {many}");
-    assert!(many <= 15 * few);
 }

@@ -1,17 +1,22 @@
 //! Tasks in Redis, replicas, and cached runs.
 
+mod agents;
 mod causes;
 mod content;
 mod damage;
 mod executor;
 mod format;
+mod growth;
 mod layer;
 mod metrics;
 mod processes;
 mod redis_store;
+mod resharding;
 mod sameness;
 mod store_cases;
+mod turns;
 mod waiting;
+mod webhooks;
 
 use a2a::{A2AError, Part, Task};
 use a2a_cache::server::RedisTaskStore;

@@ -115,8 +115,8 @@ async fn a_retry_on_another_replica_gets_the_same_task() {
     assert_eq!((&during.id, text(&during)), (&first.id, words(10)));
     assert_eq!(sent(&at_b, message.clone()).await, first);
     assert_eq!(a.logged("running") + b.logged("running"), 1);
-    let other = at_b.send(Message { parts: vec![Part::text("other")], ..message }).await;
-    assert_eq!(other.unwrap_err().code(), Some(error_code::INVALID_PARAMS));
+    let other = sent(&at_b, Message { parts: vec![Part::text("other")], ..message }).await;
+    assert!(other.id != first.id && text(&other) == "other");
 }
 
 #[tokio::test]

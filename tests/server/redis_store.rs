@@ -128,9 +128,13 @@ fn a_corrupt_task_is_logged_reads_as_missing_and_is_left_in_place() {
         );
         assert_eq!((logs.text().matches("is corrupt").count(), redis.keys("*")), (2, before));
 
-        redis.run("HSET a2a:task:{v1}:task:ours format 2");
-        assert!(runtime.block_on(store.get("ours")).unwrap_err().message.contains("format 2"));
+        redis.run("HSET a2a:task:{v1}:task:ours format 3");
+        assert!(runtime.block_on(store.get("ours")).unwrap_err().message.contains("format 3"));
         assert!(runtime.block_on(store.update(task("ours", "c", "WORKING", 0))).is_err());
+
+        let sound = task("sound", "c", "WORKING", 0);
+        runtime.block_on(store.create(sound.clone())).unwrap();
+        assert_eq!(runtime.block_on(store.list(&from(json!({})))).unwrap().tasks, [sound]);
     });
 }
 
@@ -139,9 +143,11 @@ async fn a_task_with_a_damaged_field_reads_as_missing_and_spoils_no_list() {
     let redis = Redis::start();
     let store = store(&redis);
     store.create(task("sound", "c", "WORKING", 0)).await.unwrap();
-    let damages: [(_, &[u8]); 5] = [
+    let damages: [(_, &[u8]); 7] = [
         ("version", b"-1"),
-        ("snapshot_version", b"-5"),
+        ("status", b"{"),
+        ("messages", b"1"),
+        ("artifact:0:1", b"{\"parts\": []}"),
         ("turn_since", b"-1"),
         ("format", b"-1"),
         ("owner", b"\xFF"),
@@ -152,7 +158,7 @@ async fn a_task_with_a_damaged_field_reads_as_missing_and_spoils_no_list() {
         redis::cmd("HSET").arg((key, field, damage)).exec(&mut redis.connect()).unwrap();
         assert_eq!(store.get(field).await.unwrap(), None);
     }
-    let tasks = store.list(&from(json!({}))).await.unwrap().tasks;
+    let tasks = store.list(&from(json!({"includeArtifacts": true}))).await.unwrap().tasks;
     assert_eq!(tasks, [task("sound", "c", "WORKING", 0)]);
 }
 

@@ -23,7 +23,7 @@ async fn a_hundred_requests_over_two_replicas_run_once_and_the_waiting_see_work(
     let replicas = [(); 2].map(|()| {
         let executor = cached(gated(&runs, &gate, |_| {}))
             .cache(&CacheManager::from_url(&redis.url()).unwrap());
-        Replica::builder(executor, Callers::by_bearer_token()).store(store(&redis)).build()
+        Replica::builder(executor, Callers::by_bearer_token()).store("agent", store(&redis)).build()
     });
     let start = async |n: usize| {
         let mut events =

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::Failure;
 use super::output::{Output, printable};
 use super::store::{Found, Store};
+use super::{Failure, tasks};
 use crate::backend::{Invalidation, Risk};
 use crate::unique::unique_id;
-use crate::{CacheKey, Target};
+use crate::{CacheKey, RedisBackend, Target};
 
 const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
 
@@ -120,9 +120,17 @@ fn advice(risk: Risk) -> &'static str {
     }
 }
 
-pub(super) fn check(store: &Store, namespace: &str, output: Output) -> Result<(), Failure> {
+pub(super) fn check(
+    store: &Store,
+    url: &str,
+    namespace: &str,
+    output: Output,
+) -> Result<(), Failure> {
     store.0.check(namespace)?;
-    let risks: Vec<_> = store.0.risks()?.into_iter().map(advice).collect();
+    let mut risks: Vec<_> = store.0.risks()?.into_iter().map(advice).collect();
+    if RedisBackend::new(url).is_ok() && !tasks::can_be_stored(url)? {
+        risks.push("a task could not be stored; let this user run scripts on the keys a2a:task:*");
+    }
     let lines = ["connected"].iter().chain(&risks).map(ToString::to_string);
     output.one(&json!({"connected": true, "risks": risks}), lines)?;
     if risks.is_empty() { Ok(()) } else { Err(Failure::Unsuited) }

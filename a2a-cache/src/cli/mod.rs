@@ -3,6 +3,7 @@
 mod commands;
 mod output;
 mod store;
+mod tasks;
 
 use std::io;
 use std::process::ExitCode;
@@ -93,7 +94,8 @@ impl Failure {
 }
 
 fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Failure> {
-    let (store, output) = (Store::open(&url.ok_or(Failure::NoBackend)?)?, Output { json });
+    let url = url.ok_or(Failure::NoBackend)?;
+    let (store, output) = (Store::open(&url)?, Output { json });
     let named = namespace.as_deref();
     let namespace = named.unwrap_or("default");
     match command {
@@ -105,7 +107,7 @@ fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Fai
         Command::Purge { target, yes, .. } => {
             commands::purge(&store, namespace, &target, yes, output)
         }
-        Command::Check => commands::check(&store, namespace, output),
+        Command::Check => commands::check(&store, &url, namespace, output),
     }
 }
 

@@ -7,6 +7,8 @@ use a2a::A2AError;
 use a2a_server::{ServiceParams, User};
 use sha2::{Digest, Sha256};
 
+use super::tasks::owner::Owner;
+
 type Identify = dyn Fn(&ServiceParams) -> Option<String> + Send + Sync;
 
 /// How callers are told apart. A task exists only for the caller and tenant that created it.
@@ -19,9 +21,10 @@ pub struct Callers {
 
 /// The caller of one request.
 pub(super) struct Caller {
-    /// A digest of the identity and the tenant; empty if nobody is ever identified and there is no tenant.
-    pub owner: String,
+    pub owner: Owner,
     pub user: Option<User>,
+    /// Whether it was let in by [`Callers::or_anonymous`].
+    pub is_guest: bool,
 }
 
 /// A SHA-256, in hex, that no other list of parts has.
@@ -56,7 +59,9 @@ impl Callers {
         })
     }
 
-    /// Takes all the callers that are not identified for one, in place of refusing them.
+    /// Lets in the callers that are not identified, in place of refusing them. They can't be told
+    /// apart, so each can use any of their tasks whose id it knows, and list only a context that the
+    /// agent minted.
     #[must_use]
     pub fn or_anonymous(mut self) -> Self {
         self.admits_anonymous = true;
@@ -78,11 +83,13 @@ impl Callers {
                 "the caller is not identified; send credentials",
             ));
         }
-        let owner = match [name.as_deref().unwrap_or_default(), tenant.unwrap_or_default()] {
+        let is_guest = name.is_none() && self.identify.is_some();
+        let caller = match [name.as_deref().unwrap_or_default(), tenant.unwrap_or_default()] {
             ["", ""] if self.identify.is_none() => String::new(),
             parts => digest(&parts),
         };
-        Ok(Caller { owner, user: name.map(User::authenticated) })
+        let owner = Owner { caller, ..Owner::default() };
+        Ok(Caller { owner, user: name.map(User::authenticated), is_guest })
     }
 }
 

@@ -10,16 +10,10 @@
 mod callers;
 mod events;
 mod executor;
-mod ledger;
-mod memory;
-mod page;
-mod push;
-mod redis;
 mod replica;
-mod store;
+mod tasks;
 
 pub use self::callers::Callers;
 pub use self::executor::{CachedExecutor, CachedRun, Exchange, IGNORED_HEADERS};
-pub use self::push::RedisPushConfigStore;
 pub use self::replica::{Replica, ReplicaBuilder};
-pub use self::store::RedisTaskStore;
+pub use self::tasks::{RedisPushConfigStore, RedisTaskStore};

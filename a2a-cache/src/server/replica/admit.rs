@@ -1,25 +1,28 @@
-//! What becomes of a message: a new task, the next turn of one, a repeat, or a refusal.
+//! What becomes of a message: a new task, the next turn of one, a retry, or a refusal.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use a2a::{A2AError, Message, SendMessageRequest, Task, TaskState, error_code};
+use a2a::{A2AError, Message, Role, SendMessageRequest, Task, TaskState, TaskStatus};
 use a2a_cache_client::{given, is_settled};
 use a2a_server::{ExecutorContext, PushConfigStore, ServiceParams};
 
-use super::Node;
-use super::turn::{Rejection, Turn};
+use super::contexts::{self, Origin};
+use super::turn::{Rejection, Start, Turn};
+use super::{Node, Result};
 use crate::protocol::content::Content;
 use crate::server::RedisPushConfigStore;
 use crate::server::callers::{Caller, digest};
 use crate::server::events::{new_status, new_task};
-use crate::server::ledger::{
-    Begin, Condition, Entry, Receipt, Record, Result, TURN_TERM, Write, Written,
-};
+use crate::server::tasks::change::TaskEditor;
+use crate::server::tasks::error::with_retries;
+use crate::server::tasks::ledger::{Begin, Condition, Receipt, Record, TURN_TERM, Write, Written};
+use crate::server::tasks::log::LogEntry;
+use crate::server::tasks::rows::Detail;
 use crate::unique::unique_id;
 
 /// A caller may answer a question a moment before the turn that asked it has ended.
-const TURN_END_PATIENCE: Duration = Duration::from_secs(2);
+const TURN_END_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CONFLICTS: u32 = 32;
 
 /// The task that a message belongs to, as it is now.
@@ -28,7 +31,15 @@ pub(super) struct Admitted {
     pub rejection: Rejection,
 }
 
-/// Its task's id is left blank.
+/// A task with a message added, ready for the write that begins its turn.
+struct Prepared {
+    editor: TaskEditor,
+    condition: Condition<'static>,
+    checks_context: bool,
+    /// `None` for a new task.
+    status_before: Option<TaskStatus>,
+}
+
 fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
     let Message { message_id, task_id, context_id, reference_task_ids, .. } = &request.message;
     if message_id.is_empty() {
@@ -40,21 +51,33 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
     ];
     let content = Content::of_request(request).canonical();
     parts.extend(reference_task_ids.iter().flatten().chain([&content]).map(String::as_str));
+    let content = digest(&parts);
     Ok(Receipt {
-        key: digest(&[&caller.owner, message_id]),
-        content: digest(&parts),
-        task_id: String::new(),
+        key: digest(&[&caller.owner.label(), message_id, &content]),
+        format_1_key: digest(&[&caller.owner.caller, message_id]),
+        content,
     })
 }
 
-fn started_by(message: &Message) -> Task {
-    let context_id =
-        given(message.context_id.as_ref()).map_or_else(a2a::new_context_id, Into::into);
-    new_task((a2a::new_task_id(), context_id), TaskState::Submitted, Some(message.clone()))
+/// Whether the task that `opening` started has since been continued or canceled.
+fn was_taken_up(task: &Task, opening: &Message) -> bool {
+    let is_follow_up = |message: &Message| {
+        message.role == Role::User
+            && message.message_id != opening.message_id
+            && message.task_id.is_some()
+    };
+    task.status.state == TaskState::Canceled || task.history.iter().flatten().any(is_follow_up)
 }
 
-/// `task` with the agent's question and the caller's answer in its history.
-fn continued(mut task: Task, message: &Message) -> Result<Task> {
+fn context_taken() -> A2AError {
+    A2AError::invalid_params(
+        "this context is another caller's; leave out contextId to start a new one",
+    )
+}
+
+/// Adds the agent's question and the caller's answer to the history.
+fn follow_up(record: Record, message: &Message) -> Result<Prepared> {
+    let (task, condition) = (&record.task, Condition::Idle(record.version));
     if task.status.state.is_terminal() {
         return Err(A2AError::unsupported_operation(format!("task {} has already ended", task.id)));
     }
@@ -64,14 +87,16 @@ fn continued(mut task: Task, message: &Message) -> Result<Task> {
             task.id
         )));
     }
-    let history = task.history.get_or_insert_default();
-    let question = task
-        .status
-        .message
-        .clone()
-        .filter(|asked| history.iter().all(|seen| seen.message_id != asked.message_id));
-    history.extend(question.into_iter().chain([message.clone()]));
-    Ok(task)
+    let status = task.status.clone();
+    let is_new = |asked: &Message| {
+        task.history.iter().flatten().all(|old| old.message_id != asked.message_id)
+    };
+    let messages =
+        status.message.clone().filter(is_new).into_iter().chain([message.clone()]).collect();
+    let mut editor = TaskEditor::open(record)?;
+    editor.apply(&LogEntry::Messages(messages))?;
+    editor.set_status(new_status(editor.task(), TaskState::Submitted, None))?;
+    Ok(Prepared { editor, condition, checks_context: false, status_before: Some(status) })
 }
 
 impl Node {
@@ -83,39 +108,27 @@ impl Node {
         request: SendMessageRequest,
         streams: bool,
     ) -> Result<Admitted> {
-        let (mut receipt, start) = (receipt(&caller, &request)?, Instant::now());
-        let push_config =
-            request.configuration.as_ref().and_then(|c| c.task_push_notification_config.clone());
-        if let Some(config) = &push_config {
-            if self.push.is_none() {
-                return Err(A2AError::push_notification_not_supported());
-            }
-            self.gate.require_push_notifications(&headers).await?;
-            if config.url.is_empty() {
-                return Err(A2AError::invalid_params("a push config needs a URL"));
-            }
-        }
-        let (holder, message) = (unique_id(), &request.message);
+        let (receipt, holder, start) = (receipt(&caller, &request)?, unique_id(), Instant::now());
+        self.check_push_config(&headers, &request).await?;
         let mut conflicts = 0;
-        let (before, submitted, version) = loop {
-            // The task is read first: a repeat that has changed it has then left its receipt too.
-            let existing = match given(message.task_id.as_ref()) {
-                Some(id) => Some(self.owned(&caller, id).await?),
+        let (Prepared { editor, status_before, .. }, permit, version) = loop {
+            // The task is read first: a retry that has changed it has then left its receipt too.
+            let existing = match given(request.message.task_id.as_ref()) {
+                Some(id) => Some(self.owned(&caller, id, Detail::WHOLE).await?),
                 None => None,
             };
-            if let Some(earlier) = self.ledger.receipt(&receipt.key).await? {
-                return self.repeat(&caller, &earlier, &receipt).await;
+            let earlier = with_retries(Duration::ZERO, || self.ledger.task_for(&receipt)).await?;
+            if let Some(id) = &earlier
+                && let Some(record) = self.retried_task(&caller, &request.message, id).await?
+            {
+                return Ok(Admitted { record, rejection: Rejection::default() });
             }
-            for id in message.reference_task_ids.iter().flatten() {
-                self.owned(&caller, id).await?;
-            }
-            let (task, condition) = match existing {
-                None => (started_by(message), Condition::Absent),
-                Some(Record { task, turn_since: None, version, .. }) => {
-                    (continued(task, message)?, Condition::Idle(version))
-                }
+            self.check_references(&caller, &request.message).await?;
+            let mut prepared = match existing {
+                None => self.first_turn(&caller, &request.message)?,
+                Some(record) if record.turn_since.is_none() => follow_up(record, &request.message)?,
                 Some(Record { task, .. })
-                    if is_settled(&task.status.state) && start.elapsed() < TURN_END_PATIENCE =>
+                    if is_settled(&task.status.state) && start.elapsed() < TURN_END_TIMEOUT =>
                 {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     continue;
@@ -127,79 +140,129 @@ impl Node {
                     )));
                 }
             };
-            receipt.task_id.clone_from(&task.id);
-            let submitted =
-                Task { status: new_status(&task, TaskState::Submitted, None), ..task.clone() };
-            let begin = Some(Begin { owner: &caller.owner, holder: &holder, receipt: &receipt });
-            let write =
-                Write { begin, ..Write::snapshot(&submitted, condition, &[Entry::TurnBegan]) };
-            if let Written::At(version) = self.insist(&write).await? {
-                break (task, submitted, version);
-            }
-            // Each conflict is another's progress, unless the stored task is damaged.
-            conflicts += 1;
-            if conflicts == MAX_CONFLICTS {
-                return Err(A2AError::internal("the task store keeps refusing this message"));
+            let permit = self.lifecycle.permit().ok_or_else(|| {
+                A2AError::internal("this replica is shutting down; send the message again")
+            })?;
+            let Prepared { editor, condition, checks_context, .. } = &mut prepared;
+            editor.log(&LogEntry::TurnBegan)?;
+            let (owner, change, checks_context) =
+                (&caller.owner, editor.take_change(), *checks_context);
+            let supersedes = earlier.as_deref();
+            let begin = Some(Begin {
+                owner,
+                holder: &holder,
+                receipt: &receipt,
+                supersedes,
+                checks_context,
+            });
+            let write = Write { begin, ..Write::new(editor.task(), *condition, &change) };
+            // A write whose reply was lost may have begun a turn, so it is repeated until there is an answer.
+            match with_retries(TURN_TERM / 2, || self.ledger.write(&write)).await? {
+                Written::At(version) => break (prepared, permit, version),
+                Written::ContextTaken => return Err(context_taken()),
+                // Each conflict is another's progress, unless the stored task is damaged.
+                _ if conflicts < MAX_CONFLICTS => conflicts += 1,
+                _ => return Err(A2AError::internal("the task store keeps refusing this message")),
             }
         };
 
-        let rejection = Rejection::default();
-        let mut fault = None;
-        if let Some(mut config) = push_config {
-            (config.task_id, config.tenant) =
-                (before.id.clone(), config.tenant.or_else(|| request.tenant.clone()));
-            fault = RedisPushConfigStore(self.ledger.clone()).save(config).await.err();
-        }
+        let task = editor.task().clone();
+        let fault = self.save_push_config(&task.id, &request).await.err();
         // As the SDK has it, the executor of a new stream finds no stored task.
-        let has_stored_task = !streams || request.message.task_id.is_some();
+        let stored_task = (!streams || request.message.task_id.is_some()).then(|| Task {
+            status: status_before.clone().unwrap_or_else(|| task.status.clone()),
+            ..task.clone()
+        });
         let context = ExecutorContext {
             message: Some(request.message),
-            task_id: before.id.clone(),
-            context_id: before.context_id.clone(),
-            stored_task: has_stored_task.then_some(before),
+            task_id: task.id.clone(),
+            context_id: task.context_id.clone(),
+            stored_task,
             metadata: request.metadata,
             user: caller.user,
             service_params: headers,
             tenant: request.tenant,
         };
-        tokio::spawn(
-            Turn::new(self, submitted.clone(), holder, rejection.clone()).run(context, fault),
+        let rejection = Turn::spawn(
+            self,
+            Start { editor, holder, version, status_before, permit, context, fault },
         );
-        let record = Record {
-            task: submitted,
-            version,
-            owner: caller.owner,
-            turn_since: Some(version),
-            is_direct: false,
-        };
+        let (owner, turn_since) = (caller.owner.label(), Some(version));
+        let record = Record { task, version, owner, turn_since, is_direct: false, row_sizes: None };
         Ok(Admitted { record, rejection })
     }
 
-    /// A write whose reply was lost may have begun a turn, so it is repeated until there is an answer.
-    async fn insist(&self, write: &Write<'_>) -> Result<Written> {
-        let start = Instant::now();
-        loop {
-            match self.ledger.write(write).await {
-                Err(error)
-                    if error.code == error_code::INTERNAL_ERROR
-                        && start.elapsed() < TURN_TERM / 2 =>
-                {
-                    tokio::time::sleep(Duration::from_millis(250)).await;
-                }
-                outcome => return outcome,
-            }
-        }
+    fn first_turn(&self, caller: &Caller, message: &Message) -> Result<Prepared> {
+        let owner = &caller.owner;
+        let context_id =
+            given(message.context_id.as_ref()).map_or_else(|| contexts::mint(owner), Into::into);
+        let checks_context = match contexts::origin(&context_id, owner) {
+            _ if self.shares_contexts => false,
+            Origin::MintedForCaller => false,
+            Origin::MintedForAnother => return Err(context_taken()),
+            Origin::Elsewhere => true,
+        };
+        let task =
+            new_task((a2a::new_task_id(), context_id), TaskState::Submitted, Some(message.clone()));
+        let (editor, condition) = (TaskEditor::new(task)?, Condition::Absent);
+        Ok(Prepared { editor, condition, checks_context, status_before: None })
     }
 
-    async fn repeat(&self, caller: &Caller, earlier: &Receipt, now: &Receipt) -> Result<Admitted> {
-        if earlier.content != now.content {
-            return Err(A2AError::invalid_params(
-                "this messageId was already used for a message with other content",
-            ));
-        }
-        Ok(Admitted {
-            record: self.owned(caller, &earlier.task_id).await?,
-            rejection: Rejection::default(),
-        })
+    /// The task `id`, which accepted an identical message, if `message` is a retry of that one.
+    async fn retried_task(
+        &self,
+        caller: &Caller,
+        message: &Message,
+        id: &str,
+    ) -> Result<Option<Record>> {
+        let record = self.ledger.load(id, Detail::WHOLE).await?;
+        // Without a name the sender may be someone else, who must not get a task that has gone its own way.
+        let may_be_another = caller.user.is_none() && given(message.task_id.as_ref()).is_none();
+        Ok(record.filter(|record| {
+            self.is_owned_by(caller, record)
+                && !(may_be_another && was_taken_up(&record.task, message))
+        }))
     }
+
+    /// A message may refer to a task that has expired or is another agent's, but not to another caller's.
+    async fn check_references(&self, caller: &Caller, message: &Message) -> Result<()> {
+        for id in message.reference_task_ids.iter().flatten() {
+            if let Some(record) = self.ledger.load(id, Detail::STATUS).await?
+                && self.agent.covers(&record.owner)
+                && !self.is_owned_by(caller, &record)
+            {
+                return Err(A2AError::task_not_found(id));
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_push_config(
+        &self,
+        headers: &ServiceParams,
+        request: &SendMessageRequest,
+    ) -> Result<()> {
+        let Some(config) = push_config(request) else { return Ok(()) };
+        self.require_webhooks()?;
+        self.checks.require_push_notifications(headers).await?;
+        if config.url.is_empty() {
+            return Err(A2AError::invalid_params("a push config needs a URL"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_webhooks(&self) -> Result<()> {
+        self.webhooks.as_ref().map(drop).ok_or_else(A2AError::push_notification_not_supported)
+    }
+
+    async fn save_push_config(&self, task_id: &str, request: &SendMessageRequest) -> Result<()> {
+        let Some(mut config) = push_config(request).cloned() else { return Ok(()) };
+        (config.task_id, config.tenant) =
+            (task_id.to_owned(), config.tenant.or_else(|| request.tenant.clone()));
+        RedisPushConfigStore(self.ledger.clone()).save(config).await.map(drop)
+    }
+}
+
+fn push_config(request: &SendMessageRequest) -> Option<&a2a::TaskPushNotificationConfig> {
+    request.configuration.as_ref()?.task_push_notification_config.as_ref()
 }

@@ -7,46 +7,52 @@ use a2a::{
     GetExtendedAgentCardRequest, GetTaskPushNotificationConfigRequest, GetTaskRequest,
     ListTaskPushNotificationConfigsRequest, ListTaskPushNotificationConfigsResponse,
     ListTasksRequest, ListTasksResponse, SendMessageRequest, SendMessageResponse, StreamResponse,
-    SubscribeToTaskRequest, Task, TaskPushNotificationConfig, TaskState, error_code,
+    SubscribeToTaskRequest, Task, TaskPushNotificationConfig, TaskState,
 };
-use a2a_server::{ExecutorContext, RequestHandler, ServiceParams};
+use a2a_cache_client::given;
+use a2a_server::{RequestHandler, ServiceParams};
 use async_trait::async_trait;
-use futures_util::future::OptionFuture;
-use futures_util::stream::{self};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Replica;
 use super::admit::Admitted;
-use super::feed::Feed;
-use super::gate::verdict;
+use super::contexts::{self, Origin};
+use super::subscription::{Subscription, response, response_event};
+use super::{Replica, Result};
 use crate::server::callers::Caller;
-use crate::server::events::{Events, status_event};
-use crate::server::ledger::{self, Record, Result};
-use crate::server::page::{self, with_history};
+use crate::server::events::Events;
+use crate::server::tasks::ledger::Record;
+use crate::server::tasks::paging;
+use crate::server::tasks::rows::Detail;
 
 /// How long a send that is to return at once waits to see whether the answer is a direct message.
 const GLANCE: Duration = Duration::from_millis(100);
 
-fn as_it_stands(record: Record) -> SendMessageResponse {
-    match record.task.status.message {
-        Some(message) if record.is_direct => SendMessageResponse::Message(message),
-        _ => SendMessageResponse::Task(record.task),
-    }
+/// Runs `work` to its end, even if the caller hangs up.
+async fn to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.map_err(|_| A2AError::internal("the agent is shutting down"))?
 }
 
 impl Replica {
     fn caller(&self, headers: &ServiceParams, tenant: Option<&String>) -> Result<Caller> {
         self.0.start_reaper();
-        self.0.callers.identify(headers, tenant.map(String::as_str))
+        let mut caller = self.0.callers.identify(headers, tenant.map(String::as_str))?;
+        caller.owner.agent = self.0.agent.clone();
+        Ok(caller)
     }
 
-    async fn owned(
+    /// Fails unless push is on, the SDK's `check` passes, and the task is the caller's, in that order.
+    async fn allow_push<T>(
         &self,
         headers: &ServiceParams,
-        tenant: Option<&String>,
-        id: &str,
-    ) -> Result<Record> {
-        self.0.owned(&self.caller(headers, tenant)?, id).await
+        (tenant, task_id): (Option<&String>, &str),
+        check: impl Future<Output = Result<T>>,
+    ) -> Result<()> {
+        self.0.require_webhooks()?;
+        let refusal = check.await.err();
+        self.0.checks.verdict(refusal).await?;
+        self.0.owned(&self.caller(headers, tenant)?, task_id, Detail::STATUS).await.map(drop)
     }
 
     async fn admit(
@@ -56,14 +62,12 @@ impl Replica {
         streams: bool,
     ) -> Result<Admitted> {
         let caller = self.caller(headers, request.tenant.as_ref())?;
-        let admitting =
-            tokio::spawn(self.0.clone().admit(caller, headers.clone(), request, streams));
-        admitting.await.map_err(|_| A2AError::internal("the agent is shutting down"))?
+        to_completion(self.0.clone().admit(caller, headers.clone(), request, streams)).await
     }
 
     /// The task as it is, and what follows.
     fn watch(&self, record: Record) -> Events {
-        let later = Feed::after(&self.0, &record);
+        let later = Subscription::after(&self.0, &record);
         stream::iter([Ok(StreamResponse::Task(record.task))]).chain(later).boxed()
     }
 
@@ -72,7 +76,7 @@ impl Replica {
         let events = match record.turn_since {
             // The executor has yet to say which it will be.
             Some(since) if since == record.version => {
-                let (feed, mut task) = (Feed::after(&self.0, &record), Some(record.task));
+                let (feed, mut task) = (Subscription::after(&self.0, &record), Some(record.task));
                 let opened = feed.map_ok(move |event| {
                     let opens =
                         matches!(event, StreamResponse::Task(_) | StreamResponse::Message(_));
@@ -88,14 +92,7 @@ impl Replica {
                 opened.try_flatten().boxed()
             }
             Some(_) => self.watch(record),
-            None => match as_it_stands(record) {
-                SendMessageResponse::Task(task) => {
-                    stream::iter([Ok(StreamResponse::Task(task))]).boxed()
-                }
-                SendMessageResponse::Message(message) => {
-                    stream::iter([Ok(StreamResponse::Message(message))]).boxed()
-                }
-            },
+            None => stream::iter([Ok(response_event(record))]).boxed(),
         };
         let rejected = move |event| match (&event, rejection.get()) {
             (Ok(StreamResponse::StatusUpdate(update)), Some(error))
@@ -116,7 +113,8 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: SendMessageRequest,
     ) -> Result<SendMessageResponse> {
-        verdict(self.0.gate.sdk.send_message(headers, request.clone()).await)?;
+        let refusal = self.0.checks.sdk.send_message(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
         let (history_length, at_once) = request
             .configuration
             .as_ref()
@@ -147,10 +145,8 @@ impl RequestHandler for Replica {
         if let Some(message) = direct? {
             return Ok(SendMessageResponse::Message(message));
         }
-        let mut record =
-            self.0.ledger.load(&id).await?.ok_or_else(|| A2AError::task_not_found(&id))?;
-        record.task = with_history(record.task, history_length);
-        Ok(as_it_stands(record))
+        let record = self.0.ledger.load(&id, Detail::with_history(history_length)).await?;
+        record.map(response).ok_or_else(|| A2AError::task_not_found(&id))
     }
 
     async fn send_streaming_message(
@@ -158,14 +154,16 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: SendMessageRequest,
     ) -> Result<Events> {
-        verdict(self.0.gate.sdk.send_streaming_message(headers, request.clone()).await)?;
+        let refusal =
+            self.0.checks.sdk.send_streaming_message(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
         let history_length =
             request.configuration.as_ref().and_then(|configuration| configuration.history_length);
         let events =
             self.answer(self.admit(headers, request, true).await?).map_ok(
                 move |event| match event {
                     StreamResponse::Task(task) => {
-                        StreamResponse::Task(with_history(task, history_length))
+                        StreamResponse::Task(Detail::with_history(history_length).trim(task))
                     }
                     other => other,
                 },
@@ -174,9 +172,14 @@ impl RequestHandler for Replica {
     }
 
     async fn get_task(&self, headers: &ServiceParams, request: GetTaskRequest) -> Result<Task> {
-        verdict(self.0.gate.sdk.get_task(headers, request.clone()).await)?;
-        let record = self.owned(headers, request.tenant.as_ref(), &request.id).await?;
-        Ok(with_history(record.task, request.history_length))
+        let refusal = self.0.checks.sdk.get_task(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
+        let caller = self.caller(headers, request.tenant.as_ref())?;
+        Ok(self
+            .0
+            .owned(&caller, &request.id, Detail::with_history(request.history_length))
+            .await?
+            .task)
     }
 
     async fn list_tasks(
@@ -184,9 +187,16 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: ListTasksRequest,
     ) -> Result<ListTasksResponse> {
-        verdict(self.0.gate.sdk.list_tasks(headers, request.clone()).await)?;
-        page::list(&*self.0.ledger, &self.caller(headers, request.tenant.as_ref())?.owner, &request)
-            .await
+        let refusal = self.0.checks.sdk.list_tasks(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
+        let caller = self.caller(headers, request.tenant.as_ref())?;
+        // Guests can't be told apart, so each must show an id that nobody else can guess.
+        let origin =
+            given(request.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
+        if caller.is_guest && origin != Some(Origin::MintedForCaller) {
+            return Ok(paging::empty_page(&request));
+        }
+        paging::list(&*self.0.ledger, &caller.owner, &request).await
     }
 
     async fn cancel_task(
@@ -194,36 +204,10 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: CancelTaskRequest,
     ) -> Result<Task> {
-        verdict(self.0.gate.sdk.cancel_task(headers, request.clone()).await)?;
+        let refusal = self.0.checks.sdk.cancel_task(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
         let caller = self.caller(headers, request.tenant.as_ref())?;
-        let Record { task, turn_since, .. } = self.0.owned(&caller, &request.id).await?;
-        let task = match ledger::cancel(&*self.0.ledger, task).await {
-            Err(error) if error.code == error_code::TASK_NOT_CANCELABLE => {
-                let task = self.0.owned(&caller, &request.id).await?.task;
-                return Some(task)
-                    .filter(|task| task.status.state == TaskState::Canceled)
-                    .ok_or(error);
-            }
-            outcome => outcome?,
-        };
-        let (node, event) = (self.0.clone(), status_event(&task));
-        let context = ExecutorContext {
-            message: None,
-            task_id: task.id.clone(),
-            context_id: task.context_id.clone(),
-            stored_task: Some(task.clone()),
-            metadata: request.metadata,
-            user: caller.user,
-            service_params: headers.clone(),
-            tenant: request.tenant,
-        };
-        tokio::spawn(async move {
-            // During a turn, the replica that runs it tells its own executor.
-            let told =
-                OptionFuture::from(turn_since.is_none().then(|| node.tell_canceled(context)));
-            tokio::join!(node.announce(&request.id, [&event].into_iter()), told)
-        });
-        Ok(task)
+        to_completion(self.0.clone().cancel(caller, headers.clone(), request)).await
     }
 
     async fn subscribe_to_task(
@@ -231,8 +215,10 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: SubscribeToTaskRequest,
     ) -> Result<Events> {
-        verdict(self.0.gate.sdk.subscribe_to_task(headers, request.clone()).await)?;
-        let record = self.owned(headers, request.tenant.as_ref(), &request.id).await?;
+        let refusal = self.0.checks.sdk.subscribe_to_task(headers, request.clone()).await.err();
+        self.0.checks.verdict(refusal).await?;
+        let caller = self.caller(headers, request.tenant.as_ref())?;
+        let record = self.0.owned(&caller, &request.id, Detail::WHOLE).await?;
         if record.task.status.state.is_terminal() {
             return Err(A2AError::unsupported_operation(format!(
                 "task {} has already ended",
@@ -247,8 +233,9 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: TaskPushNotificationConfig,
     ) -> Result<TaskPushNotificationConfig> {
-        self.owned(headers, request.tenant.as_ref(), &request.task_id).await?;
-        self.0.gate.sdk.create_push_config(headers, request).await
+        let check = self.0.checks.sdk.create_push_config(headers, request.clone());
+        self.allow_push(headers, (request.tenant.as_ref(), &request.task_id), check).await?;
+        self.0.push_configs.create_push_config(headers, request).await
     }
 
     async fn get_push_config(
@@ -256,8 +243,9 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: GetTaskPushNotificationConfigRequest,
     ) -> Result<TaskPushNotificationConfig> {
-        self.owned(headers, request.tenant.as_ref(), &request.task_id).await?;
-        self.0.gate.sdk.get_push_config(headers, request).await
+        let check = self.0.checks.sdk.get_push_config(headers, request.clone());
+        self.allow_push(headers, (request.tenant.as_ref(), &request.task_id), check).await?;
+        self.0.push_configs.get_push_config(headers, request).await
     }
 
     async fn list_push_configs(
@@ -265,8 +253,9 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: ListTaskPushNotificationConfigsRequest,
     ) -> Result<ListTaskPushNotificationConfigsResponse> {
-        self.owned(headers, request.tenant.as_ref(), &request.task_id).await?;
-        self.0.gate.sdk.list_push_configs(headers, request).await
+        let check = self.0.checks.sdk.list_push_configs(headers, request.clone());
+        self.allow_push(headers, (request.tenant.as_ref(), &request.task_id), check).await?;
+        self.0.push_configs.list_push_configs(headers, request).await
     }
 
     async fn delete_push_config(
@@ -274,8 +263,9 @@ impl RequestHandler for Replica {
         headers: &ServiceParams,
         request: DeleteTaskPushNotificationConfigRequest,
     ) -> Result<()> {
-        self.owned(headers, request.tenant.as_ref(), &request.task_id).await?;
-        self.0.gate.sdk.delete_push_config(headers, request).await
+        let check = self.0.checks.sdk.delete_push_config(headers, request.clone());
+        self.allow_push(headers, (request.tenant.as_ref(), &request.task_id), check).await?;
+        self.0.push_configs.delete_push_config(headers, request).await
     }
 
     async fn get_extended_agent_card(
@@ -284,6 +274,6 @@ impl RequestHandler for Replica {
         request: GetExtendedAgentCardRequest,
     ) -> Result<AgentCard> {
         self.caller(headers, request.tenant.as_ref())?;
-        self.0.gate.sdk.get_extended_agent_card(headers, request).await
+        self.0.checks.sdk.get_extended_agent_card(headers, request).await
     }
 }

@@ -9,7 +9,11 @@ use tokio::task::JoinHandle;
 
 use super::Node;
 use crate::server::events::{new_status, status_event};
-use crate::server::ledger::{Condition, Entry, Record, Result, Write, Written};
+use crate::server::tasks::change::Change;
+use crate::server::tasks::error::Result;
+use crate::server::tasks::ledger::{Condition, Record, Write, Written};
+use crate::server::tasks::log::LogEntry;
+use crate::server::tasks::rows::Detail;
 use crate::sync::Unpoison;
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -27,7 +31,7 @@ impl Node {
         // After an outage of the store, live replicas get one round to renew their turns.
         let mut is_in_touch = true;
         while let Some(node) = node.upgrade() {
-            let lapsed = node.ledger.lapsed().await;
+            let lapsed = node.ledger.lapsed(&node.agent).await;
             for id in lapsed.iter().flatten().filter(|_| is_in_touch) {
                 _ = node.reap(id).await;
             }
@@ -37,26 +41,25 @@ impl Node {
         }
     }
 
-    async fn reap(self: &Arc<Self>, id: &str) -> Result<()> {
-        let Some(Record { mut task, version, .. }) = self.ledger.load(id).await? else {
+    async fn reap(&self, id: &str) -> Result<()> {
+        let Some(Record { mut task, version, .. }) = self.ledger.load(id, Detail::STATUS).await?
+        else {
             return self.ledger.forget_turn(id).await;
         };
+        let (mut change, mut events) = (Change::default(), Vec::new());
         // A task that had asked its question needs no replica until the answer comes.
-        let event = (!needs_caller(&task.status.state)).then(|| {
-            task.status = new_status(
-                &task,
-                TaskState::Failed,
-                Some("the replica that was running this task stopped"),
-            );
-            status_event(&task)
-        });
-        let entries = [event.clone().map_or(Entry::TurnEnded, Entry::Event)];
-        if let Written::At(_) =
-            self.ledger.write(&Write::snapshot(&task, Condition::Lapsed(version), &entries)).await?
-        {
+        if needs_caller(&task.status.state) {
+            change.log(&LogEntry::TurnEnded)?;
+        } else {
+            let reason = "the replica that was running this task stopped";
+            task.status = new_status(&task, TaskState::Failed, Some(reason));
+            change.add_status_of(&task)?;
+            events.push(status_event(&task));
+        }
+        let write = Write::new(&task, Condition::Lapsed(version), &change);
+        if let Written::At(version) = self.ledger.write(&write).await? {
             tracing::warn!(task_id = id, "ended the turn of a replica that stopped");
-            let node = self.clone();
-            tokio::spawn(async move { node.announce(&task.id, event.iter()).await });
+            self.announce(id, version, &events);
         }
         Ok(())
     }

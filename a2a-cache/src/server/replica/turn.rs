@@ -1,53 +1,84 @@
 //! One run of the executor, written to the ledger as it goes.
+//!
+//! | While running, the turn | And the task is then |
+//! |---|---|
+//! | gets a final state | in that state |
+//! | gets a direct message first | completed with it if new, and otherwise as it was before the turn |
+//! | sees the stream end after a question | waiting for input, on no replica |
+//! | sees an error, a panic, an early end, or an event that can't be stored | failed, with a reason |
+//! | is stopped by a shutdown | failed, unless it has asked its question |
+//! | loses its hold, to a cancel or the reaper | as they left it; after a cancel the executor is told |
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use a2a::{A2AError, Message, StreamResponse, Task, TaskState, TaskStatus, error_code};
-use a2a_cache_client::{Assembler, is_settled};
+use a2a_cache_client::{is_settled, needs_caller};
 use a2a_server::ExecutorContext;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
-use tokio::time::{sleep, timeout};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::time::sleep;
 
-use super::Node;
-use crate::server::events::{copy_context, new_status, status_event};
-use crate::server::ledger::{BATCH, Condition, Entry, Result, Write, Written};
+use super::cancel::CancelInbox;
+use super::shutdown::TurnPermit;
+use super::{Node, Result};
+use crate::server::events::{Events, copy_context, new_status, status_event};
+use crate::server::tasks::change::TaskEditor;
+use crate::server::tasks::error::{Result as LedgerResult, with_retries};
+use crate::server::tasks::ledger::{BATCH, Condition, Write, Written};
+use crate::server::tasks::log::LogEntry;
 
 /// How often a turn is renewed, and so how soon a cancel on another replica is noticed.
 const HEARTBEAT: Duration = Duration::from_millis(300);
 /// How long a run waits for a store that fails.
-const PATIENCE: Duration = Duration::from_secs(25);
-const CANCEL_HOOK_TIMEOUT: Duration = Duration::from_secs(30);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// An executor's error that is about the request, for the caller who sent it.
 pub(super) type Rejection = Arc<OnceLock<A2AError>>;
 
-pub(super) struct Turn {
-    node: Arc<Node>,
-    task: Task,
-    assembler: Assembler,
-    holder: String,
-    writes: u64,
-    rejection: Rejection,
+/// A turn whose beginning has been stored.
+pub(super) struct Start {
+    pub editor: TaskEditor,
+    pub holder: String,
+    pub version: u64,
+    /// `None` for a new task.
+    pub status_before: Option<TaskStatus>,
+    pub permit: TurnPermit,
+    pub context: ExecutorContext,
+    /// Ends the turn at once, without the executor.
+    pub fault: Option<A2AError>,
 }
 
-/// What the executor has given since the last write.
-#[derive(Default)]
-struct Batch {
-    entries: Vec<Entry>,
-    ends: bool,
-    is_direct: bool,
+pub(super) struct Turn {
+    node: Arc<Node>,
+    editor: TaskEditor,
+    holder: String,
+    writes: u64,
+    status_before: Option<TaskStatus>,
+    progress: Progress,
+    rejection: Rejection,
+    /// The events since the last write, if there may be webhooks.
+    unannounced: Vec<StreamResponse>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    /// The executor has given nothing yet.
+    Silent,
+    /// It has only repeated the task as it found it.
+    Echoed,
+    Running,
+    /// The next write is the last.
+    Ending {
+        is_direct: bool,
+    },
 }
 
 /// The turn is no longer ours.
 struct Lost;
 
 /// The executor's events, with a panic as an error.
-fn guarded(
-    start: impl FnOnce() -> BoxStream<'static, Result<StreamResponse>>,
-) -> BoxStream<'static, Result<StreamResponse>> {
+pub(super) fn catching_panics(start: impl FnOnce() -> Events) -> Events {
     let panicked = || Err(A2AError::internal("the executor panicked"));
     match std::panic::catch_unwind(AssertUnwindSafe(start)) {
         Ok(events) => AssertUnwindSafe(events)
@@ -58,180 +89,175 @@ fn guarded(
     }
 }
 
-impl Node {
-    /// Lets the executor clean up after a task that is already stored as canceled.
-    pub(super) async fn tell_canceled(&self, context: ExecutorContext) {
-        _ = timeout(CANCEL_HOOK_TIMEOUT, guarded(|| self.executor.cancel(context)).count()).await;
+/// Whether `status` is a copy of `before`. A message's id tells even when the time was rounded.
+fn repeats(status: &TaskStatus, before: &TaskStatus) -> bool {
+    match (&status.message, &before.message) {
+        (Some(new), Some(old)) => {
+            status.state == before.state
+                && new.message_id == old.message_id
+                && new.parts == old.parts
+        }
+        _ => status == before,
     }
+}
 
+impl Node {
     /// Returns when the turn is no longer `holder`'s, or can no longer be taken to be.
     async fn keep_turn(self: Arc<Self>, id: String, holder: String) {
         let mut renewed = Instant::now();
-        while renewed.elapsed() < PATIENCE {
+        loop {
             sleep(HEARTBEAT).await;
             match self.ledger.renew(&id, &holder).await {
                 Ok(true) => renewed = Instant::now(),
-                Ok(false) => return,
-                Err(_) => {}
+                Err(error) if error.is_worth_retrying(renewed.elapsed(), OUTAGE_TIMEOUT) => {}
+                Ok(false) | Err(_) => return,
             }
         }
     }
 }
 
 impl Turn {
-    pub(super) fn new(node: Arc<Node>, task: Task, holder: String, rejection: Rejection) -> Self {
-        Self { node, task, assembler: Assembler::default(), holder, writes: 0, rejection }
+    pub(super) fn spawn(node: Arc<Node>, start: Start) -> Rejection {
+        let Start { editor, holder, version, status_before, permit, context, fault } = start;
+        let inbox = CancelInbox::open(node.clone(), (context.task_id.clone(), version));
+        let rejection = Rejection::default();
+        let turn = Self {
+            node,
+            editor,
+            holder,
+            writes: 0,
+            status_before: status_before.filter(|status| status.state != TaskState::Submitted),
+            progress: Progress::Silent,
+            rejection: rejection.clone(),
+            unannounced: Vec::new(),
+        };
+        tokio::spawn(turn.run(context, fault, permit, inbox));
+        rejection
     }
 
-    /// Runs the executor, or else ends the turn with `fault`.
-    pub(super) async fn run(mut self, context: ExecutorContext, fault: Option<A2AError>) {
-        let node = self.node.clone();
-        let status_before = context
-            .message
-            .as_ref()
-            .and_then(|message| message.task_id.as_ref())
-            .and(context.stored_task.as_ref());
-        let status_before = status_before
-            .map(|task| task.status.clone())
-            .filter(|status| status.state != TaskState::Submitted);
-        let for_cancel =
-            ExecutorContext { message: None, metadata: None, ..copy_context(&context) };
+    async fn run(
+        mut self,
+        context: ExecutorContext,
+        fault: Option<A2AError>,
+        mut permit: TurnPermit,
+        inbox: CancelInbox,
+    ) {
+        let for_cancel = ExecutorContext {
+            message: None,
+            stored_task: None,
+            metadata: None,
+            ..copy_context(&context)
+        };
         // A task of its own, so that an executor that hogs this one does not lose the turn.
         let mut heartbeat =
-            tokio::spawn(node.clone().keep_turn(self.task.id.clone(), self.holder.clone()));
+            tokio::spawn(self.node.clone().keep_turn(context.task_id.clone(), self.holder.clone()));
         let events = fault.map_or_else(
-            || guarded(|| node.executor.execute(context)),
+            || catching_panics(|| self.node.executor.execute(context)),
             |fault| stream::iter([Err(fault)]).boxed(),
         );
-        let outcome = self.drive(events, status_before, (&mut heartbeat).map(drop)).await;
+        let outcome = self.drive(events, &mut permit, (&mut heartbeat).map(drop)).await;
         heartbeat.abort();
-        if outcome.is_err()
-            && let Ok(Some(record)) = node.ledger.load(&self.task.id).await
-            && record.task.status.state == TaskState::Canceled
-        {
-            node.tell_canceled(ExecutorContext { stored_task: Some(record.task), ..for_cancel })
-                .await;
+        if outcome.is_err() {
+            inbox.deliver(for_cancel).await;
         }
     }
 
     async fn drive(
         &mut self,
-        mut events: BoxStream<'static, Result<StreamResponse>>,
-        status_before: Option<TaskStatus>,
+        mut events: Events,
+        permit: &mut TurnPermit,
         mut lost: impl Future<Output = ()> + Unpin,
     ) -> std::result::Result<(), Lost> {
-        loop {
-            let mut batch = Batch::default();
-            let mut next = tokio::select! {
-                item = events.next() => Some(item),
-                () = &mut lost => return Err(Lost),
-            };
-            // Whatever is ready goes into one write. Nothing is read past the event that ends the turn.
-            while let Some(item) = next {
-                self.take(item, status_before.as_ref(), &mut batch);
-                next = (!batch.ends && batch.entries.len() < BATCH)
-                    .then(|| events.next().now_or_never())
-                    .flatten();
-            }
-            let ends = self.store(&mut batch).await?;
-            let stored = batch.entries.iter().filter_map(|entry| {
-                if let Entry::Event(event) = entry { Some(event) } else { None }
-            });
-            let announced = self.node.announce(&self.task.id, stored);
-            if ends {
-                announced.await;
-                return Ok(());
-            }
+        while !self.is_ending() {
             tokio::select! {
-                () = announced => {}
+                biased;
                 () = &mut lost => return Err(Lost),
+                () = permit.revoked() => self.stop(),
+                item = events.next() => self.take(item),
             }
+            // Whatever is ready goes into one write. Nothing is read past the event that ends the turn.
+            for _ in 1..BATCH {
+                let ready = (!self.is_ending()).then(|| events.next().now_or_never()).flatten();
+                let Some(item) = ready else { break };
+                self.take(item);
+            }
+            let version = self.store().await?;
+            self.node.announce(&self.task().id, version, &self.unannounced);
+            self.unannounced.clear();
             tokio::task::consume_budget().await;
         }
+        Ok(())
     }
 
-    fn take(
-        &mut self,
-        item: Option<Result<StreamResponse>>,
-        status_before: Option<&TaskStatus>,
-        batch: &mut Batch,
-    ) {
-        let is_first = self.writes == 0 && batch.entries.is_empty();
-        match item {
-            Some(Ok(StreamResponse::Message(message))) if is_first => {
-                self.answer_directly(message, status_before, batch);
+    fn task(&self) -> &Task {
+        self.editor.task()
+    }
+
+    fn is_ending(&self) -> bool {
+        matches!(self.progress, Progress::Ending { .. })
+    }
+
+    /// Takes the executor's next item, or the end of its stream.
+    fn take(&mut self, item: Option<Result<StreamResponse>>) {
+        let taken = match item {
+            Some(Ok(StreamResponse::Message(message))) if self.progress == Progress::Silent => {
+                self.answer_directly(message)
             }
             Some(Ok(StreamResponse::Message(_))) => {
-                self.fail("the agent sent a direct message within a task", batch);
+                return self.fail("the agent sent a direct message within a task");
             }
-            Some(Ok(event)) => {
-                let event = self.adopt(event);
-                self.assembler.apply(&mut self.task, event.clone());
-                batch.entries.push(Entry::Event(event));
-                batch.ends = self.task.status.state.is_terminal();
-            }
+            Some(Ok(event)) => self.apply(event),
             Some(Err(error)) if error.code == error_code::INTERNAL_ERROR => {
                 // Its text is the executor's own, and may hold anything.
-                tracing::error!(task_id = self.task.id, %error, "a run failed");
-                self.fail("the agent failed with an internal error", batch);
+                tracing::error!(task_id = self.task().id, %error, "a run failed");
+                return self.fail("the agent failed with an internal error");
             }
             Some(Err(error)) => {
-                self.fail(&error.message, batch);
+                self.fail(&error.message);
                 _ = self.rejection.set(error);
+                return;
             }
-            None if is_settled(&self.task.status.state) => {
-                batch.entries.push(Entry::TurnEnded);
-                batch.ends = true;
-            }
-            None => self.fail("the agent stopped without finishing the task", batch),
+            None => match self.status_before.clone() {
+                _ if is_settled(&self.task().status.state) => self.end_turn(false),
+                Some(question)
+                    if self.progress == Progress::Echoed && needs_caller(&question.state) =>
+                {
+                    self.ask_again(question)
+                }
+                _ => return self.fail("the agent stopped without finishing the task"),
+            },
+        };
+        if let Err(error) = taken {
+            self.fail(&error.to_string());
         }
     }
 
-    /// A new task is complete with that. One that was continued goes back to what it was.
-    fn answer_directly(
-        &mut self,
-        message: Message,
-        status_before: Option<&TaskStatus>,
-        batch: &mut Batch,
-    ) {
-        if let Some(status) = status_before {
-            self.task.status = TaskStatus { timestamp: Some(chrono::Utc::now()), ..status.clone() };
-            self.task.history.get_or_insert_default().push(message.clone());
-        } else {
-            self.task.status = TaskStatus {
-                message: Some(message.clone()),
-                ..new_status(&self.task, TaskState::Completed, None)
-            };
+    fn apply(&mut self, mut event: StreamResponse) -> LedgerResult<()> {
+        let mut progress = Progress::Running;
+        if let (StreamResponse::Task(task), Some(before)) = (&mut event, &self.status_before)
+            && self.progress == Progress::Silent
+            && repeats(&task.status, before)
+        {
+            // Clients would take the old question for a new one, and stop reading.
+            (task.status, progress) = (self.task().status.clone(), Progress::Echoed);
         }
-        let entries = vec![Entry::Event(StreamResponse::Message(message)), Entry::TurnEnded];
-        *batch = Batch { entries, ends: true, is_direct: status_before.is_none() };
+        let entry = LogEntry::of(self.adopt(event), self.task());
+        self.editor.apply(&entry)?;
+        if self.node.webhooks.is_some() {
+            self.unannounced.extend(entry.into_event(self.editor.task()));
+        }
+        if self.task().status.state == TaskState::Completed {
+            self.editor.join_chunks();
+        }
+        let has_ended = self.task().status.state.is_terminal();
+        self.progress = if has_ended { Progress::Ending { is_direct: false } } else { progress };
+        Ok(())
     }
 
-    fn fail(&mut self, reason: &str, batch: &mut Batch) {
-        self.task.status = new_status(&self.task, TaskState::Failed, Some(reason));
-        batch.entries.push(Entry::Event(status_event(&self.task)));
-        batch.ends = true;
-    }
-
-    /// Makes an event this task's, gives its status a time, and keeps it from erasing the history.
+    /// Makes an event this task's, and gives its status a time.
     fn adopt(&self, mut event: StreamResponse) -> StreamResponse {
         let (id, context_id, status) = match &mut event {
             StreamResponse::Task(task) => {
-                let mut history = self.task.history.clone().unwrap_or_default();
-                let is_new = |message: &Message| {
-                    history.iter().all(|seen| seen.message_id != message.message_id)
-                };
-                let added: Vec<_> =
-                    task.history.take().into_iter().flatten().filter(is_new).collect();
-                history.extend(added);
-                task.history = Some(history);
-                // An executor that repeats the task as it found it is not asking its question again.
-                if self.writes == 0
-                    && task.status.timestamp.is_some_and(|at| Some(at) < self.task.status.timestamp)
-                    && !task.status.state.is_terminal()
-                {
-                    task.status = self.task.status.clone();
-                }
                 (&mut task.id, &mut task.context_id, Some(&mut task.status))
             }
             StreamResponse::StatusUpdate(update) => {
@@ -242,44 +268,78 @@ impl Turn {
             }
             StreamResponse::Message(_) => return event,
         };
-        id.clone_from(&self.task.id);
-        context_id.clone_from(&self.task.context_id);
+        id.clone_from(&self.task().id);
+        context_id.clone_from(&self.task().context_id);
         if let Some(status) = status {
             status.timestamp.get_or_insert_with(chrono::Utc::now);
         }
         event
     }
 
-    /// Writes a batch, riding out a restart of Redis. Returns whether that ended the turn.
-    async fn store(&mut self, batch: &mut Batch) -> std::result::Result<bool, Lost> {
-        self.writes += 1;
-        let (start, mut with_snapshot) = (Instant::now(), true);
-        loop {
-            let condition = Condition::Holds(&self.holder, self.writes);
-            let append = Write::append(&self.task.id, &self.task.status, condition, &batch.entries);
-            let snapshot = Some(&self.task).filter(|_| batch.ends && with_snapshot);
-            match self
-                .node
-                .ledger
-                .write(&Write { snapshot, is_direct: batch.is_direct, ..append })
-                .await
-            {
-                Ok(Written::At(_)) => return Ok(batch.ends),
-                Err(error) if error.code == error_code::INVALID_PARAMS && with_snapshot => {
-                    (*batch, with_snapshot) = (Batch::default(), false);
-                    self.fail(&error.message, batch);
-                }
-                Err(_) if start.elapsed() < PATIENCE => sleep(HEARTBEAT).await,
-                Err(_) if with_snapshot => {
-                    tracing::error!(
-                        task_id = self.task.id,
-                        "gave up a run whose events could not be stored"
-                    );
-                    (*batch, with_snapshot) = (Batch::default(), false);
-                    self.fail("the task could not be stored", batch);
-                }
-                Ok(_) | Err(_) => return Err(Lost),
-            }
+    fn answer_directly(&mut self, message: Message) -> LedgerResult<()> {
+        let event = StreamResponse::Message(message.clone());
+        let entry = LogEntry::Event(event.clone());
+        if let Some(status) = self.status_before.clone() {
+            self.editor.set_status(TaskStatus { timestamp: Some(chrono::Utc::now()), ..status })?;
+            self.editor.apply(&entry)?;
+        } else {
+            let status = new_status(self.task(), TaskState::Completed, None);
+            self.editor.set_status(TaskStatus { message: Some(message), ..status })?;
+            self.editor.log(&entry)?;
         }
+        self.unannounced.push(event);
+        self.end_turn(self.status_before.is_none())
+    }
+
+    /// An executor that only repeats the task leaves its question standing.
+    fn ask_again(&mut self, question: TaskStatus) -> LedgerResult<()> {
+        self.set_own_status(TaskStatus { timestamp: Some(chrono::Utc::now()), ..question })?;
+        self.end_turn(false)
+    }
+
+    fn stop(&mut self) {
+        if !needs_caller(&self.task().status.state) || self.end_turn(false).is_err() {
+            self.fail("the replica that was running this task was shut down");
+        }
+    }
+
+    fn end_turn(&mut self, is_direct: bool) -> LedgerResult<()> {
+        self.progress = Progress::Ending { is_direct };
+        self.editor.log(&LogEntry::TurnEnded)
+    }
+
+    fn fail(&mut self, reason: &str) {
+        // Only nesting can keep a status of ours from being stored, and this one has none.
+        _ = self.set_own_status(new_status(self.task(), TaskState::Failed, Some(reason)));
+        self.progress = Progress::Ending { is_direct: false };
+    }
+
+    fn set_own_status(&mut self, status: TaskStatus) -> LedgerResult<()> {
+        self.editor.force_status(status)?;
+        self.unannounced.push(status_event(self.task()));
+        Ok(())
+    }
+
+    /// Writes what has changed, or else that the task has failed for that. Returns the new version.
+    async fn store(&mut self) -> std::result::Result<u64, Lost> {
+        let mut written = self.write(OUTAGE_TIMEOUT).await;
+        if let Err(error) = written {
+            tracing::error!(task_id = self.task().id, %error, "gave up a run whose events could not be stored");
+            self.unannounced.clear();
+            self.fail(&format!("the task could not be stored: {error}"));
+            written = self.write(Duration::ZERO).await;
+        }
+        if let Ok(Written::At(version)) = written { Ok(version) } else { Err(Lost) }
+    }
+
+    /// Rides out an outage of up to `limit`, such as a restart of Redis.
+    async fn write(&mut self, limit: Duration) -> LedgerResult<Written> {
+        self.writes += 1;
+        let change = self.editor.take_change();
+        let write = Write {
+            is_direct: self.progress == Progress::Ending { is_direct: true },
+            ..Write::new(self.editor.task(), Condition::Holds(&self.holder, self.writes), &change)
+        };
+        with_retries(limit, || self.node.ledger.write(&write)).await
     }
 }

@@ -5,11 +5,16 @@ use a2a_server::pagination::resolve_page_size;
 use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 
-use super::ledger::{Ledger, Result};
+use super::error::LedgerError;
+use super::ledger::Ledger;
+use super::owner::Owner;
+use super::rows::Detail;
+
+type Result<T> = std::result::Result<T, A2AError>;
 
 /// A task's place in the order of listing, which runs from the greatest to the least.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position {
+pub(in crate::server) struct Position {
     /// The status's time, in microseconds since 1970.
     pub micros: u64,
     pub id: String,
@@ -20,6 +25,13 @@ pub(super) fn micros(time: DateTime<Utc>) -> u64 {
 }
 
 impl Position {
+    /// The first `limit` of `positions`, in the order of listing.
+    pub(super) fn newest(mut positions: Vec<Self>, limit: usize) -> Vec<Self> {
+        positions.sort_unstable_by(|a, b| b.cmp(a));
+        positions.truncate(limit);
+        positions
+    }
+
     /// Text that sorts as positions do.
     pub(super) fn text(&self) -> String {
         format!("{:020}|{}", self.micros, self.id)
@@ -39,8 +51,8 @@ impl Position {
     }
 }
 
-pub(super) struct Query<'a> {
-    pub owner: &'a str,
+pub(in crate::server) struct Query<'a> {
+    pub owner: &'a Owner,
     pub context_id: Option<&'a str>,
     pub state: Option<&'a TaskState>,
     /// The earliest status time, in microseconds.
@@ -50,24 +62,27 @@ pub(super) struct Query<'a> {
 }
 
 impl Query<'_> {
-    pub(super) fn matches(&self, owner: &str, task: &Task) -> bool {
-        owner == self.owner
+    fn matches(&self, owner: &str, task: &Task) -> bool {
+        self.owner.has_label(owner)
             && self.context_id.is_none_or(|context_id| context_id == task.context_id)
             && self.state.is_none_or(|state| *state == task.status.state)
     }
 }
 
-/// Keeps the last `length` messages of the history, if a length is given.
-pub(super) fn with_history(mut task: Task, length: Option<i32>) -> Task {
-    if let (Some(history), Some(length)) = (&mut task.history, length) {
-        history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
+/// The page of a caller who may list nothing.
+pub(in crate::server) fn empty_page(request: &ListTasksRequest) -> ListTasksResponse {
+    let page_size = resolve_page_size(request.page_size).try_into().unwrap_or(i32::MAX);
+    ListTasksResponse {
+        tasks: Vec::new(),
+        next_page_token: String::new(),
+        page_size,
+        total_size: 0,
     }
-    task
 }
 
-pub(super) async fn list(
+pub(in crate::server) async fn list(
     ledger: &dyn Ledger,
-    owner: &str,
+    owner: &Owner,
     request: &ListTasksRequest,
 ) -> Result<ListTasksResponse> {
     let token = request.page_token.as_deref().filter(|token| !token.is_empty());
@@ -83,24 +98,27 @@ pub(super) async fn list(
     let has_more = found.len() > size;
     found.truncate(size);
 
+    let artifacts = request.include_artifacts == Some(true);
+    let detail = Detail { artifacts, ..Detail::with_history(request.history_length) };
+    let load = async |id: &str| match ledger.load(id, detail).await {
+        Err(error @ LedgerError::NewerFormat(_)) => {
+            tracing::warn!(task_id = id, %error, "a task was left out of a list");
+            Ok(None)
+        }
+        loaded => loaded,
+    };
+    let records = try_join_all(found.iter().map(|position| load(&position.id))).await?;
     // A task may have changed or gone since it was found.
-    let records = try_join_all(found.iter().map(|position| ledger.load(&position.id))).await?;
     let records =
         records.into_iter().flatten().filter(|record| query.matches(&record.owner, &record.task));
-    let shown = |task: Task| Task {
-        artifacts: task.artifacts.filter(|_| request.include_artifacts == Some(true)),
-        ..task
-    };
     Ok(ListTasksResponse {
-        tasks: records
-            .map(|record| shown(with_history(record.task, request.history_length)))
-            .collect(),
+        tasks: records.map(|record| record.task).collect(),
         next_page_token: found
             .last()
             .filter(|_| has_more)
             .map(|last| hex::encode(last.text()))
             .unwrap_or_default(),
-        page_size: size.try_into().unwrap_or(i32::MAX),
         total_size: total.try_into().unwrap_or(i32::MAX),
+        ..empty_page(request)
     })
 }

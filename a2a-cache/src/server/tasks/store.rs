@@ -8,9 +8,12 @@ use a2a_server::TaskStore;
 use a2a_server::task_store::TaskVersion;
 use async_trait::async_trait;
 
-use super::ledger::{self, Condition, DEFAULT_TTL, Ledger, Write, Written};
+use super::change::Change;
+use super::ledger::{self, Condition, Ledger, Write, Written};
+use super::owner::Owner;
 use super::redis::{Channel, RedisLedger};
-use super::{RedisPushConfigStore, page};
+use super::rows::Detail;
+use super::{RedisPushConfigStore, paging};
 use crate::redis_link::Address;
 use crate::{Error, Ttl};
 
@@ -18,10 +21,10 @@ use crate::{Error, Ttl};
 ///
 /// Creating one does no I/O, and clones share its connections. A fault of Redis is an error within
 /// 4 s, and never "not found". To run several replicas, give it to a
-/// [`Replica`](super::Replica): a store alone can't stop or stream a run on another one.
+/// [`Replica`](crate::server::Replica): a store alone can't stop or stream a run on another one.
 #[derive(Clone)]
 #[must_use]
-pub struct RedisTaskStore(pub(super) RedisLedger);
+pub struct RedisTaskStore(RedisLedger);
 
 impl RedisTaskStore {
     /// A store with connections of its own, to any URL of [`RedisBackend::new`](crate::RedisBackend::new).
@@ -47,14 +50,14 @@ impl RedisTaskStore {
     }
 
     fn on(channel: Channel) -> Self {
-        Self(RedisLedger {
-            channel: Arc::new(channel),
-            prefix: "a2a:task:".into(),
-            ttl: DEFAULT_TTL.into(),
-        })
+        Self(RedisLedger::new(channel))
     }
 
-    /// Sets what every key starts with. The default is `a2a:task:`. Give each agent its own.
+    pub(in crate::server) fn ledger(&self) -> Arc<dyn Ledger> {
+        Arc::new(self.0.clone())
+    }
+
+    /// Sets what every key starts with. The default is `a2a:task:`.
     pub fn with_prefix(mut self, prefix: &str) -> Self {
         self.0.prefix = prefix.into();
         self
@@ -69,7 +72,7 @@ impl RedisTaskStore {
     /// The push notification configs of this store's tasks.
     #[must_use]
     pub fn push_configs(&self) -> RedisPushConfigStore {
-        RedisPushConfigStore(Arc::new(self.0.clone()))
+        RedisPushConfigStore(self.ledger())
     }
 
     /// Deletes a task and all that belongs to it. Returns whether there was one.
@@ -78,7 +81,7 @@ impl RedisTaskStore {
     ///
     /// If Redis did not acknowledge it.
     pub async fn delete(&self, task_id: &str) -> Result<bool, A2AError> {
-        self.0.delete(task_id).await
+        Ok(self.0.delete(task_id).await?)
     }
 
     /// Ends this store and its clones, and closes the connections that it opened. The application's
@@ -91,17 +94,17 @@ impl RedisTaskStore {
 #[async_trait]
 impl TaskStore for RedisTaskStore {
     async fn create(&self, task: Task) -> Result<TaskVersion, A2AError> {
-        match self.0.write(&Write::snapshot(&task, Condition::Absent, &[])).await? {
+        match self.0.write(&Write::new(&task, Condition::Absent, &Change::whole(&task)?)).await? {
             Written::At(version) => Ok(version),
             _ => Err(A2AError::internal("the task already exists")),
         }
     }
 
     async fn update(&self, task: Task) -> Result<TaskVersion, A2AError> {
-        match self.0.write(&Write::snapshot(&task, Condition::Exists, &[])).await? {
+        match self.0.write(&Write::new(&task, Condition::Exists, &Change::whole(&task)?)).await? {
             Written::At(version) => Ok(version),
             Written::Missing => Err(A2AError::task_not_found(&task.id)),
-            Written::Ended | Written::Conflict => Err(A2AError::invalid_request(format!(
+            _ => Err(A2AError::invalid_request(format!(
                 "task {} has ended in another state",
                 task.id
             ))),
@@ -109,16 +112,17 @@ impl TaskStore for RedisTaskStore {
     }
 
     async fn get(&self, task_id: &str) -> Result<Option<Task>, A2AError> {
-        Ok(self.0.load(task_id).await?.map(|record| record.task))
+        Ok(self.0.load(task_id, Detail::WHOLE).await?.map(|record| record.task))
     }
 
     async fn list(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, A2AError> {
-        page::list(&self.0, "", request).await
+        paging::list(&self.0, &Owner::default(), request).await
     }
 
     async fn begin_cancel(&self, task_id: &str) -> Result<Task, A2AError> {
-        let task = self.get(task_id).await?.ok_or_else(|| A2AError::task_not_found(task_id))?;
-        ledger::cancel(&self.0, task).await
+        let record = self.0.load(task_id, Detail::STATUS).await?;
+        let task = record.ok_or_else(|| A2AError::task_not_found(task_id))?.task;
+        Ok(ledger::cancel(&self.0, task, None).await?.task)
     }
 }
 

@@ -7,12 +7,14 @@ use a2a::{A2AError, TaskPushNotificationConfig, error_code};
 use a2a_server::PushConfigStore;
 use async_trait::async_trait;
 
-use super::ledger::{Ledger, MAX_PUSH_CONFIGS, Result};
+use super::ledger::{Ledger, MAX_PUSH_CONFIGS};
+
+type Result<T> = std::result::Result<T, A2AError>;
 
 /// Push notification configs in Redis, which expire with their tasks.
 /// [`RedisTaskStore::push_configs`](super::RedisTaskStore::push_configs) makes one.
 #[derive(Clone)]
-pub struct RedisPushConfigStore(pub(super) Arc<dyn Ledger>);
+pub struct RedisPushConfigStore(pub(in crate::server) Arc<dyn Ledger>);
 
 #[async_trait]
 impl PushConfigStore for RedisPushConfigStore {
@@ -45,15 +47,15 @@ impl PushConfigStore for RedisPushConfigStore {
     }
 
     async fn list(&self, task_id: &str) -> Result<Vec<TaskPushNotificationConfig>> {
-        self.0.push_configs(task_id).await
+        Ok(self.0.push_configs(task_id).await?)
     }
 
     async fn delete(&self, task_id: &str, config_id: &str) -> Result<()> {
-        self.0.delete_push_configs(task_id, Some(config_id)).await
+        Ok(self.0.delete_push_configs(task_id, Some(config_id)).await?)
     }
 
     async fn delete_all(&self, task_id: &str) -> Result<()> {
-        self.0.delete_push_configs(task_id, None).await
+        Ok(self.0.delete_push_configs(task_id, None).await?)
     }
 }
 

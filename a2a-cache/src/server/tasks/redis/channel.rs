@@ -4,21 +4,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use a2a::A2AError;
 use futures_util::future::BoxFuture;
 use redis::{Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, Value};
 use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
 use crate::backend::BackendError;
 use crate::redis_link::{Address, Link};
-use crate::server::ledger::Result;
+use crate::server::tasks::error::{LedgerError, Result};
 use crate::sync::Unpoison;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
+/// The pause before a request is repeated, while a cluster moves its slot.
+const MOVE_POLL: Duration = Duration::from_millis(50);
 /// How many blocking connections may be in use while there is no multiplexed one.
 const MAX_BLOCKING: usize = 16;
 
-pub(in crate::server) struct Channel {
+pub(in crate::server::tasks) struct Channel {
     /// `None` once closed.
     line: RwLock<Option<Line>>,
     is_failing: AtomicBool,
@@ -34,12 +36,22 @@ fn lacks_script(error: &RedisError) -> bool {
     error.kind() == ErrorKind::Server(ServerErrorKind::NoScript)
 }
 
+/// The reply, or `None` if no node would run the request, as its slot is being moved.
+fn unless_moving(reply: RedisResult<Value>, is_cluster: bool) -> RedisResult<Option<Value>> {
+    use ServerErrorKind::{Ask, Moved, TryAgain};
+    match reply.as_ref().map_err(RedisError::kind) {
+        Err(ErrorKind::Server(TryAgain)) => Ok(None),
+        Err(ErrorKind::Server(Ask | Moved)) if is_cluster => Ok(None),
+        _ => reply.map(Some),
+    }
+}
+
 impl Channel {
-    pub(in crate::server) fn to(address: Address) -> Self {
+    pub(in crate::server::tasks) fn to(address: Address) -> Self {
         Self::on(Line::Own(Link::new(address, TIMEOUT), Arc::new(Semaphore::new(MAX_BLOCKING))))
     }
 
-    pub(in crate::server) fn borrowing(
+    pub(in crate::server::tasks) fn borrowing(
         connection: impl redis::aio::ConnectionLike + Clone + Send + Sync + 'static,
     ) -> Self {
         Self::on(Line::Borrowed(Arc::new(move |command| {
@@ -52,7 +64,7 @@ impl Channel {
         Self { line: RwLock::new(Some(line)), is_failing: AtomicBool::new(false) }
     }
 
-    pub(in crate::server) fn close(&self) {
+    pub(in crate::server::tasks) fn close(&self) {
         *self.line.write().unpoison() = None;
     }
 
@@ -60,16 +72,25 @@ impl Channel {
     /// Redis, so they must be safe to repeat. Clients learn of a fault, and the log of its cause.
     pub(super) async fn request<T: FromRedisValue>(
         &self,
-        quick: Cmd,
-        full: impl FnOnce() -> Cmd,
+        quick: &Cmd,
+        full: &(dyn Fn() -> Cmd + Sync),
     ) -> Result<T> {
-        let line = self
-            .line
-            .read()
-            .unpoison()
-            .clone()
-            .ok_or_else(|| A2AError::internal("the task store is closed"))?;
-        let reply = tokio::time::timeout(TIMEOUT, line.request(quick, full)).await;
+        let line = self.line.read().unpoison().clone().ok_or(LedgerError::Closed)?;
+        let mut fault = LedgerError::Unavailable;
+        let reply = timeout(TIMEOUT, async {
+            loop {
+                if let Some(reply) = line.request(quick, full).await.transpose() {
+                    fault = LedgerError::Unavailable;
+                    return reply;
+                }
+                fault = LedgerError::Moving;
+                sleep(MOVE_POLL).await;
+            }
+        })
+        .await;
+        if fault == LedgerError::Moving {
+            return Err(fault);
+        }
         let reply = reply.unwrap_or_else(|_| Err(unavailable("it did not answer in time")));
         let reply = reply.and_then(|reply| {
             T::from_redis_value(reply).map_err(|_| unavailable("its reply has another shape"))
@@ -79,7 +100,7 @@ impl Channel {
             (Ok(_), true) => tracing::info!("the task store works again"),
             _ => {}
         }
-        reply.map_err(|_| A2AError::internal("the task store is unavailable"))
+        reply.or(Err(fault))
     }
 }
 
@@ -89,25 +110,34 @@ fn unavailable(cause: impl ToString) -> BackendError {
 }
 
 impl Line {
+    /// `None` while the request's slot is being moved.
     async fn request(
-        self,
-        quick: Cmd,
-        full: impl FnOnce() -> Cmd,
-    ) -> std::result::Result<Value, BackendError> {
+        &self,
+        quick: &Cmd,
+        full: &(dyn Fn() -> Cmd + Sync),
+    ) -> std::result::Result<Option<Value>, BackendError> {
         match self {
-            Self::Borrowed(send) => match send(quick).await {
-                Err(error) if lacks_script(&error) => send(full()).await.map_err(unavailable),
-                reply => reply.map_err(unavailable),
-            },
+            Self::Borrowed(send) => {
+                let mut reply = send(quick.clone()).await;
+                if reply.as_ref().is_err_and(lacks_script) {
+                    reply = send(full()).await;
+                }
+                unless_moving(reply, false).map_err(unavailable)
+            }
             Self::Own(link, blocking) => {
+                let is_cluster = link.is_cluster();
                 if let Some(mut connection) = link.multiplexed()
-                    && let Some(reply) = link.ask(&mut connection, &quick).await
+                    && let Some(reply) = link.ask(&mut connection, quick).await
                     && !reply.as_ref().is_err_and(lacks_script)
                 {
-                    return reply.map_err(|error| link.fault(&error));
+                    return unless_moving(reply, is_cluster).map_err(|error| link.fault(&error));
                 }
-                let (permit, full) = (blocking.acquire_owned().await, full());
-                let request = move || link.run(|redis| full.query(redis)).inspect(|_| drop(permit));
+                let (link, permit, full) =
+                    (link.clone(), blocking.clone().acquire_owned().await, full());
+                let request = move || {
+                    let _permit = permit;
+                    link.run(|redis| unless_moving(full.query(redis), is_cluster))
+                };
                 tokio::task::spawn_blocking(request).await.map_err(unavailable)?
             }
         }

@@ -1,0 +1,175 @@
+//! What tasks are kept in, whether Redis or memory.
+//!
+//! A task is its [rows](super::rows), and a [log](super::log) for its subscribers. A *turn* is one run
+//! of the executor; its holder alone writes the run's events, and must keep renewing it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use a2a::{A2AError, Task, TaskPushNotificationConfig, TaskState};
+use async_trait::async_trait;
+
+use super::change::Change;
+use super::error::Result;
+use super::log::LogEntry;
+use super::owner::{AgentLabel, Owner};
+use super::paging::{Position, Query};
+use super::rows::{Detail, Json, Row};
+use crate::server::events::new_status;
+
+pub(super) const DEFAULT_TTL: Duration = Duration::from_hours(24);
+/// How long a turn lasts without being renewed.
+pub(in crate::server) const TURN_TERM: Duration = Duration::from_secs(15);
+/// The most log entries that are read or written at once, and so held for one subscriber.
+pub(in crate::server) const BATCH: usize = 64;
+pub(super) const MAX_PUSH_CONFIGS: usize = 50;
+
+/// A stored task, in as much detail as was asked for.
+pub(in crate::server) struct Record {
+    pub task: Task,
+    pub version: u64,
+    /// The [label](Owner::label) of its owner.
+    pub owner: String,
+    /// The version with which the present turn began, if there is one.
+    pub turn_since: Option<u64>,
+    /// Whether the answer was a direct message, which is then the status's.
+    pub is_direct: bool,
+    /// The size of each row that was read. `None` for a task in an earlier format.
+    pub row_sizes: Option<BTreeMap<Row, usize>>,
+}
+
+/// Names a caller's message, so that a retry of it is known. It is kept as long as its task.
+pub(in crate::server) struct Receipt {
+    /// A digest of the agent, the caller, the message's id and its content.
+    pub key: String,
+    /// What format 1 knew it by: a digest of the caller and the message's id.
+    pub format_1_key: String,
+    /// A digest of the message's content.
+    pub content: String,
+}
+
+/// When a write goes through. A task that has ended takes none but [`Exists`](Self::Exists).
+#[derive(Clone, Copy)]
+pub(in crate::server) enum Condition<'a> {
+    Absent,
+    /// It exists and, if it has ended, keeps its state.
+    Exists,
+    Open,
+    /// It is at this version, and has no turn.
+    Idle(u64),
+    /// The turn is this holder's, who numbers its writes from 1, so that a repeat is known as one.
+    Holds(&'a str, u64),
+    /// The turn was not renewed in time, and the task is still at this version.
+    Lapsed(u64),
+}
+
+/// One atomic change to one task.
+pub(in crate::server) struct Write<'a> {
+    /// The task after the change. Only its ids and status are read.
+    pub task: &'a Task,
+    pub condition: Condition<'a>,
+    pub change: &'a Change,
+    pub is_direct: bool,
+    pub begin: Option<Begin<'a>>,
+    /// Left for the turn's holder, who reads it with [`Ledger::take_cancel_request`].
+    pub cancel_request: Option<Json>,
+}
+
+/// The start of a turn.
+#[derive(Clone, Copy)]
+pub(in crate::server) struct Begin<'a> {
+    pub owner: &'a Owner,
+    pub holder: &'a str,
+    pub receipt: &'a Receipt,
+    /// The task that may hold this receipt, and then loses it.
+    pub supersedes: Option<&'a str>,
+    /// Whether to refuse a new task in a context where only other callers have tasks.
+    pub checks_context: bool,
+}
+
+impl<'a> Write<'a> {
+    pub(in crate::server) fn new(
+        task: &'a Task,
+        condition: Condition<'a>,
+        change: &'a Change,
+    ) -> Self {
+        Self { task, condition, change, is_direct: false, begin: None, cancel_request: None }
+    }
+
+    pub(in crate::server) fn ends_turn(&self) -> bool {
+        self.task.status.state.is_terminal() || self.change.ends_turn
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::server) enum Written {
+    At(u64),
+    Missing,
+    Ended,
+    /// The condition does not hold, or the receipt is already there.
+    Conflict,
+    /// See [`Begin::checks_context`].
+    ContextTaken,
+}
+
+pub(in crate::server) struct Tail {
+    pub version: u64,
+    /// The next entries with none left out. It is empty, too, if the very next is no longer there.
+    pub entries: Vec<LogEntry>,
+}
+
+impl Tail {
+    pub(super) fn decode(version: u64, entries: &[impl AsRef<[u8]>]) -> Self {
+        let entries = entries.iter().map_while(|entry| serde_json::from_slice(entry.as_ref()).ok());
+        Self { version, entries: entries.collect() }
+    }
+}
+
+#[async_trait]
+pub(in crate::server) trait Ledger: Send + Sync + 'static {
+    async fn load(&self, id: &str, detail: Detail) -> Result<Option<Record>>;
+    async fn write(&self, write: &Write<'_>) -> Result<Written>;
+    async fn tail(&self, id: &str, after: u64) -> Result<Option<Tail>>;
+    /// The id of the task that accepted the message, if that task is still kept.
+    async fn task_for(&self, receipt: &Receipt) -> Result<Option<String>>;
+    /// Up to `limit` matches from the cursor on, and the number of all matches.
+    async fn find(&self, query: &Query<'_>, limit: usize) -> Result<(Vec<Position>, usize)>;
+
+    /// `false` if the turn is no longer `holder`'s.
+    async fn renew(&self, id: &str, holder: &str) -> Result<bool>;
+    /// Some of the agent's tasks whose turns were not renewed in time.
+    async fn lapsed(&self, agent: &AgentLabel) -> Result<Vec<String>>;
+    /// Takes a task that can't be read out of [`lapsed`](Self::lapsed).
+    async fn forget_turn(&self, _id: &str) -> Result<()> {
+        Ok(())
+    }
+    async fn take_cancel_request(&self, id: &str) -> Result<Option<Vec<u8>>>;
+
+    async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>>;
+    /// `false` if the task has too many.
+    async fn save_push_config(
+        &self,
+        config_id: &str,
+        config: &TaskPushNotificationConfig,
+    ) -> Result<bool>;
+    /// Deletes one, or all.
+    async fn delete_push_configs(&self, id: &str, config_id: Option<&str>) -> Result<()>;
+}
+
+/// Cancels `task` unless it has ended, and returns it whole as it then is.
+pub(in crate::server) async fn cancel(
+    ledger: &dyn Ledger,
+    mut task: Task,
+    cancel_request: Option<Json>,
+) -> std::result::Result<Record, A2AError> {
+    task.status = new_status(&task, TaskState::Canceled, None);
+    let mut change = Change::default();
+    change.add_status_of(&task)?;
+    let write = Write { cancel_request, ..Write::new(&task, Condition::Open, &change) };
+    let record = match ledger.write(&write).await? {
+        Written::At(_) => ledger.load(&task.id, Detail::WHOLE).await?,
+        Written::Missing => None,
+        _ => return Err(A2AError::task_not_cancelable(&task.id)),
+    };
+    record.ok_or_else(|| A2AError::task_not_found(&task.id))
+}

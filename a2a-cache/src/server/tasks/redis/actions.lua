@@ -1,0 +1,107 @@
+-- Everything but changing a task. ARGV from 2 on: the action, a task's id, then as each action says.
+local action, id = ARGV[2], ARGV[3]
+local task, log, push = base .. 'task:' .. id, base .. 'log:' .. id, base .. 'push:' .. id
+
+-- The entries after a version, up to the first gap. A damaged version or log gives none.
+local function entries(after, most)
+  local found = {}
+  for i, entry in ipairs(redis.pcall('XRANGE', log, after + 1, '+', 'COUNT', most)) do
+    if entry[1] ~= (after + i) .. '-0' then break end
+    found[i] = entry[2][2]
+  end
+  return found
+end
+
+-- The names of the rows to read: the last `history` messages, or all, and the artifacts if wanted.
+local function wanted_rows(history, with_artifacts)
+  local names = { 'snapshot', 'status' }
+  local count = math.min(tonumber(redis.call('HGET', task, 'messages')) or 0, redis.call('HLEN', task))
+  for place = math.max(0, count - (history or count)), count - 1 do names[#names + 1] = 'message:' .. place end
+  for _, name in ipairs(with_artifacts and redis.call('HKEYS', task) or {}) do
+    if string.sub(name, 1, 9) == 'artifact:' then names[#names + 1] = name end
+  end
+  return names
+end
+
+-- Returns the task's own fields, the names of its rows, their values, and in format 1 the log to apply.
+if action == 'load' then -- how many messages, or '' for all; 1 for the artifacts
+  local fields = redis.pcall('HMGET', task, 'format', 'version', 'turn_since', 'direct', 'owner', 'snapshot_version')
+  if fields.err then return 'damaged' end
+  if redis.call('EXISTS', task) == 0 then return false end
+  local format, version = tonumber(fields[1]) or 1, tonumber(fields[2]) or 0
+  local own = { format, version, tonumber(fields[3]) or false, fields[4] and 1 or 0, fields[5] or '' }
+  local names, since = {}, {}
+  if format == 2 then
+    names = wanted_rows(tonumber(ARGV[4]), ARGV[5] == '1')
+  elseif format == 1 then
+    local unapplied = version - (tonumber(fields[6]) or 0)
+    if unapplied > 0 and KEYS[2] ~= log then return 'declare the log' end
+    since = unapplied > 0 and entries(version - unapplied, unapplied) or {}
+    names = #since == unapplied and { 'snapshot' } or {}
+  end
+  return { own, names, call_on_many('HMGET', task, names, 1, #names), since }
+
+elseif action == 'tail' then -- the version to start after, how many at most
+  local version, after = tonumber(redis.call('HGET', task, 'version')), tonumber(ARGV[4])
+  return version and { version, version > after and entries(after, ARGV[5]) or {} } or false
+
+elseif action == 'task_for' then -- the content's digest, the receipt's key, its key in format 1
+  return task_for(ARGV[5], ARGV[4]) or task_for(ARGV[6], ARGV[4])
+
+elseif action == 'find' then -- the least row, the end of all rows, the end of this page, how many at most
+  unlist_expired(200)
+  return { redis.call('ZRANGE', index, ARGV[6], ARGV[4], 'BYLEX', 'REV', 'LIMIT', 0, ARGV[7]),
+    redis.call('ZLEXCOUNT', index, ARGV[4], ARGV[5]) }
+
+-- Format 1 kept no `contexts`. Adds a batch of tasks to it, and returns the next cursor.
+elseif action == 'index_contexts' then -- the cursor
+  if ARGV[4] == '0' and redis.call('ZCARD', contexts) == redis.call('ZCARD', expiry) then return '0' end
+  local cursor, found = unpack(redis.call('HSCAN', catalog, ARGV[4], 'MATCH', 'place:*', 'COUNT', 1000))
+  for i = 1, #found, 2 do redis.call('ZADD', contexts, 0, context_row(string.sub(found[i], 7), found[i + 1])) end
+  prolong(contexts)
+  return cursor
+
+elseif action == 'renew' then -- the holder, the term
+  if redis.call('HGET', task, 'holder') ~= ARGV[4] then return 0 end
+  redis.call('ZADD', turns, now + ARGV[5], id)
+  prolong(turns)
+  return 1
+
+elseif action == 'lapsed' then -- what the labels of the agent's owners start with
+  unlist_expired(200)
+  local lapsed = {}
+  for _, other in ipairs(redis.call('ZRANGE', turns, '-inf', '(' .. now, 'BYSCORE')) do
+    local agent = string.match(redis.call('HGET', catalog, 'place:' .. other) or '', '^~%x+%.')
+    if not is_kept(other) then
+      unlist(other)
+    elseif not agent or agent == ARGV[4] then
+      lapsed[#lapsed + 1] = other
+      if #lapsed == 500 then break end
+    end
+  end
+  return lapsed
+
+elseif action == 'forget_turn' then
+  return redis.call('ZREM', turns, id)
+
+elseif action == 'take_cancel_request' then
+  return redis.call('GETDEL', base .. 'cancel:' .. id)
+
+elseif action == 'delete' then
+  unlist(id)
+  redis.call('DEL', log, push, base .. 'cancel:' .. id)
+  return redis.call('DEL', task)
+
+elseif action == 'push_configs' then
+  return redis.call('HVALS', push)
+
+elseif action == 'save_push_config' then -- its id, the config, how many a task may have, the TTL
+  if redis.call('HEXISTS', push, ARGV[4]) == 0 and redis.call('HLEN', push) >= tonumber(ARGV[6]) then return 0 end
+  redis.call('HSET', push, ARGV[4], ARGV[5])
+  local left = redis.call('PTTL', task)
+  expire(push, left == -2 and ARGV[7] or left == -1 and 'never' or string.format('%d', left))
+  return 1
+
+elseif action == 'delete_push_configs' then -- the id of one, or nothing for all
+  return ARGV[4] and redis.call('HDEL', push, ARGV[4]) or redis.call('DEL', push)
+end

@@ -1,0 +1,200 @@
+//! Tasks in Redis. Every change is one script, so all keys of a prefix share one cluster slot.
+
+mod channel;
+mod load;
+mod node_package;
+mod scripts;
+mod write;
+
+use std::sync::Arc;
+
+use a2a::{TaskPushNotificationConfig, TaskState};
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+pub(super) use self::channel::Channel;
+use self::scripts::{ACTIONS, Scope};
+use super::change::Change;
+use super::error::Result;
+use super::ledger::{
+    BATCH, Condition, DEFAULT_TTL, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, TURN_TERM, Tail,
+    Write, Written,
+};
+use super::owner::{AgentLabel, context_label};
+use super::paging::{Position, Query};
+use super::rows::{Detail, Row, encode};
+use crate::Ttl;
+use crate::clock::millis;
+use crate::redis_link::expiry;
+
+#[derive(Clone)]
+pub(super) struct RedisLedger {
+    pub channel: Arc<Channel>,
+    pub prefix: Arc<str>,
+    pub ttl: Ttl,
+    /// Set once the contexts of the tasks in format 1 are known to be indexed.
+    contexts_indexed: OnceCell<()>,
+}
+
+/// The field of a task's hash that holds `row`.
+fn field_name(row: Row) -> String {
+    match row {
+        Row::Snapshot => "snapshot".to_owned(),
+        Row::Status => "status".to_owned(),
+        Row::Message(place) => format!("message:{place}"),
+        Row::Artifact(place, chunk) => format!("artifact:{place}:{chunk}"),
+    }
+}
+
+fn parse_field_name(name: &str) -> Option<Row> {
+    match name.split(':').collect::<Vec<_>>()[..] {
+        ["snapshot"] => Some(Row::Snapshot),
+        ["status"] => Some(Row::Status),
+        ["message", place] => place.parse().ok().map(Row::Message),
+        ["artifact", place, chunk] => Some(Row::Artifact(place.parse().ok()?, chunk.parse().ok()?)),
+        _ => None,
+    }
+}
+
+fn state_name(state: &TaskState) -> String {
+    serde_json::to_value(state)
+        .ok()
+        .and_then(|name| name.as_str().map(Into::into))
+        .unwrap_or_default()
+}
+
+fn corrupt<T>(task_id: &str) -> Option<T> {
+    tracing::error!(task_id, "a stored task is corrupt; it reads as missing, and is left in place");
+    None
+}
+
+impl RedisLedger {
+    pub(super) fn new(channel: Channel) -> Self {
+        Self {
+            channel: Arc::new(channel),
+            prefix: "a2a:task:".into(),
+            ttl: DEFAULT_TTL.into(),
+            contexts_indexed: OnceCell::new(),
+        }
+    }
+
+    pub(super) async fn delete(&self, id: &str) -> Result<bool> {
+        let was_nodes: bool = self.on_node_key("DEL", id).await?;
+        Ok(self.run::<bool>(&ACTIONS, Scope::Slot, ("delete", id)).await? || was_nodes)
+    }
+
+    async fn index_contexts(&self) -> Result<()> {
+        let mut cursor = 0_u64;
+        loop {
+            cursor = self.run(&ACTIONS, Scope::Slot, ("index_contexts", "", cursor)).await?;
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// [`find`](Ledger::find) among the tasks with one owner's label.
+    async fn find_by_label(
+        &self,
+        label: &str,
+        query: &Query<'_>,
+        limit: usize,
+    ) -> Result<(Vec<Position>, usize)> {
+        let context = query.context_id.map(context_label).unwrap_or_default();
+        let filter =
+            format!("{label}|{context}|{}|", query.state.map(state_name).unwrap_or_default());
+        // A colon sorts after every digit.
+        let (least, end) = (format!("[{filter}{:020}", query.since), format!("({filter}:"));
+        let page_end = query
+            .cursor
+            .as_ref()
+            .map_or_else(|| end.clone(), |cursor| format!("({filter}{}", cursor.text()));
+        let (rows, total): (Vec<String>, usize) =
+            self.run(&ACTIONS, Scope::Slot, ("find", "", least, end, page_end, limit)).await?;
+        let found = rows.iter().filter_map(|row| Position::from_text(row.strip_prefix(&filter)?));
+        Ok((found.collect(), total))
+    }
+}
+
+#[async_trait]
+impl Ledger for RedisLedger {
+    async fn load(&self, id: &str, detail: Detail) -> Result<Option<Record>> {
+        self.load_any(id, detail).await
+    }
+
+    /// The first change to a task of the Node package moves it into our format.
+    async fn write(&self, write: &Write<'_>) -> Result<Written> {
+        if write.begin.is_some_and(|begin| begin.checks_context) {
+            self.contexts_indexed.get_or_try_init(|| self.index_contexts()).await?;
+        }
+        let written = self.run_write(write).await?;
+        if written == Written::Missing
+            && let Some(task) = self.load_from_node(&write.task.id).await?
+        {
+            self.run_write(&Write::new(&task, Condition::Absent, &Change::whole(&task)?)).await?;
+            self.on_node_key::<bool>("DEL", &task.id).await?;
+            return self.run_write(write).await;
+        }
+        Ok(written)
+    }
+
+    async fn tail(&self, id: &str, after: u64) -> Result<Option<Tail>> {
+        let scope = Scope::Task(id, &["task", "log"]);
+        let tail: Option<(u64, Vec<Vec<u8>>)> =
+            self.run(&ACTIONS, scope, ("tail", id, after, BATCH)).await?;
+        Ok(tail.map(|(version, entries)| Tail::decode(version, &entries)))
+    }
+
+    async fn task_for(&self, receipt: &Receipt) -> Result<Option<String>> {
+        let Receipt { key, format_1_key, content } = receipt;
+        self.run(&ACTIONS, Scope::Slot, ("task_for", "", content, key, format_1_key)).await
+    }
+
+    async fn find(&self, query: &Query<'_>, limit: usize) -> Result<(Vec<Position>, usize)> {
+        let (mut found, mut total) = (Vec::new(), 0);
+        for label in query.owner.labels() {
+            let (page, count) = self.find_by_label(&label, query, limit).await?;
+            found.extend(page);
+            total += count;
+        }
+        Ok((Position::newest(found, limit), total))
+    }
+
+    async fn renew(&self, id: &str, holder: &str) -> Result<bool> {
+        self.run(&ACTIONS, Scope::Slot, ("renew", id, holder, millis(TURN_TERM))).await
+    }
+
+    async fn lapsed(&self, agent: &AgentLabel) -> Result<Vec<String>> {
+        self.run(&ACTIONS, Scope::Slot, ("lapsed", "", agent.as_str())).await
+    }
+
+    async fn forget_turn(&self, id: &str) -> Result<()> {
+        self.run(&ACTIONS, Scope::Slot, ("forget_turn", id)).await
+    }
+
+    async fn take_cancel_request(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        self.run(&ACTIONS, Scope::Task(id, &["cancel"]), ("take_cancel_request", id)).await
+    }
+
+    async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>> {
+        let configs: Vec<Vec<u8>> =
+            self.run(&ACTIONS, Scope::Task(id, &["push"]), ("push_configs", id)).await?;
+        let read = |config: &Vec<u8>| serde_json::from_slice(config).ok().or_else(|| corrupt(id));
+        Ok(configs.iter().filter_map(read).collect())
+    }
+
+    async fn save_push_config(
+        &self,
+        config_id: &str,
+        config: &TaskPushNotificationConfig,
+    ) -> Result<bool> {
+        let (json, ttl) = (encode(config)?, expiry(self.ttl));
+        let arguments =
+            ("save_push_config", &config.task_id, config_id, &*json, MAX_PUSH_CONFIGS, ttl);
+        self.run(&ACTIONS, Scope::Slot, arguments).await
+    }
+
+    async fn delete_push_configs(&self, id: &str, config_id: Option<&str>) -> Result<()> {
+        self.run(&ACTIONS, Scope::Slot, ("delete_push_configs", id, config_id)).await
+    }
+}
