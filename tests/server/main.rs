@@ -12,6 +12,7 @@ mod metrics;
 mod processes;
 mod redis_store;
 mod resharding;
+mod router;
 mod sameness;
 mod store_cases;
 mod turns;
