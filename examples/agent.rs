@@ -1,10 +1,9 @@
 //! An agent that can run as replicas. It streams a message back word by word, and caches its runs.
-//! Prometheus can read `/metrics`.
+//! Prometheus can read `/metrics`. On SIGTERM or Ctrl-C it lets its running tasks finish.
 //!
-//! `cargo run --example agent --features server -- --listen 127.0.0.1:8080 [--redis URL]`
+//! `cargo run --example agent --features server -- --listen 127.0.0.1:8080 [--redis URL] [--name NAME]`
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_cache::CacheManager;
@@ -12,7 +11,7 @@ use a2a_cache::a2a::{
     A2AError, AgentCard, Artifact, Message, Part, Role, StreamResponse, TaskArtifactUpdateEvent,
     TaskState, TaskStatus, TaskStatusUpdateEvent, new_artifact_id,
 };
-use a2a_cache::a2a_server::{self, AgentExecutor, ExecutorContext, StaticAgentCard};
+use a2a_cache::a2a_server::{AgentExecutor, ExecutorContext};
 use a2a_cache::server::{CachedExecutor, Callers, RedisTaskStore, Replica};
 use axum::Router;
 use axum::routing::get;
@@ -24,6 +23,8 @@ use serde_json::json;
 
 /// A stand-in for the time that a model takes to write a word.
 const PACE: Duration = Duration::from_millis(50);
+/// How long running tasks get at a shutdown. Kubernetes kills a process after 30 s.
+const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Parser)]
 struct Options {
@@ -33,6 +34,9 @@ struct Options {
     /// Where replicas share their tasks and cached runs. Without it, both are kept in memory.
     #[arg(long)]
     redis: Option<String>,
+    /// Replicas with one name are one agent. Other agents on the same Redis share nothing with it.
+    #[arg(long, default_value = "reciter")]
+    name: String,
 }
 
 struct Reciter;
@@ -109,10 +113,10 @@ impl AgentExecutor for Reciter {
     }
 }
 
-fn card(url: &str) -> serde_json::Result<AgentCard> {
+fn card(name: &str, url: &str) -> serde_json::Result<AgentCard> {
     let interface = |path, binding| json!({"url": format!("{url}/{path}"), "protocolBinding": binding, "protocolVersion": "1.0"});
     serde_json::from_value(json!({
-        "name": "reciter",
+        "name": name,
         "description": "Says a message back, a word at a time.",
         "version": "1.0.0",
         "capabilities": {"streaming": true},
@@ -137,27 +141,43 @@ fn metrics() -> anyhow::Result<Router> {
     Ok(Router::new().route("/metrics", get(async move || prometheus.render())))
 }
 
+/// Listens from now on for the signal that asks the process to end.
+fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut signal = tokio::signal::windows::ctrl_shutdown()?;
+    Ok(async move {
+        tokio::select! {
+            _ = signal.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    })
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = metrics()?;
 
-    let executor = CachedExecutor::stateless("reciter", Reciter);
+    let executor = CachedExecutor::stateless(&options.name, Reciter);
     let mut replica = Replica::builder(executor, Callers::by_bearer_token().or_anonymous());
     if let Some(url) = &options.redis {
         CacheManager::from_url(url)?.install();
-        replica = replica.store("reciter", RedisTaskStore::new(url)?);
+        replica = replica.store(&options.name, RedisTaskStore::new(url)?);
     }
-    let handler = Arc::new(replica.build());
+    let replica = replica.build();
 
     let listener = tokio::net::TcpListener::bind(options.listen).await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let app =
-        a2a_server::agent_card::agent_card_router(Arc::new(StaticAgentCard::new(card(&url)?)))
-            .nest("/rpc", a2a_server::jsonrpc::jsonrpc_router(handler.clone()))
-            .nest("/rest", a2a_server::rest::rest_router(handler))
-            .merge(metrics);
+    let app = replica.router(card(&options.name, &url)?).merge(metrics);
+    let terminated = termination()?;
     println!("listening on {url}");
-    Ok(axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app).await?)
+    let server = axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app);
+    let server = server.with_graceful_shutdown(async move {
+        terminated.await;
+        replica.shutdown(GRACE).await;
+    });
+    Ok(server.await?)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use a2a::{Message, Part, Role, SendMessageResponse, StreamResponse, Task, TaskState, error_code};
 use a2a_cache::client::{Events, Outgoing, Peer};
 use a2a_cache_tests::agent::Agent;
-use a2a_cache_tests::{Redis, within};
+use a2a_cache_tests::{Redis, eventually, within};
 use futures::StreamExt;
 use tokio::time::sleep;
 
@@ -175,4 +175,27 @@ async fn a_run_that_a_full_redis_cannot_hold_fails_and_its_caller_is_told() {
     let (_, events) = started(&a.as_caller("alice"), 1000).await;
     redis.run("CONFIG SET maxmemory 1");
     assert_eq!(last_state(events).await, TaskState::Failed);
+}
+
+#[tokio::test]
+async fn agents_with_different_names_each_run_the_message_that_both_are_sent() {
+    let (redis, message) = (Redis::start(), Message::new(Role::User, vec![Part::text("hello")]));
+    let agents = ["translator", "summarizer"]
+        .map(|name| Agent::with_options(Some(&redis), &["--name", name]));
+    for agent in &agents {
+        sent(&agent.as_caller("alice"), message.clone()).await;
+        assert_eq!(agent.logged("running"), 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_sigterm_the_agent_finishes_its_running_task_and_exits() {
+    let (_redis, mut a, b) = pair();
+    let waiting = sent(&a.as_caller("alice"), " ").await.id;
+    let _subscription = a.as_caller("alice").subscribe(&waiting).await.unwrap();
+    let (id, events) = started(&a.as_caller("alice"), 40).await;
+    a.process.signal("TERM");
+    assert_eq!(last_state(events).await, TaskState::Completed);
+    eventually(|| a.process.0.try_wait().unwrap().is_some_and(|status| status.success()));
+    assert_eq!(text(&b.as_caller("alice").get_task(&id).await.unwrap()), words(40));
 }

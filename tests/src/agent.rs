@@ -19,8 +19,14 @@ impl Agent {
     /// Starts one, on `redis` or in memory.
     #[must_use]
     pub fn start(redis: Option<&Redis>) -> Self {
+        Self::with_options(redis, &[])
+    }
+
+    /// Starts one with more options on its command line.
+    #[must_use]
+    pub fn with_options(redis: Option<&Redis>, options: &[&str]) -> Self {
         let (mut command, log) = (example("agent"), NamedTempFile::new().unwrap());
-        command.args(["--listen", "127.0.0.1:0"]).stderr(log.reopen().unwrap());
+        command.args(["--listen", "127.0.0.1:0"]).args(options).stderr(log.reopen().unwrap());
         command.args(redis.iter().flat_map(|redis| ["--redis".to_owned(), redis.url()]));
         let (process, url) = Process::serving(&mut command);
         Self { process, url, log }

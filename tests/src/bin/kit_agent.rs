@@ -155,7 +155,7 @@ async fn main() -> anyhow::Result<()> {
         ["sdk"] => on_sdk(card),
         ["replica"] => replica(&card).build().router(card),
         ["replica", "--redis", redis] => {
-            replica(&card).store(RedisTaskStore::new(redis)?).build().router(card)
+            replica(&card).store("kit", RedisTaskStore::new(redis)?).build().router(card)
         }
         _ => anyhow::bail!("usage: kit_agent sdk | kit_agent replica [--redis URL]"),
     };

@@ -19,7 +19,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::server::Replica;
 use crate::server::events::Events;
-use crate::server::ledger::Result;
+use crate::server::replica::Result;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
