@@ -55,8 +55,11 @@ pub enum Refusal {
 }
 
 impl serde::ser::Error for Refusal {
-    fn custom<T: Display>(_: T) -> Self {
-        Self::Unserializable
+    /// Keeps the limit that a `Serialize` of ours names, and nothing of anyone else's error.
+    fn custom<T: Display>(error: T) -> Self {
+        let is_ours = typeid::of::<T>() == TypeId::of::<Self>();
+        let is_named = |limit: &Self| is_ours && limit.to_string() == error.to_string();
+        [Self::TooLarge, Self::TooDeep].into_iter().find(is_named).unwrap_or(Self::Unserializable)
     }
 }
 
