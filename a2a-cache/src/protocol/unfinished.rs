@@ -15,6 +15,18 @@ const MAY_HOLD_ONE: [&str; 4] = [
     "serde_json::value::Value",
 ];
 
+const STATES_OF_0_3: [&str; 9] = [
+    "submitted",
+    "working",
+    "input-required",
+    "auth-required",
+    "completed",
+    "failed",
+    "canceled",
+    "rejected",
+    "unknown",
+];
+
 /// Whether `value` is, or wraps, a task that has not completed, or the JSON of one.
 pub(crate) fn is_unfinished(value: &dyn Stored, type_name: &str) -> bool {
     if let Some(json) = (value as &dyn Any).downcast_ref::<Value>() {
@@ -32,10 +44,16 @@ fn holds_one(json: &Value) -> bool {
     if let Value::Array(items) = json {
         return items.iter().any(holds_one);
     }
-    match json["status"]["state"].as_str().filter(|_| json.get("contextId").is_some()) {
+    // Other things have a `status.state` too. A task shows by its context, or by its state's name.
+    let is_a_tasks = |state: &&str| {
+        json.get("contextId").is_some()
+            || state.starts_with("TASK_STATE_")
+            || STATES_OF_0_3.contains(&state.replace('_', "-").as_str())
+    };
+    match json["status"]["state"].as_str().filter(is_a_tasks) {
         Some(state) => !matches!(state, "TASK_STATE_COMPLETED" | "completed"),
         None if json.get("jsonrpc").is_some() && json.get("error").is_some() => true,
-        None => ["result", "task", "statusUpdate", "Ok"]
+        None => ["result", "task", "statusUpdate", "status_update", "Ok"]
             .iter()
             .filter_map(|field| json.get(field))
             .any(holds_one),
