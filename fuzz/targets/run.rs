@@ -58,7 +58,13 @@ async fn answer(executor: impl AgentExecutor, request: &str) -> Value {
     let mut task: Task = serde_json::from_value(blank).unwrap();
     let mut assembler = Assembler::default();
     for event in executor.execute(context).collect::<Vec<_>>().await {
-        match event.unwrap() {
+        let event = event.unwrap();
+        if let StreamResponse::StatusUpdate(update) = &event {
+            task.metadata
+                .get_or_insert_default()
+                .extend(update.metadata.clone().unwrap_or_default());
+        }
+        match event {
             StreamResponse::Message(message) => {
                 task.status.message = Some(message);
                 break;

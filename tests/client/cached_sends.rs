@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use a2a::{Message, Part, Role};
+use a2a::{Message, Part, Role, SendMessageResponse};
 use a2a_cache::client::{A2aSendTool, Outgoing, Tool};
-use a2a_cache::{CacheManager, Target};
+use a2a_cache::{A2aCacheAdapter, CacheManager, Target, content};
 use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{Echo, Served};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
@@ -142,5 +142,72 @@ async fn each_of_several_sends_learns_of_its_task_when_the_work_outlasts_the_tim
     let peer = client.with_cache(&CacheManager::default()).peer("peer");
     for reply in join_all((0..5).map(|_| peer.send("slow"))).await {
         assert_eq!(reply.unwrap().task().unwrap().id, "t1");
+    }
+}
+
+#[tokio::test]
+async fn a_hit_shows_no_id_of_the_first_send_in_metadata_or_parts() {
+    let (mock, redis) = (Mock::start().await, Redis::start());
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    mock.on_call(|seen| {
+        let asked = &seen.body["params"]["message"];
+        let metadata = json!({"taskId": "first-task", "in": ["first-context"], "for": asked["messageId"]});
+        let how = asked["parts"][0]["text"].as_str().unwrap();
+        let text = if how.ends_with("link") { "see /tasks/first-task" } else { "done" };
+        let parts = json!([{"text": text, "metadata": metadata}]);
+        Json(seen.result(&if how.starts_with("task") {
+            json!({"task": {"id": "first-task", "contextId": "first-context", "metadata": metadata,
+                "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": [{"artifactId": "a", "parts": parts}]}})
+        } else {
+            json!({"message": {"messageId": "m", "taskId": "first-task", "contextId": "first-context",
+                "role": "ROLE_AGENT", "parts": parts, "metadata": metadata}})
+        }))
+    });
+    for (how, is_shared) in
+        [("task", true), ("message", true), ("task link", false), ("message link", false)]
+    {
+        let send = async |id: &str| {
+            let peer = client.clone().with_cache(&CacheManager::from_url(&redis.url()).unwrap());
+            let message = Message::new(Role::User, vec![Part::text(how)]);
+            peer.peer("peer").send(Message { message_id: id.into(), ..message }).await.unwrap()
+        };
+        assert!(format!("{:?}", send("first-message").await).contains("first-context"));
+        let second = send("second-message").await;
+        let shown = json!(second.response).to_string();
+        assert_eq!((second.cached.is_some(), !shown.contains("first-")), (is_shared, is_shared));
+        assert!(shown.contains("second-message") && !shown.contains("u0000"), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_stored_unchecked_still_hits_unless_it_may_show_an_id() {
+    let (mock, cache) = (Mock::start().await, CacheManager::default());
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let endpoint = mock.at("rpc");
+    mock.lists(vec![interface(&endpoint, "")]);
+    mock.on_call(|seen| {
+        let mut task = task("t1", "COMPLETED");
+        task["metadata"] = json!({"jiraTaskId": "OPS-1"});
+        Json(seen.result(&json!({"task": task})))
+    });
+    let peer = client.with_cache(&cache).peer("peer");
+    change(&live, |config| config.peers[0].bearer = None);
+    for (text, metadata, is_kept) in [
+        ("plain", json!({"model": "m"}), true),
+        ("named", json!({"context_id": "first"}), false),
+        ("linked", json!({"url": format!("/tasks/{}", a2a::new_task_id())}), false),
+    ] {
+        // The key and the value, as the release without the check made them.
+        let message = Message::new(Role::User, vec![Part::text(text)]);
+        let key = (content(&message), endpoint.as_str(), None::<(&str, String)>);
+        let old = json!({"task": {"id": "", "contextId": "", "metadata": metadata, "status": {"state": "TASK_STATE_COMPLETED"}}});
+        let old: SendMessageResponse = serde_json::from_value(old).unwrap();
+        A2aCacheAdapter::new(&cache, "peer:peer").named("send").process(|_| Some(old.clone()), key);
+
+        let reply = peer.send(text).await.unwrap();
+        assert_eq!((reply.cached.is_some(), reply.response == old), (is_kept, is_kept), "{text}");
+        assert!(peer.send(text).await.unwrap().cached.is_some());
     }
 }

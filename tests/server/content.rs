@@ -1,12 +1,17 @@
 //! Annotated handlers that see A2A messages.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use a2a::{Message, SendMessageRequest, SendMessageResponse, Task};
-use a2a_cache::{CacheManager, Storable, a2a_cached, content, observe};
+use a2a::{Message, Part, Role, SendMessageRequest, SendMessageResponse, Task};
+use a2a_cache::{CacheManager, HasContent, Storable, a2a_cached, content, observe};
+use a2a_cache_tests::{Logs, isolated};
+use a2a_server::{AgentExecutor, ExecutorContext};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
-use crate::layer::message;
+use crate::executor::{cached, context_for};
+use crate::layer::{Script, message};
 use crate::{from, task};
 
 #[test]
@@ -67,18 +72,18 @@ fn within_a_task_or_conversation_only_a_true_retry_is_the_same() {
     }
 }
 
+#[a2a_cached(skip(answer))]
+fn handler<T: Storable>(answer: T) -> Result<T, ()> {
+    if size_of::<T>() == 0 { Err(()) } else { Ok(answer) }
+}
+
+fn is_stored<T: Storable>(answer: &T) -> bool {
+    let call = || observe(|| handler(answer.clone())).1.unwrap().is_hit();
+    CacheManager::default().scope(|| call() || call())
+}
+
 #[test]
 fn a_task_is_stored_only_when_it_is_completed() {
-    #[a2a_cached(skip(answer))]
-    fn handler<T: Storable>(answer: T) -> Result<T, ()> {
-        if size_of::<T>() == 0 { Err(()) } else { Ok(answer) }
-    }
-
-    fn is_stored<T: Storable>(answer: &T) -> bool {
-        let call = || observe(|| handler(answer.clone())).1.unwrap().is_hit();
-        CacheManager::default().scope(|| call() || call())
-    }
-
     for state in ["COMPLETED", "WORKING", "FAILED", "INPUT_REQUIRED", "CANCELED"] {
         let task: Task = task("t", "c", state, 0);
         let response = SendMessageResponse::Task(task.clone());
@@ -94,4 +99,70 @@ fn a_task_is_stored_only_when_it_is_completed() {
         assert_eq!(stored, [state == "COMPLETED"; 6], "{state}");
     }
     assert!(is_stored(&SendMessageResponse::Message(from(message("m", "hi")["message"].take()))));
+}
+
+#[test]
+fn a_task_without_a_context_id_is_stored_only_when_it_is_completed() {
+    for (state, expected) in [
+        ("TASK_STATE_WORKING", false),
+        ("input-required", false),
+        ("failed", false),
+        ("TASK_STATE_COMPLETED", true),
+        ("completed", true),
+        ("Ohio", true),
+    ] {
+        let task = json!({"id": "t", "status": {"state": state}});
+        assert_eq!([is_stored(&task), is_stored(&json!({"task": task}))], [expected; 2], "{state}");
+    }
+}
+
+#[a2a_cached(skip(request), key(content(request)))]
+fn keyed(request: &dyn HasContent) -> u8 {
+    _ = request;
+    0
+}
+
+fn is_cached(cache: &CacheManager, request: &dyn HasContent) -> bool {
+    let call = || observe(|| keyed(request)).1.unwrap().is_hit();
+    cache.scope(|| call() || call())
+}
+
+#[test]
+fn a_message_past_the_size_limit_is_not_copied_and_runs_uncached() {
+    let large = "x".repeat(160 << 20);
+    let mut json = message("m", "");
+    json["message"]["parts"][0]["text"] = large.clone().into();
+    let typed = [Part::text(large.clone()), Part::raw(vec![0; 160 << 20])];
+    let [text, raw] = typed.map(|part| Message::new(Role::User, vec![part]));
+    let cache = CacheManager::default();
+    for request in [&large as &dyn HasContent, &json, &text, &raw] {
+        let used = allocation_counter::measure(|| assert!(!is_cached(&cache, request)));
+        assert!(used.bytes_total < 1 << 20, "{used:?}");
+    }
+    assert_ne!(content(&text), content(&raw));
+
+    let executor = cached(Script(|_| futures::stream::empty().boxed()));
+    let context = ExecutorContext { message: Some(text), ..context_for(message("m", "")) };
+    assert!(allocation_counter::measure(|| drop(executor.execute(context))).bytes_total < 1 << 20);
+}
+
+#[test]
+fn a_higher_size_limit_lets_a_larger_message_be_cached() {
+    let message = Message::new(Role::User, vec![Part::text("x".repeat(17 << 20))]);
+    assert!(is_cached(&CacheManager::builder().size_limit(20 << 20).build().unwrap(), &message));
+}
+
+#[test]
+fn a_value_past_the_depth_limit_runs_uncached_and_the_log_says_why() {
+    let deep = || (0..10_000).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
+    isolated(&[], || {
+        // Dropping these would overflow the stack.
+        let json = ManuallyDrop::new(deep());
+        let message = ManuallyDrop::new(Message::new(Role::User, vec![Part::data(deep())]));
+        let logs = Logs::capture();
+        for request in [&*json as &dyn HasContent, &*message] {
+            let causes = logs.causes(|| assert!(!is_cached(&CacheManager::default(), request)));
+            assert_eq!(causes, ["NoKey(TooDeep)"; 2]);
+        }
+    });
 }

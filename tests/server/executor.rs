@@ -31,6 +31,20 @@ pub(crate) fn say(text: &str) -> Value {
     message(&a2a::new_message_id(), text)
 }
 
+/// What an executor is given for a streamed `request` from a caller who sends no headers.
+pub(crate) fn context_for(mut request: Value) -> ExecutorContext {
+    ExecutorContext {
+        message: from(request["message"].take()),
+        task_id: a2a::new_task_id(),
+        context_id: a2a::new_context_id(),
+        stored_task: None,
+        metadata: None,
+        user: None,
+        service_params: ServiceParams::new(),
+        tenant: None,
+    }
+}
+
 pub(crate) fn with(mut request: Value, pointer: &str, value: Value) -> Value {
     let (parent, field) = pointer.rsplit_once('/').unwrap();
     request.pointer_mut(parent).unwrap()[field] = value;
@@ -272,23 +286,15 @@ async fn unary_and_streaming_calls_replay_each_other_at_any_length_for_a_slow_re
 }
 
 #[tokio::test]
-async fn a_caller_can_refresh_or_bypass_unless_the_operator_says_no() {
-    for (heeds, expected) in [(true, ["1", "2", "1", "3", "3"]), (false, ["1"; 5])] {
-        let runs = Runs::default();
-        let executor = cached(Script(move |context: ExecutorContext| {
-            let number = chunk(&context, "a", vec![Part::text(runs.tick().to_string())], false);
-            stream::iter([number, status(&context, TaskState::Completed, "")].map(Ok)).boxed()
-        }));
-        let handler = sdk(if heeds { executor } else { executor.ignore_cache_control() });
-        for (directive, expected) in
-            ["", "no-store", "", "max-age=0, No-Cache", ""].into_iter().zip(expected)
-        {
-            assert_eq!(
-                text(&sent(&handler, &headers(&[("cache-control", directive)]), say("hi")).await),
-                expected
-            );
-        }
-    }
+async fn a_hit_has_the_metadata_of_the_statuses_that_it_leaves_out() {
+    let handler = sdk(cached(Script(|context: ExecutorContext| {
+        let mut working = json!(status(&context, TaskState::Working, ""));
+        working["statusUpdate"]["metadata"] = json!({"tokens": "many"});
+        stream::iter([from(working), status(&context, TaskState::Completed, "")]).map(Ok).boxed()
+    })));
+    sent(&handler, &bearer("alice"), say("hi")).await;
+    let hit = sent(&handler, &bearer("alice"), say("hi")).await;
+    assert_eq!(hit.metadata.unwrap()["tokens"], "many");
 }
 
 #[tokio::test(flavor = "multi_thread")]

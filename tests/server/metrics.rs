@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use a2a_cache_tests::Redis;
 use a2a_cache_tests::agent::Agent;
+use serde_json::json;
 
 /// Waits until the value of `series` is as `expected`.
 async fn reads(agent: &Agent, series: &str, expected: fn(u64) -> bool) {
@@ -39,6 +40,14 @@ async fn calls_latencies_and_an_outage_show_in_the_metrics() {
     reads(&b, r#"calls_total{agent="reciter",outcome="shared_hit"}"#, |count| count == 1).await;
     reads(&b, r#"calls_total{agent="reciter",outcome="memory_hit"}"#, |count| count == 2).await;
     reads(&b, r#"saved_microseconds_total{agent="reciter"}"#, |micros| micros >= 150_000).await;
+
+    let message = a2a::Message::new(a2a::Role::User, vec![a2a::Part::text("hello")]);
+    let send =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
+    let post =
+        reqwest::Client::new().post(format!("{}/rpc", b.url)).bearer_auth("alice").json(&send);
+    post.header("A2A-Version", "1.0").header("A2A-Cache-Control", "no-store").send().await.unwrap();
+    reads(&b, r#"calls_total{agent="reciter",outcome="bypass"}"#, |count| count == 1).await;
 
     reads(&a, r#"breaker_open{namespace="default"}"#, |open| open == 0).await;
     drop(redis);

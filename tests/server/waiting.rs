@@ -1,19 +1,24 @@
 //! Requests that wait for one cached run.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use a2a::{StreamResponse, TaskState};
+use a2a::{Part, StreamResponse, TaskState};
 use a2a_cache::CacheManager;
 use a2a_cache::server::{CachedExecutor, Callers, Replica};
-use a2a_cache_tests::echo::status;
+use a2a_cache_tests::echo::{Served, chunk, status};
 use a2a_cache_tests::{Gate, Redis, Runs};
-use a2a_server::RequestHandler;
+use a2a_server::{
+    AgentExecutor, ExecutorContext, HttpPushSender, HttpPushSenderConfig, InMemoryPushConfigStore,
+    RequestHandler, ServiceParams,
+};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use crate::executor::{cached, gated, say, sdk, with};
-use crate::layer::{Script, sent};
+use crate::executor::{cached, context_for, gated, is_hit, say, sdk, with};
+use crate::layer::{Script, burst, sent};
 use crate::{bearer, from, store, text};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -89,9 +94,140 @@ async fn a_run_that_waits_for_authorization_holds_up_no_other_request() {
             .boxed()
     });
     let (handler, who) = (sdk(cached(waits)), &bearer("alice"));
-    let all = tokio::time::timeout(
-        Duration::from_secs(30),
-        join_all((0..3).map(|_| sent(&handler, who, say("hi")))),
-    );
+    let all =
+        timeout(Duration::from_secs(30), join_all((0..3).map(|_| sent(&handler, who, say("hi")))));
     assert!(all.await.unwrap().iter().all(|task| task.status.state == TaskState::AuthRequired));
+}
+
+/// A task with metadata and a note in its history, `artifacts` artifacts, and then the end once `gate` opens.
+fn opens_with_a_task(runs: &Runs, gate: &Gate, artifacts: usize) -> CachedExecutor {
+    let (runs, gate) = (runs.clone(), gate.clone());
+    cached(Script(move |context: ExecutorContext| {
+        runs.tick();
+        let artifact = |n| json!({"artifactId": format!("a{n}"), "parts": [{"text": "x"}]});
+        let task = from(json!({
+            "id": context.task_id, "contextId": context.context_id, "metadata": {"model": "m"},
+            "status": {"state": "TASK_STATE_SUBMITTED"},
+            "history": [{"messageId": "n", "role": "ROLE_AGENT", "parts": [{"text": "a note"}]}],
+            "artifacts": (0..artifacts).map(artifact).collect::<Vec<_>>(),
+        }));
+        let gate = gate.clone();
+        let end = async move { (gate.pass().await, status(&context, TaskState::Completed, "")).1 };
+        stream::iter([StreamResponse::Task(task)]).chain(stream::once(end)).map(Ok).boxed()
+    }))
+}
+
+async fn a_joiner_streams_one_task<H: RequestHandler>(make: impl Fn(CachedExecutor) -> H) {
+    for (takes_over, artifacts) in [(false, 2), (false, 60), (true, 2)] {
+        let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
+        let handler = make(opens_with_a_task(&runs, &gate, artifacts));
+        let at_once = with(say("hi"), "/configuration", json!({"returnImmediately": true}));
+        let leader = sent(&handler, who, at_once).await;
+        runs.reach(1).await;
+        let mut events = handler.send_streaming_message(who, from(say("hi"))).await.unwrap();
+        assert!(matches!(events.next().await, Some(Ok(StreamResponse::Task(_)))));
+        if takes_over {
+            handler.cancel_task(who, from(json!({"id": leader.id}))).await.unwrap();
+            runs.reach(2).await;
+        }
+        gate.open();
+        let rest: Vec<_> = events.map(|event| json!(event.unwrap())).collect().await;
+        let count = |kind| rest.iter().filter(|event| event.get(kind).is_some()).count();
+        assert_eq!((count("task"), count("artifactUpdate")), (0, artifacts));
+        let any = |pointer: &str, expected: Value| {
+            rest.iter().any(|event| event["statusUpdate"].pointer(pointer) == Some(&expected))
+        };
+        assert!(any("/metadata/model", json!("m")));
+        assert!(any("/status/message/parts/0/text", json!("a note")));
+        assert!(!any("/status/state", json!("TASK_STATE_SUBMITTED")));
+        assert_eq!(any("/metadata/a2a-cache/hit", json!(true)), !takes_over);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_joins_or_takes_over_a_run_streams_one_task() {
+    a_joiner_streams_one_task(sdk).await;
+    a_joiner_streams_one_task(|executor| Replica::builder(executor, Callers::anonymous()).build())
+        .await;
+}
+
+#[tokio::test]
+async fn a_unary_request_that_joins_a_run_gets_its_metadata_and_history() {
+    let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
+    let handler = sdk(opens_with_a_task(&runs, &gate, 1));
+    let at_once = || with(say("hi"), "/configuration", json!({"returnImmediately": true}));
+    sent(&handler, who, at_once()).await;
+    let joiner = sent(&handler, who, at_once()).await;
+    assert_eq!(joiner.status.state, TaskState::Working);
+    let events = handler.subscribe_to_task(who, from(json!({"id": joiner.id}))).await.unwrap();
+    gate.open();
+    events.count().await;
+    let task = handler.get_task(who, from(json!({"id": joiner.id}))).await.unwrap();
+    assert!(is_hit(&task) && task.metadata.unwrap()["model"] == "m");
+    assert_eq!((task.history.unwrap().len(), runs.count()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_webhook_that_hangs_holds_up_neither_the_run_nor_those_who_join_it() {
+    let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
+    let (counter, posts) = (runs.clone(), Runs::default());
+    let executor = cached(Script(move |context: ExecutorContext| {
+        counter.tick();
+        burst(&context, 200)
+    }));
+    let (called, held) = (posts.clone(), gate.clone());
+    let hang = async move || (called.tick(), held.pass().await).1;
+    let url = Served::start(|_| axum::Router::new().fallback(hang)).await.url;
+    let config = HttpPushSenderConfig {
+        validate_urls: false,
+        timeout: Duration::from_mins(10),
+        ..Default::default()
+    };
+    let handler = sdk(executor)
+        .with_push_notifications(InMemoryPushConfigStore::new(), HttpPushSender::new(Some(config)));
+    let pushed =
+        with(say("hi"), "/configuration", json!({"taskPushNotificationConfig": {"url": url}}));
+    let join = async {
+        posts.reach(1).await;
+        let joined = timeout(Duration::from_secs(30), sent(&handler, who, say("hi"))).await;
+        gate.open();
+        joined.unwrap()
+    };
+    let (leader, joiner) = futures::join!(sent(&handler, who, pushed), join);
+    assert_eq!((text(&joiner), runs.count(), posts.count()), (text(&leader), 1, 201));
+}
+
+#[tokio::test]
+async fn the_events_that_a_consumer_has_not_read_are_merged_and_add_up_to_the_same() {
+    const ROUNDS: usize = 400;
+    let executor = cached(Script(|context: ExecutorContext| {
+        let end = status(&context, TaskState::Completed, "");
+        let round = move |n: usize| {
+            let draft = Part::text(format!("{}{n}", "x".repeat(50_000)));
+            stream::iter([
+                chunk(&context, "draft", vec![draft], false),
+                chunk(&context, "log", vec![Part::text(format!("{n} "))], n > 0),
+                status(&context, TaskState::Working, "drafting"),
+            ])
+        };
+        stream::iter(0..ROUNDS).flat_map(round).chain(stream::iter([end])).map(Ok).boxed()
+    }));
+    let unread = executor.execute(context_for(say("hi")));
+    let joined = timeout(Duration::from_mins(1), executor.execute(context_for(say("hi"))).count());
+    joined.await.unwrap();
+    let hit = sent(&sdk(executor), &ServiceParams::new(), say("hi")).await;
+
+    let (mut artifacts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    let events: Vec<_> = unread.map(Result::unwrap).collect().await;
+    for event in &events {
+        bytes += json!(event).to_string().len();
+        if let StreamResponse::ArtifactUpdate(update) = event {
+            let parts = artifacts.entry(&update.artifact.artifact_id).or_default();
+            parts.truncate(if update.append == Some(true) { usize::MAX } else { 0 });
+            parts.extend(update.artifact.parts.iter().filter_map(Part::as_text));
+        }
+    }
+    assert!(bytes < 6 << 20, "{bytes} of 20 MB were held");
+    assert!(is_hit(&hit) && artifacts.into_values().flatten().collect::<String>() == text(&hit));
+    assert_eq!(json!(events.last())["statusUpdate"]["status"]["state"], "TASK_STATE_COMPLETED");
 }

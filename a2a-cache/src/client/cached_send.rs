@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
 use a2a_cache_client::{Error, Session};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Reply;
 use crate::protocol::content::Content;
-use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve};
+use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
+use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve, arefresh};
 
 /// Answers from the cache, or else by `deliver`. Waits for an identical send for `patience` at most.
 pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
@@ -24,38 +26,108 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
         .credential
         .as_ref()
         .map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
-    let key = (Content::of_request(&request), endpoint.url.as_str(), credential);
-
-    // The caller whose send it was gets the answer whole, and the cache a copy without its ids.
-    let mut live = None;
-    let call =
-        async |_| live.insert(deliver(request).await).as_ref().ok().cloned().and_then(shareable);
+    let content = Content::of_request_within(&request, cache.core.limits);
+    let key = (&content, endpoint.url.as_str(), credential);
+    let message_id = request.message.message_id.clone();
     let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
     let adapter = adapter.named("send").ttl(ttl).max_wait(patience);
-    let (stored, report) = aobserve(adapter.aprocess(call, key)).await;
-    match (live, stored) {
-        (Some(live), _) => live.map(|response| Reply { response, cached: None }),
-        (None, Some(response)) => Ok(Reply {
-            response,
-            cached: Some(report.map(|report| report.age).unwrap_or_default()),
-        }),
-        (None, None) => unreachable!("only a run gives `None`, and a run sets `live`"),
+
+    let (mut unsent, mut refreshes) = (Some((deliver, request)), false);
+    loop {
+        // The caller whose send it was gets the answer whole, and the cache a copy without its ids.
+        let mut live = None;
+        let call = async |_| {
+            let (deliver, request) = unsent.take()?;
+            let response = live.insert(deliver(request).await).as_ref().ok()?;
+            shareable(response.clone(), &message_id, &content)
+        };
+        let asking = aobserve(adapter.aprocess(call, key.clone()));
+        let (stored, report) = if refreshes { arefresh(asking).await } else { asking.await };
+        if let Some(live) = live {
+            return live.map(|response| Reply { response, cached: None });
+        }
+        let mut response = stored.expect("only a run gives `None`, and a run sets `live`");
+        if take_mark(&mut response) || !may_show_ids(&response, &content) {
+            RequestIds { message: &message_id, ..RequestIds::default() }.fill_in(&mut response);
+            let age = report.map(|report| report.age).unwrap_or_default();
+            return Ok(Reply { response, cached: Some(age) });
+        }
+        refreshes = true;
+    }
+}
+
+impl HasMetadata for SendMessageResponse {
+    fn all_metadata(&mut self) -> impl Iterator<Item = &mut Metadata> {
+        let (message, artifacts, own) = match self {
+            Self::Message(message) => (Some(message), None, None),
+            Self::Task(task) => {
+                (task.status.message.as_mut(), task.artifacts.as_mut(), Some(&mut task.metadata))
+            }
+        };
+        let artifacts = artifacts.into_iter().flatten().flat_map(HasMetadata::all_metadata);
+        message.into_iter().flat_map(HasMetadata::all_metadata).chain(artifacts).chain(own)
     }
 }
 
 /// A completed answer, without anything that leads to the first caller's task or conversation.
-fn shareable(mut response: SendMessageResponse) -> Option<SendMessageResponse> {
+/// An empty history, or list of references, marks it as checked for ids.
+fn shareable(
+    mut response: SendMessageResponse,
+    message_id: &str,
+    request: &Content,
+) -> Option<SendMessageResponse> {
     let detach = |message: &mut Message| {
-        (message.task_id, message.context_id, message.reference_task_ids) = (None, None, None);
+        message.reference_task_ids = None;
+        [message.task_id.take(), message.context_id.take()].map(Option::unwrap_or_default)
     };
-    match &mut response {
-        SendMessageResponse::Message(message) => detach(message),
+    let [task, context] = match &mut response {
+        SendMessageResponse::Message(message) => {
+            let ids = detach(message);
+            message.reference_task_ids = Some(Vec::new());
+            ids
+        }
         SendMessageResponse::Task(task) if task.status.state == TaskState::Completed => {
-            (task.id, task.context_id, task.history) = Default::default();
-            task.status.message.iter_mut().for_each(detach);
+            task.history = Some(Vec::new());
+            task.status.message.as_mut().map(detach);
+            [&mut task.id, &mut task.context_id].map(std::mem::take)
         }
         SendMessageResponse::Task(_) => return None,
-    }
+    };
+    let ids = RequestIds { task: &task, context: &context, message: message_id };
+    let json = ids.remove_from(&mut response, &request.clone().canonical()).ok()?;
     // JSON drops a part's empty metadata, and only what comes back from JSON as it is gets shared.
-    serde_json::to_value(response).and_then(serde_json::from_value).ok()
+    serde_json::from_str(&json).ok()
+}
+
+/// Removes the mark of [`shareable`], and returns whether it was there.
+fn take_mark(response: &mut SendMessageResponse) -> bool {
+    match response {
+        SendMessageResponse::Message(message) => message.reference_task_ids.take().is_some(),
+        SendMessageResponse::Task(task) => task.history.take().is_some(),
+    }
+}
+
+/// For an answer that an earlier release stored unchecked, and whose ids are no longer known: whether
+/// it has a field that is named like one, or a UUID that is not from the request.
+fn may_show_ids(response: &SendMessageResponse, request: &Content) -> bool {
+    const UUID_BYTES: usize = 36;
+    let said = |message: &Message| json!([message.parts, message.metadata]);
+    let shown = match response {
+        SendMessageResponse::Message(message) => said(message),
+        SendMessageResponse::Task(task) => {
+            let artifacts = task.artifacts.iter().flatten();
+            let artifacts = artifacts.map(|a| json!([a.name, a.description, a.parts, a.metadata]));
+            let artifacts: Vec<_> = artifacts.collect();
+            json!([task.metadata, task.status.message.as_ref().map(said), artifacts])
+        }
+    };
+    let (shown, request) = (shown.to_string(), request.clone().canonical());
+    let is_uuid = |text: &&[u8]| {
+        let is_dash = |at| matches!(at, 8 | 13 | 18 | 23);
+        (0..).zip(*text).all(|(at, c)| if is_dash(at) { *c == b'-' } else { c.is_ascii_hexdigit() })
+    };
+    let mut uuids = shown.as_bytes().windows(UUID_BYTES).filter(is_uuid);
+    let names = shown.to_ascii_lowercase().replace(['_', '-'], "");
+    ["taskid\":", "contextid\":", "sessionid\":"].iter().any(|name| names.contains(name))
+        || uuids.any(|uuid| !request.contains(&*String::from_utf8_lossy(uuid)))
 }

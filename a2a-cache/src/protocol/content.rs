@@ -1,16 +1,23 @@
 //! What makes two A2A messages the same request.
 
-use std::collections::HashMap;
-
-use a2a::{Message, SendMessageRequest};
+use a2a::{Message, SendMessageConfiguration, SendMessageRequest};
 use a2a_cache_client::{decode, given, v0_3};
-use serde::Serialize;
+use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Map, Value, json};
+
+use super::ids::Metadata;
+use super::size::Room;
+use crate::CacheManager;
+use crate::key::{Limits, Refusal};
 
 /// The key, in metadata, under which an answer is marked as a hit.
 ///
 /// Needs the `client` or `server` feature.
 pub const HIT_MARKER: &str = "a2a-cache";
+
+/// A manager's default limits. A handler may have another manager than the current one, so [`content`]
+/// never refuses less.
+const LEAST_LIMITS: Limits = Limits { bytes: 16 << 20, depth: 128 };
 
 const REQUEST_FIELDS: &[&str] = &["message", "configuration", "metadata", "tenant"];
 const MESSAGE_FIELDS: &[&str] = &[
@@ -31,8 +38,23 @@ const CONFIGURATION_FIELDS: &[&str] =
 /// What an A2A request asks, without the ids that differ each time that it is sent. [`content`] makes one.
 ///
 /// Needs the `client` or `server` feature.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Content(Value);
+///
+/// That of a request past the limits fails to serialize, and equals no other.
+#[derive(Clone, Debug)]
+pub struct Content(Result<Value, Refusal>);
+
+impl Serialize for Content {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let json = self.0.as_ref().map_err(|refusal| S::Error::custom(*refusal))?;
+        serializer.serialize_newtype_struct("Content", json)
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.is_ok() && self.0 == other.0
+    }
+}
 
 /// The content of an A2A message, for a handler's `key(…)`.
 ///
@@ -41,6 +63,9 @@ pub struct Content(Value);
 /// It holds the parts, extensions, metadata, tenant and accepted output modes. A message that is in a
 /// task or conversation, refers to a task or asks for push notifications keeps its ids, so that only a
 /// true retry is the same. JSON that is not a message is kept whole.
+///
+/// A request past the size or depth limit is not copied, and its call runs uncached. The limits are the
+/// [current](CacheManager::current) manager's, or the default ones where those are higher.
 ///
 /// ```
 /// use a2a_cache::a2a::Message;
@@ -66,38 +91,30 @@ pub trait HasContent {
 
 impl HasContent for SendMessageRequest {
     fn content(&self) -> Content {
-        let mut content = Content::of_request(self);
-        if !stands_alone(self) {
-            let Message { message_id, task_id, context_id, reference_task_ids, .. } = &self.message;
-            let ids = json!({"message": message_id, "task": task_id, "context": context_id, "references": reference_task_ids});
-            content.0["ids"] = without_empty_fields(ids);
-        }
-        content
+        let asked = Asked::from(self);
+        measured(|room| asked.measure(room), || asked.json_with_ids())
     }
 }
 
 impl HasContent for Message {
     fn content(&self) -> Content {
-        SendMessageRequest {
-            message: self.clone(),
-            configuration: None,
-            metadata: None,
-            tenant: None,
-        }
-        .content()
+        let asked = Asked { message: self, configuration: None, metadata: &None, tenant: None };
+        measured(|room| asked.measure(room), || asked.json_with_ids())
     }
 }
 
 impl HasContent for Value {
     fn content(&self) -> Content {
-        read(self).unwrap_or_else(|| Content(json!({"json": self})))
+        measured(|room| room.json(self), || of_json(self))
     }
 }
 
 impl HasContent for str {
     fn content(&self) -> Content {
-        serde_json::from_str::<Value>(self)
-            .map_or_else(|_| Content(json!({"text": self})), |json| json.content())
+        let parse = || {
+            serde_json::from_str(self).map_or_else(|_| json!({"text": self}), |json| of_json(&json))
+        };
+        measured(|room| room.take(self.len()), parse)
     }
 }
 
@@ -113,7 +130,24 @@ impl<T: HasContent + ?Sized> HasContent for &T {
     }
 }
 
-fn read(json: &Value) -> Option<Content> {
+/// Calls `make` only if `measure` finds room.
+fn measured(
+    measure: impl Fn(&mut Room) -> Result<(), Refusal>,
+    make: impl FnOnce() -> Value,
+) -> Content {
+    let fits = measure(&mut Room(LEAST_LIMITS)).or_else(|_| {
+        let Limits { bytes, depth } = CacheManager::current().core.limits;
+        let (bytes, depth) = (bytes.max(LEAST_LIMITS.bytes), depth.max(LEAST_LIMITS.depth));
+        measure(&mut Room(Limits { bytes, depth }))
+    });
+    Content(fits.map(|()| make()))
+}
+
+fn of_json(json: &Value) -> Value {
+    read(json).unwrap_or_else(|| json!({"json": json}))
+}
+
+fn read(json: &Value) -> Option<Value> {
     let params = if json.get("jsonrpc").is_some() { json.get("params")? } else { json };
     let mut send =
         if params.get("parts").is_some() { json!({"message": params}) } else { params.clone() };
@@ -122,7 +156,7 @@ fn read(json: &Value) -> Option<Content> {
         v0_3::upgrade(message);
     }
     let request = decode::<SendMessageRequest>(&send.to_string()).ok()?;
-    let mut content = request.content();
+    let mut content = Asked::from(&request).json_with_ids();
     // The handler has the JSON, and may read fields that the SDK's types don't know or don't keep.
     let parts = send["message"]["parts"].as_array()?.iter().zip(&request.message.parts);
     let parts = parts.map(|(part, typed)| {
@@ -138,7 +172,7 @@ fn read(json: &Value) -> Option<Content> {
     for (place, (object, kept)) in objects.into_iter().chain(parts).enumerate() {
         let fields = object.as_object().into_iter().flatten();
         for (field, value) in fields.filter(|(field, _)| !kept.contains(&field.as_str())) {
-            content.0[format!("{place}.{field}")] = value.clone();
+            content[format!("{place}.{field}")] = value.clone();
         }
     }
     Some(content)
@@ -151,31 +185,91 @@ pub(crate) fn involves_a_task(message: &Message) -> bool {
 }
 
 /// Whether a request has no past, and no effect that it asks for by name.
+#[cfg(feature = "client")]
 pub(crate) fn stands_alone(request: &SendMessageRequest) -> bool {
-    !involves_a_task(&request.message)
-        && given(request.message.context_id.as_ref()).is_none()
-        && request
-            .configuration
-            .as_ref()
-            .is_none_or(|asked| asked.task_push_notification_config.is_none())
+    Asked::from(request).stands_alone()
 }
 
-type Metadata = Option<HashMap<String, Value>>;
-
+/// These leave out the ids, whatever the message is part of.
 impl Content {
-    /// Without ids, whatever the message is part of.
+    /// At any size.
+    #[cfg(feature = "server")]
     pub(crate) fn of_request(request: &SendMessageRequest) -> Self {
-        let mut content = Self::of(&request.message, &request.metadata, request.tenant.as_deref());
-        if let Some(asked) = &request.configuration {
-            let shape = json!({"output_modes": asked.accepted_output_modes, "history_length": asked.history_length});
-            for (name, value) in without_empty_fields(shape).as_object().into_iter().flatten() {
-                content.0[name] = value.clone();
-            }
+        Self(Ok(Asked::from(request).json()))
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn of_request_within(request: &SendMessageRequest, limits: Limits) -> Self {
+        Self(Asked::from(request).json_within(limits))
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn of_within(
+        message: &Message,
+        metadata: &Metadata,
+        tenant: Option<&str>,
+        limits: Limits,
+    ) -> Result<Self, Refusal> {
+        let asked = Asked { message, configuration: None, metadata, tenant };
+        asked.json_within(limits).map(|json| Self(Ok(json)))
+    }
+
+    /// JSON that is the same for the same content. It is empty past the limits.
+    pub(crate) fn canonical(self) -> String {
+        let Ok(mut json) = self.0 else { return String::new() };
+        json.sort_all_objects();
+        json.to_string()
+    }
+}
+
+/// The pieces of a request, wherever they are held.
+struct Asked<'a> {
+    message: &'a Message,
+    configuration: Option<&'a SendMessageConfiguration>,
+    metadata: &'a Metadata,
+    tenant: Option<&'a str>,
+}
+
+impl<'a> From<&'a SendMessageRequest> for Asked<'a> {
+    fn from(request: &'a SendMessageRequest) -> Self {
+        let SendMessageRequest { message, configuration, metadata, tenant } = request;
+        Self { message, configuration: configuration.as_ref(), metadata, tenant: tenant.as_deref() }
+    }
+}
+
+impl Asked<'_> {
+    fn stands_alone(&self) -> bool {
+        !involves_a_task(self.message)
+            && given(self.message.context_id.as_ref()).is_none()
+            && self.configuration.is_none_or(|asked| asked.task_push_notification_config.is_none())
+    }
+
+    fn measure(&self, room: &mut Room) -> Result<(), Refusal> {
+        let Message { message_id, task_id, context_id, reference_task_ids, .. } = self.message;
+        room.texts([message_id].into_iter().chain(task_id).chain(context_id))?;
+        room.texts(reference_task_ids.iter().flatten())?;
+        let modes = self.configuration.and_then(|asked| asked.accepted_output_modes.as_ref());
+        room.texts(modes.into_iter().flatten())?;
+        room.message(self.message, self.metadata, self.tenant)
+    }
+
+    fn json_within(&self, limits: Limits) -> Result<Value, Refusal> {
+        self.measure(&mut Room(limits)).map(|()| self.json())
+    }
+
+    /// Keeps the ids of a request that does not stand alone.
+    fn json_with_ids(&self) -> Value {
+        let mut content = self.json();
+        if !self.stands_alone() {
+            let Message { message_id, task_id, context_id, reference_task_ids, .. } = self.message;
+            let ids = json!({"message": message_id, "task": task_id, "context": context_id, "references": reference_task_ids});
+            content["ids"] = without_empty_fields(ids);
         }
         content
     }
 
-    pub(crate) fn of(message: &Message, request_metadata: &Metadata, tenant: Option<&str>) -> Self {
+    fn json(&self) -> Value {
+        let Self { message, configuration, metadata: request_metadata, tenant } = *self;
         let unmarked = |metadata: &Metadata| -> Map<_, _> {
             let entries = metadata.iter().flatten().filter(|(name, _)| *name != HIT_MARKER);
             entries.map(|(name, value)| (name.clone(), value.clone())).collect()
@@ -195,14 +289,11 @@ impl Content {
         content["message_metadata"] = unmarked(&message.metadata).into();
         content["request_metadata"] = unmarked(request_metadata).into();
         whole_numbers(&mut content);
-        Self(without_empty_fields(content))
-    }
-
-    /// JSON that is the same for the same content.
-    #[cfg(feature = "server")]
-    pub(crate) fn canonical(mut self) -> String {
-        self.0.sort_all_objects();
-        self.0.to_string()
+        if let Some(asked) = configuration {
+            content["output_modes"] = json!(asked.accepted_output_modes);
+            content["history_length"] = json!(asked.history_length);
+        }
+        without_empty_fields(content)
     }
 }
 

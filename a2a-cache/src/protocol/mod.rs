@@ -3,6 +3,10 @@
 
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) mod content;
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) mod ids;
+#[cfg(any(feature = "client", feature = "server"))]
+mod size;
 mod unfinished;
 
 pub(crate) use self::unfinished::is_unfinished;

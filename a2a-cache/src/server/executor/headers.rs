@@ -1,17 +1,16 @@
-//! What a request's headers mean for the cache.
+//! Which of a request's headers are in its key, and which a run that may be stored gets to see.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use a2a_server::{ExecutorContext, ServiceParams};
-
-use super::Settings;
 use crate::server::callers::digest;
-use crate::server::events::copy_context;
 
-/// The transport, proxy and tracing headers that are left out of a key. A final `-` stands for every
-/// header that starts so. All others are in it, and so is a `host` that is a name and not an address.
-pub const IGNORED_HEADERS: &[&str] = &[
+pub(super) type Headers = HashMap<String, Vec<String>>;
+
+/// Left out of the key, and hidden from a run that may be stored.
+const HIDDEN: &[&str] = &[
     // Transport
+    "a2a-cache-control",
     "accept",
     "accept-encoding",
     "cache-control",
@@ -29,77 +28,137 @@ pub const IGNORED_HEADERS: &[&str] = &[
     "transfer-encoding",
     "user-agent",
     // Proxies
-    "cf-ray",
+    "client-ip",
+    "cloudfront-viewer-address",
     "forwarded",
     "via",
+    "x-client-port",
     "x-envoy-attempt-count",
     "x-envoy-expected-rq-timeout-ms",
     "x-forwarded-for",
     "x-forwarded-port",
     "x-forwarded-proto",
+    "x-queue-start",
     "x-real-ip",
     "x-request-start",
+    "x-timer",
+    "x-vercel-proxy-signature",
+    "x-vercel-proxy-signature-ts",
+    // Tracing that can carry more than ids
+    "baggage",
+    "fly-tracestate",
+    "newrelic",
+    "tracestate",
+    "x-b3-",
+    "x-datadog-",
+];
+
+/// Bare trace and request ids. They are left out of the key, and every run sees them.
+const IDS: &[&str] = &[
     // Tracing
     "b3",
-    "baggage",
+    "elastic-apm-traceparent",
+    "fly-traceparent",
     "sentry-trace",
     "traceparent",
-    "tracestate",
     "uber-trace-id",
     "x-amzn-trace-id",
-    "x-b3-",
+    "x-b3-flags",
+    "x-b3-parentspanid",
+    "x-b3-sampled",
+    "x-b3-spanid",
+    "x-b3-traceid",
     "x-cloud-trace-context",
+    "x-datadog-parent-id",
+    "x-datadog-sampling-priority",
+    "x-datadog-trace-id",
+    // Requests
+    "cf-ray",
+    "fly-request-id",
+    "function-execution-id",
+    "kong-request-id",
+    "request-id",
+    "rndr-id",
+    "x-amz-cf-id",
+    "x-amzn-requestid",
+    "x-appengine-request-log-id",
+    "x-appgw-trace-id",
+    "x-arr-log-id",
+    "x-azure-ref",
     "x-correlation-id",
-    "x-datadog-",
+    "x-kong-request-id",
+    "x-ms-client-request-id",
+    "x-ms-request-id",
+    "x-nf-request-id",
+    "x-railway-request-id",
     "x-request-id",
+    "x-varnish",
+    "x-vercel-id",
 ];
+
+/// The transport, proxy and tracing headers that are left out of a key. A final `-` stands for every
+/// header that starts so. All others are in it, and so is a `host` that is a name and not an address.
+///
+/// Of these, a run that may be stored sees only the bare trace and request ids.
+pub const IGNORED_HEADERS: &[&str] = &{
+    let mut all = [""; HIDDEN.len() + IDS.len()];
+    let (hidden, ids) = all.split_at_mut(HIDDEN.len());
+    hidden.copy_from_slice(HIDDEN);
+    ids.copy_from_slice(IDS);
+    all
+};
 
 const CREDENTIALS: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "x-api-key"];
 
-/// These say who is asking, yet are not in the key, so a run that others will get must not see them.
-const ADDRESSES: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
-
 /// Who gets the same answer.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Sharing {
+    #[default]
     PerCredential,
     PerCaller,
     Public,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Directive {
-    Normal,
-    Refresh,
-    Bypass,
+/// An operator's choices about headers.
+#[derive(Clone, Default)]
+pub(super) struct HeaderRules {
+    pub sharing: Sharing,
+    /// In lowercase.
+    pub ignored: Vec<String>,
 }
 
-fn values<'a>(headers: &'a ServiceParams, wanted: &'a str) -> impl Iterator<Item = &'a str> {
+#[derive(PartialEq)]
+enum Treatment {
+    Keyed,
+    ShownOnly,
+    Hidden,
+}
+
+/// Who is asking: the caller, and every header that could matter.
+pub(super) struct Audience<'a> {
+    pub caller: Option<&'a str>,
+    /// In order of name.
+    pub headers: Vec<(&'a String, &'a Vec<String>)>,
+    pub sites: Vec<&'a str>,
+}
+
+pub(super) fn values<'a>(headers: &'a Headers, wanted: &'a str) -> impl Iterator<Item = &'a str> {
     let found = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
     found.flat_map(|(_, values)| values).map(String::as_str)
 }
 
-impl Directive {
-    pub(super) fn of(headers: &ServiceParams) -> Self {
-        let has = |wanted| {
-            values(headers, "cache-control")
-                .flat_map(|value| value.split(','))
-                .any(|given| given.trim().eq_ignore_ascii_case(wanted))
-        };
-        match (has("no-store"), has("no-cache")) {
-            (true, _) => Self::Bypass,
-            (_, true) => Self::Refresh,
-            _ => Self::Normal,
-        }
-    }
+pub(super) fn is_credential(name: &str) -> bool {
+    CREDENTIALS.iter().any(|credential| name.eq_ignore_ascii_case(credential))
 }
 
-pub(super) fn without_addresses(context: &ExecutorContext) -> ExecutorContext {
-    let mut context = copy_context(context);
-    context
-        .service_params
-        .retain(|name, _| !ADDRESSES.iter().any(|it| name.eq_ignore_ascii_case(it)));
-    context
+/// Applications may add fields of their own to AWS's header.
+fn is_bare_id(name: &str, values: &[String]) -> bool {
+    let is_standard = |field: &str| {
+        let name = field.split_once('=').map(|(name, _)| name.trim());
+        matches!(name, None | Some("Root" | "Parent" | "Self" | "Sampled" | "Lineage"))
+    };
+    IDS.contains(&name)
+        && (name != "x-amzn-trace-id" || values.iter().flat_map(|v| v.split(';')).all(is_standard))
 }
 
 /// The name in a `host` header, which may pick a customer. An address or a port picks a replica.
@@ -109,31 +168,65 @@ fn site(host: &str) -> Option<&str> {
         .then_some(name)
 }
 
-/// A digest of who is asking: the caller, and every header that could matter.
-pub(super) fn audience(settings: &Settings, context: &ExecutorContext) -> String {
-    let caller = context.user.as_ref().filter(|_| settings.sharing != Sharing::Public);
-    let keeps_credentials = settings.sharing == Sharing::PerCredential
-        || (settings.sharing == Sharing::PerCaller && caller.is_none());
-    let is_ignored = |name: &str| {
-        let mut ignored = IGNORED_HEADERS
+impl HeaderRules {
+    fn treatment(&self, name: &str, values: &[String], caller: Option<&str>) -> Treatment {
+        let name = &*name.to_ascii_lowercase();
+        let keys_credentials = match self.sharing {
+            Sharing::PerCredential => true,
+            Sharing::PerCaller => caller.is_none(),
+            Sharing::Public => false,
+        };
+        let mut ignored =
+            HIDDEN.iter().chain(IDS).copied().chain(self.ignored.iter().map(|n| &**n));
+        if is_bare_id(name, values) || (!keys_credentials && is_credential(name)) {
+            Treatment::ShownOnly
+        } else if ignored.any(|it| name == it || (it.ends_with('-') && name.starts_with(it))) {
+            Treatment::Hidden
+        } else {
+            Treatment::Keyed
+        }
+    }
+
+    fn sites<'a>(&self, headers: &'a Headers) -> Vec<&'a str> {
+        let heeds_host = !self.ignored.iter().any(|name| name == "host");
+        values(headers, "host").filter(|_| heeds_host).filter_map(site).collect()
+    }
+
+    pub(super) fn audience<'a>(
+        &self,
+        headers: &'a Headers,
+        caller: Option<&'a str>,
+    ) -> Audience<'a> {
+        let mut keyed: Vec<_> = headers
             .iter()
-            .copied()
-            .chain(settings.ignored_headers.iter().map(String::as_str));
-        ignored.any(|entry| name == entry || (entry.ends_with('-') && name.starts_with(entry)))
-            || (!keeps_credentials && CREDENTIALS.contains(&name))
-    };
-    let mut headers: Vec<_> = context
-        .service_params
-        .iter()
-        .filter(|(name, _)| !is_ignored(&name.to_ascii_lowercase()))
-        .collect();
-    headers.sort_unstable();
-    let pairs = headers
-        .into_iter()
-        .flat_map(|(name, values)| values.iter().flat_map(move |value| [name.as_str(), value]));
-    let heeds_host = !settings.ignored_headers.iter().any(|name| name == "host");
-    let hosts = values(&context.service_params, "host").filter(|_| heeds_host);
-    let sites = hosts.filter_map(site).flat_map(|site| ["host", site]);
-    let caller = caller.map_or("", |caller| &caller.name);
-    digest(&[caller].into_iter().chain(pairs).chain(sites).collect::<Vec<_>>())
+            .filter(|(name, values)| self.treatment(name, values, caller) == Treatment::Keyed)
+            .collect();
+        keyed.sort_unstable();
+        let caller = caller.filter(|_| self.sharing != Sharing::Public);
+        Audience { caller, headers: keyed, sites: self.sites(headers) }
+    }
+
+    /// The headers for a run that may be stored. Its `host` is the name that is in the key, if any.
+    pub(super) fn shown(&self, headers: &Headers, caller: Option<&str>) -> Headers {
+        let sites: Vec<_> = self.sites(headers).into_iter().map(str::to_owned).collect();
+        headers
+            .iter()
+            .filter(|(name, values)| self.treatment(name, values, caller) != Treatment::Hidden)
+            .map(|(name, values)| (name.clone(), values.clone()))
+            .chain((!sites.is_empty()).then(|| ("host".to_owned(), sites)))
+            .collect()
+    }
+}
+
+impl Audience<'_> {
+    /// This is in the keys of stored runs.
+    pub(super) fn digest(&self) -> String {
+        let pairs = self
+            .headers
+            .iter()
+            .flat_map(|(name, values)| values.iter().flat_map(move |value| [name.as_str(), value]));
+        let sites = self.sites.iter().flat_map(|site| ["host", site]);
+        let caller = self.caller.unwrap_or_default();
+        digest(&[caller].into_iter().chain(pairs).chain(sites).collect::<Vec<_>>())
+    }
 }

@@ -1,10 +1,14 @@
 //! Caching whole runs of an `AgentExecutor`.
 
 mod control;
+mod directive;
 mod headers;
+mod outbox;
 mod recorder;
 mod recording;
 mod relay;
+mod request;
+mod varying;
 
 use std::any::type_name;
 use std::fmt;
@@ -17,11 +21,16 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
 pub use self::control::CachedRun;
+use self::directive::{Directive, accepts_only_streams};
 pub use self::headers::IGNORED_HEADERS;
-use self::headers::{Directive, Sharing};
+use self::headers::{HeaderRules, Sharing};
+use self::request::Request;
+use self::varying::VaryingHeaders;
 use super::events::Events;
 use crate::cause::Cause;
-use crate::protocol::content::involves_a_task;
+use crate::context::Context;
+use crate::protocol::content::{Content, involves_a_task};
+use crate::stats::Counter;
 use crate::{CacheManager, Tags, Ttl};
 
 type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
@@ -54,8 +63,8 @@ struct Settings {
     cache: Option<CacheManager>,
     ttl: Option<Ttl>,
     tags: Vec<String>,
-    sharing: Sharing,
-    ignored_headers: Vec<String>,
+    headers: HeaderRules,
+    varying: Arc<VaryingHeaders>,
     wanted: Option<Arc<Predicate>>,
     heeds_cache_control: bool,
 }
@@ -63,7 +72,7 @@ struct Settings {
 /// A request that was answered from the cache, and its answer.
 #[non_exhaustive]
 pub struct Exchange {
-    /// What the executor would have been given, with the new conversation's `context_id`.
+    /// The request with all its headers, and the new conversation's `context_id`.
     pub context: ExecutorContext,
     /// The completed task, or the direct message.
     pub answer: SendMessageResponse,
@@ -81,8 +90,8 @@ impl CachedExecutor {
             cache: None,
             ttl: None,
             tags: Vec::new(),
-            sharing: Sharing::PerCredential,
-            ignored_headers: Vec::new(),
+            headers: HeaderRules::default(),
+            varying: Arc::default(),
             wanted: None,
             heeds_cache_control: true,
         }))
@@ -123,7 +132,8 @@ impl CachedExecutor {
         self.with(|settings| settings.version = version.into())
     }
 
-    /// Caches only the requests that `wanted` accepts. The others always run.
+    /// Caches only the requests that `wanted` accepts. The others always run. Both `wanted` and
+    /// those runs see every header.
     pub fn cache_if(
         self,
         wanted: impl Fn(&ExecutorContext) -> bool + Send + Sync + 'static,
@@ -131,25 +141,26 @@ impl CachedExecutor {
         self.with(|settings| settings.wanted = Some(Arc::new(wanted)))
     }
 
-    /// Leaves more headers out of the key, besides the [`IGNORED_HEADERS`].
+    /// Leaves more headers out of the key, besides the [`IGNORED_HEADERS`]. A run that may be stored
+    /// does not see them.
     pub fn ignore_headers(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let names = names.into_iter().map(|name| name.as_ref().to_ascii_lowercase());
-        self.with(|settings| settings.ignored_headers.extend(names))
+        self.with(|settings| settings.headers.ignored.extend(names))
     }
 
     /// Keys on the caller that a [`Replica`](super::Replica) identified, in place of its credential, so
     /// that a new token still hits. Where no caller is identified, the credential stays in the key.
     pub fn per_caller(self) -> Self {
-        self.with(|settings| settings.sharing = Sharing::PerCaller)
+        self.with(|settings| settings.headers.sharing = Sharing::PerCaller)
     }
 
     /// Shares answers among all the callers of a tenant, whatever their credentials. The executor does
-    /// not run for a hit, so check credentials before it.
+    /// not run for a hit, so check credentials before it. A run that may be stored has no `user`.
     pub fn public(self) -> Self {
-        self.with(|settings| settings.sharing = Sharing::Public)
+        self.with(|settings| settings.headers.sharing = Sharing::Public)
     }
 
-    /// Takes no notice of callers' `Cache-Control: no-cache` and `no-store`.
+    /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`.
     pub fn ignore_cache_control(self) -> Self {
         self.with(|settings| settings.heeds_cache_control = false)
     }
@@ -160,8 +171,14 @@ impl CachedExecutor {
     }
 }
 
+/// Whether a task's first turn is streamed. The SDK's handler and `Replica` give only a unary one a
+/// stored task, and the official clients ask for a stream in `accept`.
+fn is_stream(context: &ExecutorContext) -> bool {
+    context.stored_task.is_none() || accepts_only_streams(&context.service_params)
+}
+
 impl Settings {
-    fn directive(&self, context: &ExecutorContext) -> Directive {
+    fn directive(&self, context: &ExecutorContext, outer: &CachedRun) -> Directive {
         let has_a_past = |message: &a2a::Message| {
             involves_a_task(message)
                 || (self.remember.is_some() && given(message.context_id.as_ref()).is_some())
@@ -169,28 +186,58 @@ impl Settings {
         if context.message.as_ref().is_none_or(has_a_past)
             || self.wanted.as_ref().is_some_and(|wanted| !wanted(context))
         {
+            // What is kept out of this cache must not be replayed by one around it.
+            outer.do_not_cache();
             Directive::Bypass
         } else if self.heeds_cache_control {
-            Directive::of(&context.service_params)
+            // An outer cache has taken the headers away.
+            let asked = || Directive::of(&context.service_params, is_stream(context));
+            outer.directive().unwrap_or_else(asked)
         } else {
             Directive::Normal
         }
+    }
+
+    /// What the request asks, or why it runs without the cache.
+    fn content(
+        &self,
+        context: &ExecutorContext,
+        cache: &CacheManager,
+        directive: Directive,
+    ) -> Result<Content, Cause> {
+        if cache.core.disabled {
+            return Err(Cause::Disabled);
+        }
+        let stats = || cache.core.agents.get(&self.agent);
+        let is_bypassed = directive == Directive::Bypass || Context::current().bypass;
+        let Some(message) = context.message.as_ref().filter(|_| !is_bypassed) else {
+            stats().count(Counter::Bypassed);
+            return Err(Cause::Bypassed);
+        };
+        Content::of_within(message, &context.metadata, context.tenant.as_deref(), cache.core.limits)
+            .inspect_err(|refusal| stats().complain("a call has no key", refusal))
+            .map_err(Cause::NoKey)
     }
 }
 
 impl AgentExecutor for CachedExecutor {
     fn execute(&self, context: ExecutorContext) -> Events {
-        match self.0.directive(&context) {
-            Directive::Bypass => {
-                Cause::Bypassed.log(&self.0.agent);
-                self.0.inner.execute(context)
+        let (settings, outer) = (self.0.clone(), CachedRun::of(&context));
+        let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
+        let directive = settings.directive(&context, &outer);
+        match settings.content(&context, &cache, directive) {
+            Ok(asked) => {
+                relay::start(Request { settings, cache, context, content: asked, directive, outer })
             }
-            directive => relay::start(self.0.clone(), context, directive == Directive::Refresh),
+            Err(cause) => {
+                cause.log(&settings.agent);
+                settings.inner.execute(context)
+            }
         }
     }
 
     fn cancel(&self, context: ExecutorContext) -> Events {
-        if CachedRun::find(&context).is_some_and(|run| run.cancel()) {
+        if CachedRun::of(&context).cancel(&self.0) {
             // The executor has never heard of a request that was only waiting.
             return stream::iter([Ok(recording::status_event(
                 &context,

@@ -7,13 +7,12 @@ use a2a_cache_client::{Assembler, needs_caller};
 use a2a_server::ExecutorContext;
 use aho_corasick::AhoCorasick;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::recording::{PLACEHOLDERS, Recording, ids, own_task};
+use super::recording::{Recording, ids, own_task};
 use crate::key::Refusal;
+use crate::protocol::ids::in_json;
 
-/// A shorter id could be in any text by chance.
-const DISTINCTIVE_ID_BYTES: usize = 8;
 /// A shorter artifact id is a name, such as `report`, that every run has.
 const GENERATED_ID_BYTES: usize = 16;
 
@@ -64,8 +63,14 @@ impl Recorder {
             }
             StreamResponse::StatusUpdate(update) => {
                 self.recording.status_metadata.clone_from(&update.metadata);
+                // A replay leaves this status out, and its metadata belongs to the task all the same.
+                if let Some(metadata) = &update.metadata
+                    && !update.status.state.is_terminal()
+                {
+                    self.task.metadata.get_or_insert_default().extend(metadata.clone());
+                }
             }
-            StreamResponse::Task(_) => {}
+            StreamResponse::Task(_) => self.recording.status_metadata = None,
         }
         self.assembler.apply(&mut self.task, event.clone());
         self.is_first = false;
@@ -115,46 +120,13 @@ impl Recorder {
             (message.message_id, message.task_id, message.context_id, message.reference_task_ids) =
                 Default::default();
         }
-        // A replay would take the agent's own use of a placeholder for one of ours.
-        if recording.texts_in_metadata().iter().any(|text| PLACEHOLDERS.contains(&text.as_str())) {
-            return Err(Refusal::ShowsIds);
-        }
-        // An id that is also in the request's content would be in the next one's too.
-        let own_ids =
-            || ids(context).into_iter().zip(PLACEHOLDERS).filter(|(id, _)| !mentions(request, id));
-        recording.swap_in_metadata(
-            &own_ids().filter(|(id, _)| id.len() >= DISTINCTIVE_ID_BYTES).collect::<Vec<_>>(),
-        );
-        let text = serde_json::to_string(&recording).or(Err(Refusal::Unserializable))?;
+        let json = ids(context).remove_from(&mut recording, request).or(Err(Refusal::ShowsIds))?;
         let generated_ids = AhoCorasick::new(generated_ids.iter().map(|id| in_json(id)))
             .or(Err(Refusal::TooLarge))?;
-        let has_dead_id =
-            own_ids().any(|(id, _)| mentions(&text, id)) || generated_ids.is_match(&text);
-        if has_dead_id { Err(Refusal::ShowsIds) } else { Ok(recording) }
+        if generated_ids.is_match(&json) { Err(Refusal::ShowsIds) } else { Ok(recording) }
     }
 }
 
-/// `text` as it stands between the quotes of a JSON string.
-fn in_json(text: &str) -> String {
-    let quoted = json!(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-/// Whether `json` holds `id`: anywhere if it is distinctive, and otherwise as a word.
-fn mentions(json: &str, id: &str) -> bool {
-    let escaped = &in_json(id);
-    let is_word = |(at, _): (usize, &str)| {
-        let (before, after) = (&json[..at], &json[at + escaped.len()..]);
-        let starts = !before.ends_with(char::is_alphanumeric)
-            || ["\\n", "\\t"].iter().any(|space| before.ends_with(space));
-        starts && !after.starts_with(char::is_alphanumeric)
-    };
-    !id.is_empty()
-        && json
-            .match_indices(escaped)
-            .any(|found| id.len() >= DISTINCTIVE_ID_BYTES || is_word(found))
-}
-
-fn json_bytes(value: &impl Serialize) -> Option<usize> {
+pub(super) fn json_bytes(value: &impl Serialize) -> Option<usize> {
     serde_json::to_vec(value).ok().map(|json| json.len())
 }

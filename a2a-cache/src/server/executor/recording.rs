@@ -1,26 +1,23 @@
 //! A run without its ids, and the events that give it to another request.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use a2a::{
-    Artifact, Message, Part, SendMessageResponse, StreamResponse, Task, TaskArtifactUpdateEvent,
+    Artifact, Message, Role, SendMessageResponse, StreamResponse, Task, TaskArtifactUpdateEvent,
     TaskState, TaskStatusUpdateEvent,
 };
 use a2a_cache_client::Assembler;
 use a2a_server::ExecutorContext;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::HIT_MARKER;
+use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 use crate::server::events::{new_task, status_now};
 
 /// The SDK passes events through a channel of 32, and fails a reader who falls further behind.
-const MAX_ARTIFACT_EVENTS: usize = 24;
-/// Stand in metadata for the task, context and message ids of the request.
-pub(super) const PLACEHOLDERS: [&str; 3] = ["\0taskId", "\0contextId", "\0messageId"];
-
-type Metadata = Option<HashMap<String, Value>>;
+pub(super) const MAX_EVENTS_AT_ONCE: usize = 26;
+const MAX_ARTIFACT_EVENTS: usize = MAX_EVENTS_AT_ONCE - 2;
 
 /// This is stored, so it may only gain fields that are left out when they are empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,14 +33,17 @@ pub(super) struct Recording {
     pub history: Vec<Message>,
     pub metadata: Metadata,
     pub status_metadata: Metadata,
+    /// The TTL that the run itself set, which binds a cache around this one too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_ms: Option<u64>,
+    /// The age of the inner cache's answer that this was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub age_ms: Option<u64>,
 }
 
-pub(super) fn ids(context: &ExecutorContext) -> [&str; 3] {
-    [
-        &context.task_id,
-        &context.context_id,
-        context.message.as_ref().map_or("", |message| &message.message_id),
-    ]
+pub(super) fn ids(context: &ExecutorContext) -> RequestIds<'_> {
+    let message = context.message.as_ref().map_or("", |message| &message.message_id);
+    RequestIds { task: &context.task_id, context: &context.context_id, message }
 }
 
 /// The request's task in `state`, with only its own message.
@@ -62,48 +62,53 @@ pub(super) fn status_event(
     StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata })
 }
 
-fn collect_texts<'a>(value: &'a mut Value, texts: &mut Vec<&'a mut String>) {
-    match value {
-        Value::String(text) => texts.push(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| collect_texts(item, texts)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| collect_texts(field, texts)),
-        _ => {}
+fn artifact_event(
+    context: &ExecutorContext,
+    artifact: Artifact,
+    last_chunk: Option<bool>,
+    metadata: Metadata,
+) -> StreamResponse {
+    let (task_id, context_id) = context.task_info();
+    StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
+        task_id,
+        context_id,
+        artifact,
+        append: None,
+        last_chunk,
+        metadata,
+    })
+}
+
+/// What `task` holds, for a stream that has had its `Task` event. The agent's messages in the history
+/// and the task's metadata go on status updates.
+pub(super) fn as_updates(context: &ExecutorContext, task: Task) -> Vec<StreamResponse> {
+    let Task { status, artifacts, history, metadata, .. } = task;
+    let is_news =
+        |message: &Message| message.role == Role::Agent && Some(message) != status.message.as_ref();
+    let said = history.into_iter().flatten().filter(is_news);
+    let mut updates: Vec<_> = said
+        .map(|message| status_event(context, TaskState::Working, Some(message), None))
+        .collect();
+    let artifacts = artifacts.into_iter().flatten();
+    updates.extend(artifacts.map(|artifact| artifact_event(context, artifact, None, None)));
+    updates.push(status_event(context, status.state, status.message, metadata));
+    updates
+}
+
+impl HasMetadata for Recording {
+    fn all_metadata(&mut self) -> impl Iterator<Item = &mut Metadata> {
+        let messages = self.message.iter_mut().chain(&mut self.history);
+        messages
+            .flat_map(HasMetadata::all_metadata)
+            .chain(self.artifacts.iter_mut().flat_map(HasMetadata::all_metadata))
+            .chain(&mut self.chunk_metadata)
+            .chain([&mut self.metadata, &mut self.status_metadata])
     }
 }
 
 impl Recording {
-    pub(super) fn swap_in_metadata(&mut self, pairs: &[(&str, &str)]) {
-        for text in self.texts_in_metadata() {
-            if let Some((_, new)) = pairs.iter().find(|(old, _)| old == text) {
-                (*new).clone_into(text);
-            }
-        }
-    }
-
-    pub(super) fn texts_in_metadata(&mut self) -> Vec<&mut String> {
-        fn with_parts<'a>(
-            own: &'a mut Metadata,
-            parts: &'a mut [Part],
-        ) -> impl Iterator<Item = &'a mut Metadata> {
-            parts.iter_mut().map(|part| &mut part.metadata).chain([own])
-        }
-
-        let messages = self
-            .message
-            .iter_mut()
-            .chain(&mut self.history)
-            .flat_map(|m| with_parts(&mut m.metadata, &mut m.parts));
-        let artifacts =
-            self.artifacts.iter_mut().flat_map(|a| with_parts(&mut a.metadata, &mut a.parts));
-        let all = messages
-            .chain(artifacts)
-            .chain(&mut self.chunk_metadata)
-            .chain([&mut self.metadata, &mut self.status_metadata]);
-        let mut texts = Vec::new();
-        for value in all.flatten().flat_map(HashMap::values_mut) {
-            collect_texts(value, &mut texts);
-        }
-        texts
+    pub(super) fn age_when_stored(&self) -> Duration {
+        Duration::from_millis(self.age_ms.unwrap_or(0))
     }
 
     /// The run as `context`'s own, with fresh ids and times, and marked as a hit.
@@ -112,7 +117,7 @@ impl Recording {
         context: &ExecutorContext,
         age: Duration,
     ) -> Vec<StreamResponse> {
-        self.swap_in_metadata(&PLACEHOLDERS.into_iter().zip(ids(context)).collect::<Vec<_>>());
+        ids(context).fill_in(&mut self);
         let marked = |metadata: Metadata| {
             let marker =
                 (HIT_MARKER.to_owned(), json!({"hit": true, "ageMs": crate::clock::millis(age)}));
@@ -145,17 +150,8 @@ impl Recording {
         let mut artifacts = fresh.zip(self.chunk_metadata);
         task.artifacts = (early > 0)
             .then(|| artifacts.by_ref().take(early).map(|(artifact, _)| artifact).collect());
-        let updates = artifacts.map(|(artifact, metadata)| {
-            let (task_id, context_id) = context.task_info();
-            StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
-                task_id,
-                context_id,
-                artifact,
-                append: None,
-                last_chunk: Some(true),
-                metadata,
-            })
-        });
+        let updates = artifacts
+            .map(|(artifact, metadata)| artifact_event(context, artifact, Some(true), metadata));
         let end =
             status_event(context, TaskState::Completed, message, marked(self.status_metadata));
         [StreamResponse::Task(task)].into_iter().chain(updates).chain([end]).collect()
