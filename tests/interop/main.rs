@@ -44,20 +44,23 @@ async fn the_client_works_with_javascript_0_3() {
     passes(node("agent-0.3.mjs"), &[Binding::JsonRpc03]).await;
 }
 
-/// Runs a scenario of each official client, over each binding, against two replicas on one Redis.
+/// Runs a scenario of each official client, over each binding, against two replicas on one Redis. The
+/// clients first send as they do by default, and then the other way: Python's streams, and JavaScript's doesn't.
 fn drive(scenario: &str, check: impl Fn(&[Agent; 2])) {
-    for binding in ["JSONRPC", "HTTP+JSON"] {
-        for mut client in [python("client.py"), node("client.mjs")] {
-            let redis = Redis::start();
-            let pair = [(); 2].map(|()| Agent::start(Some(&redis)));
-            let output =
-                client.args([scenario, binding, &pair[0].url, &pair[1].url]).output().unwrap();
-            assert!(
-                output.status.success(),
-                "{client:?}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            );
-            check(&pair);
+    for way in ["default", "other"] {
+        for binding in ["JSONRPC", "HTTP+JSON"] {
+            for mut client in [python("client.py"), node("client.mjs")] {
+                let redis = Redis::start();
+                let pair = [(); 2].map(|()| Agent::start(Some(&redis)));
+                client.args([scenario, way, binding, &pair[0].url, &pair[1].url]);
+                let output = client.output().unwrap();
+                assert!(
+                    output.status.success(),
+                    "{client:?}: {}",
+                    String::from_utf8_lossy(&output.stderr)
+                );
+                check(&pair);
+            }
         }
     }
 }
@@ -70,6 +73,11 @@ fn the_official_clients_work_with_two_replicas() {
 #[test]
 fn the_official_clients_pay_for_one_run_for_each_caller() {
     drive("cache", |[a, b]| assert_eq!((a.logged("running"), b.logged("running")), (1, 1)));
+}
+
+#[test]
+fn the_official_clients_can_bypass_and_refresh() {
+    drive("directives", |[a, b]| assert_eq!((a.logged("running"), b.logged("running")), (3, 0)));
 }
 
 #[tokio::test]

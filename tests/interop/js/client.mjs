@@ -1,4 +1,5 @@
 // Checks two replicas of one agent with the client of version 1 of the JavaScript SDK.
+// It sends the "default" way, with `sendMessage`, or the "other", with a stream.
 // Exits 0 if every assertion holds.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
@@ -13,10 +14,11 @@ const TRANSPORTS = new Map([
   ["HTTP+JSON", RestTransportFactory],
 ]);
 
-function openConnection(Transport, url, token) {
+function openConnection(Transport, url, token, extraHeaders = {}) {
   const fetchImpl = (input, init) => {
     const headers = new Headers(init?.headers);
     headers.set("Authorization", `Bearer ${token}`);
+    for (const [name, value] of Object.entries(extraHeaders)) headers.set(name, value);
     return fetch(input, { ...init, headers });
   };
   // With a single transport, the factory cannot fall back to the other binding.
@@ -35,13 +37,34 @@ async function collect(events) {
   return payloads;
 }
 
-const request = (text, { taskId, returnImmediately = false, messageId = randomUUID() } = {}) =>
+const request = (text, { taskId, returnImmediately, messageId = randomUUID() } = {}) =>
   SendMessageRequest.fromJSON({
     message: { messageId, taskId, role: "ROLE_USER", parts: [{ text }] },
-    configuration: { returnImmediately },
+    configuration: returnImmediately && { returnImmediately },
   });
 
-const send = (client, text, options) => client.sendMessage(request(text, options));
+/** The task that a streamed send ends with: the stored one, with the updates' metadata. */
+async function sendStreaming(client, text, options) {
+  const events = client.sendMessageStream(request(text, options));
+  const { payload: first } = (await events.next()).value;
+  assert.equal(first.$case, "task");
+  if (options?.returnImmediately) {
+    await events.return();
+    return first.value;
+  }
+  const updates = await collect(events);
+  assert.ok(updates.every(({ $case }) => $case !== "task"));
+  const task = await get(client, first.value.id);
+  return { ...task, metadata: Object.assign({}, task.metadata, ...updates.map(({ value }) => value.metadata)) };
+}
+
+const WAYS = new Map([
+  ["default", (client, text, options) => client.sendMessage(request(text, options))],
+  ["other", sendStreaming],
+]);
+
+const send = (...args) => WAYS.get(way)(...args);
+const isHit = (task) => task.metadata?.["a2a-cache"]?.hit === true;
 const stream = (client, text) => collect(client.sendMessageStream(request(text)));
 const subscribe = (client, id) => collect(client.resubscribeTask({ id }));
 const get = (client, id) => client.getTask({ id });
@@ -132,7 +155,6 @@ async function cache(connect, urlA, urlB) {
   const token = randomUUID();
   const text = words(3);
   const pair = [await connect(urlA, token), await connect(urlB, token)];
-  const isHit = (task) => task.metadata?.["a2a-cache"]?.hit === true;
 
   // Ten requests are one run and nine hits, each a task of its own.
   const tasks = [];
@@ -145,16 +167,27 @@ async function cache(connect, urlA, urlB) {
   assert.equal(isHit(await send(await connect(urlB, randomUUID()), text)), false);
 }
 
+async function directives(connect, url) {
+  const token = randomUUID();
+  const text = words(3);
+  const hits = [];
+  for (const directive of ["max-age=600", "no-store", "no-cache", "max-age=600"]) {
+    hits.push(isHit(await send(await connect(url, token, { "A2A-Cache-Control": directive }), text)));
+  }
+  assert.deepEqual(hits, [false, false, false, true]);
+}
+
 const SCENARIOS = new Map([
   ["replicas", replicas],
   ["cache", cache],
+  ["directives", directives],
 ]);
 
-const [name, binding, ...urls] = process.argv.slice(2);
-if (!SCENARIOS.has(name) || !TRANSPORTS.has(binding) || urls.length !== 2) {
+const [name, way, binding, ...urls] = process.argv.slice(2);
+if (!SCENARIOS.has(name) || !WAYS.has(way) || !TRANSPORTS.has(binding) || urls.length !== 2) {
   const choices = (table) => `{${[...table.keys()].join(",")}}`;
-  console.error(`usage: client.mjs ${choices(SCENARIOS)} ${choices(TRANSPORTS)} URL_A URL_B`);
+  console.error(`usage: client.mjs ${choices(SCENARIOS)} ${choices(WAYS)} ${choices(TRANSPORTS)} URL_A URL_B`);
   process.exit(2);
 }
 setTimeout(() => assert.fail(`${name} took more than ${TIMEOUT_MS} ms`), TIMEOUT_MS).unref();
-await SCENARIOS.get(name)((url, token) => openConnection(TRANSPORTS.get(binding), url, token), ...urls);
+await SCENARIOS.get(name)((...args) => openConnection(TRANSPORTS.get(binding), ...args), ...urls);

@@ -1,11 +1,12 @@
 """Checks two replicas of one agent with the Python SDK's client. Exits 0 if every assertion holds.
 
-Usage: client.py SCENARIO BINDING URL_A URL_B, where BINDING is JSONRPC or HTTP+JSON.
+Usage: client.py SCENARIO WAY BINDING URL_A URL_B, where BINDING is JSONRPC or HTTP+JSON, and WAY is
+"default" for the client as it comes, which streams, or "other" for one that does not.
 """
 
 import argparse
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
@@ -33,20 +34,19 @@ TIMEOUT_SECONDS = 60
 class Connection:
     """The SDK chooses between a unary and a streaming send per client, not per call."""
 
-    unary: Client
-    streaming: Client
+    default: Client
+    sender: Client
 
 
-async def open_connection(stack, binding, url, token):
-    headers = {"Authorization": f"Bearer {token}"}
+async def open_connection(stack, way, binding, url, token, headers=None):
+    headers = {"Authorization": f"Bearer {token}", **(headers or {})}
     http = httpx.AsyncClient(headers=headers, timeout=TIMEOUT_SECONDS, trust_env=False)
     await stack.enter_async_context(http)
     card = await A2ACardResolver(http, url).get_agent_card()
     config = partial(ClientConfig, httpx_client=http, supported_protocol_bindings=[binding])
-    return Connection(
-        unary=ClientFactory(config(streaming=False)).create(card),
-        streaming=ClientFactory(config(streaming=True)).create(card),
-    )
+    default = ClientFactory(config()).create(card)
+    other = ClientFactory(config(streaming=False)).create(card)
+    return Connection(default, sender=default if way == "default" else other)
 
 
 def random_id():
@@ -67,35 +67,44 @@ def request(text, task_id=None, return_immediately=False, message_id=None):
             role=Role.ROLE_USER,
             parts=[Part(text=text)],
         ),
-        configuration=SendMessageConfiguration(return_immediately=return_immediately),
+        configuration=SendMessageConfiguration(return_immediately=True) if return_immediately else None,
     )
 
 
 async def send(client, text, task_id=None, return_immediately=False, message_id=None):
-    replies = client.unary.send_message(request(text, task_id, return_immediately, message_id))
-    [reply] = [reply async for reply in replies]
-    assert_equal(reply.WhichOneof("payload"), "task")
-    return reply.task
+    """The task that a send ends with. After a stream, that is the stored one with the updates' metadata."""
+    replies = client.sender.send_message(request(text, task_id, return_immediately, message_id))
+    async with aclosing(replies):
+        first = await anext(replies)
+        assert_equal(first.WhichOneof("payload"), "task")
+        updates = [] if return_immediately else [reply async for reply in replies]
+    if not updates:
+        return first.task
+    task = await get(client, first.task.id)
+    for update in updates:
+        assert_equal(update.HasField("task"), False)
+        task.metadata.MergeFrom(update.status_update.metadata)
+    return task
 
 
 async def stream(client, text):
-    return [event async for event in client.streaming.send_message(request(text))]
+    return [event async for event in client.default.send_message(request(text))]
 
 
 async def subscribe(client, task_id):
-    return [event async for event in client.streaming.subscribe(SubscribeToTaskRequest(id=task_id))]
+    return [event async for event in client.default.subscribe(SubscribeToTaskRequest(id=task_id))]
 
 
 async def get(client, task_id):
-    return await client.unary.get_task(GetTaskRequest(id=task_id))
+    return await client.default.get_task(GetTaskRequest(id=task_id))
 
 
 async def cancel(client, task_id):
-    return await client.unary.cancel_task(CancelTaskRequest(id=task_id))
+    return await client.default.cancel_task(CancelTaskRequest(id=task_id))
 
 
 async def list_ids(client):
-    return [task.id for task in (await client.unary.list_tasks(ListTasksRequest())).tasks]
+    return [task.id for task in (await client.default.list_tasks(ListTasksRequest())).tasks]
 
 
 def text_of(task):
@@ -200,18 +209,26 @@ async def cache(connect, url_a, url_b):
     assert_equal("a2a-cache" in (await send(stranger, text)).metadata, False)
 
 
-SCENARIOS = {"replicas": replicas, "cache": cache}
+async def directives(connect, url, _):
+    token, text = random_id(), words(3)
+    for directive, is_hit in [("max-age=600", False), ("no-store", False), ("no-cache", False), ("max-age=600", True)]:
+        client = await connect(url, token, {"A2A-Cache-Control": directive})
+        assert_equal("a2a-cache" in (await send(client, text)).metadata, is_hit)
+
+
+SCENARIOS = {"replicas": replicas, "cache": cache, "directives": directives}
 
 
 async def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("scenario", choices=SCENARIOS)
+    parser.add_argument("way", choices=["default", "other"])
     parser.add_argument("binding", choices=["JSONRPC", "HTTP+JSON"])
     parser.add_argument("url_a")
     parser.add_argument("url_b")
     args = parser.parse_args()
     async with AsyncExitStack() as stack:
-        connect = partial(open_connection, stack, args.binding)
+        connect = partial(open_connection, stack, args.way, args.binding)
         scenario = SCENARIOS[args.scenario](connect, args.url_a, args.url_b)
         await asyncio.wait_for(scenario, TIMEOUT_SECONDS)
 
