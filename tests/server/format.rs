@@ -114,55 +114,6 @@ async fn format_2_opens_with_its_agent_rows_index_receipt_and_context() {
 }
 
 #[tokio::test]
-async fn make_golden() {
-    use a2a_cache_tests::echo::{chunk, status};
-    use futures::StreamExt;
-    let redis = Redis::start();
-    let e = crate::layer::Script(|c: a2a_server::ExecutorContext| {
-        let mut t = c.stored_task.clone().unwrap();
-        t.metadata = from(json!({"model": "m"}));
-        futures::stream::iter([
-            a2a::StreamResponse::Task(t),
-            chunk(&c, "a", vec![a2a::Part::text("one")], false),
-            chunk(&c, "a", vec![a2a::Part::text(" two")], true),
-            status(&c, TaskState::InputRequired, "And?"),
-        ])
-        .map(Ok)
-        .boxed()
-    });
-    let r = by_token(e).store("golden", store(&redis).with_ttl(a2a_cache::Ttl::Never)).build();
-    sent(&r, &bearer("alice"), message("m1", "golden")).await;
-    let mut out = vec![];
-    for k in redis.keys("*") {
-        let v = |c: &str, rest: Vec<String>| out_line(c, &k, rest);
-        match redis.query::<String>(&format!("TYPE {k}")).as_str() {
-            "hash" => {
-                for p in redis.query::<Vec<String>>(&format!("HGETALL {k}")).chunks(2) {
-                    out.push(v("HSET", p.to_vec()))
-                }
-            }
-            "zset" => {
-                for p in
-                    redis.query::<Vec<String>>(&format!("ZRANGE {k} 0 -1 WITHSCORES")).chunks(2)
-                {
-                    out.push(v("ZADD", vec![p[1].clone(), p[0].clone()]))
-                }
-            }
-            _ => {
-                for (id, f) in redis.query::<Vec<(String, Vec<String>)>>(&format!("XRANGE {k} - +"))
-                {
-                    out.push(v("XADD", [vec![id], f].concat()))
-                }
-            }
-        }
-    }
-    fn out_line(c: &str, k: &str, rest: Vec<String>) -> String {
-        format!("  {}", json!([vec![c.to_owned(), k.to_owned()], rest].concat()))
-    }
-    std::fs::write("server/golden/tasks-2.json", format!("[\n{}\n]\n", out.join(",\n"))).unwrap();
-}
-
-#[tokio::test]
 async fn tasks_of_the_node_package_load_in_both_shapes() {
     let redis = Redis::start();
     let load = async |stored: &Value| {
