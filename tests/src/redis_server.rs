@@ -163,7 +163,8 @@ pub struct RedisSentinel {
     pub master: Redis,
     /// Takes over when the master dies.
     pub replica: Redis,
-    sentinel: Redis,
+    /// Watches them.
+    pub sentinel: Redis,
 }
 
 impl RedisSentinel {
@@ -197,6 +198,16 @@ impl RedisSentinel {
     /// Kills the master, and waits until the sentinel names the replica.
     pub fn fail_over(&mut self) {
         self.master.kill();
+        self.await_the_new_master();
+    }
+
+    /// Has the sentinel promote the replica while the master stays up, and waits until it names it.
+    pub fn switch_over(&self) {
+        eventually(|| self.sentinel.try_query::<()>("SENTINEL FAILOVER main").is_ok());
+        self.await_the_new_master();
+    }
+
+    fn await_the_new_master(&self) {
         let master =
             || self.sentinel.query::<(String, u16)>("SENTINEL get-master-addr-by-name main").1;
         eventually(|| master() == self.replica.port);
@@ -252,6 +263,12 @@ impl RedisCluster {
         self.nodes[0].kill();
         eventually(|| self.nodes[3].query::<String>("INFO replication").contains("role:master"));
         eventually(|| self.nodes[1..].iter().all(is_ok));
+    }
+
+    /// Has the replica take over while the first master stays up, and waits until they have swapped.
+    pub fn switch_over(&self) {
+        self.nodes[3].run("CLUSTER FAILOVER");
+        eventually(|| self.nodes[0].query::<String>("INFO replication").contains("role:slave"));
     }
 
     /// Marks the slot of `key` as migrating to another master. No key moves yet.

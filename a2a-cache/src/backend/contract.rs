@@ -51,7 +51,8 @@ pub trait Backend: Send + Sync + 'static {
     /// cache asks five times a second.
     fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError>;
 
-    /// Whether all of the store can be reached. The default asks for [`changes`](Self::changes).
+    /// Whether all of the store can be reached, and accepts what the other methods ask of it. The
+    /// default asks for [`changes`](Self::changes).
     fn check(&self, namespace: &str) -> Result<(), BackendError> {
         self.changes(namespace, None).map(drop)
     }

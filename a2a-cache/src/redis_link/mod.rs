@@ -4,6 +4,7 @@
 //! gets a multiplexed connection of its own, which goes away with it.
 
 mod runtimes;
+mod sentinels;
 mod topology;
 mod url;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use redis::{ConnectionLike, RedisError, RedisResult};
 
 use self::runtimes::Runtimes;
+use self::sentinels::Sentinels;
 use self::topology::{Endpoint, Topology};
 use self::url::Servers;
 use crate::backend::BackendError;
@@ -32,6 +34,11 @@ pub(crate) fn expiry(ttl: Ttl) -> String {
         Ttl::After(ttl) => millis(ttl.min(LONGEST_KEEP)).max(1).to_string(),
         Ttl::Never => "never".to_owned(),
     }
+}
+
+/// Whether a cluster ran nothing because the keys' slot is being moved, or just was.
+pub(crate) fn is_slot_moving(error: &RedisError) -> bool {
+    matches!(error.code(), Some("TRYAGAIN" | "ASK" | "MOVED"))
 }
 
 /// The servers to connect to, not yet connected.
@@ -53,6 +60,7 @@ pub(crate) struct Link {
     pub timeout: Duration,
     pool: Mutex<Pool>,
     runtimes: Runtimes,
+    sentinels: Sentinels,
     opened: AtomicU64,
 }
 
@@ -66,11 +74,12 @@ struct Pool {
 
 impl Link {
     pub(crate) fn new(address: Address, timeout: Duration) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|link| Self {
             address,
             timeout,
             pool: Mutex::default(),
             runtimes: Runtimes::default(),
+            sentinels: Sentinels::new(link.clone()),
             opened: 0.into(),
         })
     }
@@ -135,12 +144,20 @@ impl Link {
     }
 
     fn endpoint(&self) -> RedisResult<Endpoint> {
-        if let Some(endpoint) = &self.pool.lock().unpoison().endpoint {
-            return Ok(endpoint.clone());
+        loop {
+            let pool = self.pool.lock().unpoison();
+            if let Some(endpoint) = &pool.endpoint {
+                return Ok(endpoint.clone());
+            }
+            let era = pool.era;
+            drop(pool);
+            let endpoint = self.address.0.locate(&self.sentinels, self.timeout)?;
+            let mut pool = self.pool.lock().unpoison();
+            // After a reset, what was found may be the old master.
+            if pool.era == era {
+                pool.endpoint = Some(endpoint);
+            }
         }
-        let endpoint = self.address.0.locate(self.timeout)?;
-        self.pool.lock().unpoison().endpoint = Some(endpoint.clone());
-        Ok(endpoint)
     }
 
     fn forget_endpoint(&self) {
@@ -160,11 +177,17 @@ impl Link {
     pub(crate) fn fault(&self, error: &RedisError) -> BackendError {
         let fault = self.address.0.explain(error);
         if !matches!(fault, BackendError::Refused(_)) {
-            let mut pool = self.pool.lock().unpoison();
-            *pool = Pool { era: pool.era + 1, ..Pool::default() };
-            drop(pool);
-            self.runtimes.clear();
+            self.sentinels.distrust_master();
+            self.disconnect();
         }
         fault
+    }
+
+    /// Drops every connection, and those in use once they come back.
+    fn disconnect(&self) {
+        let mut pool = self.pool.lock().unpoison();
+        *pool = Pool { era: pool.era + 1, ..Pool::default() };
+        drop(pool);
+        self.runtimes.clear();
     }
 }

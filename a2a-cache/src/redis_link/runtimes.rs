@@ -92,13 +92,16 @@ impl Link {
         if let Some(seat) = self.runtimes.seats.read().unpoison().get(&runtime.id()) {
             return seat.connection.clone();
         }
-        let endpoint = self.pool.lock().unpoison().endpoint.clone()?;
+        // Held until the seat is listed, so that a change of master can't miss it.
+        let pool = self.pool.lock().unpoison();
+        let endpoint = pool.endpoint.clone()?;
         let (occupied, evicted) = oneshot::channel();
         self.runtimes
             .seats
             .write()
             .unpoison()
             .insert(runtime.id(), Seat { connection: None, occupied });
+        drop(pool);
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(self.timeout))
             .set_response_timeout(None);

@@ -1,19 +1,18 @@
 //! Finding the server to talk to: as given, through Sentinel, or as a cluster.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis::cluster::ClusterClient;
 use redis::{Client, Connection, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult};
 
+use super::is_slot_moving;
+use super::sentinels::{HostAndPort, Sentinels};
 use super::url::Servers;
 use crate::backend::BackendError;
 
 pub(super) struct Topology {
     pub servers: Servers,
-    /// The sentinel that answered last, which is asked first.
-    sentinel: AtomicUsize,
 }
 
 /// Something to open connections to.
@@ -32,7 +31,7 @@ pub(super) fn connect(client: &Client, timeout: Duration) -> RedisResult<Connect
 
 impl Topology {
     pub(super) fn new(servers: Servers) -> Self {
-        Self { servers, sentinel: AtomicUsize::new(0) }
+        Self { servers }
     }
 
     fn infos(&self) -> impl Iterator<Item = &ConnectionInfo> {
@@ -44,8 +43,8 @@ impl Topology {
         first.into_iter().chain(rest)
     }
 
-    /// Blocks while it asks the sentinels.
-    pub(super) fn locate(&self, timeout: Duration) -> RedisResult<Endpoint> {
+    /// Blocks until the sentinels name a master.
+    pub(super) fn locate(&self, watched: &Sentinels, timeout: Duration) -> RedisResult<Endpoint> {
         if self.infos().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
             // With two providers compiled in and none installed, rustls would panic.
             _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -64,16 +63,8 @@ impl Topology {
                 Ok(Endpoint::Cluster(client.into()))
             }
             Servers::Sentinel { sentinels, service, master } => {
-                let mut outcome = Err((ErrorKind::EmptySentinelList, "no sentinels").into());
-                for _ in sentinels {
-                    let number = self.sentinel.load(Relaxed);
-                    outcome = ask(&sentinels[number], service, master, timeout);
-                    if outcome.is_ok() {
-                        break;
-                    }
-                    self.sentinel.store((number + 1) % sentinels.len(), Relaxed);
-                }
-                outcome.map(Arc::new).map(Endpoint::Single)
+                let address = watched.master(sentinels, service, timeout)?;
+                client_at(master, address).map(Arc::new).map(Endpoint::Single)
             }
         }
     }
@@ -92,11 +83,14 @@ impl Topology {
             _ if denied => BackendError::Denied(text),
             Some("NOPERM") => BackendError::Denied(text),
             Some("OOM" | "ERR" | "WRONGTYPE") => BackendError::Refused(text),
-            Some("MOVED" | "CROSSSLOT") if !matches!(self.servers, Servers::Cluster(_)) => {
+            Some("MOVED" | "ASK" | "TRYAGAIN" | "CROSSSLOT")
+                if !matches!(self.servers, Servers::Cluster(_)) =>
+            {
                 BackendError::Unavailable(
                     "the server is part of a cluster; write redis+cluster://".to_owned(),
                 )
             }
+            _ if is_slot_moving(error) => BackendError::Refused(text),
             _ if error.is_timeout() => {
                 BackendError::Unavailable("it did not answer in time".to_owned())
             }
@@ -105,19 +99,8 @@ impl Topology {
     }
 }
 
-fn ask(
-    sentinel: &ConnectionInfo,
-    service: &str,
-    master: &ConnectionInfo,
-    timeout: Duration,
-) -> RedisResult<Client> {
-    let mut connection = connect(&Client::open(sentinel.clone())?, timeout)?;
-    let found: Option<(String, u16)> = redis::cmd("SENTINEL")
-        .arg("get-master-addr-by-name")
-        .arg(service)
-        .query(&mut connection)?;
-    let unknown = (ErrorKind::MasterNameNotFoundBySentinel, "unknown master", service.to_owned());
-    let (host, port) = found.ok_or(unknown)?;
+/// A client with the settings of `master`, at another address.
+fn client_at(master: &ConnectionInfo, (host, port): HostAndPort) -> RedisResult<Client> {
     let address = match master.addr().clone() {
         ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
             ConnectionAddr::TcpTls { host, port, insecure, tls_params }

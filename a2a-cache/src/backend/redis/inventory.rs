@@ -1,6 +1,6 @@
 //! Listing the entries in Redis, and reading its settings.
 //!
-//! The commands go as scripts, whose key picks the node of a cluster.
+//! The commands go as scripts, whose keys pick the node of a cluster.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,6 +9,7 @@ use redis::{FromRedisValue, InfoDict, Script, Value};
 
 use super::{RedisBackend, names, sweep};
 use crate::backend::{BackendError, Inventory, Risk};
+use crate::redis_link::is_slot_moving;
 use crate::{CacheKey, Target};
 
 const SCAN: &str =
@@ -16,10 +17,14 @@ const SCAN: &str =
 /// Hosted servers often refuse `CONFIG GET`.
 const INFO: &str = "return redis.call('INFO', 'memory', 'persistence')";
 
+/// How many of a master's slots are tried, to find one that is not being moved.
+const SLOTS_TRIED: usize = 8;
+
 impl RedisBackend {
-    /// A key on each master.
-    fn node_keys(&self) -> Result<Vec<String>, BackendError> {
-        let keys = (0_u32..).map(|number| names::prefix(&number.to_string(), '0'));
+    /// For each master, keys that lead to it.
+    fn node_keys(&self) -> Result<Vec<[String; 2]>, BackendError> {
+        let keys =
+            (0_u32..).map(|number| names::absent_pair(&names::prefix(&number.to_string(), '0')));
         if !self.link.is_cluster() {
             return Ok(keys.take(1).collect());
         }
@@ -35,9 +40,21 @@ impl RedisBackend {
             }
             Ok(masters)
         })?;
-        let key_in =
-            |slots: &HashSet<_>| keys.clone().find(|key| slots.contains(&Slot::for_key(key)));
-        Ok(masters.values().filter_map(key_in).collect())
+        self.link.run(|redis| {
+            let mut settled_keys_in = |slots: &HashSet<Slot>| {
+                let candidates =
+                    keys.clone().filter(|pair| slots.contains(&Slot::for_key(&pair[0])));
+                let mut outcome = Ok(Default::default());
+                for pair in candidates.take(SLOTS_TRIED) {
+                    outcome = redis::cmd("MGET").arg(&pair).exec(redis).map(|()| pair);
+                    if !outcome.as_ref().is_err_and(is_slot_moving) {
+                        break;
+                    }
+                }
+                outcome
+            };
+            masters.values().map(&mut settled_keys_in).collect()
+        })
     }
 }
 

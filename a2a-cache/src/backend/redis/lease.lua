@@ -1,6 +1,6 @@
--- Everything that is done to a lease. KEYS: the lease, the entry.
--- ARGV: the start of the guards' keys, the action, the holder, milliseconds, then as each action says.
-local lease, entry = KEYS[1], KEYS[2]
+-- Everything that is done to a lease. KEYS: the lease, then the guards to take on or the entry to store.
+-- ARGV: the start of the guards' keys, the action, the holder, milliseconds, and the entry to store.
+local lease = KEYS[1]
 local guard_prefix, action, holder, ms = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 
 local state = redis.pcall('HMGET', lease, 'holder', 'guards', 'since', 'failures')
@@ -11,12 +11,13 @@ end
 local failures = tonumber(state[4]) or 0
 
 -- The lease's guards as a list of keys, or nil if it is void: an invalidation deleted one of them.
+-- A guard that a resharding has taken to another node can't be read, and counts as deleted.
 local function standing_guards()
   if not state[1] then return nil end
   local keys = {}
   for name, token in string.gmatch(state[2], '"([^"]+)":"([^"]+)"') do
     keys[#keys + 1] = guard_prefix .. name
-    if redis.call('GET', keys[#keys]) ~= token then return nil end
+    if redis.pcall('GET', keys[#keys]) ~= token then return nil end
   end
   return keys
 end
@@ -32,15 +33,15 @@ local guards = standing_guards()
 
 local time = redis.call('TIME')
 
--- `list` with the guards that ARGV names from 5 on, which are made if need be. No token is ever used
+-- `list` with the guards that KEYS names, which are made if need be. No token is ever used
 -- twice, so a guard that was deleted or evicted never vouches again.
 local function with_named_guards(list)
   local fresh, keys, pairs = string.sub(holder, 1, 8) .. time[1] .. time[2], {}, { list }
-  for i = 5, #ARGV do
-    if not string.find(list or '', '"' .. ARGV[i] .. '":', 1, true) then
-      local key = guard_prefix .. ARGV[i]
+  for i = 2, #KEYS do
+    local key, name = KEYS[i], string.sub(KEYS[i], #guard_prefix + 1)
+    if not string.find(list or '', '"' .. name .. '":', 1, true) then
       local token = redis.call('SET', key, fresh, 'NX', 'GET', 'PX', ms) or fresh
-      keys[#keys + 1], pairs[#pairs + 1] = key, '"' .. ARGV[i] .. '":"' .. token .. '"'
+      keys[#keys + 1], pairs[#pairs + 1] = key, '"' .. name .. '":"' .. token .. '"'
     end
   end
   prolong(keys)
@@ -58,15 +59,20 @@ if action == 'claim' then
   return { 1, 0, failures }
 end
 
-if state[1] ~= holder or not guards then return 0 end
+if state[1] ~= holder then return 0 end
+if not guards then
+  -- Otherwise it would stand again once its guards are on one node, with nobody to release it.
+  redis.call('DEL', lease)
+  return 0
+end
 
 if action == 'renew' then
   prolong(guards)
   redis.call('PEXPIRE', lease, ms)
   redis.call('HSET', lease, 'guards', with_named_guards(state[2]))
 elseif action == 'store' then
-  -- ARGV[5]: the entry. Redis checks its memory limit only at a script's first write.
-  local guarded = '{"guards":{' .. state[2] .. '},"entry":' .. ARGV[5] .. '}'
+  -- Redis checks its memory limit only at a script's first write.
+  local entry, guarded = KEYS[2], '{"guards":{' .. state[2] .. '},"entry":' .. ARGV[5] .. '}'
   if ms == 'never' then redis.call('SET', entry, guarded) else redis.call('SET', entry, guarded, 'PX', ms) end
   prolong(guards)
   redis.call('DEL', lease)

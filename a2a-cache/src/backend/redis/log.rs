@@ -10,6 +10,7 @@ use std::sync::{LazyLock, RwLock};
 use redis::{RedisResult, Script};
 
 use super::names::{self, SHARDS};
+use super::{delete, following_redirects};
 use crate::Target;
 use crate::backend::{Changes, Invalidation};
 use crate::redis_link::{Blocking, Link};
@@ -33,9 +34,19 @@ struct Witness {
 /// ever get past the entry.
 type Entry = (String, Vec<u8>, Vec<u8>);
 
-pub(super) fn delete_guards(redis: &mut Blocking, namespace: &str, guard: &str) -> RedisResult<()> {
+pub(super) fn delete_guards(
+    link: &Link,
+    redis: &mut Blocking,
+    namespace: &str,
+    guard: &str,
+) -> RedisResult<()> {
     let key = |shard| format!("{}guard:{guard}", names::prefix(namespace, shard));
-    redis::cmd("DEL").arg(SHARDS.chars().map(key).collect::<Vec<_>>()).exec(redis)
+    delete(link, redis, "DEL", &SHARDS.chars().map(key).collect::<Vec<_>>())
+}
+
+/// Appends an invalidation of no manager's to the log at `key`.
+pub(super) fn append_at(redis: &mut Blocking, key: &str, target: &Target) -> RedisResult<()> {
+    following_redirects(|| LOG.key(key).arg(&["", "", "", &target.to_string()]).invoke(redis))
 }
 
 fn age_order(id: &str) -> Option<(u64, u64)> {
@@ -109,14 +120,13 @@ impl Logs {
         let opened = link.opened();
         let known = self.0.read().unpoison().get(namespace).cloned().unwrap_or_default();
         let mut call = LOG.key(names::log(namespace));
+        call.arg(&known.id).arg(cursor).arg(append);
         let (intact, newest, entries): (bool, String, _) =
-            call.arg(&known.id).arg(cursor).arg(append).invoke(redis)?;
+            following_redirects(|| call.invoke(redis))?;
         if !intact {
-            delete_guards(redis, namespace, "all")?;
+            delete_guards(link, redis, namespace, "all")?;
             // Processes that never saw what was lost may have read a revived entry by now.
-            LOG.key(names::log(namespace))
-                .arg(&["", "", "", &Target::All.to_string()])
-                .invoke::<()>(redis)?;
+            append_at(redis, &names::log(namespace), &Target::All)?;
             tracing::info!(
                 "Redis has lost writes, so all that it holds for the namespace is dropped"
             );

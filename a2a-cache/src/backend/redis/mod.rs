@@ -5,31 +5,32 @@
 //! is to delete a guard, which takes the same time for one entry as for a million, works when Redis is
 //! out of memory, and makes the eviction of a guard an invalidation too.
 
+mod check;
 #[cfg(feature = "cli")]
 mod inventory;
+mod lease;
 mod log;
 mod names;
 mod read;
 mod sweep;
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{FromRedisValue, RedisResult, Script, ToRedisArgs};
+use redis::{FromRedisValue, RedisResult};
 
+use self::lease::Action;
 use self::log::Logs;
-use self::names::{Keys, SHARDS};
+use self::names::Keys;
 use self::read::{Found, Read};
 use self::sweep::Sweeper;
-use super::contract::{DEFAULT_TIMEOUT, FAILURE_MEMORY};
+use super::contract::DEFAULT_TIMEOUT;
 use super::{
     Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
 };
-use crate::redis_link::{Address, Blocking, Link, expiry};
-use crate::{Error, Target, Ttl};
-
-static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+use crate::redis_link::{Address, Blocking, Link, is_slot_moving};
+use crate::{Error, Target};
 
 /// Shares answers through Redis 7 or later, or Valkey. Creating one does no I/O.
 ///
@@ -101,21 +102,27 @@ impl RedisBackend {
     fn lease<T: FromRedisValue>(
         &self,
         slot: &Slot,
-        action: &str,
         holder: &str,
-        term: Ttl,
-        rest: impl ToRedisArgs,
+        action: Action<'_>,
     ) -> Result<T, BackendError> {
-        let keys = Keys::new(&slot.namespace, &slot.key);
-
-        let mut call = LEASE.key(keys.lease());
-        call.key(keys.entry())
-            .arg(keys.guard(""))
-            .arg(action)
-            .arg(holder)
-            .arg(expiry(term))
-            .arg(rest);
+        let call = lease::call(slot, holder, action);
         self.run(&slot.namespace, |redis| call.invoke(redis))
+    }
+}
+
+/// Runs `DEL` or `UNLINK`. In a cluster the keys go one by one and in order, since only a command with
+/// one key can follow it to another node while its slot is being moved.
+fn delete(link: &Link, redis: &mut Blocking, command: &str, keys: &[String]) -> RedisResult<()> {
+    keys.chunks(if link.is_cluster() { 1 } else { keys.len() })
+        .try_for_each(|keys| following_redirects(|| redis::cmd(command).arg(keys).exec(redis)))
+}
+
+/// The client follows one redirection. A request that must not fail may meet two: to the slot's
+/// master, and on to the node that imports it.
+fn following_redirects<T>(mut request: impl FnMut() -> RedisResult<T>) -> RedisResult<T> {
+    match request() {
+        Err(error) if is_slot_moving(&error) => request(),
+        outcome => outcome,
     }
 }
 
@@ -126,13 +133,12 @@ impl Backend for RedisBackend {
     }
 
     fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
-        let (granted, age, failures) =
-            self.lease(slot, "claim", holder, term.into(), names::guards(slot))?;
+        let (granted, age, failures) = self.lease(slot, holder, Action::Claim(term))?;
         Ok(Claim { granted, age: Duration::from_millis(age), failures })
     }
 
     fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
-        self.lease(slot, "renew", holder, term.into(), names::guards(slot))
+        self.lease(slot, holder, Action::Renew(term))
     }
 
     fn release(
@@ -141,25 +147,29 @@ impl Backend for RedisBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        match release {
-            Release::Stored { entry, keep } => self.lease(slot, "store", holder, keep, entry),
-            Release::Failed => self.lease(slot, "fail", holder, FAILURE_MEMORY.into(), ""),
-            Release::Abandoned => self.lease(slot, "abandon", holder, Ttl::Never, ""),
-        }
+        let action = match release {
+            Release::Stored { entry, keep } => Action::Store(entry, keep),
+            Release::Failed => Action::Fail,
+            Release::Abandoned => Action::Abandon,
+        };
+        self.lease(slot, holder, action)
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
         self.link.run(|redis| {
             if let Target::Key(key) = &invalidation.target {
                 let keys = Keys::new(namespace, key);
-                redis::cmd("UNLINK").arg(keys.entry()).arg(keys.lease()).exec(redis)?;
+                // The lease goes first, so that its holder can't store in between.
+                delete(&self.link, redis, "UNLINK", &[keys.lease(), keys.entry()])?;
             } else if let Some(guard) = names::guard(&invalidation.target) {
-                log::delete_guards(redis, namespace, &guard)?;
+                log::delete_guards(&self.link, redis, namespace, &guard)?;
             }
             self.logs.append(&self.link, redis, namespace, invalidation)?;
             // A run that took on this tag just now may have looked at the log too early.
             match (&invalidation.target, names::guard(&invalidation.target)) {
-                (Target::Tag(_), Some(guard)) => log::delete_guards(redis, namespace, &guard),
+                (Target::Tag(_), Some(guard)) => {
+                    log::delete_guards(&self.link, redis, namespace, &guard)
+                }
                 _ => Ok(()),
             }
         })?;
@@ -171,11 +181,10 @@ impl Backend for RedisBackend {
         self.link.run(|redis| self.logs.changes(&self.link, redis, namespace, cursor))
     }
 
-    /// In a cluster, a key from each shard reaches every node that matters.
+    /// Runs the real scripts, so that a server or an ACL that refuses them fails.
     fn check(&self, namespace: &str) -> Result<(), BackendError> {
-        let keys: Vec<_> = SHARDS.chars().map(|shard| names::prefix(namespace, shard)).collect();
         self.changes(namespace, None)?;
-        self.link.run(|redis| redis::cmd("MGET").arg(&keys).exec(redis))
+        self.link.run(|redis| check::run(&self.link, redis, namespace))
     }
 
     fn timeout(&self) -> Duration {
@@ -197,7 +206,8 @@ impl Backend for RedisBackend {
                     .transpose()?,
                 Caller::Task => link
                     .ask(&mut link.multiplexed().filter(|_| verified())?, &read.command())
-                    .await?
+                    .await
+                    .filter(|reply| !reply.as_ref().is_err_and(is_slot_moving))?
                     .map_err(|error| link.fault(&error)),
             };
             match reply

@@ -24,6 +24,12 @@ pub(super) fn prefix(namespace: &str, shard: char) -> String {
     ["a2a-cache:{", &escape(namespace), ":", shard.encode_utf8(&mut [0; 4]), "}:"].concat()
 }
 
+/// Two keys that never exist, to send a script to the node that has the slot of `prefix`. While the
+/// slot is being moved no node accepts both, whereas one alone would lead to the importing node.
+pub(super) fn absent_pair(prefix: &str) -> [String; 2] {
+    [prefix.to_owned(), format!("{prefix}absent")]
+}
+
 pub(super) fn log(namespace: &str) -> String {
     format!("a2a-cache:{{{}}}:log", escape(namespace))
 }
@@ -63,6 +69,10 @@ impl Keys {
         let digest = key.digest();
         let prefix = prefix(namespace, char::from(digest.as_bytes()[0]));
         Self { prefix, name: [&escape(key.agent()), ":", &digest].concat() }
+    }
+
+    pub(super) fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub(super) fn entry(&self) -> String {

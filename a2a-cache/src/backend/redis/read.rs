@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::names::{self, Keys};
 use crate::backend::Slot;
-use crate::redis_link::Blocking;
+use crate::redis_link::{Blocking, is_slot_moving};
 
 type Reply = Vec<Option<Vec<u8>>>;
 
@@ -24,17 +24,30 @@ pub(super) enum Found {
     Doubtful(Vec<u8>),
 }
 
+/// While their slot is being moved, the keys may be on two nodes and are read one by one. That is as
+/// safe, since a guard that holds an entry's token has held it ever since the entry's run began.
+fn get_all(connection: &mut Blocking, keys: &[String]) -> RedisResult<Reply> {
+    match redis::cmd("MGET").arg(keys).query(connection) {
+        Err(error) if is_slot_moving(&error) => {
+            keys.iter().map(|key| redis::cmd("GET").arg(key).query(connection)).collect()
+        }
+        reply => reply,
+    }
+}
+
 impl Read {
     pub(super) fn new(slot: &Slot) -> Self {
         Self { keys: Keys::new(&slot.namespace, &slot.key), guards: names::guards(slot) }
     }
 
+    fn keys(&self) -> Vec<String> {
+        let guards = self.guards.iter().map(|guard| self.keys.guard(guard));
+        [self.keys.entry()].into_iter().chain(guards).collect()
+    }
+
     pub(super) fn command(&self) -> Cmd {
         let mut command = Cmd::with_capacity(2 + self.guards.len(), 256);
-        command.arg("MGET").arg(self.keys.entry());
-        for guard in &self.guards {
-            command.arg(self.keys.guard(guard));
-        }
+        command.arg("MGET").arg(self.keys());
         command
     }
 
@@ -67,14 +80,14 @@ impl Read {
             entry: &'a RawValue,
         }
 
-        let stored = match self.found(self.command().query(connection)?) {
+        let stored = match self.found(get_all(connection, &self.keys())?) {
             Found::Entry(entry) => return Ok(entry),
             Found::Doubtful(stored) => stored,
         };
         match serde_json::from_slice::<Guarded<'_>>(&stored) {
             Ok(Guarded { guards, entry }) if guards.contains_key("all") => {
                 let keys: Vec<_> = guards.keys().map(|guard| self.keys.guard(guard)).collect();
-                let tokens: Reply = redis::cmd("MGET").arg(keys).query(connection)?;
+                let tokens = get_all(connection, &keys)?;
                 let valid =
                     tokens.into_iter().eq(guards.into_values().map(|t| Some(t.into_bytes())));
                 Ok(valid.then(|| entry.get().into()))

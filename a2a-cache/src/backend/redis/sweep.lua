@@ -1,5 +1,5 @@
 -- Frees one batch of entries that their guards no longer vouch for, and returns the next cursor.
--- KEYS: any key on the node to scan. ARGV: the cursor, the pattern.
+-- KEYS: two absent keys of a slot on the node to scan. ARGV: the cursor, the pattern.
 local batch = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 100, 'TYPE', 'string')
 local tokens = {}
 for _, key in ipairs(batch[2]) do

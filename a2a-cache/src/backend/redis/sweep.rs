@@ -5,12 +5,12 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use redis::Script;
+use redis::{RedisResult, Script};
 
 use super::names::{self, SHARDS};
 use crate::Target;
 use crate::backend::BackendError;
-use crate::redis_link::Link;
+use crate::redis_link::{Blocking, Link};
 use crate::sync::Unpoison;
 
 /// Tags are invalidated often and name little, so one scan serves all those of this long.
@@ -41,6 +41,13 @@ impl Sweeper {
         }
     }
 
+    /// A slot that is being moved can't be swept, but soon can.
+    fn postpone(&self, area: Area) {
+        if let Some(plan) = &mut *self.0.lock().unpoison() {
+            plan.entry(area).or_insert_with(|| Instant::now() + TAG_DELAY);
+        }
+    }
+
     fn work(&self, link: &Weak<Link>) {
         while let Some(link) = link.upgrade() {
             let mut plan = self.0.lock().unpoison();
@@ -49,8 +56,10 @@ impl Sweeper {
             let due: Vec<_> = areas.extract_if(|_, at| *at <= Instant::now()).collect();
             drop(plan);
             for (area, _) in due {
-                if let Err(error) = sweep(&link, &area) {
-                    tracing::debug!(%error, "invalidated entries are left to expire");
+                match sweep(&link, &area) {
+                    Ok(()) => {}
+                    Err(BackendError::Refused(_)) => self.postpone(area),
+                    Err(error) => tracing::debug!(%error, "invalidated entries are left to expire"),
                 }
             }
             drop(link);
@@ -74,21 +83,38 @@ fn shard_patterns(link: &Link) -> impl Iterator<Item = char> {
     if link.is_cluster() { SHARDS } else { "?" }.chars()
 }
 
+/// A shard that refuses does not keep the others from being swept.
 pub(super) fn sweep(link: &Link, (namespace, agent): &Area) -> Result<(), BackendError> {
+    let mut outcome = Ok(());
     for shard in shard_patterns(link) {
-        let prefix = names::prefix(namespace, shard);
-        let pattern = format!("{prefix}entry:{agent}:*");
-        let mut cursor = 0_u64;
-        loop {
-            let start = Instant::now();
-            cursor =
-                link.run(|redis| SWEEP.key(&prefix).arg(cursor).arg(&pattern).invoke(redis))?;
-            if cursor == 0 {
-                break;
-            }
-            // Leaves Redis to others for at least half of the time.
-            thread::sleep(start.elapsed());
+        match sweep_shard(link, &names::prefix(namespace, shard), agent) {
+            refused @ Err(BackendError::Refused(_)) => outcome = refused,
+            swept => swept?,
         }
     }
-    Ok(())
+    outcome
+}
+
+fn sweep_shard(link: &Link, prefix: &str, agent: &str) -> Result<(), BackendError> {
+    let (pattern, mut cursor) = (format!("{prefix}entry:{agent}:*"), 0);
+    loop {
+        let start = Instant::now();
+        cursor = link.run(|redis| batch(redis, prefix, cursor, &pattern))?;
+        if cursor == 0 {
+            return Ok(());
+        }
+        // Leaves Redis to others for at least half of the time.
+        thread::sleep(start.elapsed());
+    }
+}
+
+/// Returns the next cursor. It is refused while the slot is being moved, when an entry whose guards
+/// are on the other node would look invalidated.
+pub(super) fn batch(
+    redis: &mut Blocking,
+    prefix: &str,
+    cursor: u64,
+    pattern: &str,
+) -> RedisResult<u64> {
+    SWEEP.key(&names::absent_pair(prefix)).arg(cursor).arg(pattern).invoke(redis)
 }
