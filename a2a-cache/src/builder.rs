@@ -7,9 +7,11 @@ use std::time::Duration;
 use crate::backend::memory::Memory;
 use crate::backend::storage::{Kind, Storage};
 use crate::clock::Clock;
+use crate::inherit::EnclosingRun;
 use crate::key::Limits;
 use crate::manager::Core;
 use crate::shared::{Shared, keeper};
+use crate::ticket::Register;
 use crate::{CacheManager, Error, InMemoryBackend, TestClock, Ttl};
 
 /// The settings of a [`CacheManager`]. Where two calls set the same thing, the later one wins.
@@ -171,13 +173,13 @@ impl CacheBuilder {
             clock: self.clock,
             hasher: foldhash::fast::RandomState::default(),
             memory: (self.memory_in_front || shared.is_none()).then(|| Memory::new(&self.memory)),
+            tickets: Arc::new(Register::new(shared.clone())),
             shared,
             flights: Arc::default(),
-            tickets: Arc::default(),
             departures: crate::cause::Departures::default(),
             agents: crate::stats::Agents::default(),
         };
-        CacheManager { core: Arc::new(core) }
+        CacheManager { core: Arc::new(core), run: EnclosingRun::NONE }
     }
 
     fn set_url(&mut self, url: &str) -> Result<(), Error> {

@@ -34,6 +34,7 @@ pub(crate) struct Call {
     /// Whether the handler has no name by which other processes could know it.
     pub anonymous: bool,
     pub pulse: Arc<Pulse>,
+    /// Set if the run streams its answer and may add tags. Any other run gets one when it begins.
     pub revision: Option<Arc<Mutex<Revision>>>,
 }
 
@@ -67,6 +68,7 @@ impl Answer {
         let Self { entry, source, stale } = self;
         let age = || entry.life.age(clock.now()).unwrap_or_default();
         tracing::trace!(key = ?entry.key.name, ?source, age = ?age(), stale, "cache hit");
+        context.run.inherit(&entry.ticket);
         context.report(|| Report { source, age: age(), stale, key: Some(entry.key.name.clone()) });
         entry
     }

@@ -9,6 +9,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use crate::flight::Flight;
+use crate::inherit::EnclosingRun;
 use crate::sync::{Mutex, Unpoison, thread_local};
 use crate::{CacheManager, Report};
 
@@ -20,6 +21,8 @@ pub(crate) struct Context {
     observer: Option<Arc<Observer>>,
     /// The flight whose handler is running.
     pub inside: Option<Arc<Flight>>,
+    /// The run that inherits the tags of calls. Unlike `inside`, a scope carries it to spawned work.
+    pub run: EnclosingRun,
 }
 
 pub(crate) struct Observer {
@@ -35,7 +38,14 @@ impl Observer {
 
 thread_local! {
     static CURRENT: RefCell<Context> = const {
-        RefCell::new(Context { cache: None, bypass: false, refresh: false, observer: None, inside: None })
+        RefCell::new(Context {
+            cache: None,
+            bypass: false,
+            refresh: false,
+            observer: None,
+            inside: None,
+            run: EnclosingRun::NONE,
+        })
     };
 }
 
@@ -48,11 +58,13 @@ impl Context {
     /// The context of a handler's body, where a refresh or an observer of its call does not reach.
     pub(crate) fn for_body(&self, flight: Option<&Arc<Flight>>) -> Self {
         let inside = flight.or(self.inside.as_ref()).cloned();
-        Self { cache: self.cache.clone(), bypass: self.bypass, inside, ..Self::default() }
+        let (cache, run) = (self.cache.clone(), self.run.clone());
+        Self { cache, bypass: self.bypass, inside, run, ..Self::default() }
     }
 
     pub(crate) fn with_cache(cache: &CacheManager) -> Self {
-        Self { cache: Some(cache.clone()), ..Self::current() }
+        let current = Self::current();
+        Self { cache: Some(cache.clone()), run: current.run.or(&cache.run), ..current }
     }
 
     pub(crate) fn observed() -> (Self, Arc<Observer>) {

@@ -48,6 +48,7 @@ mod entry;
 mod error;
 mod flight;
 mod handler;
+mod inherit;
 mod installed;
 mod key;
 mod likeness;

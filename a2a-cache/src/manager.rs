@@ -11,6 +11,7 @@ use crate::clock::{Clock, unix_millis};
 use crate::context::{Context, NotAFuture};
 use crate::entry::Entry;
 use crate::flight::Flights;
+use crate::inherit::EnclosingRun;
 use crate::key::{KeyRef, Limits};
 use crate::shared::Shared;
 use crate::stats::Agents;
@@ -25,6 +26,8 @@ use crate::{CacheBuilder, Error, Stats, Target, Ttl, installed};
 #[derive(Clone)]
 pub struct CacheManager {
     pub(crate) core: Arc<Core>,
+    /// The run in which this handle was taken. Its scopes carry that run to other threads and tasks.
+    pub(crate) run: EnclosingRun,
 }
 
 pub(crate) struct Core {
@@ -130,9 +133,13 @@ impl CacheManager {
     }
 
     /// The manager that a handler without a `cache` option would use here.
+    ///
+    /// Taken inside a handler, it ties its scopes to that run: on any thread or task, the run
+    /// inherits the tags of the calls made in them.
     #[must_use]
     pub fn current() -> Self {
-        Context::current().cache.unwrap_or_else(|| installed::with(Self::clone))
+        let Context { cache, run, .. } = Context::current();
+        Self { run, ..cache.unwrap_or_else(|| installed::with(Self::clone)) }
     }
 
     /// Makes this the process's cache from the next call on, in place of any other.
@@ -148,12 +155,15 @@ impl CacheManager {
 
     /// [`scope`](Self::scope) for a future.
     pub fn ascope<F: Future>(&self, body: F) -> impl Future<Output = F::Output> + use<F> {
-        let cache = self.clone();
+        let cache = Self { core: self.core.clone(), run: Context::current().run.or(&self.run) };
         async move { Context::with_cache(&cache).drive(pin!(body)).await }
     }
 
     /// Drops the answers that `target` names. A run that is under way for one of them still answers
     /// its caller, but its result is not stored and later callers don't join it.
+    ///
+    /// A tag also names the answers that were built on an answer with that tag. A key or an agent
+    /// does not.
     ///
     /// With a shared backend, other processes drop them from their memory within a second.
     ///

@@ -18,7 +18,8 @@ use crate::{Tags, tags};
 
 /// What is left to do for a call that memory could not answer.
 pub(crate) enum Plan {
-    Uncached(Context),
+    /// With the call's tags, which the enclosing run inherits.
+    Uncached(Context, Vec<String>),
     Cached(Call),
 }
 
@@ -26,14 +27,14 @@ impl Plan {
     #[cold]
     pub(crate) fn uncached(agent: &str, context: &Context, cause: Cause) -> Box<Self> {
         cause.log(agent);
-        Box::new(Self::Uncached(context.clone()))
+        Box::new(Self::Uncached(context.clone(), Vec::new()))
     }
 
     /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
     fn begin(self: Box<Self>, caller: Caller) -> Boxed<Step> {
         Box::pin(async move {
             match *self {
-                Self::Uncached(context) => Step::Run(Run::uncached(context)),
+                Self::Uncached(context, tags) => Step::Run(Run::uncached(context, tags)),
                 Self::Cached(mut call) => {
                     call.caller = caller;
                     if tags::normalize(&mut call.tags) {
@@ -41,7 +42,7 @@ impl Plan {
                     }
                     call.agent.complain("a call has no key", &Refusal::Tags);
                     Cause::NoKey(Refusal::Tags).log(call.key.name.agent());
-                    Step::Run(Run::uncached(call.context))
+                    Step::Run(Run::uncached(call.context, call.tags))
                 }
             }
         })
@@ -87,8 +88,10 @@ impl<R> Miss<R> {
 
     /// Adds to the answer's tags.
     pub fn tag<T: Tags + ?Sized>(&mut self, tags: &T) {
-        if let Plan::Cached(call) = &mut *self.plan {
-            tags.append_to(&mut call.tags);
+        match &mut *self.plan {
+            Plan::Cached(Call { tags: known, .. }) | Plan::Uncached(_, known) => {
+                tags.append_to(known);
+            }
         }
     }
 

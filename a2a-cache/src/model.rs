@@ -103,6 +103,24 @@ fn no_call_after_an_invalidation_sees_an_answer_from_before_it() {
 }
 
 #[test]
+fn no_call_after_an_invalidation_sees_an_answer_built_on_one_from_before_it() {
+    fn outer(world: &World) -> u32 {
+        A2aCacheAdapter::new(&world.cache, "agent").named("outer").process(|()| world.read(), ())
+    }
+
+    check(|world| {
+        let earlier = [world.thread(outer), world.thread(World::read)];
+        world.truth.store(1, SeqCst);
+        world.cache.invalidate(Target::tag("tag")).unwrap();
+        assert_eq!(outer(&world), 1);
+        for thread in earlier {
+            thread.join().unwrap();
+        }
+        assert_eq!(outer(&world), 1);
+    });
+}
+
+#[test]
 fn an_older_run_never_overwrites_a_refresh() {
     check(|world| {
         let earlier = [world.thread(World::read), world.thread(World::read)];

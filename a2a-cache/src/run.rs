@@ -8,9 +8,10 @@ use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::{Entry, Life};
 use crate::flight::{Landing, Lead};
+use crate::inherit::{Inheritance, Inherited};
 use crate::key::Refusal;
-use crate::shared::Lease;
 use crate::shared::record::{self, Unshareable};
+use crate::shared::{Lease, Provenance};
 use crate::stats::Counter;
 use crate::sync::{Boxed, Unpoison};
 use crate::value::{Held, Part, Verdict};
@@ -36,6 +37,7 @@ pub(crate) struct Revision {
     pub tags: Vec<String>,
     /// Why there is no answer to store.
     pub refusal: Option<Refusal>,
+    pub inherited: Inherited,
 }
 
 struct Storing {
@@ -43,6 +45,7 @@ struct Storing {
     /// Declared before `lead`, so that its release is under way before a waiter takes over.
     lease: Option<Lease>,
     lead: Lead,
+    inheritance: Inheritance,
     started: Instant,
 }
 
@@ -61,7 +64,8 @@ fn count_miss(call: &Call, cause: Cause) {
 }
 
 impl Run {
-    pub(crate) fn uncached(context: Context) -> Box<Self> {
+    pub(crate) fn uncached(context: Context, tags: Vec<String>) -> Box<Self> {
+        context.run.inherit_tags(tags);
         Box::new(Self {
             body: context.for_body(None),
             duty: Duty::Report(context, Report::ran(None)),
@@ -72,6 +76,7 @@ impl Run {
     pub(crate) fn unstored(call: Call, cause: Cause) -> Box<Self> {
         count_miss(&call, cause);
         let report = Report::ran(Some(call.key.name.clone()));
+        call.context.run.inherit_tags(call.tags);
         Box::new(Self {
             body: call.context.for_body(None),
             duty: Duty::Report(call.context, report),
@@ -80,10 +85,13 @@ impl Run {
 
     pub(crate) fn leading(call: Call, lead: Lead, lease: Option<Lease>, cause: Cause) -> Box<Self> {
         count_miss(&call, cause);
-        let body = call.context.for_body(Some(&lead.flight));
+        let inheritance =
+            Inheritance::begin(call.revision.clone(), &lead.flight.ticket, &call.context.run);
+        let mut body = call.context.for_body(Some(&lead.flight));
+        body.run = inheritance.for_body();
         Box::new(Self {
             body,
-            duty: Duty::Store(Storing { call, lease, lead, started: Instant::now() }),
+            duty: Duty::Store(Storing { call, lease, lead, inheritance, started: Instant::now() }),
         })
     }
 
@@ -99,31 +107,40 @@ impl Run {
     }
 }
 
-impl Call {
-    /// Takes on the run's revision. Returns the run's reason for having no answer, if it gave one.
-    fn revise(&mut self) -> Option<Refusal> {
-        let Revision { ttl, tags, refusal } =
-            std::mem::take(&mut *self.revision.take()?.lock().unpoison());
-        self.ttl = ttl.map_or(self.ttl, Ttl::duration);
-        self.tags.extend(tags);
-        refusal
-    }
-}
-
 impl Storing {
+    /// Takes on what the run has learned. An error says why it has no answer to store.
+    fn revise(&mut self) -> Result<Provenance, Verdict> {
+        let revision = self.inheritance.revision().lock().unpoison();
+        let call = &mut self.call;
+        call.ttl = revision.ttl.map_or(call.ttl, Ttl::duration);
+        call.tags.extend_from_slice(&revision.tags);
+        if let Some(refusal) = revision.refusal {
+            return Err(Verdict::Declined(refusal));
+        }
+        drop(revision);
+        let (used, mut tags) = self.inheritance.collect();
+        tags.extend_from_slice(&call.tags);
+        if tags::normalize(&mut call.tags) && tags::normalize(&mut tags) {
+            Ok(Provenance { declared: std::mem::take(&mut call.tags), tags, used })
+        } else {
+            Err(Verdict::Refused(Refusal::Tags))
+        }
+    }
+
     fn end(mut self, part: Part<'_>, wanted: &dyn Fn() -> bool) -> End {
         let cost = self.started.elapsed();
         self.call.agent.time_run(cost);
         self.call.context.report(|| Report::ran(Some(self.call.key.name.clone())));
-        let verdict = if let Some(refusal) = self.call.revise() {
-            Verdict::Declined(refusal)
-        } else if tags::normalize(&mut self.call.tags) {
-            Verdict::of(part, self.call.codec, self.call.core.limits, wanted)
-        } else {
-            Verdict::Refused(Refusal::Tags)
+        let (verdict, provenance) = match self.revise() {
+            Ok(provenance) => {
+                (Verdict::of(part, self.call.codec, self.call.core.limits, wanted), provenance)
+            }
+            Err(verdict) => (verdict, Provenance::default()),
         };
         let (landing, refusal) = match verdict {
-            Verdict::Store(held) => return End::Store(Box::pin(self.store(held, cost))),
+            Verdict::Store(held) => {
+                return End::Store(Box::pin(self.store(held, cost, provenance)));
+            }
             Verdict::Failed => (Landing::Failed, Refusal::IsErr),
             Verdict::Declined(refusal) => (Landing::Unstorable, refusal),
             Verdict::Refused(refusal) => {
@@ -146,15 +163,17 @@ impl Storing {
         })
     }
 
-    async fn store(self, held: Held, cost: Duration) -> Arc<Entry> {
-        let Self { call, lease, lead, .. } = self;
+    async fn store(self, held: Held, cost: Duration, provenance: Provenance) -> Arc<Entry> {
+        let Self { call, lease, lead, inheritance, .. } = self;
         let grace = call.policy.stale_if_error.max(call.policy.stale_while_revalidate);
         let now = call.core.clock.now();
         let life = Life { born: now, arrived: now, cost, ttl: call.ttl, grace };
-        let ticket = call.core.tickets.widen(&lead.flight.ticket, &call.tags);
+        let Provenance { declared, tags, used } = &provenance;
+        let ticket = lead.flight.ticket.with_late_tags(declared).with_inherited_tags(tags, used);
+        inheritance.end_with(&ticket, used);
         let entry = Arc::new(Entry::new(held, life, call.agent.clone(), ticket));
         let unshared = match lease {
-            Some(lease) => share(&call, &entry, lease).await.err(),
+            Some(lease) => share(&call, &entry, lease, provenance).await.err(),
             None if call.core.shared.is_none() => Some(Cause::NotStorable(Refusal::NoRoom)),
             None if call.anonymous => Some(keep_local(&call, Unshareable::Anonymous)),
             None => Some(Cause::BackendDown),
@@ -173,7 +192,12 @@ fn keep_local(call: &Call, reason: Unshareable) -> Cause {
 }
 
 /// An error says why the backend does not have the entry.
-async fn share(call: &Call, entry: &Entry, lease: Lease) -> Result<(), Cause> {
+async fn share(
+    call: &Call,
+    entry: &Entry,
+    lease: Lease,
+    provenance: Provenance,
+) -> Result<(), Cause> {
     let record = match record::write(entry, call.codec, call.core.limits) {
         Ok(record) => record,
         Err(reason) => {
@@ -181,8 +205,9 @@ async fn share(call: &Call, entry: &Entry, lease: Lease) -> Result<(), Cause> {
             return Err(keep_local(call, reason));
         }
     };
+    entry.ticket.note_record(&record);
     let keep = entry.life.ttl.checked_add(entry.life.grace).filter(|keep| *keep != Duration::MAX);
-    match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), call.tags.clone()).await {
+    match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), provenance).await {
         Ok(true) => Ok(()),
         // The backend knows of an invalidation before this process hears of it.
         Ok(false) => {

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::key::Key;
+use crate::shared::Shared;
 use crate::sync::{AtomicBool, Mutex, Unpoison};
 use crate::{CacheKey, Target};
 
@@ -21,6 +22,8 @@ pub(crate) struct Ticket {
     pub tags: Box<[String]>,
     serial: u64,
     revoked: AtomicBool,
+    /// A hash of the first record with exactly these tags that was read or written under it.
+    record: OnceLock<u64>,
     register: Arc<Register>,
 }
 
@@ -58,6 +61,71 @@ impl Ticket {
         [Label::Key(name), Label::Agent(name.agent())].into_iter().chain(tags)
     }
 
+    pub(crate) fn is_named_by(&self, target: &Target) -> bool {
+        Label::of(target).is_none_or(|named| self.labels().any(|label| label == named))
+    }
+
+    pub(crate) fn has_same_manager(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.register, &other.register)
+    }
+
+    /// The shared tier of the manager that issued it.
+    pub(crate) fn shared(&self) -> Option<&Shared> {
+        self.register.shared.as_deref()
+    }
+
+    /// Remembers its answer's record, so that a run that uses the answer can look for it later.
+    pub(crate) fn note_record(&self, record: &[u8]) {
+        if !self.tags.is_empty() {
+            self.record.get_or_init(|| self.register.hasher.hash_one(record));
+        }
+    }
+
+    pub(crate) fn has_record(&self, record: &[u8]) -> bool {
+        self.record.get() == Some(&self.register.hasher.hash_one(record))
+    }
+
+    /// A new ticket for the same key, with `tags` in place of its own.
+    pub(crate) fn reissue(&self, tags: &[String]) -> Arc<Self> {
+        self.register.issue(self.key.clone(), tags)
+    }
+
+    /// A ticket with more `tags`, revoked if it would be had it had them from the start.
+    pub(crate) fn with_late_tags(self: &Arc<Self>, tags: &[String]) -> Arc<Self> {
+        if *self.tags == *tags {
+            return self.clone();
+        }
+        let (wider, Register { hasher, index, .. }) = (self.reissue(tags), &*self.register);
+        let hashes: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag))).collect();
+        let index = index.lock().unpoison();
+        let mut since = index.recent_tags.iter().take_while(|(_, issued)| *issued >= self.serial);
+        let was_named =
+            since.clone().count() == RECENT_TAGS || since.any(|(hash, _)| hashes.contains(hash));
+        drop(index);
+        // `revoke` marks what it found before it lets go of the lock, so no such ticket is missed.
+        if was_named || self.is_revoked() {
+            wider.revoke();
+        }
+        wider
+    }
+
+    /// A ticket with more `tags`, which come from `used`. It is revoked if one of those is.
+    pub(crate) fn with_inherited_tags(
+        self: &Arc<Self>,
+        tags: &[String],
+        used: &[Arc<Self>],
+    ) -> Arc<Self> {
+        if used.is_empty() {
+            return self.clone();
+        }
+        // Issued first, so that an invalidation either finds it or has marked the others by now.
+        let wider = self.reissue(tags);
+        if self.is_revoked() || used.iter().any(|ticket| ticket.is_revoked()) {
+            wider.revoke();
+        }
+        wider
+    }
+
     fn rows(&self) -> impl Iterator<Item = (u64, u64)> {
         self.labels().map(|label| (self.register.hasher.hash_one(label), self.serial))
     }
@@ -73,8 +141,8 @@ impl Drop for Ticket {
 }
 
 /// The live tickets. A ticket leaves when it is dropped, so this grows only with the entries.
-#[derive(Default)]
 pub(crate) struct Register {
+    shared: Option<Arc<Shared>>,
     hasher: foldhash::fast::RandomState,
     /// Dropping a ticket takes this lock, so none may be dropped under it.
     index: Mutex<Index>,
@@ -90,33 +158,19 @@ struct Index {
 }
 
 impl Register {
+    pub(crate) fn new(shared: Option<Arc<Shared>>) -> Self {
+        Self { shared, hasher: foldhash::fast::RandomState::default(), index: Mutex::default() }
+    }
+
     pub(crate) fn issue(self: &Arc<Self>, key: Arc<Key>, tags: &[String]) -> Arc<Ticket> {
         let (tags, register) = (tags.into(), self.clone());
         let mut index = self.index.lock().unpoison();
         index.issued += 1;
         let (serial, revoked) = (index.issued, AtomicBool::new(false));
-        let ticket = Arc::new(Ticket { key, tags, serial, revoked, register });
+        let ticket =
+            Arc::new(Ticket { key, tags, serial, revoked, record: OnceLock::new(), register });
         index.rows.extend(ticket.rows().map(|row| (row, Arc::downgrade(&ticket))));
         ticket
-    }
-
-    /// A ticket with more `tags`, revoked if it would be had it had them from the start.
-    pub(crate) fn widen(self: &Arc<Self>, ticket: &Arc<Ticket>, tags: &[String]) -> Arc<Ticket> {
-        if *ticket.tags == *tags {
-            return ticket.clone();
-        }
-        let wider = self.issue(ticket.key.clone(), tags);
-        let hashes: Vec<_> = tags.iter().map(|tag| self.hasher.hash_one(Label::Tag(tag))).collect();
-        let index = self.index.lock().unpoison();
-        let mut since = index.recent_tags.iter().take_while(|(_, issued)| *issued >= ticket.serial);
-        let was_named =
-            since.clone().count() == RECENT_TAGS || since.any(|(hash, _)| hashes.contains(hash));
-        drop(index);
-        // `revoke` marks what it found before it lets go of the lock, so no such ticket is missed.
-        if was_named || ticket.is_revoked() {
-            wider.revoke();
-        }
-        wider
     }
 
     /// Revokes the tickets that `target` names, and returns them.
@@ -132,11 +186,12 @@ impl Register {
         }
         let mut tickets: Vec<_> =
             index.rows.range(range).filter_map(|row| row.1.upgrade()).collect();
-        let is_named =
-            |ticket: &Ticket| label.is_none_or(|label| ticket.labels().any(|l| l == label));
-        tickets.iter().filter(|ticket| is_named(ticket)).for_each(|ticket| ticket.revoke());
+        tickets
+            .iter()
+            .filter(|ticket| ticket.is_named_by(target))
+            .for_each(|ticket| ticket.revoke());
         drop(index);
-        tickets.retain(|ticket| is_named(ticket));
+        tickets.retain(|ticket| ticket.is_named_by(target));
         tickets
     }
 }

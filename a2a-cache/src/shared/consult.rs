@@ -110,11 +110,12 @@ impl Consultation<'_> {
         if call.context.refresh {
             return Ok(None);
         }
-        let Some(mut loaded) = self.load().await? else { return Ok(None) };
+        let Some(mut loaded) = self.load(self.slot.clone()).await? else { return Ok(None) };
         if !self.covers(&loaded) {
             // An invalidation of those tags could have slipped by, so read again under them.
             self.ticket = core.tickets.issue(call.key.clone(), &loaded.tags);
-            match self.load().await? {
+            let slot = Slot { tags: loaded.tags, ..Slot::clone(&self.slot) };
+            match self.load(Arc::new(slot)).await? {
                 Some(again) if self.covers(&again) => loaded = again,
                 _ => return Ok(None),
             }
@@ -138,9 +139,9 @@ impl Consultation<'_> {
         loaded.tags.iter().all(|tag| self.ticket.tags.binary_search(tag).is_ok())
     }
 
-    async fn load(&mut self) -> Result<Option<Loaded>, BackendError> {
+    async fn load(&mut self, slot: Arc<Slot>) -> Result<Option<Loaded>, BackendError> {
         let Call { core, key, codec, caller, agent, .. } = self.call;
-        let Some(bytes) = self.shared.get(&self.slot, *caller, &mut self.budget).await? else {
+        let Some(bytes) = self.shared.get(&slot, *caller, &mut self.budget).await? else {
             return Ok(None);
         };
         let loaded = record::read(&bytes, &key.name, *codec, core.limits, core.clock.now());
@@ -149,6 +150,9 @@ impl Consultation<'_> {
         {
             agent.complain("a stored entry was passed over", reason);
             core.departures.gone(key, Cause::Unreadable);
+        }
+        if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.ticket.tags) {
+            self.ticket.note_record(&bytes);
         }
         Ok(loaded.ok())
     }

@@ -12,12 +12,13 @@ use crate::Target;
 use crate::backend::{BackendError, Release};
 use crate::clock::unix_millis;
 use crate::manager::Core;
+use crate::sync::Unpoison;
 
 const ROUND: Duration = Duration::from_millis(200);
 
 /// Starts the thread, which ends when `core` is dropped.
 pub(crate) fn start(core: Weak<Core>) -> io::Result<()> {
-    let mut keeper = Keeper { cursor: None, deaf: false };
+    let mut keeper = Keeper { deaf: false };
     let keep = move || {
         while let Some(core) = core.upgrade()
             && let Some(shared) = &core.shared
@@ -34,7 +35,6 @@ pub(crate) fn start(core: Weak<Core>) -> io::Result<()> {
 }
 
 struct Keeper {
-    cursor: Option<String>,
     /// Whether the last request for changes failed.
     deaf: bool,
 }
@@ -44,7 +44,11 @@ impl Keeper {
         self.listen(core, shared)?;
         if !shared.breaker.is_closed() {
             if shared.breaker.is_settled() {
-                shared.attempt(|backend| backend.check(&shared.namespace))?;
+                match shared.attempt(|backend| backend.check(&shared.namespace)) {
+                    // A backend that turns one request down is back, and may serve the others.
+                    Ok(()) | Err(BackendError::Refused(_)) => {}
+                    Err(error) => return Err(error),
+                }
             }
             while let Err(mut debts) = shared.breaker.close() {
                 pay(shared, &mut debts).inspect_err(|_| {
@@ -61,10 +65,11 @@ impl Keeper {
 
     fn listen(&mut self, core: &Core, shared: &Shared) -> Result<(), BackendError> {
         let (asked, was_deaf) = (core.clock.now(), std::mem::replace(&mut self.deaf, true));
+        let cursor = shared.cursor.lock().unpoison().clone();
         let changes =
-            shared.attempt(|backend| backend.changes(&shared.namespace, self.cursor.as_deref()))?;
+            shared.attempt(|backend| backend.changes(&shared.namespace, cursor.as_deref()))?;
         // Calls that gave up waiting for the first contact filled memory with nobody listening.
-        let started_late = self.cursor.is_none() && shared.breaker.is_settled();
+        let started_late = cursor.is_none() && shared.breaker.is_settled();
         match changes.invalidations {
             Some(heard) if !was_deaf && !started_late => {
                 let from_others =
@@ -73,7 +78,8 @@ impl Keeper {
             }
             _ => core.forget(&Target::All),
         }
-        *self = Self { cursor: Some(changes.cursor), deaf: false };
+        self.deaf = false;
+        *shared.cursor.lock().unpoison() = Some(changes.cursor);
         shared.heard.store(unix_millis(asked), SeqCst);
         Ok(())
     }

@@ -3,9 +3,10 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::{Budget, Shared};
+use super::{Budget, Shared, verify};
 use crate::backend::{BackendError, Claim, Release, Slot};
 use crate::sync::{Unpoison, within};
+use crate::ticket::Ticket;
 use crate::unique::unique_id;
 use crate::{Target, Ttl};
 
@@ -23,6 +24,17 @@ pub(crate) struct Lease {
     cursor: Option<String>,
     /// How to release it on drop; `None` if there is nothing to release.
     ending: Option<Release<'static>>,
+}
+
+/// What a result rests on, as known when its run ends.
+#[derive(Default)]
+pub(crate) struct Provenance {
+    /// The tags that the call and its run gave it, sorted. They count from the start of the run.
+    pub declared: Vec<String>,
+    /// Those and the inherited ones, sorted.
+    pub tags: Vec<String>,
+    /// The tickets of the tagged answers that the run used.
+    pub used: Vec<Arc<Ticket>>,
 }
 
 impl Shared {
@@ -113,18 +125,27 @@ impl Lease {
         self.ending = Some(Release::Failed);
     }
 
-    /// Adds `tags` to the lease. Returns whether none of them has been invalidated since it began.
-    fn widen(&self, tags: Vec<String>) -> Result<bool, BackendError> {
-        let slot = Slot { tags, ..Slot::clone(&self.slot) };
-        self.shared.attempt(|backend| {
-            backend.renew(&slot, &self.holder, TERM)?;
-            let since = backend.changes(&slot.namespace, self.cursor.as_deref())?.invalidations;
-            let names_one =
-                |target: &Target| matches!(target, Target::Tag(tag) if slot.tags.contains(tag));
-            Ok(since.is_some_and(|since| {
-                !since.iter().any(|invalidation| names_one(&invalidation.target))
-            }))
-        })
+    /// Adds the result's tags to the lease. Returns whether no invalidation came too early to void
+    /// the lease, and yet outdates the result. A run that learned nothing costs no request.
+    fn catch_up(&self, provenance: Provenance) -> Result<bool, BackendError> {
+        let Provenance { declared, tags, used } = provenance;
+        if tags != self.slot.tags {
+            let slot = Slot { tags, ..Slot::clone(&self.slot) };
+            self.shared.attempt(|backend| backend.renew(&slot, &self.holder, TERM))?;
+        }
+        if declared != self.slot.tags && self.was_invalidated(&declared)? {
+            return Ok(false);
+        }
+        verify::are_valid(&used)
+    }
+
+    /// Whether one of `tags` may have been invalidated since the lease began.
+    fn was_invalidated(&self, tags: &[String]) -> Result<bool, BackendError> {
+        let Self { shared, slot, cursor, .. } = self;
+        let since =
+            shared.attempt(|backend| backend.changes(&slot.namespace, cursor.as_deref()))?;
+        let names_one = |target: &Target| matches!(target, Target::Tag(tag) if tags.contains(tag));
+        Ok(since.invalidations.is_none_or(|since| since.iter().any(|one| names_one(&one.target))))
     }
 
     /// Stores `entry`. `Ok(false)` means that the lease was void, and so the entry is not to be
@@ -133,12 +154,12 @@ impl Lease {
         mut self,
         entry: Vec<u8>,
         keep: Ttl,
-        tags: Vec<String>,
+        provenance: Provenance,
     ) -> Result<bool, BackendError> {
         let (shared, budget, pending) = (self.shared.clone(), self.budget, Pending::begin());
         let stored = shared.offload(move |shared, _| {
             let _pending = pending;
-            if tags != self.slot.tags && !self.widen(tags)? {
+            if !self.catch_up(provenance)? {
                 return Ok(false);
             }
             let outcome =

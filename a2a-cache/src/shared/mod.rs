@@ -5,6 +5,7 @@ mod consult;
 pub(crate) mod keeper;
 mod lease;
 pub(crate) mod record;
+mod verify;
 mod workers;
 
 use std::collections::HashMap;
@@ -20,13 +21,13 @@ use futures_channel::oneshot;
 
 use self::breaker::Breaker;
 pub(crate) use self::consult::Consulted;
-pub(crate) use self::lease::Lease;
+pub(crate) use self::lease::{Lease, Provenance};
 use self::workers::Workers;
 use crate::Target;
 use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
 use crate::manager::Core;
 use crate::stats::{Meter, Series};
-use crate::sync::{sleep, within};
+use crate::sync::{Unpoison, sleep, within};
 use crate::unique::unique_id;
 
 /// How long memory is trusted after the last news of invalidations.
@@ -48,6 +49,10 @@ pub(crate) struct Shared {
     breaker: Breaker,
     /// When the keeper last asked for changes and got them, in milliseconds since 1970.
     heard: AtomicU64,
+    /// How far the keeper has read the log, and revoked the tickets that it names.
+    cursor: Mutex<Option<String>>,
+    /// This manager's invalidations that are on their way to the backend, and have yet to reach memory.
+    invalidating: Mutex<Vec<Target>>,
     /// The leases to renew, by holder, and when each last was.
     leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
     /// The calls that are waiting for another process's run.
@@ -73,6 +78,8 @@ impl Shared {
             workers: Workers::new(),
             breaker: Breaker::default(),
             heard: AtomicU64::new(0),
+            cursor: Mutex::default(),
+            invalidating: Mutex::default(),
             leases: Mutex::default(),
             pollers: AtomicU32::new(0),
             latency: Meter::new(Series::BACKEND, &[("namespace", namespace)]),
@@ -215,8 +222,13 @@ impl Shared {
     ) -> Result<(), BackendError> {
         let (owner, named) = (core.clone(), target.clone());
         let sent = self.offload(move |shared, _| {
+            shared.invalidating.lock().unpoison().push(named.clone());
             let outcome = shared.send_invalidation(&named);
             owner.forget(&named);
+            let mut invalidating = shared.invalidating.lock().unpoison();
+            if let Some(at) = invalidating.iter().position(|target| *target == named) {
+                invalidating.swap_remove(at);
+            }
             outcome
         });
         self.spend(budget, sent).await.inspect_err(|_| core.forget(target))
