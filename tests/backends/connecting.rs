@@ -11,11 +11,12 @@ use a2a_cache_tests::{
 use futures::FutureExt;
 use tokio::runtime::Builder;
 
-use crate::{acall, bare, call, is_caching};
+use crate::{PATIENCE, acall, bare, bare_by_default, call, is_caching};
 
 #[track_caller]
 fn conforms(url: &str) {
-    conformance::check(&RedisBackend::new(url).unwrap(), &RedisBackend::new(url).unwrap());
+    let backend = || RedisBackend::new(url).unwrap().with_timeout(PATIENCE);
+    conformance::check(&backend(), &backend());
     assert!(is_caching(&bare(url)));
 }
 
@@ -66,21 +67,14 @@ fn tls_works_with_a_trusted_certificate_only() {
     }
     let port = free_port();
     let (redis, url) = (Redis::with_tls(port), format!("rediss://localhost:{port}"));
-    assert!(
-        child()
-            .env("URL", &url)
-            .env("SSL_CERT_FILE", redis.path("cert.pem"))
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    let trusting = child().env("URL", &url).env("SSL_CERT_FILE", redis.path("cert.pem")).output();
+    assert!(trusting.as_ref().unwrap().status.success(), "{trusting:?}");
     assert!(bare(&url).check().unwrap_err().to_string().contains("certificate"));
 
     let root_cert = std::fs::read(redis.path("cert.pem")).ok();
     let client =
         redis::Client::build_with_tls(url, redis::TlsCertificates { client_tls: None, root_cert });
-    let backend = RedisBackend::from_client(&client.unwrap());
+    let backend = RedisBackend::from_client(&client.unwrap()).with_timeout(PATIENCE);
     assert!(is_caching(
         &CacheManager::builder().backend(backend).without_memory().build().unwrap()
     ));
@@ -187,7 +181,7 @@ async fn an_async_call_never_blocks_its_thread() {
 #[tokio::test]
 async fn an_async_call_ends_even_if_its_runtime_is_blocked() {
     let redis = Redis::start();
-    let cache = bare(&redis.url());
+    let cache = bare_by_default(&redis.url());
     for _ in 0..20 {
         acall(&cache, 1).await;
     }

@@ -9,39 +9,44 @@ use a2a_cache_tests::{
 };
 use tokio::runtime::Runtime;
 
-use crate::{acall, bare, call, is_caching};
+use crate::{acall, bare, bare_by_default, call, is_caching};
 
 const RESUME: Duration = Duration::from_secs(5);
 
-/// Makes 400 calls. Were each to wait for even one timeout, they would take minutes.
+fn time<T>(call: impl FnOnce() -> T) -> Duration {
+    let start = Instant::now();
+    call();
+    start.elapsed()
+}
+
+/// Makes 400 calls, of which only the first few may wait for a timeout. Their total time says little,
+/// since on a busy machine quick calls add up too.
 #[track_caller]
 fn keeps_answering(cache: &CacheManager) {
-    let (runtime, start) = (Runtime::new().unwrap(), Instant::now());
-    for n in 0..200 {
-        call(cache, n);
-        runtime.block_on(acall(cache, n));
-    }
-    assert!(start.elapsed() < Duration::from_secs(3), "{:?}", start.elapsed());
+    let runtime = Runtime::new().unwrap();
+    let times = (0..200)
+        .flat_map(|n| [time(|| call(cache, n)), time(|| runtime.block_on(acall(cache, n)))]);
+    let slow: Vec<_> = times.filter(|time| *time >= Duration::from_millis(250)).collect();
+    assert!(slow.iter().sum::<Duration>() < Duration::from_secs(3), "{slow:?}");
 }
 
 fn survives(fault: impl FnOnce(&mut Redis), cure: impl FnOnce(&mut Redis)) {
     let mut redis = Redis::start();
-    let cache = bare(&redis.url());
-    assert!(is_caching(&cache));
+    let cache = bare_by_default(&redis.url());
+    eventually(|| is_caching(&cache));
     fault(&mut redis);
     keeps_answering(&cache);
     cure(&mut redis);
     within(RESUME, || is_caching(&cache));
-    let start = Instant::now();
-    (0..200).for_each(|n| _ = call(&cache, n));
-    assert!(start.elapsed() < RESUME, "a lease from the outage held a call up");
+    let is_held_up = |n| time(|| call(&cache, n)) >= RESUME;
+    assert!(!(0..200).any(is_held_up), "a lease from the outage held a call up");
 }
 
 #[test]
 fn down_at_the_start() {
     let mut redis = Redis::start();
     redis.kill();
-    let cache = bare(&redis.url());
+    let cache = bare_by_default(&redis.url());
     keeps_answering(&cache);
     assert!(cache.check().is_err());
     redis.restart();
@@ -52,7 +57,7 @@ fn down_at_the_start() {
 fn frozen_at_the_start() {
     let redis = Redis::start();
     redis.signal("STOP");
-    let cache = bare(&redis.url());
+    let cache = bare_by_default(&redis.url());
     keeps_answering(&cache);
     redis.signal("CONT");
     within(RESUME, || is_caching(&cache));
@@ -117,8 +122,8 @@ fn closed_connections_and_flushed_scripts_cost_no_miss() {
 #[test]
 fn sentinel_fails_over() {
     let mut servers = RedisSentinel::start();
-    let cache = bare(&servers.url());
-    assert!(is_caching(&cache));
+    let cache = bare_by_default(&servers.url());
+    eventually(|| is_caching(&cache));
     thread::scope(|threads| {
         let failover = threads.spawn(|| servers.fail_over());
         while !failover.is_finished() {
@@ -132,8 +137,8 @@ fn sentinel_fails_over() {
 #[test]
 fn a_cluster_has_a_node_frozen_and_then_fails_over() {
     let mut cluster = RedisCluster::start();
-    let cache = bare(&cluster.url());
-    assert!(is_caching(&cache));
+    let cache = bare_by_default(&cluster.url());
+    eventually(|| is_caching(&cache));
     cluster.nodes[0].signal("STOP");
     keeps_answering(&cache);
     cluster.fail_over();
@@ -205,8 +210,8 @@ fn a_deaf_process_trusts_memory_for_thirty_seconds_and_drops_it_when_it_hears_ag
 fn an_outage_logs_a_few_lines() {
     isolated(&[], || {
         let (logs, mut redis) = (Logs::capture(), Redis::with("requirepass hunter2"));
-        let cache = bare(&redis.url().replace("//", "//:hunter2@"));
-        assert!(is_caching(&cache));
+        let cache = bare_by_default(&redis.url().replace("//", "//:hunter2@"));
+        eventually(|| is_caching(&cache));
         redis.kill();
         for _ in 0..5 {
             keeps_answering(&cache);

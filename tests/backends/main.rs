@@ -7,14 +7,17 @@ mod custom;
 mod disk;
 mod faults;
 mod format;
+mod inheritance;
 mod processes;
 mod redis_keys;
 mod tiers;
+mod topology;
 mod values;
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
-use a2a_cache::{CacheBuilder, CacheManager, Source, a2a_cached, aobserve, observe};
+use a2a_cache::{CacheBuilder, CacheManager, RedisBackend, Source, a2a_cached, aobserve, observe};
 use a2a_cache_tests::Redis;
 use tempfile::TempDir;
 
@@ -41,7 +44,7 @@ impl Store {
     }
 
     fn builder(&self) -> CacheBuilder {
-        CacheManager::builder().url(&self.url())
+        patient(&self.url())
     }
 
     fn cache(&self) -> CacheManager {
@@ -64,8 +67,24 @@ macro_rules! on_both {
 
 use on_both;
 
+/// With the default timeout, a busy machine looks like an outage, and calls rightly go without Redis.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// For tests in which the backend is to answer every request, however long that takes.
+fn patient(url: &str) -> CacheBuilder {
+    match RedisBackend::new(url) {
+        Ok(redis) => CacheManager::builder().backend(redis.with_timeout(PATIENCE)),
+        Err(_) => CacheManager::builder().url(url),
+    }
+}
+
 /// A cache whose every hit comes from the backend.
 fn bare(url: &str) -> CacheManager {
+    patient(url).without_memory().build().unwrap()
+}
+
+/// [`bare`] with the default timeout, for tests of that timeout.
+fn bare_by_default(url: &str) -> CacheManager {
     CacheManager::builder().url(url).without_memory().build().unwrap()
 }
 

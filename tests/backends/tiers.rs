@@ -10,7 +10,7 @@ use a2a_cache_tests::{Gate, Runs, eventually};
 use futures::future::{join, join_all, select};
 use tokio::runtime::Runtime;
 
-use crate::{Store, acall, bare, call, double, on_both};
+use crate::{Store, acall, bare, bare_by_default, call, double, on_both};
 
 const MINUTE: Duration = Duration::from_mins(1);
 
@@ -164,7 +164,7 @@ fn closures_without_a_name_stay_in_their_process(store: &Store) {
 }
 
 fn a_caller_that_is_polled_late_is_no_outage(store: &Store) {
-    let cache = bare(&store.url());
+    let cache = bare_by_default(&store.url());
     let blocker = || async { std::thread::sleep(Duration::from_millis(700)) };
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         for _ in 0..20 {
