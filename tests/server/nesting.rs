@@ -54,6 +54,19 @@ async fn a_runs_tags_reach_the_outer_cache() {
 }
 
 #[tokio::test]
+async fn a_runs_tags_reach_the_outer_cache_when_the_inner_one_hits() {
+    let (runs, cache) = (Runs::default(), CacheManager::default());
+    let inner = cached(gated(&runs, &open_gate(), |run| run.tags("late"))).cache(&cache);
+    answer(&sdk(inner.clone()), &[]).await;
+    let handler = around(inner, &cache);
+    for (tag, expected) in [("other", 1), ("late", 2)] {
+        cache.invalidate(Target::tag(tag)).unwrap();
+        answer(&handler, &[]).await;
+        assert_eq!(runs.count(), expected, "{tag}");
+    }
+}
+
+#[tokio::test]
 async fn the_outer_answer_ends_with_the_runs_ttl_whether_the_inner_ran_or_hit() {
     let (runs, clock) = (Runs::default(), TestClock::new());
     let brief = gated(&runs, &open_gate(), |run| run.ttl(Duration::from_mins(10)));

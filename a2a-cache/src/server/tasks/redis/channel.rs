@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::backend::BackendError;
-use crate::redis_link::{Address, Link};
+use crate::redis_link::{Address, Link, is_slot_moving};
 use crate::server::tasks::error::{LedgerError, Result};
 use crate::sync::Unpoison;
 
@@ -38,10 +38,11 @@ fn lacks_script(error: &RedisError) -> bool {
 
 /// The reply, or `None` if no node would run the request, as its slot is being moved.
 fn unless_moving(reply: RedisResult<Value>, is_cluster: bool) -> RedisResult<Option<Value>> {
-    use ServerErrorKind::{Ask, Moved, TryAgain};
-    match reply.as_ref().map_err(RedisError::kind) {
-        Err(ErrorKind::Server(TryAgain)) => Ok(None),
-        Err(ErrorKind::Server(Ask | Moved)) if is_cluster => Ok(None),
+    match &reply {
+        // Outside a cluster's client, a redirection means that the URL is wrong.
+        Err(error) if is_slot_moving(error) && (is_cluster || error.code() == Some("TRYAGAIN")) => {
+            Ok(None)
+        }
         _ => reply.map(Some),
     }
 }
