@@ -1,15 +1,19 @@
 //! A handler's arguments: the names that they bind, and how they move into the body.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Block, Expr, FnArg, Ident, Local, Pat, Stmt, Type, parse_quote};
+use syn::{Attribute, Block, Expr, FnArg, Generics, Ident, Local, Pat, Stmt, Type, parse_quote};
 
 pub(crate) struct Argument {
     /// The `#[cfg]`s that decide whether the argument exists.
     pub cfg: Vec<Attribute>,
     /// The names that the user gave to the argument or its parts. These make up the key.
     pub names: Vec<Ident>,
+    /// Whether it is a reference with a plain name, so that what it refers to can be inspected.
+    pub is_borrowed: bool,
+    /// Whether its type has an `impl Trait` or a type parameter of the function.
+    pub is_generic: bool,
     /// Brings `names` into scope where `async_trait` took them out of the signature.
     pub unpack: Option<TokenStream>,
     /// The variables to drop with the body, in the order in which Rust would declare them.
@@ -23,8 +27,8 @@ pub(crate) struct Variable {
 
 impl Argument {
     /// Reads an argument whose variables the body will declare again, and adjusts it for that.
-    pub(crate) fn rebound(position: usize, input: &mut FnArg) -> Self {
-        let mut argument = Self::captured(input, None);
+    pub(crate) fn rebound(position: usize, input: &mut FnArg, generics: &Generics) -> Self {
+        let mut argument = Self::captured(input, generics, None);
         if let FnArg::Typed(typed) = input
             && !is_reference(&typed.ty)
         {
@@ -37,7 +41,7 @@ impl Argument {
     }
 
     /// Reads an argument that the async block in `body` captures.
-    pub(crate) fn captured(input: &FnArg, body: Option<&Block>) -> Self {
+    pub(crate) fn captured(input: &FnArg, generics: &Generics, body: Option<&Block>) -> Self {
         let typed = match input {
             FnArg::Typed(typed) => typed,
             FnArg::Receiver(receiver) => {
@@ -46,7 +50,14 @@ impl Argument {
                 let owned =
                     (!by_reference).then(|| Variable { name: name.clone(), mutable: false });
                 let cfg = cfg(&receiver.attrs);
-                return Self { cfg, names: vec![name], unpack: None, owned: Vec::from_iter(owned) };
+                return Self {
+                    cfg,
+                    names: vec![name],
+                    is_borrowed: by_reference,
+                    is_generic: false,
+                    unpack: None,
+                    owned: Vec::from_iter(owned),
+                };
             }
         };
         let (_, mut owned) = bindings(&typed.pat);
@@ -62,7 +73,10 @@ impl Argument {
         if is_reference(&typed.ty) {
             owned.clear();
         }
-        Self { cfg: cfg(&typed.attrs), names, unpack, owned }
+        let is_named = matches!(&*typed.pat, Pat::Ident(binding) if binding.subpat.is_none());
+        let is_borrowed = is_reference(&typed.ty) && is_named && unpack.is_none();
+        let is_generic = is_generic(typed.ty.to_token_stream(), generics);
+        Self { cfg: cfg(&typed.attrs), names, is_borrowed, is_generic, unpack, owned }
     }
 }
 
@@ -75,6 +89,14 @@ fn is_reference(ty: &Type) -> bool {
         Type::Group(group) => is_reference(&group.elem),
         other => matches!(other, Type::Reference(_)),
     }
+}
+
+fn is_generic(ty: TokenStream, generics: &Generics) -> bool {
+    ty.into_iter().any(|token| match token {
+        TokenTree::Group(group) => is_generic(group.stream(), generics),
+        TokenTree::Ident(name) => name == "impl" || generics.type_params().any(|p| p.ident == name),
+        _ => false,
+    })
 }
 
 /// The variables that `pattern` binds, and a pattern that binds them all through a reference.

@@ -47,8 +47,12 @@ impl Handler {
         let inputs = item.sig.inputs.iter_mut().enumerate();
         let arguments = inputs
             .map(|(position, input)| match style {
-                Style::AsyncBlock => Argument::captured(input, Some(&item.block)),
-                Style::Sync | Style::Async => Argument::rebound(position, input),
+                Style::AsyncBlock => {
+                    Argument::captured(input, &item.sig.generics, Some(&item.block))
+                }
+                Style::Sync | Style::Async => {
+                    Argument::rebound(position, input, &item.sig.generics)
+                }
             })
             .collect();
         Self { item, style, arguments, output }

@@ -97,6 +97,8 @@ impl Expansion<'_> {
             #order
             #[allow(unused_mut, clippy::used_underscore_binding)]
             let mut #miss = {
+                #[allow(unused_imports)]
+                use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
                 #unpack
                 match #runtime::Handler::new(&|| (), #agent, #version, #policy)
                     .lookup(#cache, #shape, &#key)
@@ -138,31 +140,53 @@ impl Expansion<'_> {
     }
 
     fn shape(&self) -> TokenStream {
-        let (runtime, output) = (self.runtime(), &self.output);
+        let output = &self.output;
         let (returns, kind) = (hidden("__returns"), hidden("__kind"));
+        let (probe, traits) = (hidden("__probe"), self.traits());
         let blamed = Ident::new("__returns", returns.span().located_at(output.span()));
         quote!({
-            #[allow(unused_imports)]
-            use #runtime::{ByDebug as _, ByEquality as _, ByNothing as _, FallibleKind as _, PlainKind as _};
             let #returns = ::core::marker::PhantomData::<#output>;
             let #kind = (&#returns).a2a_kind();
-            #kind.shape(#blamed).compared_by((&&&#kind.likeness(#returns)).a2a_same())
+            let #probe = &&#kind.likeness(#returns);
+            #kind.shape(#blamed).compared_by(#traits)
+        })
+    }
+
+    /// Whichever traits the type behind `__probe` has.
+    fn traits(&self) -> TokenStream {
+        let (runtime, probe) = (self.runtime(), hidden("__probe"));
+        quote!(#runtime::Traits { hash: #probe.a2a_hash(), debug: #probe.a2a_debug(), eq: #probe.a2a_eq() })
+    }
+
+    fn push_argument(&self, argument: &Argument, name: &Ident) -> TokenStream {
+        let (runtime, traits, cfg) = (self.runtime(), self.traits(), &argument.cfg);
+        let (key, probe, facts) = (hidden("__key"), hidden("__probe"), hidden("__argument"));
+        let deref = argument.is_borrowed.then(|| quote_spanned!(blame(name)=> *));
+        let value = quote_spanned!(blame(name)=> &#deref #name);
+        let origin = if argument.is_generic { quote!(Generic) } else { quote!(Concrete) };
+        let label = name.to_string();
+        let push = quote_spanned!(blame(name)=> #key.push_argument(#value, &#facts););
+        quote!(#(#cfg)* {
+            let #probe = &&#runtime::Probe::of(#value);
+            let #facts = #runtime::Argument {
+                name: #label,
+                origin: #runtime::Origin::#origin,
+                traits: #traits,
+                round_trip: #probe.a2a_round_trip(),
+            };
+            #push
         })
     }
 
     fn key(&self) -> TokenStream {
         let (runtime, key) = (self.runtime(), hidden("__key"));
-        let arguments =
-            self.handler.arguments.iter().flat_map(|Argument { cfg, names, .. }| {
-                let names = names.iter().filter(|name| !self.options.skip.contains(name));
-                names.map(|name| {
-                    let push = quote_spanned!(blame(name)=> #key.push(&#name););
-                    let cfg = cfg.iter();
-                    quote!(#(#cfg)* #push)
-                })
-            });
+        let arguments = self.handler.arguments.iter().flat_map(|argument| {
+            let names = argument.names.iter().filter(|name| !self.options.skip.contains(name));
+            names.map(|name| self.push_argument(argument, name))
+        });
         let extras = self.options.key.iter();
-        let extras = extras.map(|expr| quote_spanned!(blame(expr)=> #key.push(&(#expr));));
+        let extras =
+            extras.map(|expr| quote_spanned!(blame(expr)=> #key.push_expression(&(#expr));));
         quote!(|#key: &mut #runtime::KeyWriter| { #(#arguments)* #(#extras)* })
     }
 

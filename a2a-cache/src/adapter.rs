@@ -1,6 +1,7 @@
 //! Caching for handlers that you can't annotate, or that are chosen at run time.
 
 use std::any::type_name;
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use serde::Serialize;
 
 use self::sealed::Identity;
 use crate::handler::{Handler, Lookup, Policy};
-use crate::key::KeyWriter;
+use crate::inspect::traits::Traits;
+use crate::key::{Argument, KeyWriter, Origin};
 pub use crate::value::{Fallible, Plain, Stores};
 use crate::{CacheManager, Tags, Ttl};
 
@@ -39,6 +41,8 @@ use crate::{CacheManager, Tags, Ttl};
 /// let factor = 3;
 /// executor.process(|n: u32| n * factor, 2);
 /// ```
+///
+/// Payloads are told apart by their `Serialize` and their `Debug`.
 ///
 /// The adapter can't see a handler's code, so change its [`version`](Self::version) when an edit
 /// should retire the answers that other processes hold.
@@ -168,7 +172,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     pub fn process<H, P, R>(&self, handler: H, payload: P) -> R
     where
         H: FnOnce(P) -> R,
-        P: Serialize,
+        P: Serialize + Debug,
         Kind: Stores<R>,
     {
         match self.lookup::<H, _, _>(&payload) {
@@ -181,7 +185,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     pub async fn aprocess<H, P, F>(&self, handler: H, payload: P) -> F::Output
     where
         H: FnOnce(P) -> F,
-        P: Serialize,
+        P: Serialize + Debug,
         F: Future,
         Kind: Stores<F::Output>,
     {
@@ -196,7 +200,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     pub fn wrap<H, P, R>(&self, handler: H) -> impl Fn(&P) -> R + use<H, P, R, Kind, Id>
     where
         H: Fn(&P) -> R,
-        P: Serialize + ?Sized,
+        P: Serialize + Debug + ?Sized,
         Kind: Stores<R>,
     {
         let adapter = self.copy();
@@ -213,7 +217,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     ) -> impl for<'a> Fn(&'a P) -> Pin<Box<dyn Future<Output = R> + Send + 'a>> + use<H, P, R, Kind, Id>
     where
         H: for<'a> AsyncHandler<'a, P, R> + Send + Sync + 'static,
-        P: Serialize + Sync + ?Sized,
+        P: Serialize + Debug + Sync + ?Sized,
         R: 'static,
         Kind: Stores<R> + Send + Sync + 'static,
     {
@@ -231,7 +235,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         }
     }
 
-    fn lookup<H, P: Serialize + ?Sized, R>(&self, payload: &P) -> Lookup<R>
+    fn lookup<H, P: Serialize + Debug + ?Sized, R>(&self, payload: &P) -> Lookup<R>
     where
         Kind: Stores<R>,
     {
@@ -250,7 +254,10 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         let Settings { cache, agent, version, policy, tags, max_wait } = &*self.settings;
         let write_key = |key: &mut KeyWriter| {
             key.push(&(agent, version, self.identity.name()));
-            key.push(payload);
+            let traits = Traits { debug: Some(P::fmt), ..Traits::NONE };
+            let argument =
+                Argument { name: "payload", origin: Origin::Adapter, traits, round_trip: None };
+            key.push_argument(payload, &argument);
         };
         let handler = Handler { id, path, agent, version, policy };
         let mut lookup = handler.lookup(Some(cache), Kind::SHAPE, &write_key);

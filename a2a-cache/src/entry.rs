@@ -61,6 +61,7 @@ impl Entry {
         let tags = ticket.tags.iter().map(|tag| TAG_OVERHEAD + allocation(tag.len()));
         let weight = OVERHEAD
             + allocation(key.borrowed().bytes.len())
+            + allocation(key.borrowed().witness.map_or(0, <[u8]>::len))
             + allocation(key.name.agent().len())
             + tags.sum::<usize>()
             + held.weight;

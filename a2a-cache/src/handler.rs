@@ -1,6 +1,7 @@
 //! The start of every call: from a handler and its arguments to a hit in memory, or a miss.
 
 use std::any::{TypeId, type_name};
+use std::fmt::Display;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +13,15 @@ use crate::call::{Answer, Call};
 use crate::cause::Cause;
 use crate::context::Context;
 use crate::entry::Entry;
-use crate::key::{Key, KeyRef, KeyWriter};
+use crate::key::{Key, KeyRef, KeyWriter, Refusal, Witness};
 use crate::manager::Core;
 use crate::miss::{Miss, Plan};
 use crate::stats::Counter;
 use crate::value::{Codec, Shape};
 use crate::{CacheKey, CacheManager, Source, Ttl, installed};
+
+/// Goes between a key's parts and their witness in a digest. No part starts with this byte.
+const WITNESS_MARK: u8 = 0xFF;
 
 /// How long a handler's answers may be served.
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,13 +113,13 @@ impl<'a> Handler<'a> {
             core.agents.get(self.agent).count(Counter::Bypassed);
             return Err(Plan::uncached(self.agent, context, Cause::Bypassed));
         }
-        KeyWriter::with(core.limits, write_key, |bytes| {
-            let bytes = bytes.map_err(|refusal| {
-                core.agents.get(self.agent).complain("a call has no key", &refusal);
-                Plan::uncached(self.agent, context, Cause::NoKey(refusal))
-            })?;
-            let key =
-                KeyRef { hash: core.hasher.hash_one((self.id, bytes)), handler: self.id, bytes };
+        KeyWriter::with_witness(core.limits, write_key, |written| {
+            let written =
+                written.map_err(|refusal| self.without_key(core, context, refusal, &refusal))?;
+            let (bytes, witness) = (written.bytes, written.witness.bytes());
+            let hash = core.hasher.hash_one((self.id, bytes));
+            let hash = witness.map_or(hash, |witness| core.hasher.hash_one((hash, witness)));
+            let key = KeyRef { hash, handler: self.id, bytes, witness };
             let ttl = self.policy.ttl.unwrap_or(core.ttl).duration();
             if !context.refresh
                 && let Some(entry) = core.fresh(key, ttl)
@@ -123,8 +127,49 @@ impl<'a> Handler<'a> {
                 let answer = Answer { entry, source: Source::Memory, stale: false };
                 return Ok(answer.deliver(context, &core.clock));
             }
-            Err(self.miss(core, context, key, ttl, codec))
+            let shows_more = written.needs_review
+                && self.review(core, context, key, written.witness, write_key)?;
+            Err(self.miss(core, context, key, shows_more, ttl, codec))
         })
+    }
+
+    #[cold]
+    fn without_key(
+        &self,
+        core: &Core,
+        context: &Context,
+        refusal: Refusal,
+        reason: &dyn Display,
+    ) -> Box<Plan> {
+        core.agents.get(self.agent).complain("a call has no key", reason);
+        Plan::uncached(self.agent, context, Cause::NoKey(refusal))
+    }
+
+    /// Whether an argument shows more than it serializes. An error is the plan for a call with no key.
+    #[cold]
+    fn review(
+        &self,
+        core: &Core,
+        context: &Context,
+        key: KeyRef<'_>,
+        witness: &Witness,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Result<bool, Box<Plan>> {
+        let (review, refusal) = KeyWriter::review(core.limits, write_key);
+        if let Some(refusal) = refusal {
+            let reason = format_args!("`{}`: {refusal}", review.part);
+            return Err(self.without_key(core, context, refusal, &reason));
+        }
+        if let Some(name) = core.agents.get(self.agent).lookalikes.note(key, witness) {
+            tracing::warn!(
+                agent = self.agent,
+                handler = self.path,
+                "calls miss because `{name}` differs in something that it does not serialize; if \
+                 that never affects the answer, write `skip({name}), key({name})`, or with an \
+                 adapter leave it out of the payload's `Debug`"
+            );
+        }
+        Ok(review.shows_more)
     }
 
     #[cold]
@@ -133,6 +178,7 @@ impl<'a> Handler<'a> {
         core: &Arc<Core>,
         context: &Context,
         key: KeyRef<'_>,
+        shows_more: bool,
         ttl: Duration,
         codec: &Codec,
     ) -> Box<Plan> {
@@ -145,7 +191,12 @@ impl<'a> Handler<'a> {
         if anonymous {
             digest.update(core.hasher.hash_one(self.id).to_be_bytes());
         }
-        let name = CacheKey::new(self.agent, digest.chain_update(key.bytes).finalize().into());
+        digest.update(key.bytes);
+        if let Some(witness) = key.witness.filter(|_| shows_more) {
+            digest.update([WITNESS_MARK]);
+            digest.update(witness);
+        }
+        let name = CacheKey::new(self.agent, digest.finalize().into());
         Box::new(Plan::Cached(Call {
             core: core.clone(),
             context: context.clone(),

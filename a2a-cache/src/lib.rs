@@ -49,6 +49,7 @@ mod error;
 mod flight;
 mod handler;
 mod inherit;
+mod inspect;
 mod installed;
 mod key;
 mod likeness;
@@ -136,7 +137,7 @@ pub mod __private {
     #[cfg(feature = "cli")]
     pub use crate::cli::run_command;
     pub use crate::handler::{Handler, Lookup, Policy};
-    pub use crate::key::KeyWriter;
-    pub use crate::likeness::{ByDebug, ByEquality, ByNothing};
+    pub use crate::inspect::traits::{ByDebug, ByEq, ByHash, ByRoundTrip, Probe, Traits};
+    pub use crate::key::{Argument, KeyWriter, Origin};
     pub use crate::value::{FallibleKind, PlainKind};
 }

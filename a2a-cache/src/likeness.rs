@@ -1,73 +1,106 @@
-//! Compares a value with what came back from its JSON, in ways that `Serialize` can't see.
-//!
-//! A `#[serde(skip)]` field, or the variant of an untagged enum, can be lost without changing how the
-//! value serializes. The macro knows the concrete type, so method resolution can pick its
-//! `PartialEq` if it has one, or else its `Debug`, without requiring either:
-//! `(&&&likeness).a2a_same()` tries the impls below in order.
+//! Decides whether a result comes back from its JSON as it was, in ways that `Serialize` can't see.
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt::Debug;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::Hash;
 use std::marker::PhantomData;
 
+use crate::inspect::traits::{ByDebug, ByEq, ByHash, DebugFn, EqFn, HashFn, Traits, Transcript};
+use crate::inspect::{Coverage, debug_text, is_plain, surplus};
+use crate::key::{Limits, guarded};
+use crate::shared::record::Unshareable;
 use crate::value::Stored;
 
-/// Whether two values of one type are the same.
-#[derive(Clone, Copy)]
-pub struct Same(pub(crate) fn(&dyn Stored, &dyn Stored) -> bool);
-
-impl Same {
-    pub(crate) const UNKNOWN: Self = Self(|_, _| true);
-
-    pub(crate) const fn by_debug<T: Debug + 'static>() -> Self {
-        Self(|a, b| both::<T>(a, b).is_some_and(|(a, b)| pieces(a) == pieces(b)))
-    }
-}
-
-fn both<'a, T: 'static>(a: &'a dyn Any, b: &'a dyn Any) -> Option<(&'a T, &'a T)> {
-    a.downcast_ref().zip(b.downcast_ref())
-}
-
-/// Stands for the stored type `T`.
+/// Stands for the stored type `T`, as [`Probe`](crate::inspect::traits::Probe) does for an argument's.
 pub struct Likeness<T>(pub(crate) PhantomData<T>);
 
-/// The first choice.
-pub trait ByEquality {
-    /// The comparison.
-    fn a2a_same(&self) -> Same;
+fn typed<T: 'static>(value: &dyn Any) -> &T {
+    value.downcast_ref().expect("a handler's identity fixes its stored type")
 }
 
-impl<T: PartialEq + 'static> ByEquality for &&Likeness<T> {
-    fn a2a_same(&self) -> Same {
-        Same(|a, b| both::<T>(a, b).is_some_and(|(a, b)| a == b))
+pub(crate) const fn debug_of<T: Debug + 'static>() -> DebugFn<dyn Any> {
+    |value, out| typed::<T>(value).fmt(out)
+}
+
+impl<T> ByHash<dyn Any> for Likeness<T> {}
+impl<T> ByDebug<dyn Any> for Likeness<T> {}
+impl<T> ByEq<dyn Any> for Likeness<T> {}
+
+impl<T: Hash + 'static> ByHash<dyn Any> for &Likeness<T> {
+    fn a2a_hash(&self) -> Option<HashFn<dyn Any>> {
+        Some(|value, mut hasher| typed::<T>(value).hash(&mut hasher))
     }
 }
 
-/// The second choice.
-pub trait ByDebug {
-    /// The comparison.
-    fn a2a_same(&self) -> Same;
-}
-
-impl<T: Debug + 'static> ByDebug for &Likeness<T> {
-    fn a2a_same(&self) -> Same {
-        Same::by_debug::<T>()
+impl<T: Debug + 'static> ByDebug<dyn Any> for &Likeness<T> {
+    fn a2a_debug(&self) -> Option<DebugFn<dyn Any>> {
+        Some(debug_of::<T>())
     }
 }
 
-/// A hash of the printed pieces in any order, since equal hash maps print in different ones.
-fn pieces(value: &dyn Debug) -> u64 {
-    let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    let hash = |piece: &str| hasher.hash_one(piece.trim());
-    format!("{value:?}").split([',', '{', '}']).map(hash).fold(0, u64::wrapping_add)
-}
-
-/// The last choice.
-pub trait ByNothing {
-    /// The comparison.
-    fn a2a_same(&self) -> Same {
-        Same::UNKNOWN
+impl<T: PartialEq + 'static> ByEq<dyn Any> for &Likeness<T> {
+    fn a2a_eq(&self) -> Option<EqFn<dyn Any>> {
+        Some(|a, b| typed::<T>(a) == typed::<T>(b))
     }
 }
 
-impl<T> ByNothing for Likeness<T> {}
+/// How the values of one stored type are compared.
+#[derive(Clone, Copy)]
+pub(crate) struct Comparison {
+    pub traits: Traits<dyn Any>,
+    is_plain: fn() -> bool,
+}
+
+impl Comparison {
+    pub(crate) const fn of<T>() -> Self {
+        Self { traits: Traits::NONE, is_plain: || is_plain(type_name::<T>()) }
+    }
+
+    /// Refuses a value if a change in it could go unseen.
+    pub(crate) fn check(&self, value: &dyn Stored, limits: Limits) -> Result<(), Unshareable> {
+        if (self.is_plain)() {
+            return Ok(());
+        }
+        let outline = guarded(|| value.outline()).map_err(|_| Unshareable::Lossy)?;
+        if outline.masked {
+            return Err(Unshareable::Masked);
+        }
+        let is_visible = match self.traits {
+            Traits { hash: None, eq: None, debug: None } => false,
+            Traits { hash: None, eq: None, debug: Some(debug) } => {
+                let text = print(value, debug, limits).ok_or(Unshareable::Unverified)?;
+                let printed = surplus::printed(&outline, &text);
+                let leaves_out_a_field = outline.coverage == Coverage::Partial && !printed.more;
+                !(printed.mask || printed.ellipsis || leaves_out_a_field)
+            }
+            _ => true,
+        };
+        is_visible.then_some(()).ok_or(Unshareable::Unverified)
+    }
+
+    /// Whether each trait that the type has finds the two alike.
+    pub(crate) fn same(&self, a: &dyn Any, b: &dyn Any, limits: Limits) -> bool {
+        let Traits { hash, debug, eq } = self.traits;
+        let transcript = |value| {
+            let mut bytes = Vec::new();
+            if let Some(hash) = hash {
+                hash(value, &mut Transcript(&mut bytes));
+            }
+            if let Some(debug) = debug {
+                debug_text::append_sorted(&print(value, debug, limits)?, &mut bytes);
+            }
+            Some(bytes)
+        };
+        match eq {
+            Some(eq) if !eq(a, b) => false,
+            Some(_) if (self.is_plain)() => true,
+            _ => transcript(a).is_some_and(|a| Some(a) == transcript(b)),
+        }
+    }
+}
+
+fn print(value: &dyn Any, debug: DebugFn<dyn Any>, limits: Limits) -> Option<String> {
+    let mut text = String::new();
+    guarded(|| debug_text::print(value, debug, limits.printed_bytes(), &mut text)).ok()?;
+    Some(text)
+}

@@ -8,8 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::inspect::Outline;
+use crate::inspect::traits::Traits;
 use crate::key::{Encoder, Limits, Refusal, guarded};
-use crate::likeness::{Likeness, Same};
+use crate::likeness::{Comparison, Likeness, debug_of};
 use crate::protocol::is_unfinished;
 use crate::weight::weigh;
 
@@ -31,6 +33,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable f
 pub(crate) trait Stored: Any + Send + Sync {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), Refusal>;
     fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
+    fn outline(&self) -> Result<Outline, Refusal>;
     /// A copy without spare capacity, and the memory that it occupies.
     fn copy(&self) -> Result<Held, Refusal>;
 }
@@ -42,6 +45,10 @@ impl<T: Storable> Stored for T {
 
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         to_raw_value(self)
+    }
+
+    fn outline(&self) -> Result<Outline, Refusal> {
+        Outline::of(self)
     }
 
     fn copy(&self) -> Result<Held, Refusal> {
@@ -109,8 +116,8 @@ pub struct Shape<R> {
 impl<R> Shape<R> {
     /// Sets how a value is compared with what comes back from its JSON.
     #[must_use]
-    pub const fn compared_by(mut self, same: Same) -> Self {
-        self.codec.same = same;
+    pub const fn compared_by(mut self, traits: Traits<dyn Any>) -> Self {
+        self.codec.comparison.traits = traits;
         self
     }
 
@@ -127,7 +134,7 @@ impl<R> Shape<R> {
 pub(crate) struct Codec {
     pub type_name: fn() -> &'static str,
     pub from_json: fn(&RawValue) -> serde_json::Result<Box<dyn Stored>>,
-    pub same: Same,
+    pub comparison: Comparison,
 }
 
 impl Codec {
@@ -135,9 +142,13 @@ impl Codec {
         Self {
             type_name: type_name::<T>,
             from_json: |json| Ok(Box::new(serde_json::from_str::<T>(json.get())?)),
-            same: Same::UNKNOWN,
+            comparison: Comparison::of::<T>(),
         }
     }
+}
+
+const fn by_debug<T: Debug + 'static>() -> Traits<dyn Any> {
+    Traits { debug: Some(debug_of::<T>()), ..Traits::NONE }
 }
 
 fn downcast<T: Storable>(value: &dyn Stored) -> T {
@@ -168,12 +179,12 @@ pub trait Stores<R> {
 
 #[diagnostic::do_not_recommend]
 impl<T: Storable + Debug> Stores<T> for Plain {
-    const SHAPE: Shape<T> = Self.shape(PhantomData).compared_by(Same::by_debug::<T>());
+    const SHAPE: Shape<T> = Self.shape(PhantomData).compared_by(by_debug::<T>());
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Storable + Debug, E> Stores<Result<T, E>> for Fallible {
-    const SHAPE: Shape<Result<T, E>> = Self.shape(PhantomData).compared_by(Same::by_debug::<T>());
+    const SHAPE: Shape<Result<T, E>> = Self.shape(PhantomData).compared_by(by_debug::<T>());
 }
 
 impl Plain {

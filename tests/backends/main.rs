@@ -7,6 +7,7 @@ mod custom;
 mod disk;
 mod faults;
 mod format;
+mod hidden;
 mod inheritance;
 mod processes;
 mod redis_keys;

@@ -1,24 +1,42 @@
 //! What comes back from a backend equals what the handler returned.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 
 use a2a_cache::{A2aCacheAdapter, CacheManager, Source, Storable, Target, a2a_cached, observe};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
 use crate::{Store, bare, on_both};
 
-on_both!(values_come_back_as_they_were, values_that_would_not_are_kept_out_and_counted);
+on_both!(
+    values_come_back_as_they_were,
+    values_that_would_not_are_kept_out_and_counted,
+    values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted
+);
 
 #[a2a_cached(skip(value))]
 fn echo<T: Storable>(value: T) -> T {
     value
 }
 
-/// Its concrete type's `PartialEq` is out of the cache's sight, so this tests the JSON alone.
+#[a2a_cached(skip(value))]
+fn echo_debug<T: Storable + Debug>(value: T) -> T {
+    value
+}
+
+/// The cache sees none of the type's traits, and must know that it is a plain one.
 #[track_caller]
 fn comes_back<T: Storable + PartialEq + Debug>(cache: &CacheManager, value: &T) -> T {
+    comes_back_from(echo, cache, value)
+}
+
+#[track_caller]
+fn comes_back_from<T: Clone + PartialEq + Debug>(
+    echo: fn(T) -> T,
+    cache: &CacheManager,
+    value: &T,
+) -> T {
     cache.invalidate(Target::all()).unwrap();
     cache.scope(|| echo(value.clone()));
     let (back, report) = cache.scope(|| observe(|| echo(value.clone())));
@@ -59,7 +77,11 @@ fn values_come_back_as_they_were(store: &Store) {
     comes_back(cache, &json!({"b": [1, 1.0, -1, null, {"c": u64::MAX}], "a": ""}));
     comes_back(cache, &json!(null));
     let rest = (0..20).map(|n| (format!("k{n}"), f64::from(n) / 7.0)).collect();
-    comes_back(cache, &Fancy { note: None, kind: Untagged::Point { x: 0.1 + 0.2 }, rest });
+    comes_back_from(
+        echo_debug,
+        cache,
+        &Fancy { note: None, kind: Untagged::Point { x: 0.1 + 0.2 }, rest },
+    );
 
     let task = json!({
         "id": "t", "contextId": "c", "metadata": {"score": 0.300_000_000_000_000_04},
@@ -115,14 +137,91 @@ fn values_that_would_not_are_kept_out_and_counted(store: &Store) {
         &|| assert_eq!(skipping(7).unwrap().hidden, 7),
         &|| assert_eq!(lookalike(), Untagged::AlsoText(String::new())),
     ];
-    let (first, second) = (store.cache(), store.cache());
-    for call in calls {
-        let sources =
-            [&first, &first, &second].map(|cache| cache.scope(|| observe(call)).1.unwrap().source);
-        assert_eq!(sources, [Source::Handler, Source::Memory, Source::Handler]);
-    }
-    assert_eq!(first.stats().total().unshared, 9);
+    stay_in_their_process(store, &calls);
 
+    let (first, second) = (store.cache(), store.cache());
     assert!(first.scope(|| skipping(0)).is_ok());
     assert_eq!(second.scope(|| observe(|| skipping(0))).1.unwrap().source, Source::Shared);
+}
+
+#[track_caller]
+fn stay_in_their_process(store: &Store, calls: &[&dyn Fn()]) {
+    let (first, second) = (store.cache(), store.cache());
+    for (number, call) in calls.iter().enumerate() {
+        let sources =
+            [&first, &first, &second].map(|cache| cache.scope(|| observe(call)).1.unwrap().source);
+        assert_eq!(sources, [Source::Handler, Source::Memory, Source::Handler], "call {number}");
+    }
+    assert_eq!(first.stats().total().unshared, calls.len() as u64);
+}
+
+/// Both its `Serialize` and its `Debug` write a mask.
+#[derive(Clone, Default, Deserialize)]
+struct Secret(String);
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str("***")
+    }
+}
+
+impl Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Secret(***)")
+    }
+}
+
+fn values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted(store: &Store) {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Bare(#[serde(skip)] u8, u8);
+
+    #[derive(Clone, Hash, Serialize, Deserialize)]
+    struct Hashed(#[serde(skip)] u8, u8);
+
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Session(#[serde(skip)] Secret, u8);
+
+    /// It may come back with the same pieces of `Debug` text in other places.
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Swapped {
+        #[serde(skip, default = "in_order")]
+        hidden: BTreeMap<u8, (u8, u8)>,
+    }
+
+    fn in_order() -> BTreeMap<u8, (u8, u8)> {
+        [(1, (0, 1)), (2, (0, 2))].into()
+    }
+
+    #[a2a_cached]
+    fn token() -> Secret {
+        Secret("s3".into())
+    }
+
+    #[a2a_cached]
+    fn bare() -> Bare {
+        Bare(7, 1)
+    }
+
+    #[a2a_cached]
+    fn hashed(hidden: u8) -> Hashed {
+        Hashed(hidden, 1)
+    }
+
+    let adapter = || A2aCacheAdapter::new(&CacheManager::current(), "adapter").named("token");
+    let swapped = Swapped { hidden: [(1, (0, 2)), (2, (0, 1))].into() };
+    stay_in_their_process(
+        store,
+        &[
+            &|| assert_eq!(token().0, "s3"),
+            &|| assert_eq!(adapter().process(|()| vec![Secret("s3".into())], ())[0].0, "s3"),
+            &|| assert_eq!(bare().0, 7),
+            &|| assert_eq!(hashed(7).0, 7),
+            &|| assert_eq!(echo(Hashed(7, 1)).0, 7),
+            &|| assert_eq!(echo_debug(Session(Secret("s3".into()), 1)).0.0, "s3"),
+            &|| assert_eq!(echo_debug(swapped.clone()).hidden, swapped.hidden),
+        ],
+    );
+
+    let sources = [(); 2].map(|()| store.cache().scope(|| observe(|| hashed(0))).1.unwrap().source);
+    assert_eq!(sources, [Source::Handler, Source::Shared]);
 }

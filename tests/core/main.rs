@@ -16,6 +16,7 @@ mod concurrency;
 mod drop_order;
 mod expiry;
 mod forms;
+mod hidden;
 mod inheritance;
 mod keys;
 mod manager;

@@ -1,5 +1,6 @@
 //! Counting and holding up a handler's runs.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::{Serialize, Serializer};
 
 /// Counts runs. As an argument it adds nothing to a key, so it need not be skipped.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Runs(Arc<AtomicUsize>);
 
 impl Runs {
@@ -30,6 +31,13 @@ impl Runs {
             assert!(start.elapsed() < PATIENCE, "only {} of {count} runs began", self.count());
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+    }
+}
+
+/// The count is left out, since it would make each call differ from the last.
+impl fmt::Debug for Runs {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Runs")
     }
 }
 

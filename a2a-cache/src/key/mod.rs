@@ -1,28 +1,37 @@
 //! From a call's arguments to the bytes that identify it.
 
+mod argument;
 mod buffer;
 mod encode;
+mod lookalikes;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::any::TypeId;
-use std::cell::Cell;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde::Serialize;
-
+pub(crate) use self::argument::Witness;
+pub use self::argument::{Argument, Origin};
 pub(crate) use self::encode::Encoder;
+pub(crate) use self::lookalikes::Lookalikes;
+pub use self::writer::KeyWriter;
+pub(crate) use self::writer::serialize_alike;
 use crate::CacheKey;
 
-/// The most that a thread keeps allocated between calls for writing keys.
-const RETAINED_BYTES: usize = 1 << 20;
-
 /// The bounds on a key, and on a value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Limits {
     pub bytes: usize,
     pub depth: usize,
+}
+
+impl Limits {
+    /// The bound on what `Hash` and `Debug` show of a value, which takes more room than its encoding.
+    pub(crate) fn printed_bytes(self) -> usize {
+        self.bytes.saturating_mul(8)
+    }
 }
 
 /// Why a key or a result is not cached. It holds no text of the user's, which could be a payload.
@@ -34,6 +43,15 @@ pub enum Refusal {
     TooDeep,
     #[error("it failed to serialize")]
     Unserializable,
+    #[error(
+        "it serializes as a mask; write `skip(…)`, and put what tells callers apart in `key(…)`"
+    )]
+    Masked,
+    #[error(
+        "it may hold more than it serializes, and no `Hash` or `Debug` shows the rest; derive one \
+         of them, or write `skip(…)` and put what affects the answer in `key(…)`"
+    )]
+    Hidden,
     #[error("it has too many tags, or one that is too long")]
     Tags,
     #[error("it is larger than the memory bound")]
@@ -69,72 +87,13 @@ pub(crate) fn guarded<T>(serialize: impl FnOnce() -> Result<T, Refusal>) -> Resu
     catch_unwind(AssertUnwindSafe(serialize)).unwrap_or(Err(Refusal::Unserializable))
 }
 
-/// Something that can go into a key.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` can't be part of a cache key",
-    label = "this is not `Serialize`",
-    note = "derive `serde::Serialize` for it or, if it is an argument, write `skip(its_name)` and \
-            put whatever in it affects the answer in `key(…)`"
-)]
-pub trait KeyPart: Serialize {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + ?Sized> KeyPart for T {}
-
-/// Collects the parts of one key.
-#[derive(Default)]
-pub struct KeyWriter {
-    encoder: Encoder,
-    refusal: Option<Refusal>,
-}
-
-thread_local! {
-    /// Taken while in use, since a `Serialize` may itself call a cached handler.
-    static SPARE: Cell<Option<Box<KeyWriter>>> = const { Cell::new(None) };
-}
-
-impl KeyWriter {
-    /// Appends a part.
-    #[inline]
-    pub fn push<T: KeyPart + ?Sized>(&mut self, part: &T) {
-        self.push_with(|encoder| encoder.encode(part));
-    }
-
-    #[inline]
-    pub(crate) fn push_with(&mut self, encode: impl FnOnce(&mut Encoder) -> Result<(), Refusal>) {
-        if self.refusal.is_none() {
-            self.refusal = encode(&mut self.encoder).err();
-        }
-    }
-
-    /// Lends `read` the bytes of the key that `write` writes. Once warm, this allocates nothing.
-    #[inline]
-    pub(crate) fn with<T>(
-        limits: Limits,
-        write: &dyn Fn(&mut Self),
-        read: impl FnOnce(Result<&[u8], Refusal>) -> T,
-    ) -> T {
-        let mut writer = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        writer.encoder.reset(limits);
-        writer.refusal = None;
-        let written = guarded(|| {
-            write(&mut writer);
-            writer.refusal.map_or(Ok(()), Err)
-        });
-        let output = read(written.map(|()| writer.encoder.bytes()));
-        if writer.encoder.capacity() <= RETAINED_BYTES {
-            _ = SPARE.try_with(|spare| spare.set(Some(writer)));
-        }
-        output
-    }
-}
-
 /// A call's identity within this process. Tables find it by `hash`, then compare all of it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct KeyRef<'a> {
     pub hash: u64,
     pub handler: TypeId,
     pub bytes: &'a [u8],
+    pub witness: Option<&'a [u8]>,
 }
 
 /// An owned [`KeyRef`], with the name that the call has outside the process.
@@ -142,17 +101,24 @@ pub(crate) struct Key {
     pub hash: u64,
     handler: TypeId,
     bytes: Box<[u8]>,
+    witness: Option<Box<[u8]>>,
     pub name: CacheKey,
 }
 
 impl Key {
     pub(crate) fn new(key: KeyRef<'_>, name: CacheKey) -> Self {
-        Self { hash: key.hash, handler: key.handler, bytes: key.bytes.into(), name }
+        let KeyRef { hash, handler, bytes, witness } = key;
+        Self { hash, handler, bytes: bytes.into(), witness: witness.map(Box::from), name }
     }
 
     #[inline]
     pub(crate) fn borrowed(&self) -> KeyRef<'_> {
-        KeyRef { hash: self.hash, handler: self.handler, bytes: &self.bytes }
+        KeyRef {
+            hash: self.hash,
+            handler: self.handler,
+            bytes: &self.bytes,
+            witness: self.witness.as_deref(),
+        }
     }
 }
 

@@ -144,7 +144,7 @@ impl Consultation<'_> {
         let Some(bytes) = self.shared.get(&slot, *caller, &mut self.budget).await? else {
             return Ok(None);
         };
-        let loaded = record::read(&bytes, &key.name, *codec, core.limits, core.clock.now());
+        let loaded = record::read(&bytes, key, *codec, core.limits, core.clock.now());
         if let Err(reason) = &loaded
             && !std::mem::replace(&mut self.complained, true)
         {

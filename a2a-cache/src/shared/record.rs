@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::CacheKey;
 use crate::clock::{millis, unix_millis};
 use crate::entry::{Entry, Life};
-use crate::key::{KeyWriter, Limits, guarded};
+use crate::key::{Key, KeyWriter, Limits, guarded};
 use crate::value::{Codec, Stored};
 
 const FORMAT: u32 = 1;
@@ -24,6 +24,9 @@ pub(crate) struct Record<'a> {
     cost_us: u64,
     pub tags: Vec<String>,
     check: &'a str,
+    /// A digest of what the arguments' `Hash` and `Debug` show, if they have a witness.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    witness: Option<String>,
     #[serde(borrow)]
     pub value: &'a RawValue,
 }
@@ -41,6 +44,13 @@ impl<'a> Record<'a> {
 pub(crate) enum Unshareable {
     #[error("it would not come back from JSON as it is")]
     Lossy,
+    #[error("it serializes as a mask")]
+    Masked,
+    #[error(
+        "nothing shows that it would come back from JSON as it is; derive `PartialEq` or `Debug` \
+         for it, and have that as a bound on a type parameter"
+    )]
+    Unverified,
     #[error("its handler is or takes a closure, which has no name outside this process")]
     Anonymous,
 }
@@ -54,6 +64,10 @@ pub(crate) enum Unreadable {
     Format(u32),
     #[error("it is corrupt, or was stored when its type had another shape")]
     Shape,
+    #[error("it answers other arguments that serialize alike")]
+    OtherArguments,
+    #[error("it may differ from what was stored: {0}")]
+    Unshareable(#[from] Unshareable),
 }
 
 pub(crate) struct Loaded {
@@ -72,9 +86,15 @@ fn check(key: &CacheKey, value: &dyn Stored, limits: Limits) -> Option<u128> {
     })
 }
 
+fn witness(key: &Key) -> Option<String> {
+    let digest = Sha256::new().chain_update(key.name.digest_bytes());
+    Some(hex::encode(digest.chain_update(key.borrowed().witness?).finalize()))
+}
+
 /// The record of `entry`, if reading it back gives the same value.
 pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u8>, Unshareable> {
     let Entry { key, value, life, ticket, .. } = entry;
+    codec.comparison.check(&**value, limits)?;
     let round_trip = || {
         let record = Record {
             format: FORMAT,
@@ -84,18 +104,19 @@ pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u
             cost_us: u64::try_from(life.cost.as_micros()).ok()?,
             tags: ticket.tags.to_vec(),
             check: &format!("{:032x}", check(&key.name, &**value, limits)?),
+            witness: witness(key),
             value: &value.to_json().ok()?,
         };
         let bytes = serde_json::to_vec(&record).ok()?;
-        let loaded = read(&bytes, &key.name, codec, limits, life.born).ok()?;
-        (codec.same.0)(&**value, &*loaded.value).then_some(bytes)
+        let loaded = read(&bytes, key, codec, limits, life.born).ok()?;
+        codec.comparison.same(&**value, &*loaded.value, limits).then_some(bytes)
     };
     guarded(|| Ok(round_trip())).ok().flatten().ok_or(Unshareable::Lossy)
 }
 
 pub(crate) fn read(
     bytes: &[u8],
-    key: &CacheKey,
+    key: &Key,
     codec: Codec,
     limits: Limits,
     now: SystemTime,
@@ -112,9 +133,16 @@ pub(crate) fn read(
             _ => return Err(Unreadable::Corrupt),
         },
     };
+    // A record without a witness is of a call that had none, or is older than witnesses.
+    if record.witness.is_some() && record.witness != witness(key) {
+        return Err(Unreadable::OtherArguments);
+    }
     let value = guarded(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
     let expected = u128::from_str_radix(record.check, 16).map_err(|_| Unreadable::Corrupt)?;
-    let value = value.filter(|value| check(key, &**value, limits) == Some(expected));
+    let value = value.filter(|value| check(&key.name, &**value, limits) == Some(expected));
+    let value = value.ok_or(Unreadable::Shape)?;
+    // Earlier releases stored values that this one would not.
+    codec.comparison.check(&*value, limits)?;
     let mut tags = record.tags;
     tags.sort_unstable();
     let life = Life {
@@ -125,5 +153,5 @@ pub(crate) fn read(
         ttl: record.ttl_ms.map_or(Duration::MAX, Duration::from_millis),
         grace: Duration::from_millis(record.grace_ms),
     };
-    Ok(Loaded { value: value.ok_or(Unreadable::Shape)?, life, tags })
+    Ok(Loaded { value, life, tags })
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::stripes::Stripes;
 use super::{AgentStats, Meter, Series, Stats};
+use crate::key::Lookalikes;
 use crate::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -62,6 +63,7 @@ impl Meters {
 
 pub(crate) struct Agent {
     name: String,
+    pub lookalikes: Lookalikes,
     counters: Stripes<COUNTERS>,
     meters: Meters,
     errors: AtomicU64,
@@ -75,6 +77,7 @@ impl Agent {
         let (errors, unshared, entries, bytes) = Default::default();
         Self {
             name: name.to_owned(),
+            lookalikes: Lookalikes::default(),
             counters: Stripes::new(),
             meters: Meters::new(name),
             errors,
