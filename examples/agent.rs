@@ -162,7 +162,8 @@ async fn main() -> anyhow::Result<()> {
     let metrics = metrics()?;
 
     let executor = CachedExecutor::stateless(&options.name, Reciter);
-    let mut replica = Replica::builder(executor, Callers::by_bearer_token().or_anonymous());
+    let callers = Callers::by_bearer_token().or_anonymous();
+    let mut replica = Replica::builder(executor, callers).name(&options.name);
     if let Some(url) = &options.redis {
         CacheManager::from_url(url)?.install();
         replica = replica.store(&options.name, RedisTaskStore::new(url)?);
@@ -175,9 +176,10 @@ async fn main() -> anyhow::Result<()> {
     let terminated = termination()?;
     println!("listening on {url}");
     let server = axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app);
-    let server = server.with_graceful_shutdown(async move {
-        terminated.await;
-        replica.shutdown(GRACE).await;
-    });
-    Ok(server.await?)
+    tokio::spawn(server.into_future());
+    terminated.await;
+    replica.shutdown(GRACE).await;
+    // Time to send the last answers. Waiting for every connection would wait for a caller who never reads.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(())
 }

@@ -130,6 +130,26 @@ async fn guests_list_only_a_context_that_was_minted_for_them() {
 }
 
 #[tokio::test]
+async fn guests_who_pick_the_same_message_id_get_tasks_of_their_own() {
+    let (redis, guest) = (Redis::start(), &ServiceParams::new());
+    let builder = || Replica::builder(Echo::default(), Callers::by_bearer_token().or_anonymous());
+    for [home, away] in pairs(&redis, builder) {
+        let first = sent(&home, guest, message("1", "hello")).await;
+        assert_ne!(sent(&away, guest, message("1", "hello")).await.context_id, first.context_id);
+        let next = || with(message("2", "hello"), "/message/contextId", json!(first.context_id));
+        assert_eq!(sent(&home, guest, next()).await, sent(&away, guest, next()).await);
+    }
+}
+
+#[tokio::test]
+async fn named_agents_in_memory_take_each_others_context_ids() {
+    let [planner, writer] =
+        ["planner", "writer"].map(|name| by_token(Echo::default()).name(name).build());
+    let context = sent(&planner, &bearer("alice"), say("hi")).await.context_id;
+    assert!(enters(&writer, "planner", &context).await && !enters(&planner, "bob", &context).await);
+}
+
+#[tokio::test]
 async fn a_reference_to_a_task_that_is_gone_is_no_error() {
     let redis = Redis::start();
     for [replica, _] in pairs(&redis, || by_token(Echo::default())) {
@@ -149,7 +169,8 @@ async fn a_task_that_was_continued_or_canceled_is_a_retry_only_for_an_identified
         let (redis, who) = (Redis::start(), &bearer("alice"));
         for [home, away] in pairs(&redis, || Replica::builder(Echo::default(), callers.clone())) {
             let continued = sent(&home, who, message("one", "ask")).await;
-            sent(&home, who, with(say("blue"), "/message/taskId", json!(continued.id))).await;
+            sent(&home, who, with(message("one", "blue"), "/message/taskId", json!(continued.id)))
+                .await;
             let canceled = sent(&home, who, message("two", "ask")).await;
             home.cancel_task(who, from(json!({"id": canceled.id}))).await.unwrap();
             for (id, earlier) in [("one", continued), ("two", canceled)] {

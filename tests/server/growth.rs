@@ -82,6 +82,32 @@ async fn ten_times_the_turns_write_at_most_fifteen_times_the_bytes() {
 }
 
 #[tokio::test]
+async fn ten_times_the_metadata_writes_at_most_fifteen_times_the_bytes() {
+    let annotates = Script(|context: ExecutorContext| {
+        let count = context.message.as_ref().unwrap().text().unwrap().parse().unwrap_or(0);
+        let updates = (0..=count).map(move |n: usize| {
+            let state = if n == count { TaskState::Completed } else { TaskState::Working };
+            let StreamResponse::StatusUpdate(mut update) = status(&context, state, "") else {
+                unreachable!()
+            };
+            update.metadata = from(json!({n.to_string(): "x".repeat(200), "last": n}));
+            Ok(StreamResponse::StatusUpdate(update))
+        });
+        stream::iter(updates).then(async |event| (tokio::task::yield_now().await, event).1).boxed()
+    });
+    let redis = Redis::start();
+    let replica = warm(&redis, annotates).await;
+    let annotate = async |count: usize| {
+        let metadata =
+            sent(&replica, &bearer("alice"), say(&count.to_string())).await.metadata.unwrap();
+        assert_eq!((metadata.len(), &metadata["last"]), (count + 2, &json!(count)));
+    };
+    let ([few, _], [many, _]) =
+        (traffic_of(&redis, annotate(50)).await, traffic_of(&redis, annotate(500)).await);
+    assert!(many <= 15 * few, "{few} and {many}");
+}
+
+#[tokio::test]
 async fn a_read_costs_what_it_asks_for_and_not_what_the_task_holds_or_has_been_through() {
     let drafts = Script(|context: ExecutorContext| {
         let text = context.message.as_ref().unwrap().text().unwrap().to_owned();

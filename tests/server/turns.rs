@@ -52,6 +52,27 @@ async fn a_question_in_a_task_event_stands_whatever_its_clock_says() {
 }
 
 #[tokio::test]
+async fn a_repeat_of_a_question_without_words_is_known_though_its_time_was_rounded() {
+    let executor = Script(|context: ExecutorContext| {
+        let mut task = context.stored_task.clone().unwrap();
+        task.status.timestamp = from(json!("2020-01-01T00:00:00Z"));
+        let next = if task.status.state == TaskState::Submitted {
+            TaskState::InputRequired
+        } else {
+            TaskState::Completed
+        };
+        stream::iter([StreamResponse::Task(task), status(&context, next, "")]).map(Ok).boxed()
+    });
+    let (replica, alice) = (by_token(executor).build(), &bearer("alice"));
+    let asked = sent(&replica, alice, say("hi")).await;
+    let mut events =
+        replica.send_streaming_message(alice, from(answer(&asked, "blue"))).await.unwrap();
+    assert!(
+        matches!(events.next().await, Some(Ok(StreamResponse::Task(task))) if task.status.state == TaskState::Submitted)
+    );
+}
+
+#[tokio::test]
 async fn a_follow_up_stream_opens_with_the_whole_task_and_not_the_old_question() {
     let (redis, alice) = (Redis::start(), &bearer("alice"));
     for [home, away] in pairs(&redis, || by_token(Echo::default())) {

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::damage::tapped;
 use crate::executor::{say, with};
 use crate::layer::{Script, burst, by_token, pairs, sent, webhook};
+use crate::turns::answer;
 use crate::{bearer, code, from, text};
 
 /// A webhook that answers no post until its gate opens.
@@ -71,6 +72,23 @@ async fn a_run_never_waits_for_its_webhook_which_still_gets_every_event_in_order
 }
 
 #[tokio::test]
+async fn a_replica_that_is_behind_never_pushes_an_older_state_than_another_has() {
+    let (redis, (_, sender, ..), alice) = (Redis::start(), webhook().await, &bearer("alice"));
+    let [_, [home, away]] =
+        pairs(&redis, || by_token(Echo::default()).push_notifications(sender()));
+    let hook = Slow::default();
+    let asked =
+        sent(&home, alice, with(hook.request().await, "/message/parts/0/text", json!("ask"))).await;
+    hook.posts.reach(1).await;
+    sent(&away, alice, answer(&asked, "blue")).await;
+    hook.posts.reach(2).await;
+    hook.gate.open();
+    futures::join!(flush(&home), flush(&away));
+    let bodies = json!(*hook.bodies.lock().unwrap()).to_string();
+    assert!(!bodies.contains("INPUT_REQUIRED") && bodies.contains("COMPLETED"), "{bodies}");
+}
+
+#[tokio::test]
 async fn a_deleted_webhook_gets_nothing_more() {
     let (redis, (_, sender, ..), alice) = (Redis::start(), webhook().await, &bearer("alice"));
     for [home, away] in pairs(&redis, || {
@@ -91,7 +109,7 @@ async fn a_failed_read_of_the_configs_drops_no_event() {
     let (redis, (configuration, sender, posts, bodies), reads) =
         (Redis::start(), webhook().await, Runs::default());
     let every_other_read =
-        move |command: &str| command.contains("\npush_configs\r") && reads.tick() % 2 == 1;
+        move |command: &str| command.contains("\nbegin_push\r") && reads.tick() % 2 == 1;
     let replica = by_token(Echo::default()).store("agent", tapped(&redis, every_other_read).await);
     let replica = replica.push_notifications(sender()).build();
     sent(&replica, &bearer("alice"), with(say("a b"), "/configuration", configuration)).await;

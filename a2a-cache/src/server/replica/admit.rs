@@ -59,14 +59,19 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
     })
 }
 
-/// Whether the task that `opening` started has since been continued or canceled.
-fn was_taken_up(task: &Task, opening: &Message) -> bool {
-    let is_follow_up = |message: &Message| {
-        message.role == Role::User
-            && message.message_id != opening.message_id
-            && message.task_id.is_some()
-    };
-    task.status.state == TaskState::Canceled || task.history.iter().flatten().any(is_follow_up)
+/// Whether a task has been continued or canceled since its first message.
+fn was_taken_up(task: &Task) -> bool {
+    let mut later = task.history.iter().flatten().skip(1);
+    task.status.state == TaskState::Canceled || later.any(|message| message.role == Role::User)
+}
+
+/// Whether `message` is from the sender of the identical one that `task` accepted, and so a retry.
+/// Without a name, strangers who count their message ids from 1 would get each other's tasks.
+fn is_same_sender(caller: &Caller, message: &Message, task: &Task) -> bool {
+    let origin = given(message.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
+    let shows_a_secret_id =
+        given(message.task_id.as_ref()).is_some() || origin == Some(Origin::MintedForCaller);
+    caller.user.is_some() || shows_a_secret_id || !(caller.is_guest || was_taken_up(task))
 }
 
 fn context_taken() -> A2AError {
@@ -216,11 +221,8 @@ impl Node {
         id: &str,
     ) -> Result<Option<Record>> {
         let record = self.ledger.load(id, Detail::WHOLE).await?;
-        // Without a name the sender may be someone else, who must not get a task that has gone its own way.
-        let may_be_another = caller.user.is_none() && given(message.task_id.as_ref()).is_none();
         Ok(record.filter(|record| {
-            self.is_owned_by(caller, record)
-                && !(may_be_another && was_taken_up(&record.task, message))
+            self.is_owned_by(caller, record) && is_same_sender(caller, message, &record.task)
         }))
     }
 

@@ -50,7 +50,14 @@ impl ReplicaBuilder {
     /// Keeps tasks in Redis. Replicas with the same `agent_name` are one agent, and agents with
     /// different names share no task, list or retry.
     pub fn store(mut self, agent_name: impl AsRef<str>, store: RedisTaskStore) -> Self {
-        (self.agent, self.store) = (AgentLabel::named(agent_name.as_ref()), Some(store));
+        self.store = Some(store);
+        self.name(agent_name)
+    }
+
+    /// Names an agent that has no [`store`](Self::store). Agents without a name can't tell their own
+    /// context ids from each other's, and so refuse one that another minted for a different caller.
+    pub fn name(mut self, agent_name: impl AsRef<str>) -> Self {
+        self.agent = AgentLabel::named(agent_name.as_ref());
         self
     }
 

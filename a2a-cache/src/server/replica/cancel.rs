@@ -22,8 +22,23 @@ use crate::sync::Unpoison;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A header with one of these in its name may be a credential, and is never written to the store.
-const SECRET_WORDS: [&str; 9] =
-    ["auth", "cookie", "credential", "jwt", "key", "password", "secret", "session", "token"];
+const SECRET_WORDS: &[&str] = &[
+    "assertion",
+    "auth",
+    "cert",
+    "cookie",
+    "credential",
+    "dpop",
+    "jwt",
+    "key",
+    "oidc",
+    "password",
+    "principal",
+    "secret",
+    "session",
+    "signature",
+    "token",
+];
 
 /// What the executor's `cancel` is told of the request.
 #[derive(Clone, Serialize, Deserialize)]

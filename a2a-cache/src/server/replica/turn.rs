@@ -97,6 +97,8 @@ fn repeats(status: &TaskStatus, before: &TaskStatus) -> bool {
                 && new.message_id == old.message_id
                 && new.parts == old.parts
         }
+        // If that was a question after all, the stream ends next, and it is asked again.
+        (None, None) if before.state == TaskState::InputRequired => status.state == before.state,
         _ => status == before,
     }
 }

@@ -46,7 +46,7 @@ struct Queue {
 
 /// What a task's webhooks are to get next.
 enum Next {
-    Event(Vec<u8>),
+    Event(u64, Vec<u8>),
     WholeTask,
 }
 
@@ -68,7 +68,7 @@ impl Queues {
             queue.bytes -= json.capacity();
             self.bytes -= json.capacity();
             if version > done {
-                return Some((Next::Event(json), queue.newest_version));
+                return Some((Next::Event(version, json), queue.newest_version));
             }
         }
         self.by_task.remove(id);
@@ -124,14 +124,23 @@ impl Webhooks {
     /// Returns the version up to which queued events are no longer needed, if any are not.
     async fn send(&self, id: &str, next: Next, newest: u64) -> Result<Option<u64>> {
         // Read for each event, so that a webhook gets nothing once it is deleted.
-        let configs = with_retries(OUTAGE_TIMEOUT, || self.ledger.push_configs(id)).await?;
+        let begin =
+            |version| with_retries(OUTAGE_TIMEOUT, move || self.ledger.begin_push(id, version));
+        let (latest, mut configs) =
+            begin(if let Next::Event(version, _) = next { version } else { 0 }).await?;
         let (event, skipped) = match next {
             _ if configs.is_empty() => (None, Some(newest)),
-            Next::Event(json) => (serde_json::from_slice(&json).ok(), None),
-            Next::WholeTask => {
-                let record =
-                    with_retries(OUTAGE_TIMEOUT, || self.ledger.load(id, Detail::WHOLE)).await?;
-                record.map(|record| (StreamResponse::Task(record.task), record.version)).unzip()
+            Next::Event(version, json) if version == latest => {
+                (serde_json::from_slice(&json).ok(), None)
+            }
+            // Events were dropped, or another replica has pushed later ones.
+            _ => {
+                let load = || self.ledger.load(id, Detail::WHOLE);
+                let Some(record) = with_retries(OUTAGE_TIMEOUT, load).await? else {
+                    return Ok(Some(newest));
+                };
+                (_, configs) = begin(record.version).await?;
+                (Some(StreamResponse::Task(record.task)), Some(record.version))
             }
         };
         if let Some(event) = event {

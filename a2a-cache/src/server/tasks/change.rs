@@ -1,9 +1,10 @@
 //! From a task's events to the rows and log entries that store them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use a2a::{StreamResponse, Task, TaskStatus};
+use serde_json::Value;
 
 use super::error::{LedgerError, MAX_TASK_BYTES, Result};
 use super::ledger::Record;
@@ -53,6 +54,8 @@ impl Change {
     }
 }
 
+const METADATA_ROWS: Range<Row> = Row::Metadata(0)..Row::Message(0);
+
 fn no_rows() -> Range<Row> {
     Row::Status..Row::Status
 }
@@ -80,6 +83,8 @@ fn rows_from(task: &Task, message: usize, artifact: usize) -> Result<Vec<(Row, J
 struct RowWriter {
     sizes: BTreeMap<Row, usize>,
     bytes: usize,
+    /// The bytes in [`METADATA_ROWS`].
+    added_metadata: usize,
     change: Change,
 }
 
@@ -103,6 +108,26 @@ impl RowWriter {
             self.change.rows.insert(row, Some(json));
         }
         Ok(())
+    }
+
+    /// Stores what was `added` to the metadata of `task`. Additions go into the snapshot once they
+    /// outweigh it, so that neither writes nor reads cost more than a few times what they must.
+    fn add_metadata(&mut self, added: &HashMap<String, Value>, task: &Task) -> Result<()> {
+        let json = encode(added)?;
+        self.added_metadata += json.len();
+        if self.sizes.get(&Row::Snapshot).is_none_or(|snapshot| self.added_metadata > *snapshot) {
+            return self.fold_metadata(task);
+        }
+        let place = match self.sizes.range(METADATA_ROWS).next_back() {
+            Some((Row::Metadata(last), _)) => last + 1,
+            _ => 0,
+        };
+        self.replace(no_rows(), vec![(Row::Metadata(place), json)])
+    }
+
+    fn fold_metadata(&mut self, task: &Task) -> Result<()> {
+        self.added_metadata = 0;
+        self.replace(METADATA_ROWS, vec![(Row::Snapshot, encode(&Snapshot::of(task))?)])
     }
 
     /// How many rows the artifact at `place` has.
@@ -139,7 +164,8 @@ impl TaskEditor {
     }
 
     fn with(task: Task, sizes: BTreeMap<Row, usize>, change: Change) -> Self {
-        let rows = RowWriter { bytes: sizes.values().sum(), sizes, change };
+        let added_metadata = sizes.range(METADATA_ROWS).map(|(_, size)| size).sum();
+        let rows = RowWriter { bytes: sizes.values().sum(), added_metadata, sizes, change };
         Self { live: LiveTask::new(task), rows }
     }
 
@@ -177,14 +203,14 @@ impl TaskEditor {
         let task = &self.live.task;
         let (old, new) = match entry {
             LogEntry::Task { kept_artifacts: kept, .. } => {
+                self.rows.fold_metadata(task)?;
                 (rows_of_artifacts(*kept..usize::MAX), rows_from(task, messages, *kept)?)
             }
             LogEntry::Event(StreamResponse::StatusUpdate(update)) => {
-                let mut rows = vec![(Row::Status, encode(&task.status)?)];
-                if update.metadata.is_some() {
-                    rows.push((Row::Snapshot, encode(&Snapshot::of(task))?));
+                if let Some(added) = &update.metadata {
+                    self.rows.add_metadata(added, task)?;
                 }
-                (no_rows(), rows)
+                (no_rows(), vec![(Row::Status, encode(&task.status)?)])
             }
             LogEntry::Event(StreamResponse::ArtifactUpdate(update)) => {
                 let artifact = &update.artifact;

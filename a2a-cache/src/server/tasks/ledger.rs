@@ -146,6 +146,15 @@ pub(in crate::server) trait Ledger: Send + Sync + 'static {
     async fn take_cancel_request(&self, id: &str) -> Result<Option<Vec<u8>>>;
 
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>>;
+    /// Notes that the events of `version` are being pushed. Returns the latest version that any replica
+    /// has noted, and the configs.
+    async fn begin_push(
+        &self,
+        id: &str,
+        version: u64,
+    ) -> Result<(u64, Vec<TaskPushNotificationConfig>)> {
+        Ok((version, self.push_configs(id).await?))
+    }
     /// `false` if the task has too many.
     async fn save_push_config(
         &self,

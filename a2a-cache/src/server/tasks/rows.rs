@@ -16,6 +16,8 @@ pub(super) type Json = Arc<[u8]>;
 pub(in crate::server) enum Row {
     Snapshot,
     Status,
+    /// What a status update added to the snapshot's metadata.
+    Metadata(usize),
     /// By its place in the history.
     Message(usize),
     /// By its place among the artifacts. Chunk 0 is an `Artifact`, and each later one a [`Chunk`].
@@ -94,13 +96,17 @@ pub(in crate::server) fn encode(value: &impl Serialize) -> Result<Json> {
 
 /// Puts a task together from the rows that `detail` asks for. `None` if one is damaged or missing.
 pub(super) fn decode(rows: &BTreeMap<Row, impl AsRef<[u8]>>, detail: Detail) -> Option<Task> {
-    let snapshot: Snapshot = serde_json::from_slice(rows.get(&Row::Snapshot)?.as_ref()).ok()?;
+    let mut snapshot: Snapshot = serde_json::from_slice(rows.get(&Row::Snapshot)?.as_ref()).ok()?;
     let status = serde_json::from_slice(rows.get(&Row::Status)?.as_ref()).ok()?;
     let (mut history, mut artifacts) = (Vec::<Message>::new(), Vec::<Artifact>::new());
     let mut previous = Row::Status;
-    for (&row, json) in rows.range(Row::Message(0)..) {
+    for (&row, json) in rows.range(Row::Metadata(0)..) {
         let json = json.as_ref();
         match (std::mem::replace(&mut previous, row), row) {
+            (_, Row::Metadata(_)) => {
+                let added: HashMap<_, _> = serde_json::from_slice(json).ok()?;
+                snapshot.metadata.get_or_insert_default().extend(added);
+            }
             (_, Row::Message(place)) if place == history.len() || detail.history.is_some() => {
                 history.push(serde_json::from_slice(json).ok()?);
             }

@@ -15,6 +15,7 @@ end
 -- The names of the rows to read: the last `history` messages, or all, and the artifacts if wanted.
 local function wanted_rows(history, with_artifacts)
   local names = { 'snapshot', 'status' }
+  while redis.call('HEXISTS', task, 'metadata:' .. #names - 2) == 1 do names[#names + 1] = 'metadata:' .. #names - 2 end
   local count = math.min(tonumber(redis.call('HGET', task, 'messages')) or 0, redis.call('HLEN', task))
   for place = math.max(0, count - (history or count)), count - 1 do names[#names + 1] = 'message:' .. place end
   for _, name in ipairs(with_artifacts and redis.call('HKEYS', task) or {}) do
@@ -94,6 +95,12 @@ elseif action == 'delete' then
 
 elseif action == 'push_configs' then
   return redis.call('HVALS', push)
+
+elseif action == 'begin_push' then -- the version
+  local configs = redis.call('HVALS', push)
+  local latest = math.max(tonumber(ARGV[4]), tonumber(redis.call('HGET', task, 'pushed')) or 0)
+  if #configs > 0 and is_kept(id) then redis.call('HSET', task, 'pushed', latest) end
+  return { latest, configs }
 
 elseif action == 'save_push_config' then -- its id, the config, how many a task may have, the TTL
   if redis.call('HEXISTS', push, ARGV[4]) == 0 and redis.call('HLEN', push) >= tonumber(ARGV[6]) then return 0 end

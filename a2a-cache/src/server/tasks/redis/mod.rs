@@ -41,6 +41,7 @@ fn field_name(row: Row) -> String {
     match row {
         Row::Snapshot => "snapshot".to_owned(),
         Row::Status => "status".to_owned(),
+        Row::Metadata(place) => format!("metadata:{place}"),
         Row::Message(place) => format!("message:{place}"),
         Row::Artifact(place, chunk) => format!("artifact:{place}:{chunk}"),
     }
@@ -50,6 +51,7 @@ fn parse_field_name(name: &str) -> Option<Row> {
     match name.split(':').collect::<Vec<_>>()[..] {
         ["snapshot"] => Some(Row::Snapshot),
         ["status"] => Some(Row::Status),
+        ["metadata", place] => place.parse().ok().map(Row::Metadata),
         ["message", place] => place.parse().ok().map(Row::Message),
         ["artifact", place, chunk] => Some(Row::Artifact(place.parse().ok()?, chunk.parse().ok()?)),
         _ => None,
@@ -66,6 +68,13 @@ fn state_name(state: &TaskState) -> String {
 fn corrupt<T>(task_id: &str) -> Option<T> {
     tracing::error!(task_id, "a stored task is corrupt; it reads as missing, and is left in place");
     None
+}
+
+fn decode_push_configs(id: &str, configs: &[Vec<u8>]) -> Vec<TaskPushNotificationConfig> {
+    configs
+        .iter()
+        .filter_map(|config| serde_json::from_slice(config).ok().or_else(|| corrupt(id)))
+        .collect()
 }
 
 impl RedisLedger {
@@ -179,8 +188,18 @@ impl Ledger for RedisLedger {
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>> {
         let configs: Vec<Vec<u8>> =
             self.run(&ACTIONS, Scope::Task(id, &["push"]), ("push_configs", id)).await?;
-        let read = |config: &Vec<u8>| serde_json::from_slice(config).ok().or_else(|| corrupt(id));
-        Ok(configs.iter().filter_map(read).collect())
+        Ok(decode_push_configs(id, &configs))
+    }
+
+    async fn begin_push(
+        &self,
+        id: &str,
+        version: u64,
+    ) -> Result<(u64, Vec<TaskPushNotificationConfig>)> {
+        let scope = Scope::Task(id, &["task", "push"]);
+        let (latest, configs): (u64, Vec<_>) =
+            self.run(&ACTIONS, scope, ("begin_push", id, version)).await?;
+        Ok((latest, decode_push_configs(id, &configs)))
     }
 
     async fn save_push_config(
