@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::marker::PhantomData;
 
+use crate::inspect::surplus::Omission;
 use crate::inspect::traits::{ByDebug, ByEq, ByHash, DebugFn, EqFn, HashFn, Traits, Transcript};
 use crate::inspect::{Coverage, debug_text, is_plain, surplus};
 use crate::key::{Limits, guarded};
@@ -65,15 +66,24 @@ impl Comparison {
         if outline.masked {
             return Err(Unshareable::Masked);
         }
-        let is_visible = match self.traits {
-            Traits { hash: None, eq: None, debug: None } => false,
-            Traits { hash: None, eq: None, debug: Some(debug) } => {
+        let Traits { hash, debug, eq } = self.traits;
+        let hashed =
+            hash.map(|hash| guarded(|| Ok(surplus::hashed(&outline, value as &dyn Any, hash))));
+        let hashed = hashed.transpose().map_err(|_| Unshareable::Unverified)?.unwrap_or_default();
+        let is_visible = match debug {
+            _ if hashed.more => true,
+            // `PartialEq` may compare only an id, so it does not vouch for a skipped field.
+            None => !self.traits.is_empty() && outline.skipped_bytes == 0,
+            Some(debug) => {
                 let text = print(value, debug, limits).ok_or(Unshareable::Unverified)?;
                 let printed = surplus::printed(&outline, &text);
-                let leaves_out_a_field = outline.coverage == Coverage::Partial && !printed.more;
-                !(printed.mask || printed.ellipsis || leaves_out_a_field)
+                let has_gap = outline.coverage == Coverage::Partial && !printed.more;
+                if hash.is_none() && eq.is_none() {
+                    !(printed.mask || printed.ellipsis || has_gap || printed.omission.is_some())
+                } else {
+                    !matches!(printed.omission, Some(Omission::Bytes | Omission::BareName))
+                }
             }
-            _ => true,
         };
         is_visible.then_some(()).ok_or(Unshareable::Unverified)
     }

@@ -1,7 +1,9 @@
 //! Arguments that differ where `Serialize` can't see, across processes and releases.
 
 use std::collections::HashMap;
+use std::fmt::{self, Debug};
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use a2a_cache::Source::{Handler, Shared};
@@ -14,6 +16,7 @@ use crate::{Store, bare, on_both};
 on_both!(
     callers_that_serialize_alike_each_hit_their_own_answer,
     a_record_answers_only_the_arguments_that_it_was_made_for,
+    a_result_that_may_lose_a_field_unseen_is_not_shared,
 );
 
 #[derive(Debug, Serialize)]
@@ -78,6 +81,64 @@ fn a_record_answers_only_the_arguments_that_it_was_made_for(store: &Store) {
         .map(|side| cache.scope(|| observe(|| is_left(&side))));
     assert_eq!(first.unwrap().key, second.unwrap().key);
     assert!(left && !right);
+}
+
+fn a_result_that_may_lose_a_field_unseen_is_not_shared(store: &Store) {
+    #[derive(Clone, Default, Serialize, Deserialize)]
+    struct Token {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        uses: Option<u8>,
+        #[serde(skip)]
+        text: String,
+    }
+
+    impl Debug for Token {
+        fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("Token")
+        }
+    }
+
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Session {
+        #[serde(skip)]
+        token: Token,
+    }
+
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Ranked {
+        id: u64,
+        #[serde(skip)]
+        score: u64,
+    }
+
+    impl PartialEq for Ranked {
+        fn eq(&self, other: &Self) -> bool {
+            self.id == other.id
+        }
+    }
+
+    #[a2a_cached]
+    fn token() -> Token {
+        Token { uses: None, text: "s3".into() }
+    }
+
+    #[a2a_cached]
+    fn session() -> Session {
+        Session { token: token() }
+    }
+
+    #[a2a_cached]
+    fn ranked() -> Ranked {
+        Ranked { id: 1, score: 9 }
+    }
+
+    for _ in 0..2 {
+        store.cache().scope(|| {
+            assert_eq!(token().text, "s3");
+            assert_eq!(session().token.text, "s3");
+            assert_eq!(ranked().score, 9);
+        });
+    }
 }
 
 /// Whether an argument has the digest that it has by `Serialize` alone, as in earlier releases.
@@ -153,9 +214,35 @@ fn arguments_that_hide_nothing_keep_their_digests() {
         rest: HashMap<String, serde_json::Value>,
     }
 
+    #[derive(Debug, Hash, Serialize)]
+    struct Mount(PathBuf, IpAddr, Duration);
+
+    #[derive(Debug, Serialize)]
+    enum Mode {
+        Fast,
+    }
+
+    #[derive(Debug, Serialize)]
+    struct Search {
+        #[serde(skip_serializing_if = "is_default")]
+        mode: Mode,
+    }
+
+    fn is_default(mode: &Mode) -> bool {
+        matches!(mode, Mode::Fast)
+    }
+
+    let mount = Mount("/a/b/c".into(), [10, 0, 0, 1].into(), Duration::from_secs(3));
     let rich = Rich {
         tool: Tool::WebSearch { depth: 0.1 },
-        message: a2a::Message::new(a2a::Role::User, vec![a2a::Part::text("hello")]),
+        message: a2a::Message::new(
+            a2a::Role::User,
+            vec![
+                a2a::Part::text("hello"),
+                a2a::Part::data(json!({"a": 1})),
+                a2a::Part::raw(vec![1, 2]),
+            ],
+        ),
         timeout: Duration::from_millis(1500),
         address: [127, 0, 0, 1].into(),
         rest: [("a".into(), json!({"b": [1, -2.5, null, true, "c"]}))].into(),
@@ -166,6 +253,8 @@ fn arguments_that_hide_nothing_keep_their_digests() {
         assert!(ordinary_request_keeps_its_digest!(Debug, PartialEq));
         assert!(ordinary_request_keeps_its_digest!(Debug, Hash, PartialEq, Deserialize));
         assert!(keeps_its_digest!(Rich, rich));
+        assert!(keeps_its_digest!(Mount, mount));
+        assert!(keeps_its_digest!(Search, Search { mode: Mode::Fast }));
     });
 }
 
@@ -177,9 +266,19 @@ fn arguments_that_hide_something_never_find_what_was_stored_without_a_witness() 
         _user: Option<String>,
     }
 
+    #[derive(Debug, Default, Serialize)]
+    struct Filtered {
+        filters: HashMap<String, u8>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        labels: Vec<String>,
+        #[serde(skip)]
+        _user: Option<String>,
+    }
+
     CacheManager::default().scope(|| {
         assert!(!keeps_its_digest!(Mail, Mail { user: "" }));
         assert!(!keeps_its_digest!(Owner, Owner::User(7)));
         assert!(!keeps_its_digest!(Anonymous, Anonymous { _user: None }));
+        assert!(!keeps_its_digest!(Filtered, Filtered::default()));
     });
 }

@@ -9,8 +9,7 @@ use a2a_cache::Source::{Handler, Memory, Uncached};
 use a2a_cache::{A2aCacheAdapter, CacheManager, Source, a2a_cached};
 use a2a_cache_tests::{Gate, Logs, Runs, isolated};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::{ascoped, scoped, source};
 
@@ -62,6 +61,8 @@ macro_rules! debug {
         }
     };
 }
+
+mod masks;
 
 request!(Mail: Debug);
 
@@ -183,11 +184,79 @@ fn a_generic_handler_uses_its_bounds() {
     fn unbounded(_value: &impl Serialize) {}
 
     #[derive(Serialize)]
-    struct Honest(&'static str, u8);
+    struct Honest(&'static str, u64);
 
     assert_eq!(turns(|user| bounded(Mail::of(user))), APART);
     assert_eq!(turns(|user| unbounded(&Mail::of(user))), NO_KEY);
+    assert_eq!(turns(|user| unbounded(&&Mail::of(user))), NO_KEY);
+    assert_eq!(turns(|user| unbounded(&vec![Mail::of(user)])), NO_KEY);
+    assert_eq!(turns(|user| unbounded(&Box::new(Mail::of(user)))), NO_KEY);
     assert_eq!(turns(|user| unbounded(&Honest(user, 1))), APART);
+    assert_eq!(turns(|user| unbounded(&vec![user])), APART);
+}
+
+#[test]
+fn a_container_without_its_elements_traits_never_shares() {
+    request!(Hashed: Hash);
+
+    #[derive(Serialize)]
+    struct Wrapper<T>(T);
+
+    assert_eq!(
+        turns!(HashMap<u8, Hashed>, |user| (0..9).map(|n| (n, Hashed::of(user))).collect()),
+        APART
+    );
+    assert_eq!(turns!((Hashed, f64), |user| (Hashed::of(user), 1.0)), NO_KEY);
+    assert_eq!(turns!(Wrapper<Mail>, |user| Wrapper(Mail::of(user))), NO_KEY);
+    assert_eq!(turns!(Vec<Wrapper<&str>>, |user| vec![Wrapper(user)]), APART);
+}
+
+#[test]
+fn a_debug_that_shows_only_some_of_what_is_skipped_gives_no_key() {
+    request!(Derived: Debug, PartialEq, Deserialize);
+
+    #[derive(Default, PartialEq)]
+    struct Token(String);
+
+    impl Debug for Token {
+        fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("Token")
+        }
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Opaque {
+        #[serde(skip)]
+        token: Token,
+    }
+
+    #[derive(Default, PartialEq, Serialize, Deserialize)]
+    struct Traced {
+        folder: String,
+        #[serde(skip)]
+        trace: u32,
+        #[serde(skip)]
+        user: String,
+    }
+    debug!(Traced: field("trace", &0).finish());
+
+    #[derive(Default, PartialEq, Serialize)]
+    struct Paged {
+        folder: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        page: Option<u8>,
+        #[serde(skip)]
+        user: String,
+    }
+    debug!(Paged: finish());
+
+    let opaque = |user: &str| Opaque { token: Token(user.into()) };
+    assert_eq!(turns!(Opaque, |user| opaque(user)), NO_KEY);
+    assert_eq!(turns!(Vec<Opaque>, |user| vec![opaque(user)]), NO_KEY);
+    assert_eq!(turns(|user| adapter().process(|_| (), opaque(user))), NO_KEY);
+    assert_eq!(turns!(Traced, |user| Traced { user: user.into(), ..Traced::default() }), NO_KEY);
+    assert_eq!(turns!(Paged, |user| Paged { user: user.into(), ..Paged::default() }), NO_KEY);
+    assert_eq!(turns!(Derived, |user| Derived::of(user)), APART);
 }
 
 #[async_trait]
@@ -245,52 +314,6 @@ fn equal_maps_hit_in_any_order_and_swapped_values_do_not() {
     assert_eq!(turns!(Unseen, |user| unseen(user)), APART);
 }
 
-#[derive(Debug, Hash)]
-struct Secret(&'static str, &'static str);
-
-impl Serialize for Secret {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.1)
-    }
-}
-
-#[test]
-fn a_value_that_serializes_as_a_mask_is_never_a_key() {
-    fn stars<S: Serializer>(_: &str, serializer: S) -> Result<S::Ok, S::Error> {
-        "***".serialize(serializer)
-    }
-
-    #[derive(Serialize)]
-    struct Login(#[serde(serialize_with = "stars")] &'static str, u8);
-
-    #[a2a_cached(skip(secret), key(secret))]
-    fn by_expression(secret: Secret) {}
-
-    for mask in ["***", "[REDACTED]", "<hidden>", "redacted", "sk-****", "xxxx", "••••"] {
-        assert_eq!(turns!(Secret, |user| Secret(user, mask)), NO_KEY, "{mask}");
-    }
-    assert_eq!(turns!(Vec<Option<Login>>, |user| vec![Some(Login(user, 0))]), NO_KEY);
-    assert_eq!(turns(|user| by_expression(Secret(user, "***"))), NO_KEY);
-    assert_eq!(turns(|user| adapter().process(|_| (), Secret(user, "***"))), NO_KEY);
-}
-
-#[test]
-fn text_that_looks_like_a_mask_is_a_key_and_so_is_a_secret_that_only_debug_masks() {
-    #[derive(Debug, Serialize)]
-    struct Markdown(String, Vec<&'static str>, serde_json::Value);
-
-    #[derive(PartialEq, Serialize)]
-    struct Token {
-        folder: String,
-        token: String,
-    }
-    debug!(Token: field("token", &"***").finish());
-
-    assert_eq!(turns!(&str, |_| "***"), SHARED);
-    assert_eq!(turns!(Markdown, |_| Markdown("***".into(), vec!["***"], json!("***"))), SHARED);
-    assert_eq!(turns!(Token, |user| Token { folder: "inbox".into(), token: user.into() }), APART);
-}
-
 #[test]
 fn a_skipped_field_that_leads_back_to_its_owner_is_no_crash() {
     #[derive(Debug, Default, Serialize)]
@@ -322,18 +345,5 @@ fn hidden_differences_give_one_warning_that_names_the_way_out() {
         let text = logs.text();
         assert_eq!(text.matches("WARN").count(), 1, "{text}");
         assert!(text.contains("`skip(mail), key(mail)`") && !text.contains("alice"), "{text}");
-    });
-}
-
-#[test]
-fn a_mask_is_counted_and_logged_with_its_arguments_name() {
-    #[a2a_cached]
-    fn log_in(token: Secret) {}
-
-    isolated(&[], || {
-        let logs = Logs::capture();
-        assert_eq!(logs.causes(|| log_in(Secret("alice", "***"))), ["NoKey(Masked)"]);
-        assert_eq!(CacheManager::current().stats().total().errors, 1);
-        assert!(logs.text().contains("`token`: it serializes as a mask"), "{}", logs.text());
     });
 }

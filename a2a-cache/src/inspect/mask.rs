@@ -18,7 +18,13 @@ const BRACKETED: [&str; 10] = [
     "borrowed",
 ];
 
-/// Whether `text` is like `***`, `sk-****1234`, `xxxx`, `REDACTED` or `<hidden>`.
+/// Whether `text` is a mask with one word beside it at most, as in `Bearer ***`, and not a sentence.
+pub(super) fn is_whole_mask(text: &str) -> bool {
+    let is_word = |word: &&str| word.chars().all(char::is_alphabetic);
+    is_mask(text) && text.split_whitespace().filter(is_word).count() <= 1
+}
+
+/// Whether `text` is or has something like `***`, `sk-****1234`, `xxxx`, `REDACTED` or `<hidden>`.
 pub(super) fn is_mask(text: &str) -> bool {
     if text.len() > MAX_BYTES {
         return false;

@@ -9,10 +9,12 @@
 //! | `traits.rs` | Which of `Hash`, `Debug` and `PartialEq` does the type have? |
 //! | `debug_text.rs` | What does `Debug` print, whatever the order of its maps? |
 //! | `outline.rs` | What does `Serialize` write, and for which types? |
+//! | `frame.rs` | Is this a part of the value, or did its `Serialize` make it up? |
 //! | `mask.rs` | Is this text a stand-in for a secret? |
 //! | `surplus.rs` | Do `Debug` or `Hash` show more than `Serialize` wrote? |
 
 pub(crate) mod debug_text;
+mod frame;
 mod mask;
 mod outline;
 mod plain;

@@ -2,15 +2,22 @@
 
 use std::any::type_name;
 use std::collections::HashSet;
+use std::ptr;
 
 use serde::Serialize;
 use serde::ser::{self, Serializer};
 
-use super::mask::is_mask;
+use super::frame::{Frame, Source};
+use super::mask::{is_mask, is_whole_mask};
 use super::plain::{is_plain, is_users};
 use crate::key::Refusal;
 
 type Result<T = (), E = Refusal> = std::result::Result<T, E>;
+
+/// How the names of fields that hold an enum's tag usually end.
+const TAG_ENDINGS: [&str; 7] = ["type", "kind", "tag", "status", "state", "event", "variant"];
+/// Its `Serialize` and `Debug` differ too much to be matched, and it hides nothing.
+pub(super) const A2A_PART: &str = "a2a::types::Part";
 
 /// How much of a value's memory is taken by the fields that it writes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,9 +33,13 @@ pub(crate) enum Coverage {
 
 #[derive(Default)]
 pub(crate) struct Outline {
-    /// Whether a type other than plain text wrote a mask.
+    /// Whether a `Serialize` wrote a mask in place of what the value holds.
     pub masked: bool,
     pub coverage: Coverage,
+    /// The bytes of structs that neither their written fields nor padding can explain.
+    pub skipped_bytes: usize,
+    /// Whether the size of some struct is unknown, as it is behind a pointer.
+    pub(super) has_unmeasured_struct: bool,
     pub(super) texts: Vec<String>,
     /// Where in `texts` those lie that are not literals of the type, as tags and field names are.
     pub(super) values: Vec<usize>,
@@ -44,17 +55,10 @@ pub(crate) struct Outline {
     /// Of lists and maps.
     pub(super) lengths: Vec<usize>,
     /// The fields that `skip_serializing_if` left out.
-    pub(super) omitted: usize,
-    pub(super) has_map: bool,
+    pub(super) omitted: Vec<&'static str>,
+    /// The name of the field or entry that is being written.
+    field: String,
     current: Frame,
-}
-
-/// The value that is being written.
-#[derive(Default)]
-struct Frame {
-    type_name: &'static str,
-    /// The size of its fields so far, or `None` if that says nothing of its own size.
-    written: Option<usize>,
 }
 
 impl Outline {
@@ -66,31 +70,70 @@ impl Outline {
     }
 
     fn visit<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
-        let outer = self.enter(type_name::<T>(), size_of_val(value));
-        value.serialize(&mut *self)?;
-        self.leave(outer, size_of_val(value), align_of_val(value));
+        let (type_name, size) = (type_name::<T>(), size_of_val(value));
+        let outer = self.enter(type_name, ptr::from_ref(value).addr(), size);
+        if type_name.trim_start_matches('&') != A2A_PART {
+            value.serialize(&mut *self)?;
+        }
+        self.leave(outer, size, align_of_val(value));
         Ok(())
     }
 
-    fn enter(&mut self, type_name: &'static str, size: usize) -> Frame {
+    fn enter(&mut self, type_name: &'static str, address: usize, size: usize) -> Frame {
         // Serde lends these in place of an enum's tag, and of a field with `serialize_with`.
         let is_field = type_name != "str" && !type_name.contains("__");
         self.cover(is_field.then_some(size));
         self.types.insert(type_name);
-        std::mem::replace(&mut self.current, Frame { type_name, written: Some(0) })
+        let frame = Frame {
+            type_name,
+            written: Some(0),
+            is_struct: false,
+            addresses: address..address + size,
+            source: self.current.source_of(type_name, address),
+        };
+        std::mem::replace(&mut self.current, frame)
     }
 
     fn leave(&mut self, outer: Frame, size: usize, align: usize) {
-        let Frame { type_name, written } = std::mem::replace(&mut self.current, outer);
+        let Frame { type_name, written, is_struct, .. } =
+            std::mem::replace(&mut self.current, outer);
         let lends_its_fields =
             type_name.starts_with('(') || type_name.starts_with("core::option::");
-        let coverage = match written.filter(|_| is_users(type_name)) {
+        let written = written.filter(|_| is_users(type_name));
+        let coverage = match written {
             Some(written) if written == size => Coverage::Full,
             Some(written) if written.next_multiple_of(align) < size => Coverage::Partial,
             None if lends_its_fields || is_plain(type_name) => Coverage::Full,
             _ => Coverage::Unknown,
         };
         self.coverage = self.coverage.max(coverage);
+        // Other forms may be smaller than their type, as a URL or a variant written as a text is.
+        if is_struct && !is_plain(type_name) {
+            match written {
+                Some(written) => self.skipped_bytes += size.saturating_sub(written + align - 1),
+                None => self.has_unmeasured_struct = true,
+            }
+        }
+    }
+
+    /// Whether `text` stands in for something that the value holds.
+    fn is_mask(&self, text: &str) -> bool {
+        let Frame { type_name, source, .. } = self.current;
+        let is_tag = || {
+            let field = self.field.to_lowercase();
+            text.chars().all(char::is_alphabetic)
+                && TAG_ENDINGS.iter().any(|ending| field.ends_with(ending))
+        };
+        match source {
+            Source::Function => is_mask(text),
+            Source::Held if is_plain(type_name) => false,
+            _ => is_whole_mask(text) && !(type_name == "str" && is_tag()),
+        }
+    }
+
+    fn name_struct(&mut self, name: &'static str) {
+        self.current.is_struct = true;
+        self.structs.insert(name);
     }
 
     fn cover(&mut self, bytes: Option<usize>) {
@@ -165,10 +208,10 @@ impl<'a> Serializer for &'a mut Outline {
     }
 
     fn serialize_str(self, text: &str) -> Result {
-        // No field has the type `str`, so such a text is a literal in a hand-written `Serialize`.
-        let writer = self.current.type_name;
-        self.masked |= is_mask(text) && (writer == "str" || !is_plain(writer));
+        self.masked |= self.is_mask(text);
         self.cover(Some(size_of::<String>()));
+        // No field has the type `str`, so such a text is a literal in a `Serialize`.
+        let writer = self.current.type_name;
         let is_literal = writer == "str" || writer.starts_with("a2a::");
         self.values.extend((!is_literal).then_some(self.texts.len()));
         self.texts.push(text.to_owned());
@@ -203,6 +246,8 @@ impl<'a> Serializer for &'a mut Outline {
 
     fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Result {
         self.variant(variant);
+        // An enum of one byte has room only for its tag.
+        self.current.written = (self.current.addresses.len() == 1).then_some(1);
         Ok(())
     }
 
@@ -211,7 +256,7 @@ impl<'a> Serializer for &'a mut Outline {
         name: &'static str,
         value: &T,
     ) -> Result {
-        self.structs.insert(name);
+        self.name_struct(name);
         self.visit(value)
     }
 
@@ -235,7 +280,7 @@ impl<'a> Serializer for &'a mut Outline {
     }
 
     fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Parts<'a>> {
-        self.structs.insert(name);
+        self.name_struct(name);
         Ok(self.open())
     }
 
@@ -251,12 +296,11 @@ impl<'a> Serializer for &'a mut Outline {
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<Parts<'a>> {
-        self.has_map = true;
         Ok(self.open_collection())
     }
 
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Parts<'a>> {
-        self.structs.insert(name);
+        self.name_struct(name);
         Ok(self.open())
     }
 
@@ -292,7 +336,10 @@ macro_rules! compounds {
             type Error = Refusal;
 
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result {
-                $(self.outline.fields.insert($name);)?
+                $(
+                    self.outline.fields.insert($name);
+                    $name.clone_into(&mut self.outline.field);
+                )?
                 self.item(value)
             }
 
@@ -308,8 +355,8 @@ macro_rules! compounds {
 
 macro_rules! skip_field {
     () => {
-        fn skip_field(&mut self, _: &'static str) -> Result {
-            self.outline.omitted += 1;
+        fn skip_field(&mut self, name: &'static str) -> Result {
+            self.outline.omitted.push(name);
             self.outline.cover(None);
             Ok(())
         }
@@ -325,7 +372,14 @@ compounds! {
     SerializeStructVariant::serialize_field(name) { skip_field!(); }
     SerializeMap::serialize_value() {
         fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result {
-            self.outline.visit(key)
+            let was_masked = self.outline.masked;
+            self.outline.visit(key)?;
+            // Such a key is the name of a flattened field, which is never a mask.
+            if type_name::<T>() == "str" {
+                self.outline.masked = was_masked;
+                self.outline.field = self.outline.texts.last().cloned().unwrap_or_default();
+            }
+            Ok(())
         }
     }
 }

@@ -35,6 +35,13 @@ pub(super) fn is_users(type_name: &str) -> bool {
     paths(type_name).next().is_some_and(|outermost| !is_plain_path(outermost))
 }
 
+/// Whether the outermost type is a standard collection, which writes only what it holds.
+pub(super) fn is_collection(type_name: &str) -> bool {
+    ["[", "(", "core::option::", "alloc::vec::", "alloc::collections::", "std::collections::"]
+        .iter()
+        .any(|start| type_name.trim_start_matches('&').starts_with(start))
+}
+
 pub(super) fn paths(type_name: &str) -> impl Iterator<Item = &str> {
     type_name.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'))
 }

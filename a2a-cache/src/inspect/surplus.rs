@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 use super::Outline;
 use super::debug_text::{Token, tokens};
 use super::mask::is_mask;
+use super::outline::A2A_PART;
 use super::plain::paths;
 use super::traits::HashFn;
 
@@ -53,6 +54,19 @@ pub(crate) struct Printed {
     pub mask: bool,
     /// The `..` of `finish_non_exhaustive`, for something that was not written either.
     pub ellipsis: bool,
+    /// Whether it seems to leave out some of a field that was not written.
+    pub omission: Option<Omission>,
+}
+
+/// How a `Debug` leaves out something that was not written either.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Omission {
+    /// It prints only a name, such as `Token`, for a field that may hold more.
+    BareName,
+    /// It prints too little to explain a struct's size.
+    Bytes,
+    /// It lacks a field with `skip_serializing_if`, so it is hand-written, and sizes can't check it.
+    Field,
 }
 
 /// A name without what `rename_all` changes.
@@ -76,27 +90,84 @@ fn names(outline: &Outline) -> HashSet<String> {
     names.into_iter().map(fold).collect()
 }
 
-/// The values and names in `text`, each with the name of the last field before it.
-fn words(text: &str) -> Vec<(Option<&str>, &str)> {
-    let (mut field, mut words) = (None, Vec::new());
-    for (token, _) in tokens(text) {
+/// `text` without the insides of each `a2a::Part`, which the outline leaves out too.
+fn without_parts(outline: &Outline, text: &str) -> String {
+    let types = outline.types.iter().flat_map(|name| paths(name));
+    let parts: HashSet<_> = types.filter(|path| path.ends_with("::Part")).collect();
+    if parts != HashSet::from([A2A_PART]) {
+        return text.to_owned();
+    }
+    let (mut kept, mut depth, mut before) = (String::new(), 0, text);
+    for (token, rest) in tokens(text) {
         match token {
-            Token::Literal(literal) => words.push((field, literal)),
+            Token::Punctuation(b'{') if depth > 0 => depth += 1,
+            Token::Punctuation(b'}') if depth > 0 => depth -= 1,
+            Token::Punctuation(b'{')
+                if kept.ends_with("Part ") && rest.starts_with(" content: ") =>
+            {
+                depth = 1;
+            }
+            _ if depth == 0 => kept.push_str(&before[..before.len() - rest.len()]),
+            _ => {}
+        }
+        before = rest;
+    }
+    kept
+}
+
+/// A value or a name in the text.
+struct Word<'a> {
+    text: &'a str,
+    /// The name of the last field before it.
+    field: Option<&'a str>,
+    /// Whether no contents follow it in brackets.
+    is_bare: bool,
+}
+
+/// The words in `text`, and the name of each field with the text that follows its token.
+fn read(text: &str) -> (Vec<Word<'_>>, Vec<(&str, &str)>) {
+    let (mut field, mut words, mut fields) = (None, Vec::new(), Vec::new());
+    for (token, rest) in tokens(text) {
+        match token {
+            Token::Literal(text) => words.push(Word { text, field, is_bare: true }),
             Token::Punctuation(_) => {}
             Token::Bare(bare) => {
+                let is_bare = !rest.starts_with(['(', '{']);
                 for word in bare.split_whitespace() {
                     match word.strip_suffix(':') {
                         Some("") => {}
                         Some(name) if name.starts_with(|c: char| c.is_lowercase() || c == '_') => {
                             field = Some(name);
+                            fields.push((name, rest));
                         }
-                        map_key => words.push((field, map_key.unwrap_or(word))),
+                        key => words.push(Word { text: key.unwrap_or(word), field, is_bare }),
                     }
                 }
             }
         }
     }
-    words
+    (words, fields)
+}
+
+/// The most bytes of a struct that a value which prints as `word` is likely to take.
+fn likely_size(word: &str) -> usize {
+    match word {
+        // An absent value can be of any type.
+        "None" => 4096,
+        "true" | "false" => 1,
+        _ if word.parse::<f64>().is_ok() => size_of::<u64>(),
+        _ => size_of::<String>(),
+    }
+}
+
+/// The bytes that a field takes beyond its words, by the bracket that opens its value.
+fn container_size(value: &str) -> usize {
+    match value.bytes().next() {
+        Some(b'(') => size_of::<usize>(),
+        Some(b'[') => size_of::<Vec<u8>>(),
+        Some(b'{') if !value.starts_with("{ ") => size_of::<HashMap<u8, u8>>(),
+        _ => 0,
+    }
 }
 
 /// Whether a word stands for a secret. It has lost any square brackets, which are punctuation.
@@ -110,7 +181,6 @@ struct Unprinted<'a> {
     texts: Bag<String>,
     scalars: Bag<&'a str>,
     variants: Bag<String>,
-    omitted: usize,
 }
 
 impl<'a> Unprinted<'a> {
@@ -119,7 +189,6 @@ impl<'a> Unprinted<'a> {
             texts: Bag::of(outline.texts.iter().map(|text| format!("{text:?}"))),
             scalars: Bag::of(outline.scalars.iter().map(String::as_str)),
             variants: Bag::of(outline.variants.iter().map(|variant| fold(variant))),
-            omitted: outline.omitted,
         }
     }
 
@@ -128,26 +197,51 @@ impl<'a> Unprinted<'a> {
             || self.scalars.take(word)
             // Ids, dates and addresses are written as texts, and printed without quotes.
             || (!is_mask_word(word) && self.texts.take(&format!("\"{word}\"")))
-            || (DEFAULTS.contains(&word) && take_one(&mut self.omitted))
             || (word.starts_with(char::is_uppercase) && self.variants.take(&fold(word)))
     }
 }
 
+/// Whether `word` looks like a mask, and is a variant whose tag was written as a text.
+fn is_mask_like_tag(outline: &Outline, word: &str) -> bool {
+    let is_value = |at| outline.values.binary_search(&at).is_ok();
+    let mut texts = outline.texts.iter().enumerate();
+    is_mask_word(word) && texts.any(|(at, text)| !is_value(at) && text.eq_ignore_ascii_case(word))
+}
+
 pub(crate) fn printed(outline: &Outline, text: &str) -> Printed {
+    let text = without_parts(outline, text);
+    let (words, printed_fields) = read(&text);
     let names = names(outline);
     let fields: HashSet<_> = outline.fields.iter().map(|field| fold(field)).collect();
-    let has_other_form = |word: &str| match word {
-        // Flattened and hand-written structs are written as maps, and omit fields without notice.
-        "None" => outline.has_map,
-        _ if word.starts_with(char::is_numeric) => {
-            word.ends_with('s') && names.contains("duration")
-        }
-        _ => outline.structs.contains(word),
+    let omitted: HashSet<_> = outline.omitted.iter().map(|field| fold(field)).collect();
+    let is_unwritten =
+        |field: &str| !fields.contains(&fold(field)) && !omitted.contains(&fold(field));
+    let unwritten: Vec<_> = printed_fields.iter().filter(|(name, _)| is_unwritten(name)).collect();
+    // Each omitted field that is not printed under its own name was renamed, or is left out.
+    let shown: HashSet<_> = printed_fields.iter().map(|(name, _)| fold(name)).collect();
+    let mut renamed = outline.omitted.iter().filter(|name| !shown.contains(&fold(name))).count();
+    let lacks_field = renamed > unwritten.len();
+
+    let has_other_form = |word: &str| {
+        let is_duration = word.starts_with(char::is_numeric) && word.ends_with('s');
+        (is_duration && names.contains("duration")) || outline.structs.contains(word)
     };
     let (mut unprinted, mut found) = (Unprinted::new(outline), Printed::default());
     let (mut unknown_names, mut masks, mut ellipses) = (0, 0, 0);
-    for (field, word) in words(text) {
-        if unprinted.take(word) || has_other_form(word) {
+    let mut has_bare_name = false;
+    let mut shown_bytes: usize = unwritten.iter().map(|(_, value)| container_size(value)).sum();
+    for Word { text: word, field, is_bare } in words {
+        let is_name = word.starts_with(char::is_uppercase) && word != "None";
+        let is_default = DEFAULTS.contains(&word);
+        let is_omitted = field.is_some_and(|field| omitted.contains(&fold(field)));
+        let is_skipped = field.is_some_and(is_unwritten);
+        if (is_omitted && is_default)
+            || unprinted.take(word)
+            || has_other_form(word)
+            || (is_omitted && is_name && !is_mask_word(word))
+            || (is_default && take_one(&mut renamed))
+            || (is_name && !is_skipped && is_mask_like_tag(outline, word))
+        {
             continue;
         }
         if is_mask_word(word) {
@@ -155,14 +249,28 @@ pub(crate) fn printed(outline: &Outline, text: &str) -> Printed {
             found.mask |= field.is_some_and(|field| !fields.contains(&fold(field)));
         } else if matches!(word.trim_matches('"'), ".." | "..." | "_") {
             ellipses += 1;
-        } else if word.starts_with(char::is_uppercase) && word != "None" {
-            unknown_names += usize::from(!names.contains(&fold(word)));
-        } else {
+        } else if !is_name {
             found.more = true;
+            shown_bytes += likely_size(word);
+        } else if !names.contains(&fold(word)) {
+            unknown_names += 1;
+            shown_bytes += 1;
+            has_bare_name |= is_bare && is_skipped;
         }
     }
     // A variant that was written and not printed has been renamed.
-    found.more |= unknown_names > unprinted.variants.len();
+    let has_unknown_name = unknown_names > unprinted.variants.len();
+    // A skipped field may print no word at all, as an empty list does.
+    found.more |= has_unknown_name || (outline.skipped_bytes > 0 && !unwritten.is_empty());
+    let lacks_bytes = shown_bytes < outline.skipped_bytes;
+    found.omission =
+        if has_bare_name && has_unknown_name && (lacks_bytes || outline.has_unmeasured_struct) {
+            Some(Omission::BareName)
+        } else if lacks_bytes {
+            Some(Omission::Bytes)
+        } else {
+            lacks_field.then_some(Omission::Field)
+        };
     // A text that was written and not printed is taken to be the one behind a mask.
     let values = outline.values.iter().map(|at| format!("{:?}", outline.texts[*at]));
     let secrets = values.filter(|text| unprinted.texts.take(text)).count();
@@ -184,7 +292,9 @@ pub(crate) fn hashed<T: ?Sized>(outline: &Outline, value: &T, hash: HashFn<T>) -
     let mut matcher = Matcher::new(outline);
     hash(value, &mut matcher);
     let unhashed = outline.values.iter().map(|at| outline.texts[*at].as_bytes());
-    let unhashed = unhashed.filter(|text| matcher.texts.take(*text)).count();
+    let unhashed = unhashed.filter(|text| matcher.texts.take(*text));
+    // A path is hashed one component at a time.
+    let unhashed: usize = unhashed.map(|text| text.split(|b| b"/\\".contains(b)).count()).sum();
     Hashed {
         more: matcher.values > unhashed,
         maybe_more: matcher.values > 0 || matcher.has_other_tag,
@@ -210,7 +320,7 @@ impl<'a> Matcher<'a> {
             texts: Bag::of(outline.texts.iter().map(String::as_bytes)),
             integers: Bag::of(outline.integers.iter().copied()),
             lengths: Bag::of(outline.lengths.iter().copied()),
-            variants: outline.variants.len() + outline.options + outline.omitted,
+            variants: outline.variants.len() + outline.options + outline.omitted.len(),
             after_bytes: false,
             values: 0,
             has_other_tag: false,

@@ -2,10 +2,13 @@
 //!
 //! The macro writes `(&&probe).a2a_hash()` where the type is known. Method resolution takes the impl
 //! for `&Probe` if its bounds hold, and otherwise the one for `Probe`, which gives `None`.
+//! `Hash` has a step between the two, for a `HashMap` or `HashSet` whose contents have it.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Debug, Formatter};
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
+use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +46,14 @@ impl<T: ?Sized> Copy for Traits<T> {}
 /// Stands for an argument's type.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
 
+impl<T: ?Sized> Deref for Probe<T> {
+    type Target = PhantomData<T>;
+
+    fn deref(&self) -> &PhantomData<T> {
+        &self.0
+    }
+}
+
 impl<T: ?Sized> Probe<T> {
     /// The probe for the type of `value`.
     #[inline]
@@ -59,7 +70,30 @@ pub trait ByHash<T: ?Sized> {
     }
 }
 
-impl<T: ?Sized> ByHash<T> for Probe<T> {}
+impl<T: ?Sized> ByHash<T> for PhantomData<T> {}
+
+impl<K: Hash, V: Hash, S> ByHash<HashMap<K, V, S>> for Probe<HashMap<K, V, S>> {
+    fn a2a_hash(&self) -> Option<HashFn<HashMap<K, V, S>>> {
+        Some(|map, hasher| hash_in_order(map.iter(), hasher))
+    }
+}
+
+impl<T: Hash, S> ByHash<HashSet<T, S>> for Probe<HashSet<T, S>> {
+    fn a2a_hash(&self) -> Option<HashFn<HashSet<T, S>>> {
+        Some(|set, hasher| hash_in_order(set.iter(), hasher))
+    }
+}
+
+/// Hashes `items` alike in whichever order they come.
+fn hash_in_order(items: impl Iterator<Item: Hash>, mut hasher: &mut dyn Hasher) {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_cached_key(|item| {
+        let mut bytes = Vec::new();
+        item.hash(&mut Transcript(&mut bytes));
+        bytes
+    });
+    items.hash(&mut hasher);
+}
 
 impl<T: Hash + ?Sized> ByHash<T> for &Probe<T> {
     fn a2a_hash(&self) -> Option<HashFn<T>> {

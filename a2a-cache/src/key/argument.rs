@@ -16,6 +16,7 @@
 use serde::Serialize;
 
 use super::{Limits, Refusal};
+use crate::inspect::surplus::Omission;
 use crate::inspect::traits::{RoundTripFn, Traits, Transcript};
 use crate::inspect::{Coverage, Outline, debug_text, surplus};
 
@@ -110,6 +111,13 @@ impl<T: Serialize + ?Sized> Argument<T> {
     /// Whether `value` shows more than it serializes. An error says why it can't be in a key.
     pub(super) fn review(&self, value: &T, limits: Limits) -> Result<bool, Refusal> {
         let outline = unmasked(value)?;
+        if self.traits.is_empty() {
+            return match self.origin {
+                Origin::Generic if outline.coverage != Coverage::Full => Err(Refusal::Unbounded),
+                _ if outline.skipped_bytes > 0 => Err(Refusal::Hidden),
+                _ => Ok(false),
+            };
+        }
         let Traits { hash, debug, eq } = self.traits;
         let mut printed = surplus::Printed::default();
         if let Some(debug) = debug {
@@ -120,7 +128,8 @@ impl<T: Serialize + ?Sized> Argument<T> {
         let hashed = hash.map(|hash| surplus::hashed(&outline, value, hash)).unwrap_or_default();
 
         let may_have_eq = eq.is_some() || self.origin == Origin::Adapter;
-        let withheld = printed.mask || (printed.ellipsis && may_have_eq);
+        let is_elided = printed.ellipsis || printed.omission == Some(Omission::BareName);
+        let withheld = printed.mask || (is_elided && may_have_eq);
         let equals_copy = self.round_trip.and_then(|round_trip| round_trip(value));
         let has_gap = outline.coverage == Coverage::Partial;
         // An uncertain surplus of `Hash` counts unless `Debug` shows the whole value to have none.
@@ -132,11 +141,10 @@ impl<T: Serialize + ?Sized> Argument<T> {
             _ if hash_shows_more => false,
             Some(true) => false,
             _ if withheld => true,
+            _ if eq.is_none() => false,
+            _ if printed.omission.is_some() => true,
             _ if shows_more => false,
             Some(false) => true,
-            None if eq.is_none() => {
-                self.origin == Origin::Generic && self.traits.is_empty() && has_gap
-            }
             None if hash.is_none() && debug.is_none() => outline.coverage != Coverage::Full,
             None => has_gap,
         };

@@ -52,6 +52,11 @@ pub enum Refusal {
          of them, or write `skip(…)` and put what affects the answer in `key(…)`"
     )]
     Hidden,
+    #[error(
+        "its type is generic, and may hold more than it serializes; add `Debug` or `Hash` to the \
+         type's bounds, or write `skip(…)` and put what affects the answer in `key(…)`"
+    )]
+    Unbounded,
     #[error("it has too many tags, or one that is too long")]
     Tags,
     #[error("it is larger than the memory bound")]
