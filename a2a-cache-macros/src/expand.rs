@@ -100,10 +100,8 @@ impl Expansion<'_> {
                 #[allow(unused_imports)]
                 use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
                 #unpack
-                match #runtime::Handler::new(&|| (), #agent, #version, #policy)
-                    .lookup(#cache, #shape, &#key)
-                {
-                    #runtime::Lookup::Hit(#hit) => return #hit,
+                match #runtime::lookup(&#runtime::Handler::new(&|| (), #agent, #version, #policy), #cache, #shape, &#key) {
+                    #runtime::Lookup::Hit(#hit) => return #hit.value(),
                     #runtime::Lookup::Miss(mut #miss) => {
                         #tags
                         #(#cache_if)*
@@ -131,7 +129,7 @@ impl Expansion<'_> {
         let stale_if_error = duration(self.options.stale_if_error);
         let stale_while_revalidate = duration(self.options.stale_while_revalidate);
         quote!(&const {
-            #runtime::Policy {
+            #runtime::ExpiryPolicy {
                 ttl: ::core::option::Option::#ttl,
                 stale_if_error: #stale_if_error,
                 stale_while_revalidate: #stale_while_revalidate,
@@ -147,7 +145,7 @@ impl Expansion<'_> {
         quote!({
             let #returns = ::core::marker::PhantomData::<#output>;
             let #kind = (&#returns).a2a_kind();
-            let #probe = &&#kind.likeness(#returns);
+            let #probe = &&#kind.result_probe(#returns);
             #kind.shape(#blamed).compared_by(#traits)
         })
     }

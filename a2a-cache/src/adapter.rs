@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use self::sealed::Identity;
-use crate::handler::{Handler, Lookup, Policy};
-use crate::inspect::traits::Traits;
+use self::sealed::{Accepts, Identity};
+use crate::call::{Handler, Lookup};
+use crate::key::inspect::traits::Traits;
 use crate::key::{Argument, KeyWriter, Origin};
+use crate::manager::{self, CacheManager};
+use crate::policy::ExpiryPolicy;
+use crate::policy::{Tags, Ttl};
 pub use crate::value::{Fallible, Plain, Stores};
-use crate::{CacheManager, Tags, Ttl};
 
 /// Caches calls to any function, under one agent.
 ///
@@ -48,9 +50,10 @@ use crate::{CacheManager, Tags, Ttl};
 /// should retire the answers that other processes hold.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct A2aCacheAdapter<Kind = Plain, Id = Unnamed> {
+pub struct A2aCacheAdapter<Kind = Plain, Id = Unnamed, Filter = StoreAll> {
     settings: Arc<Settings>,
     identity: Id,
+    filter: Filter,
     kind: PhantomData<Kind>,
 }
 
@@ -59,7 +62,7 @@ struct Settings {
     cache: CacheManager,
     agent: String,
     version: String,
-    policy: Policy,
+    policy: ExpiryPolicy,
     tags: Vec<String>,
     max_wait: Duration,
 }
@@ -72,7 +75,32 @@ pub struct Unnamed;
 #[derive(Clone, Debug)]
 pub struct Named(Arc<str>);
 
+/// Every result that can be stored is.
+#[derive(Clone, Copy, Debug)]
+pub struct StoreAll;
+
 mod sealed {
+    /// [`StoreAll`](super::StoreAll), or the function given to `cache_if`.
+    #[diagnostic::on_unimplemented(
+        message = "this adapter's `cache_if` does not take the handler's result, `{R}`",
+        note = "it is given the whole return value, which for a fallible handler is the `Result`"
+    )]
+    pub trait Accepts<R> {
+        fn predicate(&self) -> fn(&R) -> bool;
+    }
+
+    impl<R> Accepts<R> for super::StoreAll {
+        fn predicate(&self) -> fn(&R) -> bool {
+            |_| true
+        }
+    }
+
+    impl<R> Accepts<R> for fn(&R) -> bool {
+        fn predicate(&self) -> Self {
+            *self
+        }
+    }
+
     pub trait Identity: Clone + Send + Sync + 'static {
         const IS_NAMED: bool;
         fn name(&self) -> &str;
@@ -116,31 +144,63 @@ impl A2aCacheAdapter {
             cache: cache.clone(),
             agent: agent_id.into(),
             version: String::new(),
-            policy: Policy::default(),
+            policy: ExpiryPolicy::default(),
             tags: Vec::new(),
             max_wait: Duration::MAX,
         };
-        Self { settings: Arc::new(settings), identity: Unnamed, kind: PhantomData }
+        Self {
+            settings: Arc::new(settings),
+            identity: Unnamed,
+            filter: StoreAll,
+            kind: PhantomData,
+        }
     }
 }
 
-impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
+impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     /// An adapter for one handler, whose identity is `name`. Put in the name whatever the handler
     /// captures that affects its answers, as in `format!("summarize:{model}")`.
-    pub fn named(&self, name: impl Into<Arc<str>>) -> A2aCacheAdapter<Kind, Named> {
+    pub fn named(&self, name: impl Into<Arc<str>>) -> A2aCacheAdapter<Kind, Named, Filter> {
         let settings = self.settings.clone();
-        A2aCacheAdapter { settings, identity: Named(name.into()), kind: PhantomData }
+        A2aCacheAdapter {
+            settings,
+            identity: Named(name.into()),
+            filter: self.filter,
+            kind: PhantomData,
+        }
     }
 
     /// An adapter for handlers that return a `Result` with any error type, such as `anyhow`'s.
-    pub fn fallible(&self) -> A2aCacheAdapter<Fallible, Id> {
+    pub fn fallible(&self) -> A2aCacheAdapter<Fallible, Id, Filter> {
         let settings = self.settings.clone();
-        A2aCacheAdapter { settings, identity: self.identity.clone(), kind: PhantomData }
+        A2aCacheAdapter {
+            settings,
+            identity: self.identity.clone(),
+            filter: self.filter,
+            kind: PhantomData,
+        }
     }
 
     /// An adapter whose answers are fresh for `ttl`, in place of the manager's TTL.
     pub fn ttl(&self, ttl: impl Into<Ttl>) -> Self {
         self.with(|settings| settings.policy.ttl = Some(ttl.into()))
+    }
+
+    /// An adapter that, for this long past an answer's TTL, returns it in place of an `Err`.
+    pub fn stale_if_error(&self, period: Duration) -> Self {
+        self.with(|settings| settings.policy.stale_if_error = period)
+    }
+
+    /// An adapter that, for this long past an answer's TTL, serves it while another caller recomputes it.
+    pub fn stale_while_revalidate(&self, period: Duration) -> Self {
+        self.with(|settings| settings.policy.stale_while_revalidate = period)
+    }
+
+    /// An adapter that stores a result only if `wanted` accepts it. `wanted` captures nothing, and
+    /// takes the handler's whole return value, as in `|words: &Vec<String>| !words.is_empty()`.
+    pub fn cache_if<R>(&self, wanted: fn(&R) -> bool) -> A2aCacheAdapter<Kind, Id, fn(&R) -> bool> {
+        let (settings, identity) = (self.settings.clone(), self.identity.clone());
+        A2aCacheAdapter { settings, identity, filter: wanted, kind: PhantomData }
     }
 
     /// An adapter whose answers also carry `tags`.
@@ -165,7 +225,12 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     }
 
     fn copy(&self) -> Self {
-        Self { settings: self.settings.clone(), identity: self.identity.clone(), kind: PhantomData }
+        Self {
+            settings: self.settings.clone(),
+            identity: self.identity.clone(),
+            filter: self.filter,
+            kind: PhantomData,
+        }
     }
 
     /// Returns `handler(payload)`, from the cache if it is there. Pass several arguments as a tuple.
@@ -174,9 +239,10 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         H: FnOnce(P) -> R,
         P: Serialize + Debug,
         Kind: Stores<R>,
+        Filter: Accepts<R>,
     {
         match self.lookup::<H, _, _>(&payload) {
-            Lookup::Hit(answer) => answer,
+            Lookup::Hit(hit) => hit.value(),
             Lookup::Miss(miss) => miss.run(|| handler(payload)),
         }
     }
@@ -188,24 +254,26 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         P: Serialize + Debug,
         F: Future,
         Kind: Stores<F::Output>,
+        Filter: Accepts<F::Output>,
     {
         let miss = match self.lookup::<H, _, _>(&payload) {
-            Lookup::Hit(answer) => return answer,
+            Lookup::Hit(hit) => return hit.value(),
             Lookup::Miss(miss) => miss,
         };
         miss.arun(async move { handler(payload).await }).await
     }
 
     /// Makes a cached function of `handler`. It shares its answers with [`process`](Self::process).
-    pub fn wrap<H, P, R>(&self, handler: H) -> impl Fn(&P) -> R + use<H, P, R, Kind, Id>
+    pub fn wrap<H, P, R>(&self, handler: H) -> impl Fn(&P) -> R + use<H, P, R, Kind, Id, Filter>
     where
         H: Fn(&P) -> R,
         P: Serialize + Debug + ?Sized,
         Kind: Stores<R>,
+        Filter: Accepts<R>,
     {
         let adapter = self.copy();
         move |payload| match adapter.lookup::<H, _, _>(payload) {
-            Lookup::Hit(answer) => answer,
+            Lookup::Hit(hit) => hit.value(),
             Lookup::Miss(miss) => miss.run(|| handler(payload)),
         }
     }
@@ -214,12 +282,14 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
     pub fn awrap<H, P, R>(
         &self,
         handler: H,
-    ) -> impl for<'a> Fn(&'a P) -> Pin<Box<dyn Future<Output = R> + Send + 'a>> + use<H, P, R, Kind, Id>
+    ) -> impl for<'a> Fn(&'a P) -> Pin<Box<dyn Future<Output = R> + Send + 'a>>
+    + use<H, P, R, Kind, Id, Filter>
     where
         H: for<'a> AsyncHandler<'a, P, R> + Send + Sync + 'static,
         P: Serialize + Debug + Sync + ?Sized,
         R: 'static,
         Kind: Stores<R> + Send + Sync + 'static,
+        Filter: Accepts<R> + Send + Sync + 'static,
     {
         let wrapped = Arc::new((self.copy(), handler));
         move |payload| {
@@ -227,7 +297,7 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
             Box::pin(async move {
                 let (adapter, handler) = &*wrapped;
                 let miss = match adapter.lookup::<H, _, _>(payload) {
-                    Lookup::Hit(answer) => return answer,
+                    Lookup::Hit(hit) => return hit.value(),
                     Lookup::Miss(miss) => miss,
                 };
                 miss.arun(async move { handler(payload).await }).await
@@ -235,9 +305,10 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
         }
     }
 
-    fn lookup<H, P: Serialize + Debug + ?Sized, R>(&self, payload: &P) -> Lookup<R>
+    pub(crate) fn lookup<H, P: Serialize + Debug + ?Sized, R>(&self, payload: &P) -> Lookup<R>
     where
         Kind: Stores<R>,
+        Filter: Accepts<R>,
     {
         const {
             assert!(
@@ -259,10 +330,11 @@ impl<Kind, Id: Identity> A2aCacheAdapter<Kind, Id> {
                 Argument { name: "payload", origin: Origin::Adapter, traits, round_trip: None };
             key.push_argument(payload, &argument);
         };
-        let handler = Handler { id, path, agent, version, policy };
-        let mut lookup = handler.lookup(Some(cache), Kind::SHAPE, &write_key);
+        let handler = Handler { id, path, agent, version, policy, max_age: Duration::MAX };
+        let mut lookup = manager::lookup(&handler, Some(cache), Kind::SHAPE, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);
+            miss.cache_if(self.filter.predicate());
             miss.wait_at_most(*max_wait);
         }
         lookup

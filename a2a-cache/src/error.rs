@@ -1,6 +1,4 @@
-//! The crate's error.
-
-use crate::backend::BackendError;
+//! The crate's errors.
 
 /// Why a cache could not be set up or managed. A cached call itself never fails with this.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +24,7 @@ pub enum Error {
 
     /// The thread that a shared backend needs could not be started.
     #[error("can't start the cache's background thread: {0}")]
-    Thread(std::io::Error),
+    Thread(#[source] std::io::Error),
 
     /// A text is not a TTL.
     #[error(r#"invalid TTL {text:?}: write a duration above zero, such as "10m", or "never""#)]
@@ -64,6 +62,7 @@ pub enum Error {
         /// The variable.
         name: &'static str,
         /// What is wrong with its value.
+        #[source]
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
 }
@@ -72,4 +71,19 @@ impl Error {
     pub(crate) fn url(reason: impl Into<String>) -> Self {
         Self::InvalidUrl { reason: reason.into() }
     }
+}
+
+/// Why a backend did not do what it was asked. The text must hold no password and no payload.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BackendError {
+    /// It can't be used for now. Calls leave it alone until it passes a [`check`](crate::backend::Backend::check).
+    #[error("the backend is unavailable: {0}")]
+    Unavailable(String),
+    /// As `Unavailable`, for want of the right credentials.
+    #[error("the backend denied access; check the user name and password: {0}")]
+    Denied(String),
+    /// It works, but turned this request down, as when it is full.
+    #[error("the backend refused a request: {0}")]
+    Refused(String),
 }

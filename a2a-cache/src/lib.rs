@@ -21,6 +21,7 @@
 //! | choose where answers live, and for how long | [`CacheManager`], [`backend`] |
 //! | drop answers | [`CacheManager::invalidate`], [`Target`] |
 //! | steer or inspect one call | [`bypass`], [`refresh`], [`observe`] |
+//! | set a run's TTL or tags from within, or keep it out | [`CachedRun`] |
 //! | see what the cache saves | [`CacheManager::stats`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
@@ -37,42 +38,25 @@ pub mod client;
 #[cfg(feature = "server")]
 pub mod server;
 
-mod builder;
 mod call;
-mod cause;
 #[cfg(feature = "cli")]
 mod cli;
-mod clock;
-mod context;
-mod entry;
 mod error;
-mod flight;
-mod handler;
-mod inherit;
-mod inspect;
-mod installed;
 mod key;
-mod likeness;
+mod macro_support;
 mod manager;
-mod miss;
+mod memory;
 #[cfg(test)]
 mod model;
+mod policy;
+#[cfg(any(feature = "client", feature = "server"))]
 mod protocol;
-mod pulse;
 #[cfg(feature = "redis")]
-mod redis_link;
-mod report;
-mod run;
+mod redis;
 mod shared;
 mod stats;
-mod sync;
-mod tags;
-mod target;
-mod ticket;
-mod ttl;
-mod unique;
+mod util;
 mod value;
-mod weight;
 
 /// A repeated call returns the stored result without running the body, and identical calls that
 /// overlap share one run. Arguments must be [`Serialize`](serde::Serialize) or skipped, and the
@@ -113,31 +97,23 @@ pub use a2a_server;
 pub use adapter::A2aCacheAdapter;
 #[cfg(feature = "disk")]
 pub use backend::DiskBackend;
-pub use backend::InMemoryBackend;
 #[cfg(feature = "redis")]
 pub use backend::RedisBackend;
-pub use builder::CacheBuilder;
-pub use clock::TestClock;
-pub use context::{abypass, aobserve, arefresh, bypass, observe, refresh};
+pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh};
 pub use error::Error;
-pub use manager::CacheManager;
+pub use manager::{CacheBuilder, CacheManager, Storage};
+pub use memory::InMemoryBackend;
+pub use policy::{CacheKey, MissCause, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};
 #[cfg(any(feature = "client", feature = "server"))]
 pub use protocol::content::{Content, HIT_MARKER, HasContent, content};
-pub use report::{Report, Source};
-pub use stats::{AgentStats, Stats};
-pub use tags::Tags;
-pub use target::{CacheKey, Target};
-pub use ttl::Ttl;
+pub use stats::{AgentStats, Report, Source, Stats};
+pub use util::clock::TestClock;
 pub use value::Storable;
 
-/// What the code that `#[a2a_cached]` generates calls, and the command. It may change in any release.
+/// For the code that `#[a2a_cached]` generates, and the command. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::Ttl;
     #[cfg(feature = "cli")]
     pub use crate::cli::run_command;
-    pub use crate::handler::{Handler, Lookup, Policy};
-    pub use crate::inspect::traits::{ByDebug, ByEq, ByHash, ByRoundTrip, Probe, Traits};
-    pub use crate::key::{Argument, KeyWriter, Origin};
-    pub use crate::value::{FallibleKind, PlainKind};
+    pub use crate::macro_support::*;
 }

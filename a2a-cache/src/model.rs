@@ -10,7 +10,10 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::sync::atomic::AtomicU32;
 use shuttle::{Config, Runner, future, thread};
 
-use crate::{A2aCacheAdapter, CacheManager, Target, refresh};
+use crate::adapter::A2aCacheAdapter;
+use crate::call::refresh;
+use crate::manager::CacheManager;
+use crate::policy::Target;
 
 /// Fails on a broken assertion or a deadlock. Time stands still, so no timeout can hide one.
 fn check(scenario: fn(World)) {

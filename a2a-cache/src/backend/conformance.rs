@@ -9,8 +9,8 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use super::{Backend, Invalidation, Release, Slot};
-use crate::unique::unique_id;
-use crate::{CacheKey, Target, Ttl};
+use crate::policy::{CacheKey, Target, Ttl};
+use crate::util::ids::unique_id;
 
 const LONG: Duration = Duration::from_mins(1);
 const SHORT: Duration = Duration::from_millis(500);

@@ -4,15 +4,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{CacheKey, Target, Ttl};
+use crate::error::BackendError;
+use crate::policy::{CacheKey, Tags, Target, Ttl, tags};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long our backends remember [`Claim::failures`].
 #[cfg(any(feature = "disk", feature = "redis"))]
 pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
-/// Longer TTLs are cut to this, which no store's arithmetic overflows on.
-#[cfg(any(feature = "disk", feature = "redis"))]
-pub(crate) const LONGEST_KEEP: Duration = Duration::from_hours(1000 * 365 * 24);
 
 /// A store that several processes share. It sees digests and JSON, and knows nothing of handlers.
 ///
@@ -95,6 +93,16 @@ pub struct Slot {
     pub tags: Vec<String>,
 }
 
+impl Slot {
+    /// The slot of `key` in `namespace`, for a caller with `tags`.
+    pub fn new(namespace: impl Into<Arc<str>>, key: CacheKey, tags: impl Tags) -> Self {
+        let mut sorted = Vec::new();
+        tags.append_to(&mut sorted);
+        tags::normalize(&mut sorted);
+        Self { namespace: namespace.into(), key, tags: sorted }
+    }
+}
+
 /// The state of a lease after a [`claim`](Backend::claim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -139,19 +147,4 @@ pub struct Changes {
     pub invalidations: Option<Vec<Invalidation>>,
     /// Where the next stretch starts.
     pub cursor: String,
-}
-
-/// Why a backend did not do what it was asked. The text must hold no password and no payload.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BackendError {
-    /// It can't be used for now. Calls leave it alone until it passes a [`check`](Backend::check).
-    #[error("the backend is unavailable: {0}")]
-    Unavailable(String),
-    /// As `Unavailable`, for want of the right credentials.
-    #[error("the backend denied access; check the user name and password: {0}")]
-    Denied(String),
-    /// It works, but turned this request down, as when it is full.
-    #[error("the backend refused a request: {0}")]
-    Refused(String),
 }

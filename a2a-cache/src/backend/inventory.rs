@@ -1,7 +1,7 @@
 //! What the operator's command needs of a backend, beyond what calls do.
 
 use super::{Backend, BackendError};
-use crate::{CacheKey, Target};
+use crate::policy::{CacheKey, Target};
 
 pub(crate) trait Inventory: Backend {
     /// Visits the namespace and key of each entry, at least once. Some may no longer be valid.

@@ -1,7 +1,6 @@
-//! Where answers are kept.
+//! Stores that several processes share, behind each one's memory.
 //!
-//! Memory belongs to one process. A [`Backend`] is shared by several, and memory sits in front of it.
-//! To add one, implement that trait and run [`conformance::check`] on it.
+//! To add one, implement [`Backend`] and run [`conformance::check`] on it.
 
 pub mod conformance;
 pub(crate) mod contract;
@@ -9,19 +8,16 @@ pub(crate) mod contract;
 mod disk;
 #[cfg(feature = "cli")]
 mod inventory;
-pub(crate) mod memory;
 #[cfg(feature = "redis")]
 mod redis;
-pub(crate) mod storage;
+mod url;
 
-pub use self::contract::{
-    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
-};
+pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
 #[cfg(feature = "cli")]
 pub(crate) use self::inventory::{Inventory, Risk};
-pub use self::memory::InMemoryBackend;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;
-pub use self::storage::Storage;
+pub(crate) use self::url::BackendUrl;
+pub use crate::error::BackendError;

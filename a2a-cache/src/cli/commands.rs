@@ -9,9 +9,9 @@ use serde_json::json;
 use super::output::{Output, printable};
 use super::store::{Found, Store};
 use super::{Failure, tasks};
-use crate::backend::{Invalidation, Risk};
-use crate::unique::unique_id;
-use crate::{CacheKey, RedisBackend, Target};
+use crate::backend::{BackendUrl, Invalidation, Risk};
+use crate::policy::{CacheKey, Target};
+use crate::util::ids::unique_id;
 
 const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
 
@@ -128,7 +128,7 @@ pub(super) fn check(
 ) -> Result<(), Failure> {
     store.0.check(namespace)?;
     let mut risks: Vec<_> = store.0.risks()?.into_iter().map(advice).collect();
-    if RedisBackend::new(url).is_ok() && !tasks::can_be_stored(url)? {
+    if matches!(BackendUrl::parse(url)?, BackendUrl::Redis) && !tasks::can_be_stored(url)? {
         risks.push("a task could not be stored; let this user run scripts on the keys a2a:task:*");
     }
     let lines = ["connected"].iter().chain(&risks).map(ToString::to_string);

@@ -14,7 +14,7 @@ use clap::{Parser, Subcommand};
 use self::output::{Output, printable};
 use self::store::Store;
 use crate::backend::BackendError;
-use crate::{CacheKey, Target};
+use crate::policy::{CacheKey, Target};
 
 /// Looks into a cache in Redis or on disk, and purges it. Agents may be running or not.
 #[derive(Parser)]

@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, Write as _};
 
 use serde::Serialize;
 
+use crate::util::table;
+
 /// Escapes controls, and what changes the direction of text, as JSON does. So JSON stays valid.
 pub(super) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
@@ -51,17 +53,10 @@ impl Output {
         if self.json {
             return print(items.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?);
         }
-        let body = items.iter().map(|item| cells(item).map(|cell| printable(&cell)));
-        let rows: Vec<_> = std::iter::once(columns.map(String::from)).chain(body).collect();
-        let widths: [usize; N] = std::array::from_fn(|at| {
-            rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0)
-        });
-        print(rows.iter().map(|row| {
-            let padded = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
-            padded.collect::<Vec<_>>().join("  ")
-        }))
+        let body =
+            items.iter().map(|item| cells(item).iter().map(|cell| printable(cell)).collect());
+        let rows: Vec<Vec<_>> =
+            std::iter::once(columns.map(String::from).into()).chain(body).collect();
+        print(table::lines(&rows, N))
     }
 }

@@ -9,10 +9,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Failure;
-use crate::backend::{Inventory, Slot};
-use crate::clock::unix_millis;
+use crate::backend::{BackendUrl, DiskBackend, Inventory, RedisBackend, Slot};
+use crate::policy::{CacheKey, Target};
 use crate::shared::record::Record;
-use crate::{CacheKey, DiskBackend, RedisBackend, Target};
+use crate::util::clock::unix_millis;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PROGRESS_STEP: usize = 5000;
@@ -64,13 +64,14 @@ impl Drop for Progress {
 
 impl Store {
     pub(super) fn open(url: &str) -> Result<Self, Failure> {
-        let (scheme, rest) = url.trim().split_once("://").ok_or(Failure::NoBackend)?;
-        Ok(Self(match scheme.to_ascii_lowercase().as_str() {
-            "memory" | "off" => return Err(Failure::NoBackend),
+        Ok(Self(match BackendUrl::parse(url)? {
+            BackendUrl::Memory | BackendUrl::Off => return Err(Failure::NoBackend),
             // Opening it would create it, and a mistyped path would read as an empty cache.
-            "disk" if !Path::new(rest).exists() => return Err(Failure::NoFile(rest.to_owned())),
-            "disk" => Box::new(DiskBackend::inspecting(rest)),
-            _ => Box::new(RedisBackend::new(url)?.with_timeout(TIMEOUT)),
+            BackendUrl::Disk(path) if !Path::new(path).exists() => {
+                return Err(Failure::NoFile(path.to_owned()));
+            }
+            BackendUrl::Disk(path) => Box::new(DiskBackend::inspecting(path)),
+            BackendUrl::Redis => Box::new(RedisBackend::new(url)?.with_timeout(TIMEOUT)),
         }))
     }
 

@@ -5,7 +5,7 @@ use a2a_server::TaskStore;
 
 use super::Failure;
 use crate::server::RedisTaskStore;
-use crate::unique::unique_id;
+use crate::util::ids::unique_id;
 
 /// Whether a task can be stored, read and deleted. It has a prefix of its own, so no agent sees it.
 pub(super) fn can_be_stored(url: &str) -> Result<bool, Failure> {

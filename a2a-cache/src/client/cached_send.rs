@@ -8,9 +8,12 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Reply;
+use crate::adapter::A2aCacheAdapter;
+use crate::call::{Context, Lookup, Resolved};
+use crate::manager::CacheManager;
+use crate::policy::Ttl;
 use crate::protocol::content::Content;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
-use crate::{A2aCacheAdapter, CacheManager, Ttl, aobserve, arefresh};
 
 /// Answers from the cache, or else by `deliver`. Waits for an identical send for `patience` at most.
 pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
@@ -26,33 +29,39 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
         .credential
         .as_ref()
         .map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
-    let content = Content::of_request_within(&request, cache.core.limits);
+    let content = Content::of_request_within(&request, cache.limits());
     let key = (&content, endpoint.url.as_str(), credential);
     let message_id = request.message.message_id.clone();
     let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
     let adapter = adapter.named("send").ttl(ttl).max_wait(patience);
 
-    let (mut unsent, mut refreshes) = (Some((deliver, request)), false);
+    let mut context = Context::current();
     loop {
-        // The caller whose send it was gets the answer whole, and the cache a copy without its ids.
-        let mut live = None;
-        let call = async |_| {
-            let (deliver, request) = unsent.take()?;
-            let response = live.insert(deliver(request).await).as_ref().ok()?;
-            shareable(response.clone(), &message_id, &content)
+        let hit = match context.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key))
+        {
+            Lookup::Hit(hit) => hit,
+            Lookup::Miss(miss) => match miss.resolve().await {
+                Resolved::Hit(hit) => hit,
+                Resolved::Run(guard) => {
+                    // This caller gets the answer whole, and the cache a copy without its ids.
+                    let response = guard.drive(deliver(request)).await;
+                    let copy = response
+                        .as_ref()
+                        .ok()
+                        .and_then(|it| shareable(it.clone(), &message_id, &content));
+                    guard.store(Ok(copy)).await;
+                    return response.map(|response| Reply { response, cached: None });
+                }
+            },
         };
-        let asking = aobserve(adapter.aprocess(call, key.clone()));
-        let (stored, report) = if refreshes { arefresh(asking).await } else { asking.await };
-        if let Some(live) = live {
-            return live.map(|response| Reply { response, cached: None });
-        }
-        let mut response = stored.expect("only a run gives `None`, and a run sets `live`");
-        if take_mark(&mut response) || !may_show_ids(&response, &content) {
+        if let Some(mut response) = hit.value()
+            && (take_mark(&mut response) || !may_show_ids(&response, &content))
+        {
             RequestIds { message: &message_id, ..RequestIds::default() }.fill_in(&mut response);
-            let age = report.map(|report| report.age).unwrap_or_default();
-            return Ok(Reply { response, cached: Some(age) });
+            return Ok(Reply { response, cached: Some(hit.age(&cache.components)) });
         }
-        refreshes = true;
+        // An earlier release may have left the first caller's ids in it, so it is replaced.
+        context.refresh = true;
     }
 }
 

@@ -14,8 +14,9 @@ use url::Url;
 
 use super::agents::Listing;
 use super::config::{KnownPeer, Snapshot};
-use crate::clock::Clock;
-use crate::sync::Unpoison;
+use crate::util::clock::Clock;
+use crate::util::single_flight::{Ending, Flights, Role, Work};
+use crate::util::sync::Unpoison;
 
 const WITHOUT_HEADERS: &str = "max-age=300";
 const LONGEST_FRESH: Duration = Duration::from_hours(24);
@@ -48,16 +49,24 @@ struct Slot {
     /// The credential that its card was fetched with.
     credential: Option<HeaderValue>,
     state: Mutex<State>,
-    /// Held for a fetch, so that the callers behind it can take its outcome.
-    fetching: tokio::sync::Mutex<()>,
+    fetches: Arc<Flights<Fetch>>,
+}
+
+/// A slot has one fetch at a time, whose outcome all who ask meanwhile get.
+struct Fetch;
+
+impl Work for Fetch {
+    type Key = ();
+    type Outcome = Result<Arc<Listing>, Error>;
+
+    fn key(&self) -> &() {
+        &()
+    }
 }
 
 #[derive(Default)]
 struct State {
     good: Option<Stored>,
-    /// How many fetches have ended, and the outcome of the last.
-    fetches: u64,
-    outcome: Option<Result<Arc<Listing>, Error>>,
     failed_at: Option<SystemTime>,
 }
 
@@ -170,32 +179,40 @@ impl Cards {
         access: &Access,
     ) -> Result<Arc<Listing>, Error> {
         let slot = self.slot(peer, access);
-        let fetches = {
-            let (state, now) = (slot.state.lock().unpoison(), self.clock.now());
-            let is_waiting_out =
-                |failed_at| now < failed_at + PAUSE || slot.fetching.try_lock().is_err();
-            let grace = if state.failed_at.is_some_and(is_waiting_out) {
-                access.limits.card_stale_for
-            } else {
-                Duration::ZERO
+        loop {
+            // Just after a failure, or while another caller tries again, the last good card serves.
+            let usable = |is_being_fetched| {
+                let (state, now) = (slot.state.lock().unpoison(), self.clock.now());
+                let is_failing =
+                    state.failed_at.is_some_and(|at| now < at + PAUSE || is_being_fetched);
+                state.usable(
+                    now,
+                    if is_failing { access.limits.card_stale_for } else { Duration::ZERO },
+                )
             };
-            if let Some(listing) = state.usable(now, grace) {
+            if let Some(listing) = usable(false) {
                 return Ok(listing);
             }
-            state.fetches
-        };
-        let _turn = slot.fetching.lock().await;
-        let conditions = {
-            let state = slot.state.lock().unpoison();
-            if let Some(outcome) = state.outcome.clone().filter(|_| state.fetches != fetches) {
-                return outcome.map_err(|error| error.of_peer(&access.peer));
+            let role = slot.fetches.join(Fetch);
+            match (usable(matches!(role, Role::Follow(_))), role) {
+                (Some(listing), _) => return Ok(listing),
+                (None, Role::Follow(fetch)) => {
+                    if let Some(Ending::Finished(outcome)) = fetch.wait(|| false).await {
+                        return outcome.map_err(|error| error.of_peer(&access.peer));
+                    }
+                }
+                (None, Role::Lead(leader)) => {
+                    let conditions =
+                        slot.state.lock().unpoison().good.as_ref().map(Stored::conditions);
+                    let fetch =
+                        http.fetch_card(access, &peer.card_url, conditions.unwrap_or_default());
+                    let reply = Box::pin(fetch).await;
+                    let outcome =
+                        slot.state.lock().unpoison().record(reply, access, self.clock.now());
+                    leader.finish(outcome.clone());
+                    return outcome;
+                }
             }
-            state.good.as_ref().map(Stored::conditions).unwrap_or_default()
-        };
-        let reply = Box::pin(http.fetch_card(access, &peer.card_url, conditions)).await;
-        let mut state = slot.state.lock().unpoison();
-        let outcome = state.record(reply, access, self.clock.now());
-        (state.fetches, state.outcome) = (state.fetches + 1, Some(outcome.clone()));
-        outcome
+        }
     }
 }

@@ -8,8 +8,8 @@ use a2a_cache_client::{Http, Resolve};
 use super::cards::Cards;
 use super::config::Snapshot;
 use super::{LiveConfig, Peer, RouteCache, shared_a2a_route_cache};
-use crate::clock::Clock;
-use crate::{CacheManager, TestClock};
+use crate::manager::CacheManager;
+use crate::util::clock::{Clock, TestClock};
 
 /// Calls the peers of a [`LiveConfig`]. Build one and share it; clones use the same connections and
 /// cards. It keeps no copy of the peers, so a change to them applies to the next call.

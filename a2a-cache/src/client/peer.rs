@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::agents::{Listing, Purpose};
 use super::route_recorder::RouteRecorder;
 use super::{A2aHttpClient, Outgoing, Reply, RouteHandle, cached_send};
-use crate::CacheManager;
+use crate::manager::CacheManager;
 use crate::protocol::content::stands_alone;
 
 const FIRST_POLL: Duration = Duration::from_millis(100);

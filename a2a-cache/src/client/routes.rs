@@ -10,7 +10,7 @@ use hashlink::LinkedHashMap;
 use url::Url;
 
 use super::config::KnownPeer;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// A task with a longer id gets no route, so that a peer can't make routes large.
 const MAX_TASK_ID_BYTES: usize = 1024;

@@ -15,10 +15,10 @@
 
 use serde::Serialize;
 
-use super::{Limits, Refusal};
-use crate::inspect::surplus::Omission;
-use crate::inspect::traits::{RoundTripFn, Traits, Transcript};
-use crate::inspect::{Coverage, Outline, debug_text, surplus};
+use crate::key::inspect::surplus::Omission;
+use crate::key::inspect::traits::{RoundTripFn, Traits, Transcript};
+use crate::key::inspect::{Coverage, Outline, debug_text, surplus};
+use crate::policy::{Limits, NoKey};
 
 /// What is known of an argument where the call is made.
 pub struct Argument<T: ?Sized> {
@@ -81,7 +81,7 @@ impl Witness {
         value: &T,
         argument: &Argument<T>,
         limits: Limits,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), NoKey> {
         let start = self.bytes.len();
         if let Some(hash) = argument.traits.hash {
             hash(value, &mut Transcript(&mut self.bytes));
@@ -98,7 +98,7 @@ impl Witness {
         if self.bytes.len() > start {
             self.ends.push((argument.name, self.bytes.len()));
         }
-        if self.bytes.len() > limits.printed_bytes() { Err(Refusal::TooLarge) } else { Ok(()) }
+        if self.bytes.len() > limits.printed_bytes() { Err(NoKey::TooLarge) } else { Ok(()) }
     }
 
     /// Writes the length so far, so that no piece can run into the next.
@@ -109,12 +109,12 @@ impl Witness {
 
 impl<T: Serialize + ?Sized> Argument<T> {
     /// Whether `value` shows more than it serializes. An error says why it can't be in a key.
-    pub(super) fn review(&self, value: &T, limits: Limits) -> Result<bool, Refusal> {
+    pub(super) fn review(&self, value: &T, limits: Limits) -> Result<bool, NoKey> {
         let outline = unmasked(value)?;
         if self.traits.is_empty() {
             return match self.origin {
-                Origin::Generic if outline.coverage != Coverage::Full => Err(Refusal::Unbounded),
-                _ if outline.skipped_bytes > 0 => Err(Refusal::Hidden),
+                Origin::Generic if outline.coverage != Coverage::Full => Err(NoKey::Unbounded),
+                _ if outline.skipped_bytes > 0 => Err(NoKey::Hidden),
                 _ => Ok(false),
             };
         }
@@ -148,12 +148,12 @@ impl<T: Serialize + ?Sized> Argument<T> {
             None if hash.is_none() && debug.is_none() => outline.coverage != Coverage::Full,
             None => has_gap,
         };
-        if escapes_witness { Err(Refusal::Hidden) } else { Ok(shows_more || withheld) }
+        if escapes_witness { Err(NoKey::Hidden) } else { Ok(shows_more || withheld) }
     }
 }
 
 /// The outline of a value that does not serialize as a mask.
-pub(super) fn unmasked<T: Serialize + ?Sized>(value: &T) -> Result<Outline, Refusal> {
+pub(super) fn unmasked<T: Serialize + ?Sized>(value: &T) -> Result<Outline, NoKey> {
     let outline = Outline::of(value)?;
-    if outline.masked { Err(Refusal::Masked) } else { Ok(outline) }
+    if outline.masked { Err(NoKey::Masked) } else { Ok(outline) }
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::Refusal;
+use super::EncodeError;
 
 #[derive(Default)]
 pub(super) struct Buffer {
@@ -39,7 +39,7 @@ impl Buffer {
 
     /// Appends `count` bytes, for the caller to fill.
     #[inline]
-    fn claim(&mut self, count: usize) -> Result<&mut [u8], Refusal> {
+    fn claim(&mut self, count: usize) -> Result<&mut [u8], EncodeError> {
         let Range { start, end } = self.len..self.len + count;
         if end > self.room.len() {
             self.grow(end)?;
@@ -49,21 +49,21 @@ impl Buffer {
     }
 
     #[cold]
-    fn grow(&mut self, needed: usize) -> Result<(), Refusal> {
+    fn grow(&mut self, needed: usize) -> Result<(), EncodeError> {
         if needed > self.limit {
-            return Err(Refusal::TooLarge);
+            return Err(EncodeError::TooLarge);
         }
         self.room.resize(needed.max(256).next_power_of_two().min(self.limit), 0);
         Ok(())
     }
 
     #[inline]
-    pub(super) fn push(&mut self, byte: u8) -> Result<(), Refusal> {
+    pub(super) fn push(&mut self, byte: u8) -> Result<(), EncodeError> {
         self.claim(1).map(|room| room[0] = byte)
     }
 
     #[inline]
-    pub(super) fn tagged(&mut self, first: u8, bytes: &[u8]) -> Result<(), Refusal> {
+    pub(super) fn tagged(&mut self, first: u8, bytes: &[u8]) -> Result<(), EncodeError> {
         let room = self.claim(1 + bytes.len())?;
         room[0] = first;
         room[1..].copy_from_slice(bytes);
@@ -72,7 +72,7 @@ impl Buffer {
 
     #[inline(always)]
     #[expect(clippy::inline_always, reason = "a field's name is a constant that folds into stores")]
-    pub(super) fn framed(&mut self, first: u8, bytes: &[u8], last: u8) -> Result<(), Refusal> {
+    pub(super) fn framed(&mut self, first: u8, bytes: &[u8], last: u8) -> Result<(), EncodeError> {
         let room = self.claim(bytes.len() + 2)?;
         room[0] = first;
         room[bytes.len() + 1] = last;

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::ser::{self, Serializer};
 
 use super::buffer::Buffer;
-use super::{Limits, Refusal};
+use super::{EncodeError, Limits};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -53,7 +53,7 @@ const STR_END: u8 = 0xFF;
 /// `Some` and newtypes are not levels of nesting, but this many of them count as one.
 const WRAPPERS_PER_LEVEL: usize = 4;
 
-type Result<T = (), E = Refusal> = std::result::Result<T, E>;
+type Result<T = (), E = EncodeError> = std::result::Result<T, E>;
 
 /// Where one entry of a map or set lies in the output.
 #[derive(Clone, Copy)]
@@ -137,7 +137,7 @@ impl Encoder {
 
     #[inline]
     fn wrapped<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
-        self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(Refusal::TooDeep)?;
+        self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(EncodeError::TooDeep)?;
         self.mark(Mark::Some)?;
         self.encode(value)?;
         self.wrappers_left += 1;
@@ -146,7 +146,7 @@ impl Encoder {
 
     #[inline]
     fn open(&mut self, mark: Mark) -> Result<Compound<'_>> {
-        self.levels_left = self.levels_left.checked_sub(1).ok_or(Refusal::TooDeep)?;
+        self.levels_left = self.levels_left.checked_sub(1).ok_or(EncodeError::TooDeep)?;
         self.mark(mark)?;
         Ok(Compound { first_span: self.spans.len(), encoder: self })
     }
@@ -186,7 +186,7 @@ macro_rules! integers {
 
 impl<'a> Serializer for &'a mut Encoder {
     type Ok = ();
-    type Error = Refusal;
+    type Error = EncodeError;
     type SerializeSeq = Compound<'a>;
     type SerializeTuple = Compound<'a>;
     type SerializeTupleStruct = Compound<'a>;
@@ -381,7 +381,7 @@ macro_rules! compounds {
     ($($trait:ident { $(fn $method:ident($this:ident, $value:ident $(, $name:ident)?) => $body:expr;)* })*) => {$(
         impl ser::$trait for Compound<'_> {
             type Ok = ();
-            type Error = Refusal;
+            type Error = EncodeError;
 
             $(#[inline(always)]
             fn $method<T: Serialize + ?Sized>(&mut $this, $($name: &'static str,)? $value: &T) -> Result {

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Mutex;
 
 use super::{KeyRef, Witness};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// The notes start afresh at this many.
 const MAX_NOTES: usize = 1024;

@@ -7,10 +7,11 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::*;
+use crate::policy::NoKey;
 
 const LIMITS: Limits = Limits { bytes: 1 << 20, depth: 128 };
 
-fn try_key(limits: Limits, value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+fn try_key(limits: Limits, value: &impl Serialize) -> Result<Vec<u8>, NoKey> {
     KeyWriter::with(limits, &|key| key.push(value), |bytes| bytes.map(<[u8]>::to_vec))
 }
 
@@ -184,7 +185,7 @@ fn hash_maps_and_sets_have_one_key_whatever_their_order() {
 fn nesting_is_allowed_up_to_the_limit() {
     let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!([inner]));
     assert!(try_key(LIMITS, &nested(128)).is_ok());
-    assert_eq!(try_key(LIMITS, &nested(129)), Err(Refusal::TooDeep));
+    assert_eq!(try_key(LIMITS, &nested(129)), Err(NoKey::TooDeep));
 }
 
 #[test]
@@ -204,6 +205,6 @@ fn endless_values_are_refused() {
         }
     }
 
-    assert_eq!(try_key(LIMITS, &Circle), Err(Refusal::TooDeep));
-    assert_eq!(try_key(LIMITS, &Stream), Err(Refusal::TooLarge));
+    assert_eq!(try_key(LIMITS, &Circle), Err(NoKey::TooDeep));
+    assert_eq!(try_key(LIMITS, &Stream), Err(NoKey::TooLarge));
 }

@@ -5,8 +5,9 @@ use std::cell::Cell;
 
 use serde::Serialize;
 
-use super::{Argument, Encoder, Limits, Refusal, Witness, argument, guarded};
-use crate::inspect::is_plain;
+use super::inspect::is_plain;
+use super::{Argument, EncodeError, Encoder, Witness, argument, catch_panic};
+use crate::policy::{Limits, NoKey};
 
 /// The most that a thread keeps allocated between calls for writing keys.
 const RETAINED_BYTES: usize = 1 << 20;
@@ -36,7 +37,7 @@ impl<T: Serialize + ?Sized> KeyPart for T {}
 #[derive(Default)]
 pub struct KeyWriter {
     encoder: Encoder,
-    refusal: Option<Refusal>,
+    failure: Option<NoKey>,
     limits: Limits,
     witness: Witness,
     /// Whether some part is of a type that may hide something.
@@ -51,7 +52,7 @@ pub struct KeyWriter {
 pub(crate) struct Review {
     /// Whether an argument shows more than it serializes.
     pub shows_more: bool,
-    /// The part that was reviewed last, which after a refusal is the refused one.
+    /// The part that was reviewed last, which after a failure is the refused one.
     pub part: &'static str,
 }
 
@@ -92,15 +93,18 @@ impl KeyWriter {
             if self.review.is_some() {
                 self.review_with(argument.name, || argument.review(value, limits));
             } else {
-                self.refusal = self.witness.add(value, argument, limits).err();
+                self.failure = self.witness.add(value, argument, limits).err();
             }
         }
     }
 
     #[inline]
-    pub(crate) fn push_with(&mut self, encode: impl FnOnce(&mut Encoder) -> Result<(), Refusal>) {
-        if self.refusal.is_none() {
-            self.refusal = encode(&mut self.encoder).err();
+    pub(crate) fn push_with(
+        &mut self,
+        encode: impl FnOnce(&mut Encoder) -> Result<(), EncodeError>,
+    ) {
+        if self.failure.is_none() {
+            self.failure = encode(&mut self.encoder).err().map(NoKey::from);
         }
     }
 
@@ -121,7 +125,7 @@ impl KeyWriter {
         let known = self.plain_types.get(&id).copied();
         let may_hide = !known.unwrap_or_else(|| self.learn_type(id, name));
         self.needs_review |= may_hide;
-        may_hide && self.refusal.is_none()
+        may_hide && self.failure.is_none()
     }
 
     #[cold]
@@ -130,11 +134,11 @@ impl KeyWriter {
     }
 
     #[cold]
-    fn review_with(&mut self, part: &'static str, review: impl FnOnce() -> Result<bool, Refusal>) {
+    fn review_with(&mut self, part: &'static str, review: impl FnOnce() -> Result<bool, NoKey>) {
         let outcome = review();
         let shown = self.review.is_some_and(|review| review.shows_more);
         self.review = Some(Review { shows_more: shown || outcome == Ok(true), part });
-        self.refusal = outcome.err();
+        self.failure = outcome.err();
     }
 
     /// Lends `read` the bytes of the key that `write` writes.
@@ -142,7 +146,7 @@ impl KeyWriter {
     pub(crate) fn with<T>(
         limits: Limits,
         write: &dyn Fn(&mut Self),
-        read: impl FnOnce(Result<&[u8], Refusal>) -> T,
+        read: impl FnOnce(Result<&[u8], NoKey>) -> T,
     ) -> T {
         Self::with_witness(limits, write, |written| read(written.map(|written| written.bytes)))
     }
@@ -152,7 +156,7 @@ impl KeyWriter {
     pub(crate) fn with_witness<T>(
         limits: Limits,
         write: &dyn Fn(&mut Self),
-        read: impl FnOnce(Result<Written<'_>, Refusal>) -> T,
+        read: impl FnOnce(Result<Written<'_>, NoKey>) -> T,
     ) -> T {
         let mut writer = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let written = writer.write(limits, write);
@@ -168,20 +172,21 @@ impl KeyWriter {
     }
 
     /// Goes over the parts of a key again, and says whether they may be one.
-    pub(crate) fn review(limits: Limits, write: &dyn Fn(&mut Self)) -> (Review, Option<Refusal>) {
+    pub(crate) fn review(limits: Limits, write: &dyn Fn(&mut Self)) -> (Review, Option<NoKey>) {
         let mut writer = Self { review: Some(Review::default()), ..Self::default() };
-        let refusal = writer.write(limits, write).err();
-        (writer.review.unwrap_or_default(), refusal)
+        let failure = writer.write(limits, write).err();
+        (writer.review.unwrap_or_default(), failure)
     }
 
     #[inline]
-    fn write(&mut self, limits: Limits, write: &dyn Fn(&mut Self)) -> Result<(), Refusal> {
+    fn write(&mut self, limits: Limits, write: &dyn Fn(&mut Self)) -> Result<(), NoKey> {
         self.encoder.reset(limits);
         self.witness.clear();
-        (self.limits, self.refusal, self.needs_review) = (limits, None, false);
-        guarded(|| {
+        (self.limits, self.failure, self.needs_review) = (limits, None, false);
+        catch_panic(|| {
             write(self);
-            self.refusal.map_or(Ok(()), Err)
-        })
+            Ok(())
+        })?;
+        self.failure.map_or(Ok(()), Err)
     }
 }

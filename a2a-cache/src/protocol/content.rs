@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::ids::Metadata;
 use super::size::Room;
-use crate::CacheManager;
-use crate::key::{Limits, Refusal};
+use crate::key::EncodeError;
+use crate::manager::CacheManager;
+use crate::policy::Limits;
 
 /// The key, in metadata, under which an answer is marked as a hit.
 ///
@@ -41,7 +42,7 @@ const CONFIGURATION_FIELDS: &[&str] =
 ///
 /// That of a request past the limits fails to serialize, and equals no other.
 #[derive(Clone, Debug)]
-pub struct Content(Result<Value, Refusal>);
+pub struct Content(Result<Value, EncodeError>);
 
 impl Serialize for Content {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -132,11 +133,11 @@ impl<T: HasContent + ?Sized> HasContent for &T {
 
 /// Calls `make` only if `measure` finds room.
 fn measured(
-    measure: impl Fn(&mut Room) -> Result<(), Refusal>,
+    measure: impl Fn(&mut Room) -> Result<(), EncodeError>,
     make: impl FnOnce() -> Value,
 ) -> Content {
     let fits = measure(&mut Room(LEAST_LIMITS)).or_else(|_| {
-        let Limits { bytes, depth } = CacheManager::current().core.limits;
+        let Limits { bytes, depth } = CacheManager::current().limits();
         let (bytes, depth) = (bytes.max(LEAST_LIMITS.bytes), depth.max(LEAST_LIMITS.depth));
         measure(&mut Room(Limits { bytes, depth }))
     });
@@ -209,7 +210,7 @@ impl Content {
         metadata: &Metadata,
         tenant: Option<&str>,
         limits: Limits,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, EncodeError> {
         let asked = Asked { message, configuration: None, metadata, tenant };
         asked.json_within(limits).map(|json| Self(Ok(json)))
     }
@@ -244,7 +245,7 @@ impl Asked<'_> {
             && self.configuration.is_none_or(|asked| asked.task_push_notification_config.is_none())
     }
 
-    fn measure(&self, room: &mut Room) -> Result<(), Refusal> {
+    fn measure(&self, room: &mut Room) -> Result<(), EncodeError> {
         let Message { message_id, task_id, context_id, reference_task_ids, .. } = self.message;
         room.texts([message_id].into_iter().chain(task_id).chain(context_id))?;
         room.texts(reference_task_ids.iter().flatten())?;
@@ -253,7 +254,7 @@ impl Asked<'_> {
         room.message(self.message, self.metadata, self.tenant)
     }
 
-    fn json_within(&self, limits: Limits) -> Result<Value, Refusal> {
+    fn json_within(&self, limits: Limits) -> Result<Value, EncodeError> {
         self.measure(&mut Room(limits)).map(|()| self.json())
     }
 

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::content::HIT_MARKER;
 use super::ids::Metadata;
-use crate::key::{Limits, Refusal};
+use crate::key::EncodeError;
+use crate::policy::Limits;
 
 /// The levels of a JSON-RPC envelope, which are not in the content.
 const ENVELOPE_LEVELS: usize = 2;
@@ -16,24 +17,24 @@ const ENVELOPE_LEVELS: usize = 2;
 pub(super) struct Room(pub Limits);
 
 impl Room {
-    pub(super) fn take(&mut self, bytes: usize) -> Result<(), Refusal> {
-        self.0.bytes = self.0.bytes.checked_sub(bytes).ok_or(Refusal::TooLarge)?;
+    pub(super) fn take(&mut self, bytes: usize) -> Result<(), EncodeError> {
+        self.0.bytes = self.0.bytes.checked_sub(bytes).ok_or(EncodeError::TooLarge)?;
         Ok(())
     }
 
     pub(super) fn texts<'a>(
         &mut self,
         texts: impl IntoIterator<Item = &'a String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), EncodeError> {
         texts.into_iter().try_for_each(|text| self.take(text.len() + 1))
     }
 
-    pub(super) fn json(&mut self, json: &Value) -> Result<(), Refusal> {
+    pub(super) fn json(&mut self, json: &Value) -> Result<(), EncodeError> {
         self.nested(json, self.0.depth.saturating_add(ENVELOPE_LEVELS))
     }
 
-    fn nested(&mut self, json: &Value, levels: usize) -> Result<(), Refusal> {
-        let below = levels.checked_sub(1).ok_or(Refusal::TooDeep)?;
+    fn nested(&mut self, json: &Value, levels: usize) -> Result<(), EncodeError> {
+        let below = levels.checked_sub(1).ok_or(EncodeError::TooDeep)?;
         self.take(1 + json.as_str().map_or(0, str::len))?;
         match json {
             Value::Array(items) => items.iter().try_for_each(|item| self.nested(item, below)),
@@ -48,7 +49,7 @@ impl Room {
     fn fields<'a>(
         &mut self,
         mut fields: impl Iterator<Item = (&'a String, &'a Value)>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), EncodeError> {
         fields.try_for_each(|(name, value)| self.texts([name]).and_then(|()| self.json(value)))
     }
 
@@ -57,7 +58,7 @@ impl Room {
         message: &Message,
         request_metadata: &Metadata,
         tenant: Option<&str>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), EncodeError> {
         self.take(tenant.map_or(0, str::len))?;
         self.texts(message.extensions.iter().flatten())?;
         let metadata = message.metadata.iter().chain(request_metadata).flatten();

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use a2a::A2AError;
 use a2a_server::{ServiceParams, User};
-use sha2::{Digest, Sha256};
 
 use super::tasks::owner::Owner;
+use crate::util::digest::hex_digest;
 
 type Identify = dyn Fn(&ServiceParams) -> Option<String> + Send + Sync;
 
@@ -25,14 +25,6 @@ pub(super) struct Caller {
     pub user: Option<User>,
     /// Whether it was let in by [`Callers::or_anonymous`].
     pub is_guest: bool,
-}
-
-/// A SHA-256, in hex, that no other list of parts has.
-pub(super) fn digest(parts: &[&str]) -> String {
-    let absorb = |digest: Sha256, part: &&str| {
-        digest.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
-    };
-    hex::encode(parts.iter().fold(Sha256::new(), absorb).finalize())
 }
 
 impl Callers {
@@ -55,7 +47,7 @@ impl Callers {
         Self::by(|headers| {
             let [authorization] = headers.get("authorization")?.as_slice() else { return None };
             let (scheme, token) = authorization.trim().split_once(' ')?;
-            scheme.eq_ignore_ascii_case("bearer").then(|| digest(&[token.trim()]))
+            scheme.eq_ignore_ascii_case("bearer").then(|| hex_digest(&[token.trim()]))
         })
     }
 
@@ -86,7 +78,7 @@ impl Callers {
         let is_guest = name.is_none() && self.identify.is_some();
         let caller = match [name.as_deref().unwrap_or_default(), tenant.unwrap_or_default()] {
             ["", ""] if self.identify.is_none() => String::new(),
-            parts => digest(&parts),
+            parts => hex_digest(&parts),
         };
         let owner = Owner { caller, ..Owner::default() };
         Ok(Caller { owner, user: name.map(User::authenticated), is_guest })

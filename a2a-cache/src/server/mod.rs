@@ -14,6 +14,7 @@ mod replica;
 mod tasks;
 
 pub use self::callers::Callers;
-pub use self::executor::{CachedExecutor, CachedRun, Exchange, IGNORED_HEADERS};
+pub use self::executor::{CachedExecutor, Exchange, IGNORED_HEADERS};
 pub use self::replica::{Replica, ReplicaBuilder};
 pub use self::tasks::{RedisPushConfigStore, RedisTaskStore};
+pub use crate::call::CachedRun;

@@ -1,16 +1,16 @@
-//! Whether calls use the backend. A fault opens the breaker, and only the keeper closes it.
+//! Whether calls use the backend. A fault opens the breaker, and only the housekeeper closes it.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::Target;
 use crate::backend::{BackendError, Slot};
-use crate::sync::Unpoison;
+use crate::policy::Target;
+use crate::util::sync::Unpoison;
 
-/// Past this many debts, leases are left to expire and invalidations merge into one of everything.
-const MAX_DEBTS: usize = 10_000;
+/// Past this many items in the backlog, leases are left to expire and invalidations merge into one of everything.
+const MAX_BACKLOG: usize = 10_000;
 /// A backend that comes and goes is warned of no more often than this.
 const QUIET: Duration = Duration::from_secs(10);
 
@@ -24,14 +24,14 @@ pub(super) struct Breaker {
 
 #[derive(Default)]
 struct Outage {
-    debts: Debts,
+    backlog: Backlog,
     warned: Option<(Instant, std::mem::Discriminant<BackendError>)>,
     announced: bool,
 }
 
 /// What the backend missed, and must be told before calls use it again.
 #[derive(Default)]
-pub(super) struct Debts {
+pub(super) struct Backlog {
     pub invalidations: HashSet<Target>,
     pub leases: Vec<(Arc<Slot>, String)>,
 }
@@ -59,22 +59,22 @@ impl Breaker {
         }
     }
 
-    /// Records debts. The breaker is open until they are paid.
-    pub(super) fn owe(&self, add: impl FnOnce(&mut Debts)) {
+    /// Adds to the backlog. The breaker is open until that is sent.
+    pub(super) fn defer(&self, add: impl FnOnce(&mut Backlog)) {
         let mut outage = self.outage.lock().unpoison();
         self.closed.store(false, SeqCst);
-        add(&mut outage.debts);
-        outage.debts.leases.truncate(MAX_DEBTS);
-        if outage.debts.invalidations.len() > MAX_DEBTS {
-            outage.debts.invalidations = HashSet::from([Target::All]);
+        add(&mut outage.backlog);
+        outage.backlog.leases.truncate(MAX_BACKLOG);
+        if outage.backlog.invalidations.len() > MAX_BACKLOG {
+            outage.backlog.invalidations = HashSet::from([Target::All]);
         }
     }
 
-    /// Closes the breaker, or else hands over the debts that keep it open.
-    pub(super) fn close(&self) -> Result<(), Debts> {
+    /// Closes the breaker, or else hands over the backlog that keeps it open.
+    pub(super) fn close(&self) -> Result<(), Backlog> {
         let mut outage = self.outage.lock().unpoison();
-        if !outage.debts.invalidations.is_empty() || !outage.debts.leases.is_empty() {
-            return Err(std::mem::take(&mut outage.debts));
+        if !outage.backlog.invalidations.is_empty() || !outage.backlog.leases.is_empty() {
+            return Err(std::mem::take(&mut outage.backlog));
         }
         self.closed.store(true, SeqCst);
         self.settled.store(true, SeqCst);

@@ -3,54 +3,43 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::{Budget, Shared, verify};
+use super::{Budget, Provenance, SharedTier, verify};
 use crate::backend::{BackendError, Claim, Release, Slot};
-use crate::sync::{Unpoison, within};
-use crate::ticket::Ticket;
-use crate::unique::unique_id;
-use crate::{Target, Ttl};
+use crate::policy::{Target, Ttl};
+use crate::util::ids::unique_id;
+use crate::util::sync::{Unpoison, within};
 
 /// How long a dead holder keeps the others waiting.
 const TERM: Duration = Duration::from_secs(8);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
-/// The keeper renews it while it lives, and dropping it releases it.
+/// The housekeeper renews it while it lives, and dropping it releases it.
 pub(crate) struct Lease {
-    shared: Arc<Shared>,
+    shared: Arc<SharedTier>,
     slot: Arc<Slot>,
     holder: String,
     budget: Budget,
-    /// Where the log of invalidations stood at the start, if the run may add tags.
+    /// A place in the log of invalidations that is no later than the start of the run.
     cursor: Option<String>,
     /// How to release it on drop; `None` if there is nothing to release.
     ending: Option<Release<'static>>,
 }
 
-/// What a result rests on, as known when its run ends.
-#[derive(Default)]
-pub(crate) struct Provenance {
-    /// The tags that the call and its run gave it, sorted. They count from the start of the run.
-    pub declared: Vec<String>,
-    /// Those and the inherited ones, sorted.
-    pub tags: Vec<String>,
-    /// The tickets of the tagged answers that the run used.
-    pub used: Vec<Arc<Ticket>>,
-}
-
-impl Shared {
+impl SharedTier {
     /// The lease is made before it is asked for: a claim that times out may yet be granted.
-    pub(super) async fn claim(
+    pub(crate) async fn claim(
         self: &Arc<Self>,
         slot: &Arc<Slot>,
-        may_add_tags: bool,
+        expects_late_tags: bool,
         budget: &mut Budget,
     ) -> Result<(Claim, Option<Lease>), BackendError> {
         let (slot, left) = (slot.clone(), *budget);
         let claimed = self.offload(move |shared, wanted| {
             let (shared, ending) =
                 (shared.if_useful(wanted).map(|_| shared.clone())?, Some(Release::Abandoned));
+            let cursor = shared.cursor.lock().unpoison().clone();
             let mut lease =
-                Lease { shared, slot, holder: unique_id(), budget: left, cursor: None, ending };
+                Lease { shared, slot, holder: unique_id(), budget: left, cursor, ending };
             let Lease { shared, slot, holder, .. } = &lease;
             match shared.attempt(|backend| backend.claim(slot, holder, TERM)) {
                 Ok(claim) if claim.granted => {
@@ -59,7 +48,7 @@ impl Shared {
                         .lock()
                         .unpoison()
                         .insert(holder.clone(), (slot.clone(), Instant::now()));
-                    if may_add_tags {
+                    if expects_late_tags {
                         lease.cursor = Some(
                             shared
                                 .attempt(|backend| backend.changes(&slot.namespace, None))?
@@ -107,7 +96,7 @@ impl Shared {
         let outcome =
             ready.and_then(|_| self.attempt(|backend| backend.release(slot, holder, release)));
         if matches!(outcome, Err(BackendError::Unavailable(_) | BackendError::Denied(_))) {
-            self.breaker.owe(|debts| debts.leases.push((slot.clone(), holder.to_owned())));
+            self.breaker.defer(|backlog| backlog.leases.push((slot.clone(), holder.to_owned())));
         }
         outcome
     }
@@ -115,7 +104,7 @@ impl Shared {
 
 impl Lease {
     /// Sets how long [`store`](Self::store) may keep the call waiting.
-    pub(super) fn with_budget(mut self, budget: Budget) -> Self {
+    pub(crate) fn with_budget(mut self, budget: Budget) -> Self {
         self.budget = budget;
         self
     }
@@ -133,19 +122,15 @@ impl Lease {
             let slot = Slot { tags, ..Slot::clone(&self.slot) };
             self.shared.attempt(|backend| backend.renew(&slot, &self.holder, TERM))?;
         }
-        if declared != self.slot.tags && self.was_invalidated(&declared)? {
-            return Ok(false);
+        if *declared.tags != self.slot.tags {
+            let since = self.shared.unheard_since(self.cursor.as_deref())?;
+            let is_named =
+                |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));
+            if since.iter().any(is_named) || declared.is_revoked() {
+                return Ok(false);
+            }
         }
         verify::are_valid(&used)
-    }
-
-    /// Whether one of `tags` may have been invalidated since the lease began.
-    fn was_invalidated(&self, tags: &[String]) -> Result<bool, BackendError> {
-        let Self { shared, slot, cursor, .. } = self;
-        let since =
-            shared.attempt(|backend| backend.changes(&slot.namespace, cursor.as_deref()))?;
-        let names_one = |target: &Target| matches!(target, Target::Tag(tag) if tags.contains(tag));
-        Ok(since.invalidations.is_none_or(|since| since.iter().any(|one| names_one(&one.target))))
     }
 
     /// Stores `entry`. `Ok(false)` means that the lease was void, and so the entry is not to be
@@ -170,8 +155,8 @@ impl Lease {
             drop(self);
             outcome
         });
-        let patience = if shared.breaker.is_closed() { budget.0 } else { Duration::ZERO };
-        within(patience, stored).await.map_or(Ok(true), |(outcome, _)| outcome)
+        let max_wait = if shared.breaker.is_closed() { budget.0 } else { Duration::ZERO };
+        within(max_wait, stored).await.map_or(Ok(true), |(outcome, _)| outcome)
     }
 }
 

@@ -1,8 +1,7 @@
 //! The shared tier: a [`Backend`], behind a time budget and a circuit breaker.
 
 mod breaker;
-mod consult;
-pub(crate) mod keeper;
+mod housekeeper;
 mod lease;
 pub(crate) mod record;
 mod verify;
@@ -10,6 +9,7 @@ mod workers;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -20,43 +20,44 @@ use std::time::{Duration, Instant};
 use futures_channel::oneshot;
 
 use self::breaker::Breaker;
-pub(crate) use self::consult::Consulted;
-pub(crate) use self::lease::{Lease, Provenance};
+pub(crate) use self::lease::Lease;
+pub(crate) use self::verify::{Dependency, Provenance};
 use self::workers::Workers;
-use crate::Target;
 use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
-use crate::manager::Core;
+use crate::memory::LocalTier;
+use crate::policy::Target;
 use crate::stats::{Meter, Series};
-use crate::sync::{Unpoison, sleep, within};
-use crate::unique::unique_id;
+use crate::util::ids::unique_id;
+use crate::util::sync::{Unpoison, sleep, within};
 
 /// How long memory is trusted after the last news of invalidations.
-const DEAF_TRUST: Duration = Duration::from_secs(30);
+const TRUST_WITHOUT_NEWS: Duration = Duration::from_secs(30);
 /// An operation that a user asked for may take this many times as long as a call may lose.
-const MANAGEMENT_PATIENCE: u32 = 10;
+const MANAGEMENT_TIMEOUTS: u32 = 10;
 
 fn panicked() -> BackendError {
     BackendError::Unavailable("it panicked".to_owned())
 }
 
-pub(crate) struct Shared {
+pub(crate) struct SharedTier {
     backend: Arc<dyn Backend>,
-    namespace: Arc<str>,
+    local: Arc<LocalTier>,
+    pub namespace: Arc<str>,
     /// Marks this manager's invalidations, which it need not hear of again.
     origin: String,
     timeout: Duration,
     workers: Workers,
     breaker: Breaker,
-    /// When the keeper last asked for changes and got them, in milliseconds since 1970.
-    heard: AtomicU64,
-    /// How far the keeper has read the log, and revoked the tickets that it names.
+    /// When the housekeeper last asked for changes and got them, in milliseconds since 1970.
+    last_poll: AtomicU64,
+    /// How far the housekeeper has read the log, and revoked the tokens that it names.
     cursor: Mutex<Option<String>>,
     /// This manager's invalidations that are on their way to the backend, and have yet to reach memory.
     invalidating: Mutex<Vec<Target>>,
     /// The leases to renew, by holder, and when each last was.
     leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
     /// The calls that are waiting for another process's run.
-    pollers: AtomicU32,
+    pub pollers: AtomicU32,
     latency: Meter,
     outage: Meter,
 }
@@ -68,16 +69,28 @@ type Timed<T> = (Result<T, BackendError>, Duration);
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Budget(Duration);
 
-impl Shared {
-    pub(crate) fn new(backend: Arc<dyn Backend>, namespace: &str) -> Self {
+impl SharedTier {
+    /// Starts the tier and its background thread, which ends when the tier is dropped.
+    pub(crate) fn start(
+        backend: Arc<dyn Backend>,
+        namespace: &str,
+        local: Arc<LocalTier>,
+    ) -> io::Result<Arc<Self>> {
+        let tier = Arc::new(Self::new(backend, namespace, local));
+        housekeeper::start(Arc::downgrade(&tier))?;
+        Ok(tier)
+    }
+
+    fn new(backend: Arc<dyn Backend>, namespace: &str, local: Arc<LocalTier>) -> Self {
         Self {
+            local,
             timeout: backend.timeout(),
             backend,
             namespace: namespace.into(),
             origin: unique_id(),
             workers: Workers::new(),
             breaker: Breaker::default(),
-            heard: AtomicU64::new(0),
+            last_poll: AtomicU64::new(0),
             cursor: Mutex::default(),
             invalidating: Mutex::default(),
             leases: Mutex::default(),
@@ -91,21 +104,21 @@ impl Shared {
         Budget(self.timeout)
     }
 
-    fn patient_budget(&self) -> Budget {
-        Budget(self.timeout.saturating_mul(MANAGEMENT_PATIENCE))
+    fn management_budget(&self) -> Budget {
+        Budget(self.timeout.saturating_mul(MANAGEMENT_TIMEOUTS))
     }
 
-    /// Whether an entry that came into memory at `arrived` may be served at `time`, for all that we
-    /// have heard. Both are in milliseconds since 1970.
+    /// Whether an entry that came into memory at `received` may be served at `time`, for all that we
+    /// have last_poll. Both are in milliseconds since 1970.
     #[inline]
-    pub(crate) fn trusts(&self, arrived: u64, time: u64) -> bool {
-        Duration::from_millis(time.saturating_sub(arrived.max(self.heard.load(SeqCst))))
-            < DEAF_TRUST
+    pub(crate) fn trusts(&self, received: u64, time: u64) -> bool {
+        Duration::from_millis(time.saturating_sub(received.max(self.last_poll.load(SeqCst))))
+            < TRUST_WITHOUT_NEWS
     }
 
-    /// Whether to use the backend. Just after the start, this waits for the keeper's first contact,
+    /// Whether to use the backend. Just after the start, this waits for the housekeeper's first contact,
     /// since an answer read before it could miss an invalidation.
-    async fn is_usable(&self, budget: &mut Budget) -> bool {
+    pub(crate) async fn is_usable(&self, budget: &mut Budget) -> bool {
         if !self.breaker.is_settled() {
             let settled = async {
                 while !self.breaker.is_settled() {
@@ -179,7 +192,7 @@ impl Shared {
         Err(error)
     }
 
-    async fn get(
+    pub(crate) async fn get(
         self: &Arc<Self>,
         slot: &Arc<Slot>,
         caller: Caller,
@@ -208,7 +221,7 @@ impl Shared {
         self.attempt(|backend| backend.invalidate(&self.namespace, &invalidation)).inspect_err(
             |error| {
                 self.breaker.open(error);
-                self.breaker.owe(|debts| _ = debts.invalidations.insert(target.clone()));
+                self.breaker.defer(|backlog| _ = backlog.invalidations.insert(target.clone()));
             },
         )
     }
@@ -216,50 +229,44 @@ impl Shared {
     /// Invalidates in the backend, and then in memory, which the backend could refill until then.
     async fn invalidate_within(
         self: &Arc<Self>,
-        core: &Arc<Core>,
         target: &Target,
         budget: &mut Budget,
     ) -> Result<(), BackendError> {
-        let (owner, named) = (core.clone(), target.clone());
+        let named = target.clone();
         let sent = self.offload(move |shared, _| {
             shared.invalidating.lock().unpoison().push(named.clone());
             let outcome = shared.send_invalidation(&named);
-            owner.forget(&named);
+            shared.local.invalidate(&named);
             let mut invalidating = shared.invalidating.lock().unpoison();
             if let Some(at) = invalidating.iter().position(|target| *target == named) {
                 invalidating.swap_remove(at);
             }
             outcome
         });
-        self.spend(budget, sent).await.inspect_err(|_| core.forget(target))
+        self.spend(budget, sent).await.inspect_err(|_| self.local.invalidate(target))
     }
 
-    pub(crate) async fn invalidate(
-        self: &Arc<Self>,
-        core: &Arc<Core>,
-        target: &Target,
-    ) -> Result<(), BackendError> {
-        self.invalidate_within(core, target, &mut self.patient_budget()).await
+    pub(crate) async fn invalidate(self: &Arc<Self>, target: &Target) -> Result<(), BackendError> {
+        self.invalidate_within(target, &mut self.management_budget()).await
     }
 
     /// Invalidates for a refresh, which is a call: it can't fail, and spends no time on an outage.
-    pub(crate) async fn retire(
+    pub(crate) async fn invalidate_for_refresh(
         self: &Arc<Self>,
-        core: &Arc<Core>,
         target: &Target,
         budget: &mut Budget,
     ) {
         if self.is_usable(budget).await {
-            _ = self.invalidate_within(core, target, budget).await;
+            _ = self.invalidate_within(target, budget).await;
         } else {
-            self.breaker.owe(|debts| _ = debts.invalidations.insert(target.clone()));
-            core.forget(target);
+            self.breaker.defer(|backlog| _ = backlog.invalidations.insert(target.clone()));
+            self.local.invalidate(target);
         }
     }
 
     pub(crate) async fn check(self: &Arc<Self>) -> Result<(), BackendError> {
         let checked =
             self.offload(|shared, _| shared.attempt(|backend| backend.check(&shared.namespace)));
-        self.spend(&mut self.patient_budget(), checked).await
+        self.spend(&mut self.management_budget(), checked).await
     }
 }

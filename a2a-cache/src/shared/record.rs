@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::CacheKey;
-use crate::clock::{millis, unix_millis};
-use crate::entry::{Entry, Life};
-use crate::key::{Key, KeyWriter, Limits, guarded};
-use crate::value::{Codec, Stored};
+use crate::key::{Key, KeyWriter, catch_panic};
+use crate::memory::{Entry, Freshness};
+use crate::policy::{CacheKey, Limits, NotShareable};
+use crate::util::clock::{millis, unix_millis};
+use crate::value::{Codec, ErasedValue};
 
 const FORMAT: u32 = 1;
 
@@ -20,6 +20,9 @@ pub(crate) struct Record<'a> {
     pub created_ms: u64,
     /// `None` for never.
     pub ttl_ms: Option<u64>,
+    /// Whether the run chose its TTL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ttl_is_own: bool,
     grace_ms: u64,
     cost_us: u64,
     pub tags: Vec<String>,
@@ -39,22 +42,6 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Why an answer stays in this process.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Unshareable {
-    #[error("it would not come back from JSON as it is")]
-    Lossy,
-    #[error("it serializes as a mask")]
-    Masked,
-    #[error(
-        "nothing shows that it would come back from JSON as it is; derive `PartialEq` or `Debug` \
-         for it, and have that as a bound on a type parameter"
-    )]
-    Unverified,
-    #[error("its handler is or takes a closure, which has no name outside this process")]
-    Anonymous,
-}
-
 /// Why a stored entry is a miss.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum Unreadable {
@@ -67,18 +54,18 @@ pub(crate) enum Unreadable {
     #[error("it answers other arguments that serialize alike")]
     OtherArguments,
     #[error("it may differ from what was stored: {0}")]
-    Unshareable(#[from] Unshareable),
+    NotShareable(#[from] NotShareable),
 }
 
 pub(crate) struct Loaded {
-    pub value: Box<dyn Stored>,
-    pub life: Life,
+    pub value: Box<dyn ErasedValue>,
+    pub freshness: Freshness,
     pub tags: Vec<String>,
 }
 
 /// A digest of the key and of the value as its type sees it. JSON that still parses after a field
 /// was added, dropped or damaged gives a different one.
-fn check(key: &CacheKey, value: &dyn Stored, limits: Limits) -> Option<u128> {
+fn check(key: &CacheKey, value: &dyn ErasedValue, limits: Limits) -> Option<u128> {
     KeyWriter::with(limits, &|writer| writer.push_with(|encoder| value.encode(encoder)), |bytes| {
         let digest =
             Sha256::new().chain_update(key.digest_bytes()).chain_update(bytes.ok()?).finalize();
@@ -92,26 +79,27 @@ fn witness(key: &Key) -> Option<String> {
 }
 
 /// The record of `entry`, if reading it back gives the same value.
-pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u8>, Unshareable> {
-    let Entry { key, value, life, ticket, .. } = entry;
+pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u8>, NotShareable> {
+    let Entry { key, value, freshness, token, .. } = entry;
     codec.comparison.check(&**value, limits)?;
     let round_trip = || {
         let record = Record {
             format: FORMAT,
-            created_ms: unix_millis(life.born),
-            ttl_ms: (life.ttl != Duration::MAX).then(|| millis(life.ttl)),
-            grace_ms: millis(life.grace),
-            cost_us: u64::try_from(life.cost.as_micros()).ok()?,
-            tags: ticket.tags.to_vec(),
+            created_ms: unix_millis(freshness.created),
+            ttl_ms: (freshness.ttl != Duration::MAX).then(|| millis(freshness.ttl)),
+            ttl_is_own: freshness.ttl_is_own,
+            grace_ms: millis(freshness.grace),
+            cost_us: u64::try_from(freshness.cost.as_micros()).ok()?,
+            tags: token.tags.to_vec(),
             check: &format!("{:032x}", check(&key.name, &**value, limits)?),
             witness: witness(key),
             value: &value.to_json().ok()?,
         };
         let bytes = serde_json::to_vec(&record).ok()?;
-        let loaded = read(&bytes, key, codec, limits, life.born).ok()?;
+        let loaded = read(&bytes, key, codec, limits, freshness.created).ok()?;
         codec.comparison.same(&**value, &*loaded.value, limits).then_some(bytes)
     };
-    guarded(|| Ok(round_trip())).ok().flatten().ok_or(Unshareable::Lossy)
+    catch_panic(|| Ok(round_trip())).ok().flatten().ok_or(NotShareable::Lossy)
 }
 
 pub(crate) fn read(
@@ -137,7 +125,7 @@ pub(crate) fn read(
     if record.witness.is_some() && record.witness != witness(key) {
         return Err(Unreadable::OtherArguments);
     }
-    let value = guarded(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
+    let value = catch_panic(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
     let expected = u128::from_str_radix(record.check, 16).map_err(|_| Unreadable::Corrupt)?;
     let value = value.filter(|value| check(&key.name, &**value, limits) == Some(expected));
     let value = value.ok_or(Unreadable::Shape)?;
@@ -145,13 +133,14 @@ pub(crate) fn read(
     codec.comparison.check(&*value, limits)?;
     let mut tags = record.tags;
     tags.sort_unstable();
-    let life = Life {
+    let freshness = Freshness {
         // The writer's clock may be ahead of ours.
-        born: UNIX_EPOCH + Duration::from_millis(record.created_ms.min(unix_millis(now))),
-        arrived: now,
+        created: UNIX_EPOCH + Duration::from_millis(record.created_ms.min(unix_millis(now))),
+        received: now,
         cost: Duration::from_micros(record.cost_us),
         ttl: record.ttl_ms.map_or(Duration::MAX, Duration::from_millis),
+        ttl_is_own: record.ttl_is_own,
         grace: Duration::from_millis(record.grace_ms),
     };
-    Ok(Loaded { value, life, tags })
+    Ok(Loaded { value, freshness, tags })
 }

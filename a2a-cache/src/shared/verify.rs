@@ -1,26 +1,49 @@
 //! Whether the answers that a run used are still valid, as far as their backends know.
 //!
-//! A ticket shows the invalidations that this process has heard of, and the log shows the rest. Neither
+//! A token shows the invalidations that this process has heard of, and the log shows the rest. Neither
 //! says whether another process's invalidation came before the answer or after it. That is settled
 //! by asking the backend whether it still holds that very answer.
 
 use std::sync::Arc;
 
-use super::Shared;
-use crate::Target;
+use super::SharedTier;
 use crate::backend::{BackendError, Slot};
-use crate::sync::Unpoison;
-use crate::ticket::Ticket;
+use crate::memory::InvalidationToken;
+use crate::policy::Target;
+use crate::util::sync::Unpoison;
+
+/// What a result rests on, as known when its run ends.
+pub(crate) struct Provenance {
+    /// The run's token, with the tags that the call and its handler gave it.
+    pub declared: Arc<InvalidationToken>,
+    /// Those tags and the inherited ones, sorted.
+    pub tags: Vec<String>,
+    pub used: Vec<Dependency>,
+}
+
+/// A tagged answer that a run used.
+#[derive(Clone)]
+pub(crate) struct Dependency {
+    pub token: Arc<InvalidationToken>,
+    /// The shared tier of the manager that issued the token.
+    pub tier: Option<Arc<SharedTier>>,
+}
+
+impl Dependency {
+    pub(crate) fn with_token(&self, token: Arc<InvalidationToken>) -> Self {
+        Self { token, tier: self.tier.clone() }
+    }
+}
 
 /// Blocks. The run's lease must have the answers' tags already, so that a later invalidation voids it.
-pub(super) fn are_valid(used: &[Arc<Ticket>]) -> Result<bool, BackendError> {
-    let mut rest: Vec<&Ticket> = used.iter().map(|ticket| &**ticket).collect();
+pub(super) fn are_valid(used: &[Dependency]) -> Result<bool, BackendError> {
+    let mut rest: Vec<_> = used.iter().collect();
     while let Some(&first) = rest.first() {
-        let tickets: Vec<_> =
-            rest.extract_if(.., |ticket| ticket.has_same_manager(first)).collect();
-        let valid = match first.shared() {
-            Some(shared) => shared.vouches_for(&tickets)?,
-            None => !tickets.iter().any(|ticket| ticket.is_revoked()),
+        let same_manager = rest.extract_if(.., |other| other.token.has_same_manager(&first.token));
+        let tokens: Vec<_> = same_manager.map(|answer| &*answer.token).collect();
+        let valid = match &first.tier {
+            Some(tier) => tier.vouches_for(&tokens)?,
+            None => !tokens.iter().any(|token| token.is_revoked()),
         };
         if !valid {
             return Ok(false);
@@ -29,39 +52,38 @@ pub(super) fn are_valid(used: &[Arc<Ticket>]) -> Result<bool, BackendError> {
     Ok(true)
 }
 
-impl Shared {
-    fn vouches_for(&self, tickets: &[&Ticket]) -> Result<bool, BackendError> {
-        // Read before the tickets are, so that an invalidation shows in one or the other.
-        let unheard = self.if_useful(true)?.unheard()?;
-        for ticket in tickets {
+impl SharedTier {
+    fn vouches_for(&self, tokens: &[&InvalidationToken]) -> Result<bool, BackendError> {
+        // Read before the tokens are, so that an invalidation shows in one or the other.
+        let cursor = self.cursor.lock().unpoison().clone();
+        let unheard = self.if_useful(true)?.unheard_since(cursor.as_deref())?;
+        for token in tokens {
             let is_doubtful =
-                unheard.iter().any(|target| ticket.is_named_by(target)) || ticket.is_revoked();
-            if is_doubtful && !self.holds_answer_of(ticket)? {
+                unheard.iter().any(|target| token.is_named_by(target)) || token.is_revoked();
+            if is_doubtful && !self.holds_answer_of(token)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// The invalidations that the backend may have made, and that have yet to revoke tickets here.
-    fn unheard(&self) -> Result<Vec<Target>, BackendError> {
-        let Some(cursor) = self.cursor.lock().unpoison().clone() else {
-            return Ok(vec![Target::All]);
-        };
-        let changes = self.attempt(|backend| backend.changes(&self.namespace, Some(&cursor)))?;
+    /// Other processes' invalidations since `cursor`, and those of ours that have yet to revoke tokens here.
+    pub(super) fn unheard_since(&self, cursor: Option<&str>) -> Result<Vec<Target>, BackendError> {
+        let Some(cursor) = cursor else { return Ok(vec![Target::All]) };
+        let changes = self.attempt(|backend| backend.changes(&self.namespace, Some(cursor)))?;
         let Some(logged) = changes.invalidations else { return Ok(vec![Target::All]) };
         let theirs = logged.into_iter().filter(|invalidation| invalidation.origin != self.origin);
         let ours = self.invalidating.lock().unpoison().clone();
         Ok(theirs.map(|invalidation| invalidation.target).chain(ours).collect())
     }
 
-    fn holds_answer_of(&self, ticket: &Ticket) -> Result<bool, BackendError> {
+    fn holds_answer_of(&self, token: &InvalidationToken) -> Result<bool, BackendError> {
         let slot = Slot {
             namespace: self.namespace.clone(),
-            key: ticket.key.name.clone(),
-            tags: ticket.tags.to_vec(),
+            key: token.key.name.clone(),
+            tags: token.tags.to_vec(),
         };
         let record = self.attempt(|backend| backend.get(&slot))?;
-        Ok(record.is_some_and(|record| ticket.has_record(&record)))
+        Ok(record.is_some_and(|record| token.has_record(&record)))
     }
 }

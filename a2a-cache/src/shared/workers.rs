@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// This also bounds the connections that a burst of misses opens.
 const MAX_THREADS: usize = 16;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::stripes::Stripes;
 use super::{AgentStats, Meter, Series, Stats};
 use crate::key::Lookalikes;
-use crate::sync::{RwLock, Unpoison};
+use crate::util::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
 const MAX_AGENTS: usize = 1024;
@@ -61,7 +61,7 @@ impl Meters {
     }
 }
 
-pub(crate) struct Agent {
+pub(crate) struct AgentCounters {
     name: String,
     pub lookalikes: Lookalikes,
     counters: Stripes<COUNTERS>,
@@ -72,7 +72,7 @@ pub(crate) struct Agent {
     bytes: AtomicU64,
 }
 
-impl Agent {
+impl AgentCounters {
     fn new(name: &str) -> Self {
         let (errors, unshared, entries, bytes) = Default::default();
         Self {
@@ -111,13 +111,13 @@ impl Agent {
     }
 
     /// Counts and logs an error.
-    pub(crate) fn complain(&self, what: &str, reason: &dyn Display) {
+    pub(crate) fn record_error(&self, what: &str, reason: &dyn Display) {
         self.meters.errors.add(1);
         self.log(&self.errors, what, reason);
     }
 
     /// Counts and logs an answer that is kept out of the shared tier.
-    pub(crate) fn keep_local(&self, reason: impl Display) {
+    pub(crate) fn record_unshared(&self, reason: impl Display) {
         self.meters.unshared.add(1);
         self.log(&self.unshared, "a result stays in this process", &reason);
     }
@@ -162,17 +162,21 @@ impl Agent {
 }
 
 #[derive(Default)]
-pub(crate) struct Agents(RwLock<BTreeMap<String, Arc<Agent>>>);
+pub(crate) struct AgentTable(RwLock<BTreeMap<String, Arc<AgentCounters>>>);
 
-impl Agents {
-    pub(crate) fn get(&self, name: &str) -> Arc<Agent> {
+impl AgentTable {
+    pub(crate) fn get(&self, name: &str) -> Arc<AgentCounters> {
         if let Some(agent) = self.0.read().unpoison().get(name) {
             return agent.clone();
         }
         let mut agents = self.0.write().unpoison();
         let name =
             if agents.len() < MAX_AGENTS || agents.contains_key(name) { name } else { OTHERS };
-        agents.entry(name.to_owned()).or_insert_with(|| Arc::new(Agent::new(name))).clone()
+        agents.entry(name.to_owned()).or_insert_with(|| Arc::new(AgentCounters::new(name))).clone()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.read().unpoison().is_empty()
     }
 
     pub(crate) fn snapshot(&self) -> Stats {

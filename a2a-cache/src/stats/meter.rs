@@ -33,7 +33,7 @@ impl Series {
     pub(crate) const BREAKER: Self = Self(Kind::Gauge, "a2a_cache_breaker_open", "1 while calls go on without the backend.");
 }
 
-/// It holds a key and no handle, which would stay deaf to a recorder that is installed later.
+/// It holds a key and no handle, which would never reach a recorder that is installed later.
 pub(crate) struct Meter {
     #[cfg(feature = "metrics")]
     key: Key,

@@ -2,6 +2,7 @@
 
 mod counters;
 mod meter;
+mod report;
 mod stripes;
 
 use std::collections::BTreeMap;
@@ -10,8 +11,10 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-pub(crate) use self::counters::{Agent, Agents, Counter};
+pub(crate) use self::counters::{AgentCounters, AgentTable, Counter};
 pub(crate) use self::meter::{Meter, Series};
+pub use self::report::{Report, Source};
+use crate::util::table;
 
 /// What one manager has done since it was built, by agent. It prints as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -113,15 +116,6 @@ impl fmt::Display for Stats {
         if self.agents.len() > 1 {
             rows.push(row("total", &|column| column.1(&self.total())));
         }
-        let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..=COLUMNS.len()).map(width).collect();
-        for (number, row) in rows.iter().enumerate() {
-            let newline = if number == 0 { "" } else { "\n" };
-            write!(f, "{newline}{:<1$}", row[0], widths[0])?;
-            for (cell, width) in row.iter().zip(&widths).skip(1) {
-                write!(f, "  {cell:>width$}")?;
-            }
-        }
-        Ok(())
+        f.write_str(&table::lines(&rows, 1).collect::<Vec<_>>().join("\n"))
     }
 }

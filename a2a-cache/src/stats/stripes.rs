@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::sync::Padded;
+use crate::util::sync::Padded;
 
 /// The stripes that a thread can have to itself. Further threads share one more.
 const PRIVATE: usize = 32;

@@ -10,7 +10,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use crate::backend::BackendError;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// "A2AC", in the header of every file that is ours.
 const APPLICATION_ID: i32 = 0x4132_4143;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::DiskBackend;
 use super::file::File;
-use crate::CacheKey;
 use crate::backend::{BackendError, Inventory, Risk};
+use crate::policy::CacheKey;
 
 impl DiskBackend {
     /// Leaves a damaged or empty file as it is.

@@ -6,10 +6,10 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use sha2::{Digest, Sha256};
 
 use super::file::Fault;
-use crate::backend::contract::{FAILURE_MEMORY, LONGEST_KEEP};
+use crate::backend::contract::FAILURE_MEMORY;
 use crate::backend::{Changes, Claim, Invalidation, Release, Slot};
-use crate::clock::unix_millis;
-use crate::{Target, Ttl};
+use crate::policy::{Target, Ttl};
+use crate::util::clock::unix_millis;
 
 const LOG_LENGTH: i64 = 1000;
 /// How many void or expired entries are deleted at a time.
@@ -18,7 +18,7 @@ const BATCH: usize = 500;
 type Result<T> = std::result::Result<T, Fault>;
 
 fn after(duration: Duration) -> i64 {
-    unix_millis(SystemTime::now() + duration.min(LONGEST_KEEP)).cast_signed()
+    unix_millis(SystemTime::now() + duration.min(Ttl::LONGEST_KEPT)).cast_signed()
 }
 
 fn now() -> i64 {

@@ -10,9 +10,9 @@ use super::names::{self, Keys};
 use super::read::Read;
 use super::{delete, log, sweep};
 use crate::backend::Slot;
-use crate::redis_link::{Blocking, Link, is_slot_moving};
-use crate::unique::unique_id;
-use crate::{CacheKey, Target, Ttl};
+use crate::policy::{CacheKey, Target, Ttl};
+use crate::redis::{Blocking, Link, is_slot_moving};
+use crate::util::ids::unique_id;
 
 const AGENT: &str = "a2a-cache-check";
 const TERM: Duration = Duration::from_secs(5);

@@ -9,8 +9,8 @@ use redis::{FromRedisValue, InfoDict, Script, Value};
 
 use super::{RedisBackend, names, sweep};
 use crate::backend::{BackendError, Inventory, Risk};
-use crate::redis_link::is_slot_moving;
-use crate::{CacheKey, Target};
+use crate::policy::{CacheKey, Target};
+use crate::redis::is_slot_moving;
 
 const SCAN: &str =
     "return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000, 'TYPE', 'string')";

@@ -6,10 +6,10 @@ use std::time::Duration;
 use redis::{Script, ScriptInvocation};
 
 use super::names::{self, Keys};
-use crate::Ttl;
 use crate::backend::Slot;
 use crate::backend::contract::FAILURE_MEMORY;
-use crate::redis_link::expiry;
+use crate::policy::Ttl;
+use crate::redis::expiry;
 
 static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
 

@@ -11,10 +11,10 @@ use redis::{RedisResult, Script};
 
 use super::names::{self, SHARDS};
 use super::{delete, following_redirects};
-use crate::Target;
 use crate::backend::{Changes, Invalidation};
-use crate::redis_link::{Blocking, Link};
-use crate::sync::Unpoison;
+use crate::policy::Target;
+use crate::redis::{Blocking, Link};
+use crate::util::sync::Unpoison;
 
 static LOG: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("log.lua")));
 

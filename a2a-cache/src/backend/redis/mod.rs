@@ -29,8 +29,9 @@ use super::contract::DEFAULT_TIMEOUT;
 use super::{
     Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
 };
-use crate::redis_link::{Address, Blocking, Link, is_slot_moving};
-use crate::{Error, Target};
+use crate::error::Error;
+use crate::policy::Target;
+use crate::redis::{Address, Blocking, Link, is_slot_moving};
 
 /// Shares answers through Redis 7 or later, or Valkey. Creating one does no I/O.
 ///

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
 use crate::backend::Slot;
-use crate::{CacheKey, Target};
+use crate::policy::{CacheKey, Target};
 
 /// What is left holds no separator, hash tag, glob or JSON escape.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::names::{self, Keys};
 use crate::backend::Slot;
-use crate::redis_link::{Blocking, is_slot_moving};
+use crate::redis::{Blocking, is_slot_moving};
 
 type Reply = Vec<Option<Vec<u8>>>;
 

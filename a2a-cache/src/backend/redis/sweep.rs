@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use redis::{RedisResult, Script};
 
 use super::names::{self, SHARDS};
-use crate::Target;
 use crate::backend::BackendError;
-use crate::redis_link::{Blocking, Link};
-use crate::sync::Unpoison;
+use crate::policy::Target;
+use crate::redis::{Blocking, Link};
+use crate::util::sync::Unpoison;
 
 /// Tags are invalidated often and name little, so one scan serves all those of this long.
 const TAG_DELAY: Duration = Duration::from_mins(10);

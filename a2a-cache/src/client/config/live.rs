@@ -11,7 +11,7 @@ use url::{Origin, Url};
 
 use super::secret::Unusable;
 use super::{ClientConfig, ConfigError, PeerConfig, Policy};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// A handle to the configuration in force. Clients read it at each call.
 #[derive(Clone)]

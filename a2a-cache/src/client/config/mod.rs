@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub use self::live::LiveConfig;
 pub(crate) use self::live::{KnownPeer, Snapshot};
 pub use self::secret::{HeaderCredential, Secret};
-use crate::Ttl;
+use crate::policy::Ttl;
 
 /// Peers, limits and network policy. Pass it to [`LiveConfig`], which checks it.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,7 +1,6 @@
-//! An executor's say in how its run is cached.
+//! Finding a request's run from its `ExecutorContext`, and canceling it.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
@@ -9,152 +8,126 @@ use std::time::Duration;
 use a2a_server::ExecutorContext;
 use tokio::sync::Notify;
 
-use super::Settings;
 use super::directive::Directive;
-use crate::run::Revision;
-use crate::sync::Unpoison;
-use crate::{Tags, Ttl};
+use crate::call::CachedRun;
+use crate::util::sync::Unpoison;
 
-/// The requests under way, by task id. The SDK's context has no room for a handle of ours.
-static REQUESTS: LazyLock<Mutex<HashMap<String, CachedRun>>> = LazyLock::new(Mutex::default);
+/// The runs being recorded. An executor may call [`CachedRun::of`] on a task that it spawned, where
+/// it has only the SDK's context, and that has no room for a handle of ours.
+pub(super) static RECORDED: LazyLock<ByTask<RecordedRun>> = LazyLock::new(ByTask::default);
 
-/// Lets an executor say how its run is to be cached, at any time before its final event.
-///
-/// It speaks to every [`CachedExecutor`](super::CachedExecutor) that the request has come through.
-///
-/// ```
-/// # use std::time::Duration;
-/// # fn execute(context: a2a_cache::a2a_server::ExecutorContext) {
-/// let run = a2a_cache::server::CachedRun::of(&context);
-/// run.ttl(Duration::from_mins(5));
-/// run.tags("weather");
-/// # }
-/// ```
-#[derive(Clone, Default)]
-pub struct CachedRun {
-    /// Outermost first.
-    layers: Vec<Arc<Control>>,
+impl CachedRun {
+    /// The run that was given `context`, from any thread or task. If it is not being recorded, the
+    /// handle does nothing. Needs the `server` feature.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn execute(context: a2a_cache::a2a_server::ExecutorContext) {
+    /// let run = a2a_cache::CachedRun::of(&context);
+    /// run.ttl(Duration::from_mins(5));
+    /// run.tags("weather");
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn of(context: &ExecutorContext) -> Self {
+        RECORDED
+            .innermost(&context.task_id)
+            .map(|recorded| recorded.run.clone())
+            .unwrap_or_default()
+    }
 }
 
-/// One request in one `CachedExecutor`.
-pub(super) struct Control {
-    pub settings: Arc<Settings>,
+/// What an executor can reach of the `CachedExecutor` around it.
+pub(super) struct RecordedRun {
+    pub run: CachedRun,
+    /// What the caller asked for, in headers that the executor is not shown.
     pub directive: Directive,
-    pub revision: Arc<Mutex<Revision>>,
-    pub lifetime: Mutex<Lifetime>,
-    pub is_unwanted: AtomicBool,
-    pub is_running: AtomicBool,
-    pub canceled: Notify,
+    pub inner_answers: Mutex<InnerAnswers>,
 }
 
-/// What a run has learned of how long its answer lasts.
+/// What a run knows of the answers that it got from `CachedExecutor`s inside it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Lifetime {
-    /// What the executor set.
-    pub ttl: Option<Ttl>,
-    /// The least time that an inner cache's answer has left.
-    pub limit: Option<Duration>,
-    /// The greatest age of an inner cache's answer.
+pub(super) struct InnerAnswers {
+    /// The least time that one has left.
+    pub time_left: Option<Duration>,
+    /// The greatest age of one.
     pub age: Duration,
 }
 
-impl Control {
-    pub(super) fn new(settings: Arc<Settings>, directive: Directive) -> Arc<Self> {
-        let (revision, lifetime, is_unwanted, is_running, canceled) = Default::default();
-        Arc::new(Self {
-            settings,
-            directive,
-            revision,
-            lifetime,
-            is_unwanted,
-            is_running,
-            canceled,
-        })
-    }
-
-    pub(super) fn register(self: &Arc<Self>, task_id: &str) -> Registration {
-        let mut requests = REQUESTS.lock().unpoison();
-        requests.entry(task_id.to_owned()).or_default().layers.push(self.clone());
-        Registration { task_id: task_id.to_owned(), control: self.clone() }
+impl RecordedRun {
+    pub(super) fn uses_answer(&self, age: Duration, time_left: Option<Duration>) {
+        let mut answers = self.inner_answers.lock().unpoison();
+        answers.age = answers.age.max(age);
+        answers.time_left = answers.time_left.into_iter().chain(time_left).min();
     }
 }
 
-/// Keeps a request findable.
-pub(super) struct Registration {
+/// Lets a cancel stop a request that is waiting or running.
+#[derive(Default)]
+pub(super) struct Cancellation {
+    pub is_running: AtomicBool,
+    is_canceled: AtomicBool,
+    notify: Notify,
+}
+
+impl Cancellation {
+    /// Returns whether the request was only waiting.
+    pub(super) fn cancel(&self) -> bool {
+        self.is_canceled.store(true, SeqCst);
+        self.notify.notify_one();
+        !self.is_running.load(SeqCst)
+    }
+
+    pub(super) fn is_canceled(&self) -> bool {
+        self.is_canceled.load(SeqCst)
+    }
+
+    pub(super) async fn canceled(&self) {
+        self.notify.notified().await;
+    }
+}
+
+/// Values by task id. A task has several, outermost first, where one `CachedExecutor` is inside another.
+pub(super) struct ByTask<T>(Arc<Mutex<HashMap<String, Vec<Arc<T>>>>>);
+
+/// Keeps a value in a [`ByTask`] until it is dropped.
+pub(super) struct Listed<T> {
+    table: ByTask<T>,
     task_id: String,
-    control: Arc<Control>,
+    pub value: Arc<T>,
 }
 
-impl Drop for Registration {
+impl<T> ByTask<T> {
+    pub(super) fn insert(&self, task_id: &str, value: T) -> Listed<T> {
+        let value = Arc::new(value);
+        self.0.lock().unpoison().entry(task_id.to_owned()).or_default().push(value.clone());
+        Listed { table: self.clone(), task_id: task_id.to_owned(), value }
+    }
+
+    pub(super) fn innermost(&self, task_id: &str) -> Option<Arc<T>> {
+        self.0.lock().unpoison().get(task_id)?.last().cloned()
+    }
+}
+
+impl<T> Default for ByTask<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for ByTask<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Drop for Listed<T> {
     fn drop(&mut self) {
-        let mut requests = REQUESTS.lock().unpoison();
-        let Some(run) = requests.get_mut(&self.task_id) else { return };
-        run.layers.retain(|layer| !Arc::ptr_eq(layer, &self.control));
-        if run.layers.is_empty() {
-            requests.remove(&self.task_id);
+        let mut table = self.table.0.lock().unpoison();
+        let Some(values) = table.get_mut(&self.task_id) else { return };
+        values.retain(|value| !Arc::ptr_eq(value, &self.value));
+        if values.is_empty() {
+            table.remove(&self.task_id);
         }
-    }
-}
-
-impl CachedRun {
-    /// The run that was given `context`. If it is not being recorded, the handle does nothing.
-    #[must_use]
-    pub fn of(context: &ExecutorContext) -> Self {
-        REQUESTS.lock().unpoison().get(&context.task_id).cloned().unwrap_or_default()
-    }
-
-    /// Keeps this run out of the cache.
-    pub fn do_not_cache(&self) {
-        for layer in &self.layers {
-            layer.is_unwanted.store(true, SeqCst);
-        }
-    }
-
-    /// Sets how long this run is replayed. A `CachedExecutor` further out keeps it no longer than that.
-    pub fn ttl(&self, ttl: impl Into<Ttl>) {
-        if let Some(innermost) = self.layers.last() {
-            innermost.lifetime.lock().unpoison().ttl = Some(ttl.into());
-        }
-    }
-
-    /// Adds to this run's tags. If one has been invalidated since the run began, it is not stored.
-    pub fn tags(&self, tags: impl Tags) {
-        let mut added = Vec::new();
-        tags.append_to(&mut added);
-        for layer in &self.layers {
-            layer.revision.lock().unpoison().tags.extend_from_slice(&added);
-        }
-    }
-
-    /// What the caller asked of the innermost cache, if the request has come through one.
-    pub(super) fn directive(&self) -> Option<Directive> {
-        self.layers.last().map(|layer| layer.directive)
-    }
-
-    /// Notes that the run uses an inner cache's answer, which is `age` old and has `left` to live.
-    pub(super) fn builds_on(&self, age: Duration, left: Option<Duration>) {
-        for layer in &self.layers {
-            let mut lifetime = layer.lifetime.lock().unpoison();
-            lifetime.age = lifetime.age.max(age);
-            lifetime.limit = lifetime.limit.into_iter().chain(left).min();
-        }
-    }
-
-    /// Stops the request in the executor that has `settings`. Returns whether it was only waiting there.
-    pub(super) fn cancel(&self, settings: &Arc<Settings>) -> bool {
-        // A run may answer a cancel by completing early, and that is not the answer.
-        self.do_not_cache();
-        self.layers.iter().rfind(|layer| Arc::ptr_eq(&layer.settings, settings)).is_some_and(
-            |own| {
-                own.canceled.notify_one();
-                !own.is_running.load(SeqCst)
-            },
-        )
-    }
-}
-
-impl fmt::Debug for CachedRun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CachedRun").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use crate::server::callers::digest;
+use crate::util::digest::hex_digest;
 
 pub(super) type Headers = HashMap<String, Vec<String>>;
 
@@ -227,6 +227,6 @@ impl Audience<'_> {
             .flat_map(|(name, values)| values.iter().flat_map(move |value| [name.as_str(), value]));
         let sites = self.sites.iter().flat_map(|site| ["host", site]);
         let caller = self.caller.unwrap_or_default();
-        digest(&[caller].into_iter().chain(pairs).chain(sites).collect::<Vec<_>>())
+        hex_digest(&[caller].into_iter().chain(pairs).chain(sites).collect::<Vec<_>>())
     }
 }

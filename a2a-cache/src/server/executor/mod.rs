@@ -20,18 +20,18 @@ use a2a_server::{AgentExecutor, ExecutorContext};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
-pub use self::control::CachedRun;
+use self::control::{ByTask, Cancellation, RECORDED, RecordedRun};
 use self::directive::{Directive, accepts_only_streams};
 pub use self::headers::IGNORED_HEADERS;
 use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
 use self::varying::VaryingHeaders;
 use super::events::Events;
-use crate::cause::Cause;
-use crate::context::Context;
+use crate::call::Context;
+use crate::manager::CacheManager;
+use crate::policy::{MissCause, Tags, Ttl};
 use crate::protocol::content::{Content, involves_a_task};
 use crate::stats::Counter;
-use crate::{CacheManager, Tags, Ttl};
 
 type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
 type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
@@ -65,6 +65,8 @@ struct Settings {
     tags: Vec<String>,
     headers: HeaderRules,
     varying: Arc<VaryingHeaders>,
+    /// The requests that are waiting or running.
+    requests: ByTask<Cancellation>,
     wanted: Option<Arc<Predicate>>,
     heeds_cache_control: bool,
 }
@@ -92,6 +94,7 @@ impl CachedExecutor {
             tags: Vec::new(),
             headers: HeaderRules::default(),
             varying: Arc::default(),
+            requests: ByTask::default(),
             wanted: None,
             heeds_cache_control: true,
         }))
@@ -178,7 +181,7 @@ fn is_stream(context: &ExecutorContext) -> bool {
 }
 
 impl Settings {
-    fn directive(&self, context: &ExecutorContext, outer: &CachedRun) -> Directive {
+    fn directive(&self, context: &ExecutorContext, outer: Option<&RecordedRun>) -> Directive {
         let has_a_past = |message: &a2a::Message| {
             involves_a_task(message)
                 || (self.remember.is_some() && given(message.context_id.as_ref()).is_some())
@@ -187,12 +190,12 @@ impl Settings {
             || self.wanted.as_ref().is_some_and(|wanted| !wanted(context))
         {
             // What is kept out of this cache must not be replayed by one around it.
-            outer.do_not_cache();
+            outer.inspect(|outer| outer.run.do_not_cache());
             Directive::Bypass
         } else if self.heeds_cache_control {
             // An outer cache has taken the headers away.
             let asked = || Directive::of(&context.service_params, is_stream(context));
-            outer.directive().unwrap_or_else(asked)
+            outer.map_or_else(asked, |outer| outer.directive)
         } else {
             Directive::Normal
         }
@@ -204,40 +207,40 @@ impl Settings {
         context: &ExecutorContext,
         cache: &CacheManager,
         directive: Directive,
-    ) -> Result<Content, Cause> {
-        if cache.core.disabled {
-            return Err(Cause::Disabled);
+    ) -> Result<Content, MissCause> {
+        if cache.components.settings.disabled {
+            return Err(MissCause::Disabled);
         }
-        let stats = || cache.core.agents.get(&self.agent);
+        let stats = || cache.components.agents.get(&self.agent);
         let is_bypassed = directive == Directive::Bypass || Context::current().bypass;
         let Some(message) = context.message.as_ref().filter(|_| !is_bypassed) else {
             stats().count(Counter::Bypassed);
-            return Err(Cause::Bypassed);
+            return Err(MissCause::Bypassed);
         };
-        Content::of_within(message, &context.metadata, context.tenant.as_deref(), cache.core.limits)
-            .inspect_err(|refusal| stats().complain("a call has no key", refusal))
-            .map_err(Cause::NoKey)
+        Content::of_within(message, &context.metadata, context.tenant.as_deref(), cache.limits())
+            .inspect_err(|error| stats().record_error("a call has no key", error))
+            .map_err(|error| MissCause::NoKey(error.into()))
     }
 }
 
 impl AgentExecutor for CachedExecutor {
     fn execute(&self, context: ExecutorContext) -> Events {
-        let (settings, outer) = (self.0.clone(), CachedRun::of(&context));
+        let (settings, outer) = (self.0.clone(), RECORDED.innermost(&context.task_id));
         let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
-        let directive = settings.directive(&context, &outer);
+        let directive = settings.directive(&context, outer.as_deref());
         match settings.content(&context, &cache, directive) {
             Ok(asked) => {
                 relay::start(Request { settings, cache, context, content: asked, directive, outer })
             }
             Err(cause) => {
-                cause.log(&settings.agent);
+                tracing::debug!(agent = settings.agent, ?cause, "cache miss");
                 settings.inner.execute(context)
             }
         }
     }
 
     fn cancel(&self, context: ExecutorContext) -> Events {
-        if CachedRun::of(&context).cancel(&self.0) {
+        if self.0.requests.innermost(&context.task_id).is_some_and(|request| request.cancel()) {
             // The executor has never heard of a request that was only waiting.
             return stream::iter([Ok(recording::status_event(
                 &context,

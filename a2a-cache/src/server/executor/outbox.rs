@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::protocol::ids::Metadata;
 use crate::server::events::Events;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// How many events the consumer can take without the relay's help.
 const BUFFER: usize = 32;

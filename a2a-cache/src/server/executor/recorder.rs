@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::recording::{Recording, ids, own_task};
-use crate::key::Refusal;
+use crate::policy::NotStorable;
 use crate::protocol::ids::in_json;
 
 /// A shorter artifact id is a name, such as `report`, that every run has.
@@ -43,7 +43,7 @@ impl Recorder {
     }
 
     /// Fails once the run has passed the size limit, asked a question or broken the protocol.
-    pub(super) fn note(&mut self, event: &StreamResponse) -> Result<(), Refusal> {
+    pub(super) fn note(&mut self, event: &StreamResponse) -> Result<(), NotStorable> {
         match event {
             StreamResponse::Message(message) => {
                 self.recording = Recording {
@@ -51,7 +51,7 @@ impl Recorder {
                     message: Some(message.clone()),
                     ..Recording::default()
                 };
-                return self.is_first.then_some(()).ok_or(Refusal::Unfinished);
+                return self.is_first.then_some(()).ok_or(NotStorable::Unfinished);
             }
             StreamResponse::ArtifactUpdate(update) => {
                 if let Some(metadata) = update.metadata.clone() {
@@ -75,8 +75,8 @@ impl Recorder {
         self.assembler.apply(&mut self.task, event.clone());
         self.is_first = false;
         let left = json_bytes(event).and_then(|bytes| self.bytes_left.checked_sub(bytes));
-        self.bytes_left = left.or_else(|| self.room()).ok_or(Refusal::TooLarge)?;
-        if needs_caller(&self.task.status.state) { Err(Refusal::Unfinished) } else { Ok(()) }
+        self.bytes_left = left.or_else(|| self.room()).ok_or(NotStorable::TooLarge)?;
+        if needs_caller(&self.task.status.state) { Err(NotStorable::Unfinished) } else { Ok(()) }
     }
 
     /// Events that replace earlier ones take no more room, so only what is held can pass the limit.
@@ -94,10 +94,12 @@ impl Recorder {
         self,
         context: &ExecutorContext,
         request: &str,
-    ) -> Result<Recording, Refusal> {
+    ) -> Result<Recording, NotStorable> {
         let Self { task, mut recording, mut chunk_metadata, .. } = self;
         if !recording.is_direct {
-            (task.status.state == TaskState::Completed).then_some(()).ok_or(Refusal::Unfinished)?;
+            (task.status.state == TaskState::Completed)
+                .then_some(())
+                .ok_or(NotStorable::Unfinished)?;
             (recording.message, recording.metadata) = (task.status.message, task.metadata);
             recording.artifacts = task.artifacts.unwrap_or_default();
             recording.history = task
@@ -120,10 +122,11 @@ impl Recorder {
             (message.message_id, message.task_id, message.context_id, message.reference_task_ids) =
                 Default::default();
         }
-        let json = ids(context).remove_from(&mut recording, request).or(Err(Refusal::ShowsIds))?;
+        let json =
+            ids(context).remove_from(&mut recording, request).or(Err(NotStorable::ShowsIds))?;
         let generated_ids = AhoCorasick::new(generated_ids.iter().map(|id| in_json(id)))
-            .or(Err(Refusal::TooLarge))?;
-        if generated_ids.is_match(&json) { Err(Refusal::ShowsIds) } else { Ok(recording) }
+            .or(Err(NotStorable::TooLarge))?;
+        if generated_ids.is_match(&json) { Err(NotStorable::ShowsIds) } else { Ok(recording) }
     }
 }
 

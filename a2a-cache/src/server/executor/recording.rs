@@ -11,7 +11,7 @@ use a2a_server::ExecutorContext;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::HIT_MARKER;
+use crate::protocol::content::HIT_MARKER;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 use crate::server::events::{new_task, status_now};
 
@@ -119,8 +119,10 @@ impl Recording {
     ) -> Vec<StreamResponse> {
         ids(context).fill_in(&mut self);
         let marked = |metadata: Metadata| {
-            let marker =
-                (HIT_MARKER.to_owned(), json!({"hit": true, "ageMs": crate::clock::millis(age)}));
+            let marker = (
+                HIT_MARKER.to_owned(),
+                json!({"hit": true, "ageMs": crate::util::clock::millis(age)}),
+            );
             Some(metadata.into_iter().flatten().chain([marker]).collect())
         };
         let own = |message: Message| Message {

@@ -4,36 +4,34 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use a2a::{A2AError, StreamResponse, TaskState};
+use futures_util::stream::Fuse;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::control::{Control, Lifetime};
+use super::control::{Cancellation, InnerAnswers, Listed, RECORDED, RecordedRun};
 use super::outbox::{Item, Outbox};
 use super::recorder::Recorder;
 use super::recording::{self, MAX_EVENTS_AT_ONCE, Recording, own_task, status_event};
-use super::request::{Attempt, Request};
+use super::request::Request;
 use super::{Events, Exchange, is_stream};
-use crate::Ttl;
-use crate::clock::millis;
-use crate::context::Context;
-use crate::handler::Lookup;
-use crate::key::Refusal;
-use crate::miss::Miss;
+use crate::call::{CachedRun, Lookup, Resolved, RunGuard};
+use crate::policy::{NotStorable, Ttl};
 use crate::server::events::{copy_context, ends_stream};
-use crate::sync::Unpoison;
+use crate::util::clock::millis;
+use crate::util::sync::Unpoison;
 
 /// A request that has neither an answer nor a run after this long is told that work is under way.
-const PATIENCE: Duration = Duration::from_millis(50);
+const WORKING_AFTER: Duration = Duration::from_millis(50);
 /// The pause between the events of a replay that has too many to give at once.
 const PACE: Duration = Duration::from_millis(2);
 
 struct Relay {
     request: Request,
-    control: Arc<Control>,
+    cancellation: Listed<Cancellation>,
     outbox: Outbox,
     /// Whether the caller was told of its task while it waited. No direct message may follow that,
     /// and on a stream no other `Task`.
@@ -42,26 +40,25 @@ struct Relay {
 }
 
 pub(super) fn start(request: Request) -> Events {
-    request.outer.tags(&request.settings.tags);
-    let mut attempt = request.look_up(request.directive.max_age());
-    if request.settings.remember.is_none()
-        && let Lookup::Hit(Some(recording)) = attempt.lookup
-    {
-        if let Some(age) = request.accept(&recording, &attempt.observer) {
-            return stream::iter(recording.replay(&request.context, age)).map(Ok).boxed();
-        }
-        attempt = look_past(&request, &recording);
-    }
+    let lookup = request.look_up(request.directive.max_age());
+    let lookup = match lookup {
+        Lookup::Hit(hit) if request.settings.remember.is_none() => match request.accept(&hit) {
+            Ok((recording, age)) => {
+                return stream::iter(recording.replay(&request.context, age)).map(Ok).boxed();
+            }
+            Err(lookup) => lookup,
+        },
+        lookup => lookup,
+    };
     let (outbox, events) = Outbox::new();
-    let control = Control::new(request.settings.clone(), request.directive);
-    let registration = control.register(&request.context.task_id);
+    let cancellation =
+        request.settings.requests.insert(&request.context.task_id, Cancellation::default());
+    let mut around = request.call_context();
     let (has_task, has_ended) = Default::default();
-    let relay = Relay { request, control, outbox, has_task, has_ended };
-    // An outer run learns through its context of the cached calls that are made within it.
-    let mut around = Context::current();
+    let relay = Relay { request, cancellation, outbox, has_task, has_ended };
     tokio::spawn(async move {
         let served = async {
-            if AssertUnwindSafe(relay.serve(attempt)).catch_unwind().await.is_err() {
+            if AssertUnwindSafe(relay.serve(lookup)).catch_unwind().await.is_err() {
                 relay.send(Err(A2AError::internal("the executor panicked")));
             }
             relay.outbox.flush().await;
@@ -73,29 +70,15 @@ pub(super) fn start(request: Request) -> Events {
             () = relay.outbox.deliver() => {}
             () = around.drive(served) => {}
         }
-        drop(registration);
     });
     events
-}
-
-/// Looks again, for something newer than `too_old`.
-fn look_past(request: &Request, too_old: &Recording) -> Attempt {
-    let max_age = request.directive.max_age();
-    request.look_up(max_age.map(|max_age| max_age.saturating_sub(too_old.age_when_stored())))
-}
-
-/// What is still to be sent of a request's own run, once its recording has ended.
-#[derive(Default)]
-struct Live {
-    events: Option<Events>,
-    held_back: Option<Item>,
 }
 
 impl Relay {
     /// Returns when the caller has canceled, or gone before the end. One of those waiting then takes over.
     async fn abandoned(&self) {
         tokio::select! {
-            () = self.control.canceled.notified() => return,
+            () = self.cancellation.value.canceled() => return,
             () = self.outbox.closed() => {}
         }
         if self.has_ended.load(SeqCst) {
@@ -103,15 +86,74 @@ impl Relay {
         }
     }
 
-    async fn serve(&self, attempt: Attempt) {
-        let mut live = Live::default();
-        if let Some((recording, age)) =
-            self.meanwhile_working(self.answer(attempt, &mut live)).await
-        {
-            return self.replay(recording, age).await;
+    async fn serve(&self, lookup: Lookup<Option<Recording>>) {
+        match self.meanwhile_working(self.find_answer(lookup)).await {
+            Ok((recording, age)) => self.replay(recording, age).await,
+            Err(guard) => self.run(guard).await,
         }
-        let mut rest = stream::iter(live.held_back).chain(stream::iter(live.events).flatten());
+    }
+
+    async fn meanwhile_working<F: Future>(&self, answering: F) -> F::Output {
+        let mut answering = pin!(answering);
+        if let Ok(answered) = tokio::time::timeout(WORKING_AFTER, &mut answering).await {
+            return answered;
+        }
+        let context = &self.request.context;
+        // A unary call's task is stored already. Its one `Task` event is kept for the answer, as
+        // the SDK's handler takes metadata and history from no other.
+        self.send(Ok(if is_stream(context) {
+            StreamResponse::Task(own_task(context, TaskState::Working))
+        } else {
+            status_event(context, TaskState::Working, None, None)
+        }));
+        self.has_task.store(true, SeqCst);
+        answering.await
+    }
+
+    /// Another request's run and its age, or else the guard for a run of this request's own.
+    async fn find_answer(
+        &self,
+        mut lookup: Lookup<Option<Recording>>,
+    ) -> Result<(Recording, Duration), RunGuard<Option<Recording>>> {
+        loop {
+            let hit = match lookup {
+                Lookup::Hit(hit) => hit,
+                Lookup::Miss(mut miss) => {
+                    miss.tag(&self.request.settings.tags);
+                    miss.expect_late_tags();
+                    match miss.resolve().await {
+                        Resolved::Hit(hit) => hit,
+                        Resolved::Run(guard) => return Err(guard),
+                    }
+                }
+            };
+            match self.request.accept(&hit) {
+                Ok(answer) => return Ok(answer),
+                Err(next) => lookup = next,
+            }
+        }
+    }
+
+    /// Runs the executor, and records it for as long as it may be stored.
+    async fn run(&self, guard: RunGuard<Option<Recording>>) {
+        let Request { settings, context, directive, .. } = &self.request;
+        self.cancellation.value.is_running.store(true, SeqCst);
+        let run = RecordedRun {
+            run: guard.control().clone(),
+            directive: *directive,
+            inner_answers: Mutex::default(),
+        };
+        let run = RECORDED.insert(&context.task_id, run);
+        let mut events =
+            guard.enter(|| settings.inner.execute(self.request.context_for_run())).fuse();
+        // An enclosing run ends with the last event, and must first get this one's TTL and tags.
+        let holds_back_last = CachedRun::current().is_active();
+        let (recording, last) =
+            guard.drive(self.record(&mut events, &run.value, holds_back_last)).await;
+        guard.store(recording.map(Some)).await;
+
         // Nobody else waits for this run any more, so it can go at its consumer's pace.
+        let mut rest = stream::iter(last).chain(events);
         while !self.has_ended.load(SeqCst)
             && let Some(item) = rest.next().await
         {
@@ -121,96 +163,61 @@ impl Relay {
         }
     }
 
-    async fn meanwhile_working<F: Future>(&self, answering: F) -> F::Output {
-        let mut answering = pin!(answering);
-        if let Ok(answered) = tokio::time::timeout(PATIENCE, &mut answering).await {
-            return answered;
-        }
-        if !self.control.is_running.load(SeqCst) {
-            let context = &self.request.context;
-            // A unary call's task is stored already. Its one `Task` event is kept for the answer, as
-            // the SDK's handler takes metadata and history from no other.
-            self.send(Ok(if is_stream(context) {
-                StreamResponse::Task(own_task(context, TaskState::Working))
-            } else {
-                status_event(context, TaskState::Working, None, None)
-            }));
-            self.has_task.store(true, SeqCst);
-        }
-        answering.await
-    }
-
-    /// Another request's run and its age, or `None` if this request ran the executor.
-    async fn answer(&self, mut attempt: Attempt, live: &mut Live) -> Option<(Recording, Duration)> {
-        loop {
-            let recording = match attempt.lookup {
-                Lookup::Hit(recording) => recording,
-                Lookup::Miss(miss) => self.join_or_run(miss, live).await,
-            };
-            let recording = recording.filter(|_| live.events.is_none())?;
-            if let Some(age) = self.request.accept(&recording, &attempt.observer) {
-                return Some((recording, age));
-            }
-            attempt = look_past(&self.request, &recording);
-        }
-    }
-
-    async fn join_or_run(
-        &self,
-        mut miss: Miss<Option<Recording>>,
-        live: &mut Live,
-    ) -> Option<Recording> {
-        let revision = &self.control.revision;
-        miss.tag(&self.request.settings.tags);
-        miss.revised_by(revision.clone());
-        let explain = |refusal| revision.lock().unpoison().refusal = Some(refusal);
-        miss.arun(self.record(live).map(|recorded| recorded.map_err(explain).ok())).await
-    }
-
     /// Gives up as soon as the run can't be stored, so that those waiting for it need not wait it out.
-    async fn record(&self, live: &mut Live) -> Result<Recording, Refusal> {
-        let Request { settings, cache, context, outer, .. } = &self.request;
-        self.control.is_running.store(true, SeqCst);
-        let mut recorder = Recorder::new(context, cache.core.limits.bytes);
-        let events = live.events.insert(settings.inner.execute(self.request.context_for_run()));
-        let is_nested = outer.directive().is_some();
-        let mut has_ended = false;
-        while !self.control.is_unwanted.load(SeqCst) {
+    /// Returns the last item too, if it is held back.
+    async fn record(
+        &self,
+        events: &mut Fuse<Events>,
+        run: &RecordedRun,
+        holds_back_last: bool,
+    ) -> (Result<Recording, NotStorable>, Option<Item>) {
+        let mut recorder = Recorder::new(&self.request.context, self.request.cache.limits().bytes);
+        // A run may answer a cancel by completing early, and that is not the answer.
+        let is_wanted = || !(run.run.is_unwanted() || self.cancellation.value.is_canceled());
+        let (mut has_ended, mut held_back) = (false, None);
+        while is_wanted() {
             if has_ended {
-                return self.finish(recorder);
+                return (self.finish(recorder, run), held_back);
             }
             let Some(item) = events.next().await else {
                 self.has_ended.store(true, SeqCst);
-                return Err(Refusal::Unfinished);
+                return (Err(NotStorable::Unfinished), None);
             };
-            let noted = item.as_ref().map_or(Err(Refusal::IsErr), |event| recorder.note(event));
+            let noted = item.as_ref().map_or(Err(NotStorable::IsErr), |event| recorder.note(event));
             has_ended = is_last(&item);
-            if has_ended && is_nested {
-                // The outer run ends with this, and must first learn this one's TTL and tags.
-                live.held_back = Some(item);
+            if has_ended && holds_back_last {
+                held_back = Some(item);
             } else {
                 self.send(item);
             }
-            noted?;
+            if let Err(reason) = noted {
+                return (Err(reason), held_back);
+            }
             tokio::task::consume_budget().await;
         }
-        Err(Refusal::DoNotCache)
+        (Err(NotStorable::DoNotCache), held_back)
     }
 
-    fn finish(&self, recorder: Recorder) -> Result<Recording, Refusal> {
+    fn finish(&self, recorder: Recorder, run: &RecordedRun) -> Result<Recording, NotStorable> {
         let Request { settings, cache, context, content, outer, .. } = &self.request;
-        let Lifetime { ttl, limit, age } = *self.control.lifetime.lock().unpoison();
-        let usual = ttl.or(settings.ttl).unwrap_or(cache.core.ttl);
-        let kept = limit.filter(|limit| *limit < usual.duration()).map_or(usual, Ttl::After);
-        let is_set_by_run = ttl.is_some() || limit.is_some();
-        self.control.revision.lock().unpoison().ttl = Some(kept);
-        outer.builds_on(age, (is_set_by_run || settings.ttl.is_some()).then(|| kept.duration()));
+        let InnerAnswers { time_left, age } = *run.inner_answers.lock().unpoison();
+        let own_ttl = run.run.own_ttl();
+        let usual = own_ttl.or(settings.ttl).unwrap_or(cache.components.settings.ttl);
+        let ttl = time_left.filter(|left| *left < usual.duration()).map_or(usual, Ttl::After);
+        let is_set_by_run = own_ttl.is_some() || time_left.is_some();
+        run.run.ttl(ttl);
+        if let Some(outer) = outer {
+            outer.uses_answer(
+                age,
+                (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration()),
+            );
+        }
 
         let asked = content.clone().canonical();
         let recording = recorder.finish(context, &asked)?;
         settings.varying.missed(&settings.agent, &asked, &self.request.audience());
         Ok(Recording {
-            ttl_ms: is_set_by_run.then(|| millis(kept.duration())),
+            ttl_ms: is_set_by_run.then(|| millis(ttl.duration())),
             age_ms: Some(millis(age)).filter(|age| *age > 0),
             ..recording
         })

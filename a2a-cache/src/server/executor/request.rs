@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use a2a_server::{ExecutorContext, User};
 
+use super::Settings;
+use super::control::RecordedRun;
 use super::directive::Directive;
 use super::headers::{Audience, Sharing};
 use super::recording::Recording;
-use super::{CachedRun, Settings};
-use crate::context::{Context, Observer};
-use crate::handler::{Handler, Lookup, Policy};
+use crate::call::{Context, Handler, Hit, Lookup};
 use crate::key::KeyWriter;
+use crate::manager::{self, CacheManager};
+use crate::policy::{ExpiryPolicy, Ttl};
 use crate::protocol::content::Content;
 use crate::server::events::copy_context;
 use crate::value::Plain;
-use crate::{CacheManager, Ttl};
 
 pub(super) struct Request {
     pub settings: Arc<Settings>,
@@ -25,14 +26,8 @@ pub(super) struct Request {
     pub context: ExecutorContext,
     pub content: Content,
     pub directive: Directive,
-    /// The runs that record this one, where one `CachedExecutor` is inside another.
-    pub outer: CachedRun,
-}
-
-/// One try at getting an answer.
-pub(super) struct Attempt {
-    pub lookup: Lookup<Option<Recording>>,
-    pub observer: Arc<Observer>,
+    /// The run that records this one, where one `CachedExecutor` is inside another.
+    pub outer: Option<Arc<RecordedRun>>,
 }
 
 impl Request {
@@ -58,8 +53,17 @@ impl Request {
         }
     }
 
+    /// What surrounds the request, with the run that is to inherit its tags.
+    pub(super) fn call_context(&self) -> Context {
+        let mut context = Context::current();
+        if let Some(outer) = &self.outer {
+            context.run = context.run.or(&outer.run);
+        }
+        context
+    }
+
     /// Passes over a run that was stored more than `max_age` ago.
-    pub(super) fn look_up(&self, max_age: Option<Duration>) -> Attempt {
+    pub(super) fn look_up(&self, max_age: Option<Duration>) -> Lookup<Option<Recording>> {
         let (settings, audience) = (&self.settings, self.audience().digest());
         let write_key = |key: &mut KeyWriter| {
             key.push(&(
@@ -74,35 +78,39 @@ impl Request {
                 key.push(&user.attributes);
             }
         };
-        // This TTL only limits what is read. Each run sets the one that it is stored with.
-        let policy =
-            &Policy { ttl: Some(max_age.map_or(Ttl::Never, Ttl::After)), ..Policy::default() };
         let handler = Handler {
             id: TypeId::of::<Self>(),
             path: "CachedExecutor",
             agent: &settings.agent,
             version: "",
-            policy,
+            // Each run sets the TTL that it is stored with.
+            policy: &ExpiryPolicy { ttl: Some(Ttl::Never), ..ExpiryPolicy::default() },
+            max_age: max_age.unwrap_or(Duration::MAX),
         };
         let shape = Plain.shape(PhantomData).with_type_name(|| "Recording");
-        let (mut around, observer) = Context::observed();
-        around.refresh = self.directive == Directive::Refresh;
-        let lookup = around.enter(|| handler.lookup(Some(&self.cache), shape, &write_key));
-        Attempt { lookup, observer }
+        let mut context = self.call_context();
+        context.refresh = self.directive == Directive::Refresh;
+        context.enter(|| manager::lookup(&handler, Some(&self.cache), shape, &write_key))
     }
 
-    /// Takes `recording` as the answer and returns its age, unless it is too old for the caller. It
-    /// can be, if another caller's lookup found it or it was made from an inner cache's answer.
-    pub(super) fn accept(&self, recording: &Recording, observer: &Observer) -> Option<Duration> {
-        let stored_for = observer.take().map(|report| report.age).unwrap_or_default();
+    /// The run in `hit` and its age, or else a new lookup for one that is not too old for the caller.
+    /// A hit can be too old if another caller's lookup found it, or it was made from an inner cache's answer.
+    pub(super) fn accept(
+        &self,
+        hit: &Hit<Option<Recording>>,
+    ) -> Result<(Recording, Duration), Lookup<Option<Recording>>> {
+        let (recording, stored_for) =
+            (hit.value().unwrap_or_default(), hit.age(&self.cache.components));
         let age = stored_for.saturating_add(recording.age_when_stored());
-        if self.directive.max_age().is_some_and(|max_age| age > max_age) {
-            return None;
+        if let Some(max_age) = self.directive.max_age().filter(|max_age| age > *max_age) {
+            return Err(self.look_up(Some(max_age.saturating_sub(recording.age_when_stored()))));
         }
-        let ttl = recording.ttl_ms.map(Duration::from_millis);
-        let ttl = ttl.or(self.settings.ttl.map(Ttl::duration));
-        self.outer.builds_on(age, ttl.map(|ttl| ttl.saturating_sub(stored_for)));
+        let ttl =
+            recording.ttl_ms.map(Duration::from_millis).or(self.settings.ttl.map(Ttl::duration));
+        if let Some(outer) = &self.outer {
+            outer.uses_answer(age, ttl.map(|ttl| ttl.saturating_sub(stored_for)));
+        }
         self.settings.varying.hit(&self.audience());
-        Some(age)
+        Ok((recording, age))
     }
 }

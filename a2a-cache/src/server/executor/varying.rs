@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use hashlink::LruCache;
 
 use super::headers::{Audience, is_credential};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 const MISSES_BEFORE_WARNING: u32 = 10;
 const MAX_REQUESTS: usize = 1024;

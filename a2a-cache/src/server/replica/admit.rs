@@ -12,14 +12,15 @@ use super::turn::{Rejection, Start, Turn};
 use super::{Node, Result};
 use crate::protocol::content::Content;
 use crate::server::RedisPushConfigStore;
-use crate::server::callers::{Caller, digest};
+use crate::server::callers::Caller;
 use crate::server::events::{new_status, new_task};
 use crate::server::tasks::change::TaskEditor;
 use crate::server::tasks::error::with_retries;
 use crate::server::tasks::ledger::{Begin, Condition, Receipt, Record, TURN_TERM, Write, Written};
 use crate::server::tasks::log::LogEntry;
 use crate::server::tasks::rows::Detail;
-use crate::unique::unique_id;
+use crate::util::digest::hex_digest;
+use crate::util::ids::unique_id;
 
 /// A caller may answer a question a moment before the turn that asked it has ended.
 const TURN_END_TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,10 +52,10 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
     ];
     let content = Content::of_request(request).canonical();
     parts.extend(reference_task_ids.iter().flatten().chain([&content]).map(String::as_str));
-    let content = digest(&parts);
+    let content = hex_digest(&parts);
     Ok(Receipt {
-        key: digest(&[&caller.owner.label(), message_id, &content]),
-        format_1_key: digest(&[&caller.owner.caller, message_id]),
+        key: hex_digest(&[&caller.owner.label(), message_id, &content]),
+        format_1_key: hex_digest(&[&caller.owner.caller, message_id]),
         content,
     })
 }

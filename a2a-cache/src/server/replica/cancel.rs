@@ -18,7 +18,7 @@ use crate::server::callers::Caller;
 use crate::server::events::status_event;
 use crate::server::tasks::ledger::{self, Record};
 use crate::server::tasks::rows::{Detail, encode};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A header with one of these in its name may be a credential, and is never written to the store.

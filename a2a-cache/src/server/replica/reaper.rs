@@ -14,7 +14,7 @@ use crate::server::tasks::error::Result;
 use crate::server::tasks::ledger::{Condition, Record, Write, Written};
 use crate::server::tasks::log::LogEntry;
 use crate::server::tasks::rows::Detail;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 const ROUND: Duration = Duration::from_secs(2);
 

@@ -15,7 +15,7 @@ use crate::server::tasks::error::Result as LedgerResult;
 use crate::server::tasks::ledger::{Record, TURN_TERM, Tail};
 use crate::server::tasks::log::{LiveTask, LogEntry};
 use crate::server::tasks::rows::Detail;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// News from another replica is polled for: soon after the last, and less often while there is none.
 const QUICKEST_POLL: Duration = Duration::from_millis(25);

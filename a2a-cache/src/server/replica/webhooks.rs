@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::server::tasks::error::{Result, with_retries};
 use crate::server::tasks::ledger::Ledger;
 use crate::server::tasks::rows::Detail;
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 /// Past this in all queues, the longest is emptied, and its webhooks get the whole task instead.
 const MAX_QUEUED_BYTES: usize = 64 << 20;

@@ -1,6 +1,6 @@
 //! Whose a task is: one caller's, at one agent.
 
-use crate::server::callers::digest;
+use crate::util::digest::hex_digest;
 
 /// Starts the label of every named agent. It sorts after the hex digits that start other labels.
 const NAMED: char = '~';
@@ -11,7 +11,7 @@ pub(in crate::server) struct AgentLabel(String);
 
 impl AgentLabel {
     pub(in crate::server) fn named(name: &str) -> Self {
-        Self(format!("{NAMED}{}.", &digest(&[name])[..32]))
+        Self(format!("{NAMED}{}.", &hex_digest(&[name])[..32]))
     }
 
     pub(in crate::server) fn as_str(&self) -> &str {
@@ -52,5 +52,5 @@ impl Owner {
 
 /// Stands for a context id in an index, which holds none of the callers' own text.
 pub(super) fn context_label(context_id: &str) -> String {
-    digest(&[context_id])[..32].to_owned()
+    hex_digest(&[context_id])[..32].to_owned()
 }

@@ -14,8 +14,9 @@ use super::owner::Owner;
 use super::redis::{Channel, RedisLedger};
 use super::rows::Detail;
 use super::{RedisPushConfigStore, paging};
-use crate::redis_link::Address;
-use crate::{Error, Ttl};
+use crate::error::Error;
+use crate::policy::Ttl;
+use crate::redis::Address;
 
 /// Tasks in Redis 7 or later, or Valkey: a drop-in for the SDK's `InMemoryTaskStore`.
 ///

@@ -25,7 +25,7 @@ use super::ledger::{
 use super::owner::{AgentLabel, context_label};
 use super::paging::{Position, Query};
 use super::rows::{self, Detail, Json};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 pub(in crate::server) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 /// Past this many ended tasks, the oldest are forgotten before their time.

@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::backend::BackendError;
-use crate::redis_link::{Address, Link, is_slot_moving};
+use crate::redis::{Address, Link, is_slot_moving};
 use crate::server::tasks::error::{LedgerError, Result};
-use crate::sync::Unpoison;
+use crate::util::sync::Unpoison;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// The pause before a request is repeated, while a cluster moves its slot.

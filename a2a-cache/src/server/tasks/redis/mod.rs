@@ -23,9 +23,9 @@ use super::ledger::{
 use super::owner::{AgentLabel, context_label};
 use super::paging::{Position, Query};
 use super::rows::{Detail, Row, encode};
-use crate::Ttl;
-use crate::clock::millis;
-use crate::redis_link::expiry;
+use crate::policy::Ttl;
+use crate::redis::expiry;
+use crate::util::clock::millis;
 
 #[derive(Clone)]
 pub(super) struct RedisLedger {

@@ -8,14 +8,14 @@ use serde::Serialize;
 
 use super::scripts::{END, Scope, WRITE};
 use super::{RedisLedger, field_name, state_name};
-use crate::clock::millis;
-use crate::redis_link::expiry;
+use crate::redis::expiry;
 use crate::server::tasks::error::Result;
 use crate::server::tasks::ledger::{Condition, TURN_TERM, Write, Written};
 use crate::server::tasks::owner::context_label;
 use crate::server::tasks::paging::micros;
 use crate::server::tasks::rows::encode;
-use crate::unique::unique_id;
+use crate::util::clock::millis;
+use crate::util::ids::unique_id;
 
 /// Lua reads a JSON `null` as a value, so `None` is left out.
 #[derive(Serialize)]

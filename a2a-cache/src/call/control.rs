@@ -1,0 +1,131 @@
+//! A handler's say in how its run is cached.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::run_state::{RunNotes, RunState};
+use super::{Components, Context};
+use crate::memory::InvalidationToken;
+use crate::policy::{Tags, Ttl};
+use crate::shared::Dependency;
+use crate::util::sync::Unpoison;
+
+/// Lets a handler or an executor say how its run is to be cached, at any time before its end.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use a2a_cache::{CachedRun, a2a_cached};
+///
+/// #[a2a_cached]
+/// fn forecast(city: &str) -> String {
+///     let run = CachedRun::current();
+///     run.tags(format!("city:{city}"));
+///     run.ttl(Duration::from_mins(5));
+///     if city.is_empty() {
+///         run.do_not_cache();
+///     }
+///     format!("rain in {city}")
+/// }
+/// ```
+///
+/// Clones are handles to the same run, and can be moved to other threads and tasks.
+#[derive(Clone, Default)]
+pub struct CachedRun(pub(super) Option<Arc<RunState>>);
+
+impl CachedRun {
+    pub(super) const NONE: Self = Self(None);
+
+    /// The run of the handler that calls this. Outside a handler, the handle does nothing.
+    ///
+    /// A thread or task that the handler spawns is outside it, so take the handle before spawning.
+    #[must_use]
+    pub fn current() -> Self {
+        Context::current().run
+    }
+
+    /// Keeps this run's result out of the cache, and those of the runs that called it too.
+    pub fn do_not_cache(&self) {
+        for run in self.and_enclosing() {
+            if let Some(notes) = &mut *run.notes.lock().unpoison() {
+                notes.is_unwanted = true;
+            }
+        }
+    }
+
+    /// Sets how long this run's answer is fresh, in place of its handler's TTL.
+    pub fn ttl(&self, ttl: impl Into<Ttl>) {
+        let ttl = Some(ttl.into());
+        self.update(|notes| notes.ttl = ttl);
+    }
+
+    /// Adds to the answer's tags. If one has been invalidated since the run began, it is not stored.
+    pub fn tags(&self, tags: impl Tags) {
+        let mut added = Vec::new();
+        tags.append_to(&mut added);
+        if self.update(|notes| notes.late_tags.extend_from_slice(&added)).is_none() {
+            self.update_nearest(|outer| outer.inherit_tags(&added));
+        }
+    }
+
+    /// The handle for the body of a call that is not cached. It passes on to `outer` all but a TTL.
+    pub(super) fn uncached_within(outer: &Self) -> Self {
+        let outer = Some(outer.nearest_active()).filter(|outer| outer.0.is_some());
+        Self(outer.map(|outer| Arc::new(RunState { outer, notes: Mutex::new(None) })))
+    }
+
+    /// Notes that the run uses the answer that holds `token`.
+    #[inline]
+    pub(super) fn inherit(&self, token: &Arc<InvalidationToken>, cache: &Components) {
+        if self.0.is_some() && !token.tags.is_empty() {
+            let answer = Dependency { token: token.clone(), tier: cache.shared.clone() };
+            self.update_nearest(|notes| notes.inherit(answer));
+        }
+    }
+
+    /// The TTL that the run has set.
+    #[cfg(feature = "server")]
+    pub(crate) fn own_ttl(&self) -> Option<Ttl> {
+        self.update(|notes| notes.ttl).flatten()
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn is_unwanted(&self) -> bool {
+        self.update(|notes| notes.is_unwanted) == Some(true)
+    }
+
+    /// Whether this run, or one that encloses it, is under way and may be stored.
+    pub(crate) fn is_active(&self) -> bool {
+        self.update_nearest(|_| ()).is_some()
+    }
+
+    /// This handle, or `other` if it is not [active](Self::is_active).
+    pub(crate) fn or(self, other: &Self) -> Self {
+        if self.is_active() { self } else { other.clone() }
+    }
+
+    pub(super) fn nearest_active(&self) -> Self {
+        Self(self.and_enclosing().find(|run| run.notes.lock().unpoison().is_some()).cloned())
+    }
+
+    fn and_enclosing(&self) -> impl Iterator<Item = &Arc<RunState>> {
+        std::iter::successors(self.0.as_ref(), |run| run.outer.0.as_ref())
+    }
+
+    /// `None` unless this very run is under way.
+    fn update<T>(&self, change: impl FnOnce(&mut RunNotes) -> T) -> Option<T> {
+        self.0.as_ref()?.notes.lock().unpoison().as_mut().map(change)
+    }
+
+    /// Changes this run if it is under way, and otherwise the nearest enclosing one that is.
+    pub(super) fn update_nearest<T>(&self, change: impl FnOnce(&mut RunNotes) -> T) -> Option<T> {
+        let mut runs = self.and_enclosing().map(|run| run.notes.lock().unpoison());
+        runs.find(|notes| notes.is_some())?.as_mut().map(change)
+    }
+}
+
+impl fmt::Debug for CachedRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CachedRun").finish_non_exhaustive()
+    }
+}

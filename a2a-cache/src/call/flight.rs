@@ -1,0 +1,139 @@
+//! The flight of a call: one run of a handler, for all the identical calls that overlap.
+//!
+//! [`single_flight`](crate::util::single_flight) has the states of any flight. This is what a call's
+//! followers do in each:
+//!
+//! | The flight | Its followers |
+//! |---|---|
+//! | is running | wait, or take a stale answer if `stale_while_revalidate` allows |
+//! | is running, but is [stalled](super::stall) | unlist it and join again, so that one takes over |
+//! | is running after their `max_wait` | unlist it, and each run alone |
+//! | finished as [`Answered`](FlightOutcome::Answered) | take the answer, or join again if it was invalidated |
+//! | finished as [`Failed`](FlightOutcome::Failed) | take a stale answer if `stale_if_error` allows, or each run alone |
+//! | finished as [`NotStored`](FlightOutcome::NotStored) | each run alone |
+//! | was cancelled | join again, so that one takes over |
+//! | panicked | join again the first time, and each run alone the second |
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::StallDetector;
+use crate::key::Key;
+use crate::memory::{Entry, InvalidationToken};
+use crate::util::single_flight::{Flight, Leader, Work};
+use crate::util::sync::{Mutex, Unpoison};
+
+pub(super) type CallFlight = Flight<CallWork>;
+pub(super) type CallLeader = Leader<CallWork>;
+
+#[derive(Clone)]
+pub(crate) enum FlightOutcome {
+    Answered(Arc<Entry>),
+    /// The handler returned an `Err`.
+    Failed,
+    /// The handler returned something else that is not to be shared.
+    NotStored,
+}
+
+pub(crate) struct CallWork {
+    pub(super) token: Arc<InvalidationToken>,
+    pub(super) stall: Arc<StallDetector>,
+    /// The flight whose handler made this call.
+    parent: Option<Arc<CallFlight>>,
+    /// An expired answer that the leader found in the backend.
+    stale_entry: Mutex<Option<Arc<Entry>>>,
+    /// The flights that this one's handler, or a call nested in it, is waiting for.
+    waits_for: Mutex<Vec<Arc<CallFlight>>>,
+}
+
+impl Work for CallWork {
+    type Key = Arc<Key>;
+    type Outcome = FlightOutcome;
+
+    fn key(&self) -> &Arc<Key> {
+        &self.token.key
+    }
+
+    fn is_joinable(&self) -> bool {
+        !self.token.is_revoked()
+    }
+}
+
+impl CallWork {
+    pub(super) fn new(
+        token: Arc<InvalidationToken>,
+        parent: Option<Arc<CallFlight>>,
+        stall: Arc<StallDetector>,
+    ) -> Self {
+        Self { token, stall, parent, stale_entry: Mutex::default(), waits_for: Mutex::default() }
+    }
+
+    pub(super) fn stale_entry(&self) -> Option<Arc<Entry>> {
+        self.stale_entry.lock().unpoison().clone()
+    }
+}
+
+impl CallFlight {
+    /// Lets the followers use an expired answer from the backend.
+    pub(super) fn offer_stale(&self, entry: Arc<Entry>) {
+        let replaced = self.work.stale_entry.lock().unpoison().replace(entry);
+        drop(replaced);
+        self.wake_followers();
+    }
+}
+
+/// `innermost` and the flights that it runs within.
+fn enclosing(innermost: Option<&Arc<CallFlight>>) -> impl Iterator<Item = &Arc<CallFlight>> {
+    std::iter::successors(innermost, |flight| flight.work.parent.as_ref())
+}
+
+/// Whether a caller running within `inside` is already computing `key`.
+pub(super) fn reenters(inside: Option<&Arc<CallFlight>>, key: &Key) -> bool {
+    enclosing(inside).any(|flight| *flight.work.token.key == *key)
+}
+
+/// Records, until it is dropped, that the flights around a caller are waiting for another.
+pub(super) struct WaitRecord<'a> {
+    flight: &'a Arc<CallFlight>,
+    inside: Option<&'a Arc<CallFlight>>,
+}
+
+impl<'a> WaitRecord<'a> {
+    /// `None` if that would be a deadlock, as `flight` is itself waiting for the caller.
+    pub(super) fn new(
+        flight: &'a Arc<CallFlight>,
+        inside: Option<&'a Arc<CallFlight>>,
+    ) -> Option<Self> {
+        // Recording before looking means that the caller who closes a circle always sees it.
+        for waiter in enclosing(inside) {
+            waiter.work.waits_for.lock().unpoison().push(flight.clone());
+        }
+        let record = Self { flight, inside };
+        (inside.is_none() || !record.closes_a_circle()).then_some(record)
+    }
+
+    fn closes_a_circle(&self) -> bool {
+        let (mut pending, mut seen) = (vec![self.flight.clone()], HashSet::default());
+        while let Some(flight) = pending.pop() {
+            if enclosing(self.inside).any(|waiter| Arc::ptr_eq(waiter, &flight)) {
+                return true;
+            }
+            if seen.insert(Arc::as_ptr(&flight)) {
+                pending.extend(flight.work.waits_for.lock().unpoison().iter().cloned());
+            }
+        }
+        false
+    }
+}
+
+impl Drop for WaitRecord<'_> {
+    fn drop(&mut self) {
+        for waiter in enclosing(self.inside) {
+            let waits_for = &mut waiter.work.waits_for.lock().unpoison();
+            if let Some(at) = waits_for.iter().position(|other| Arc::ptr_eq(other, self.flight)) {
+                waits_for.swap_remove(at);
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Step 5: the right to run the handler, and what becomes of its result.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::flight::{CallLeader, FlightOutcome};
+use super::run_state::ActiveRun;
+use super::{CachedRun, Call, Context, Hit, StallDetector};
+use crate::memory::Entry;
+use crate::policy::{MissCause, NotStorable};
+use crate::shared::Lease;
+use crate::stats::{Counter, Report};
+use crate::util::sync::Boxed;
+use crate::value::{ErasedValue, ResultPart, Shape, Verdict};
+
+/// A miss that its holder is to answer. [Finishing](Self::finish) it stores the result, and dropping
+/// it lets a waiting call take over.
+pub(crate) struct RunGuard<R> {
+    pub(super) run: Box<Run>,
+    pub(super) shape: Shape<R>,
+    pub(super) wanted: fn(&R) -> bool,
+}
+
+pub(crate) enum Finished<R> {
+    /// The result was not stored. This is it, or a stale answer in place of an error.
+    Return(R),
+    Storing(Storing<R>),
+}
+
+/// A result on its way into the cache. It holds no `R`, whose error type may not be `Send`.
+pub(crate) struct Storing<R> {
+    entry: Boxed<Arc<Entry>>,
+    rebuild: fn(&dyn ErasedValue) -> R,
+}
+
+impl<R> Storing<R> {
+    pub(super) async fn stored(self) -> Hit<R> {
+        Hit { entry: self.entry.await, rebuild: self.rebuild }
+    }
+}
+
+impl<R> RunGuard<R> {
+    /// Runs the handler, so that the calls that it makes belong to this run.
+    pub(crate) fn enter<T>(&self, handler: impl FnOnce() -> T) -> T {
+        self.run.body.clone().enter(handler)
+    }
+
+    /// [`enter`](Self::enter) for a future. If its caller stops polling it, a waiting call takes over.
+    pub(crate) async fn drive<F: Future>(&self, handler: F) -> F::Output {
+        let (mut body, handler) = (self.run.body.clone(), pin!(handler));
+        self.run.stall().watch(pin!(body.drive(handler))).await
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn control(&self) -> &CachedRun {
+        &self.run.body.run
+    }
+
+    pub(crate) fn finish(self, result: R) -> Finished<R> {
+        let Self { run, shape: Shape { split, rebuild, .. }, wanted } = self;
+        match run.end(Ok((split(&result), &|| wanted(&result)))) {
+            End::Return => Finished::Return(result),
+            End::Substitute(stale) => Finished::Return(rebuild(&*stale.value)),
+            End::Store(entry) => Finished::Storing(Storing { entry, rebuild }),
+        }
+    }
+
+    /// Finishes with a copy of what the caller was given, or with the reason why there is none.
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub(crate) async fn store(self, copy: Result<R, NotStorable>) {
+        let end = match &copy {
+            Ok(copy) => self.run.end(Ok(((self.shape.split)(copy), &|| (self.wanted)(copy)))),
+            Err(reason) => self.run.end(Err(*reason)),
+        };
+        if let End::Store(storing) = end {
+            storing.await;
+        }
+    }
+}
+
+/// A [`RunGuard`] without its type, so that this is compiled once.
+pub(super) struct Run {
+    body: Context,
+    kind: RunKind,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a run is boxed whole")]
+enum RunKind {
+    /// Nothing is stored. The caller's observers get the report when the run ends.
+    Uncached(Context, Report),
+    Leading(LeadingRun),
+}
+
+/// A run whose result others are waiting for.
+pub(super) struct LeadingRun {
+    pub call: Call,
+    /// Declared before `leader`, so that its release is under way before a follower takes over.
+    pub lease: Option<Lease>,
+    pub leader: CallLeader,
+    pub active: ActiveRun,
+    cause: MissCause,
+    started: Instant,
+}
+
+/// What the caller does with the handler's result.
+enum End {
+    Return,
+    /// Drops it, and returns this stale answer.
+    Substitute(Arc<Entry>),
+    /// Drops it, and returns its copy once that is stored.
+    Store(Boxed<Arc<Entry>>),
+}
+
+/// The handler's result and its `cache_if`, or why the run has no result to store.
+type RunResult<'a> = Result<(ResultPart<'a>, &'a dyn Fn() -> bool), NotStorable>;
+
+fn count_miss(call: &Call, cause: MissCause) {
+    call.agent.count(Counter::Misses);
+    tracing::debug!(key = ?call.key.name, ?cause, "cache miss");
+}
+
+impl Run {
+    pub(super) fn uncached(context: Context, cause: MissCause, tags: Vec<String>) -> Box<Self> {
+        Self::without_storing(context, Report::ran(None, cause), &tags)
+    }
+
+    /// A run within a run of the same key. Only the outer one's result is stored.
+    pub(super) fn reentered(call: Call) -> Box<Self> {
+        count_miss(&call, MissCause::Reentered);
+        let report = Report::ran(Some(call.key.name.clone()), MissCause::Reentered);
+        Self::without_storing(call.context, report, &call.tags)
+    }
+
+    fn without_storing(context: Context, report: Report, tags: &[String]) -> Box<Self> {
+        let run = CachedRun::uncached_within(&context.run);
+        run.tags(tags);
+        Box::new(Self {
+            body: context.for_body(None, run),
+            kind: RunKind::Uncached(context, report),
+        })
+    }
+
+    pub(super) fn leading(
+        call: Call,
+        leader: CallLeader,
+        lease: Option<Lease>,
+        cause: MissCause,
+    ) -> Box<Self> {
+        count_miss(&call, cause);
+        let active = ActiveRun::begin(&leader.flight.work.token, &call.cache, &call.context.run);
+        let body = call.context.for_body(Some(&leader.flight), active.handle());
+        let run = LeadingRun { call, lease, leader, active, cause, started: Instant::now() };
+        Box::new(Self { body, kind: RunKind::Leading(run) })
+    }
+
+    fn stall(&self) -> Arc<StallDetector> {
+        match &self.kind {
+            RunKind::Leading(run) => run.call.stall.clone(),
+            RunKind::Uncached(..) => Arc::default(),
+        }
+    }
+
+    fn end(self: Box<Self>, result: RunResult<'_>) -> End {
+        match self.kind {
+            RunKind::Uncached(context, report) => {
+                context.report(|| report.clone());
+                End::Return
+            }
+            RunKind::Leading(run) => run.end(result),
+        }
+    }
+}
+
+impl LeadingRun {
+    fn end(self, result: RunResult<'_>) -> End {
+        let (call, cost) = (&self.call, self.started.elapsed());
+        call.agent.time_run(cost);
+        call.context.report(|| Report::ran(Some(call.key.name.clone()), self.cause));
+        let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
+            Verdict::of(part, call.codec, call.cache.settings.limits, wanted)
+        });
+        let (outcome, reason) = match verdict {
+            Verdict::Store(value) => match self.active.findings() {
+                Ok(findings) => {
+                    let stall = call.stall.clone();
+                    return End::Store(Box::pin(
+                        stall.watch(Box::pin(self.store(value, cost, findings))),
+                    ));
+                }
+                Err(reason) => (FlightOutcome::NotStored, reason),
+            },
+            Verdict::Failed => (FlightOutcome::Failed, NotStorable::IsErr),
+            Verdict::Declined(reason) => (FlightOutcome::NotStored, reason),
+        };
+        self.end_unstored(outcome, reason)
+    }
+
+    fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> End {
+        let Self { call, lease, leader, .. } = self;
+        if reason.is_a_fault() {
+            call.agent.record_error("a result was not cached", &reason);
+        }
+        call.cache.local.history.record(&call.key, MissCause::NotStorable(reason));
+        let stale = matches!(outcome, FlightOutcome::Failed)
+            .then(|| call.local_answer(&leader.flight, call.policy.stale_if_error))
+            .flatten();
+        if let Some(lease) = lease {
+            lease.fail();
+        }
+        leader.finish(outcome);
+        stale.map_or(End::Return, |answer| {
+            call.agent.count(Counter::Stale);
+            End::Substitute(answer.report(&call.context, &call.cache))
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! Step 1: from a handler and its arguments to a hit in memory, or a miss.
+
+use std::any::{TypeId, type_name};
+use std::fmt::Display;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::Digest;
+
+use super::answer::Answer;
+use super::{Call, Components, Context, Hit, Miss, PendingCall};
+use crate::backend::Caller;
+use crate::key::{Key, KeyRef, KeyWriter, Witness};
+use crate::memory::{Entry, MaxAge};
+use crate::policy::{CacheKey, ExpiryPolicy, MissCause, NoKey};
+use crate::stats::{Counter, Source};
+use crate::util::digest::digest_parts;
+use crate::value::{Codec, Shape};
+
+/// Goes between a key's parts and their witness in a digest. No part starts with this byte.
+const WITNESS_MARK: u8 = 0xFF;
+
+/// Which handler is being called.
+pub struct Handler<'a> {
+    /// Stands for `path` within the process. An agent or version that it does not fix must be
+    /// written into the key.
+    pub(crate) id: TypeId,
+    pub(crate) path: &'a str,
+    pub(crate) agent: &'a str,
+    pub(crate) version: &'a str,
+    pub(crate) policy: &'a ExpiryPolicy,
+    /// The oldest answer that the caller accepts, whatever its TTL.
+    pub(crate) max_age: Duration,
+}
+
+/// Whether `path` has a closure or an async block as a type parameter. All those of one function
+/// print alike. The closures that a path merely goes through, or ends with, are part of its name.
+fn names_a_closure(path: &str) -> bool {
+    path.split("}}").skip(1).any(|rest| !rest.is_empty() && !rest.starts_with("::"))
+}
+
+/// What memory has for a call.
+pub enum Lookup<R> {
+    /// The answer.
+    Hit(Hit<R>),
+    /// The way to get it.
+    Miss(Miss<R>),
+}
+
+impl<R> Lookup<R> {
+    /// Gives a type to what [`Handler::find`] found.
+    #[inline]
+    pub(crate) fn new(found: Result<Arc<Entry>, Box<PendingCall>>, shape: Shape<R>) -> Self {
+        match found {
+            Ok(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
+            Err(pending) => Self::Miss(Miss::new(pending, shape)),
+        }
+    }
+}
+
+impl<'a> Handler<'a> {
+    /// The handler in whose body `marker` is declared.
+    #[inline]
+    pub fn new<M>(
+        _marker: &M,
+        agent: &'static str,
+        version: &'static str,
+        policy: &'a ExpiryPolicy,
+    ) -> Self {
+        Self {
+            id: typeid::of::<M>(),
+            path: type_name::<M>(),
+            agent,
+            version,
+            policy,
+            max_age: Duration::MAX,
+        }
+    }
+
+    /// Looks for a fresh answer in memory. This never waits for a run.
+    #[inline]
+    pub(crate) fn find(
+        &self,
+        cache: &Arc<Components>,
+        context: &Context,
+        codec: &Codec,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Result<Arc<Entry>, Box<PendingCall>> {
+        if cache.settings.disabled {
+            return Err(PendingCall::uncached(self.agent, context, MissCause::Disabled));
+        }
+        if context.bypass {
+            cache.agents.get(self.agent).count(Counter::Bypassed);
+            return Err(PendingCall::uncached(self.agent, context, MissCause::Bypassed));
+        }
+        KeyWriter::with_witness(cache.settings.limits, write_key, |written| {
+            let written = written.map_err(|why| self.without_key(cache, context, why, &why))?;
+            let (bytes, witness) = (written.bytes, written.witness.bytes());
+            let hash = cache.hasher.hash_one((self.id, bytes));
+            let hash = witness.map_or(hash, |witness| cache.hasher.hash_one((hash, witness)));
+            let key = KeyRef { hash, handler: self.id, bytes, witness };
+            let max_age = MaxAge {
+                ttl: self.policy.ttl.unwrap_or(cache.settings.ttl).duration(),
+                limit: self.max_age,
+            };
+            if !context.refresh
+                && let Some(entry) = cache.fresh_in_memory(key, max_age)
+            {
+                let answer = Answer { entry, source: Source::Memory, stale: false };
+                return Ok(answer.deliver(context, cache));
+            }
+            let shows_more = written.needs_review
+                && self.review(cache, context, key, written.witness, write_key)?;
+            Err(self.miss(cache, context, key, shows_more, max_age, codec))
+        })
+    }
+
+    #[cold]
+    fn without_key(
+        &self,
+        cache: &Components,
+        context: &Context,
+        why: NoKey,
+        reason: &dyn Display,
+    ) -> Box<PendingCall> {
+        cache.agents.get(self.agent).record_error("a call has no key", reason);
+        PendingCall::uncached(self.agent, context, MissCause::NoKey(why))
+    }
+
+    /// Whether an argument shows more than it serializes. An error means that the call has no key.
+    #[cold]
+    fn review(
+        &self,
+        cache: &Components,
+        context: &Context,
+        key: KeyRef<'_>,
+        witness: &Witness,
+        write_key: &dyn Fn(&mut KeyWriter),
+    ) -> Result<bool, Box<PendingCall>> {
+        let (review, why) = KeyWriter::review(cache.settings.limits, write_key);
+        if let Some(why) = why {
+            let reason = format_args!("`{}`: {why}", review.part);
+            return Err(self.without_key(cache, context, why, &reason));
+        }
+        if let Some(name) = cache.agents.get(self.agent).lookalikes.note(key, witness) {
+            tracing::warn!(
+                agent = self.agent,
+                handler = self.path,
+                "calls miss because `{name}` differs in something that it does not serialize; if \
+                 that never affects the answer, write `skip({name}), key({name})`, or with an \
+                 adapter leave it out of the payload's `Debug`"
+            );
+        }
+        Ok(review.shows_more)
+    }
+
+    #[cold]
+    fn miss(
+        &self,
+        cache: &Arc<Components>,
+        context: &Context,
+        key: KeyRef<'_>,
+        shows_more: bool,
+        max_age: MaxAge,
+        codec: &Codec,
+    ) -> Box<PendingCall> {
+        let stored_type = (codec.type_name)();
+        let mut digest = digest_parts(&[
+            &cache.settings.namespace,
+            self.agent,
+            self.path,
+            stored_type,
+            self.version,
+        ]);
+        let is_anonymous = names_a_closure(self.path);
+        if is_anonymous {
+            digest.update(cache.hasher.hash_one(self.id).to_be_bytes());
+        }
+        digest.update(key.bytes);
+        if let Some(witness) = key.witness.filter(|_| shows_more) {
+            digest.update([WITNESS_MARK]);
+            digest.update(witness);
+        }
+        let name = CacheKey::new(self.agent, digest.finalize().into());
+        Box::new(PendingCall::Cached(Call {
+            cache: cache.clone(),
+            context: context.clone(),
+            agent: cache.agents.get(self.agent),
+            key: Arc::new(Key::new(key, name)),
+            tags: Vec::new(),
+            max_age,
+            policy: *self.policy,
+            max_wait: cache.settings.max_wait,
+            caller: Caller::Task,
+            codec: *codec,
+            is_anonymous,
+            stall: Arc::default(),
+            expects_late_tags: false,
+        }))
+    }
+}

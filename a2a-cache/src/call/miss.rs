@@ -1,0 +1,160 @@
+//! Step 2: a call that memory could not answer, with the type of its result.
+//!
+//! This and `guard` are the only code past the lookup that is compiled for each handler. Sync and
+//! async callers run the same futures, and a sync caller blocks on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::{Finished, Run, RunGuard};
+use super::join::Step;
+use super::{Call, Context, Hit};
+use crate::backend::Caller;
+use crate::policy::{MissCause, NoKey, Tags, tags};
+use crate::util::sync::{Boxed, block_on};
+use crate::value::Shape;
+
+/// What is left to do for a call that memory could not answer.
+pub(crate) enum PendingCall {
+    Cached(Call),
+    Uncached {
+        context: Context,
+        cause: MissCause,
+        /// The enclosing run inherits them.
+        tags: Vec<String>,
+    },
+}
+
+impl PendingCall {
+    #[cold]
+    pub(super) fn uncached(agent: &str, context: &Context, cause: MissCause) -> Box<Self> {
+        tracing::debug!(agent, ?cause, "cache miss");
+        Box::new(Self::Uncached { context: context.clone(), cause, tags: Vec::new() })
+    }
+
+    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
+    fn resolve(mut self: Box<Self>, caller: Caller) -> Boxed<Step> {
+        if let Self::Cached(call) = &mut *self
+            && !tags::normalize(&mut call.tags)
+        {
+            call.agent.record_error("a call has no key", &NoKey::Tags);
+            let tags = std::mem::take(&mut call.tags);
+            self =
+                Self::uncached(call.key.name.agent(), &call.context, MissCause::NoKey(NoKey::Tags));
+            *self.tags() = tags;
+        }
+        Box::pin(async move {
+            match *self {
+                Self::Cached(call) => Call { caller, ..call }.join().await,
+                Self::Uncached { context, cause, tags } => {
+                    Step::Run(Run::uncached(context, cause, tags))
+                }
+            }
+        })
+    }
+
+    fn tags(&mut self) -> &mut Vec<String> {
+        let (Self::Cached(Call { tags, .. }) | Self::Uncached { tags, .. }) = self;
+        tags
+    }
+}
+
+/// A call that memory could not answer.
+pub struct Miss<R> {
+    pending: Box<PendingCall>,
+    shape: Shape<R>,
+    wanted: fn(&R) -> bool,
+}
+
+/// What a [`Miss`] comes to.
+pub(crate) enum Resolved<R> {
+    /// Another call's run, or the backend, had the answer.
+    Hit(Hit<R>),
+    /// The caller is to run the handler.
+    Run(RunGuard<R>),
+}
+
+impl<R> Resolved<R> {
+    fn new(step: Step, shape: Shape<R>, wanted: fn(&R) -> bool) -> Self {
+        match step {
+            Step::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
+            Step::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
+        }
+    }
+}
+
+impl<R> Miss<R> {
+    pub(crate) fn new(pending: Box<PendingCall>, shape: Shape<R>) -> Self {
+        Self { pending, shape, wanted: |_| true }
+    }
+
+    /// Adds to the answer's tags.
+    pub fn tag<T: Tags + ?Sized>(&mut self, tags: &T) {
+        tags.append_to(self.pending.tags());
+    }
+
+    /// Stores the result only if `wanted` accepts it.
+    pub fn cache_if(&mut self, wanted: fn(&R) -> bool) {
+        self.wanted = wanted;
+    }
+
+    /// Waits no longer than this for an identical call's run.
+    pub(crate) fn wait_at_most(&mut self, limit: Duration) {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.max_wait = call.max_wait.min(limit);
+        }
+    }
+
+    /// Spends a request to the backend so that tags which the run adds are checked exactly.
+    #[cfg(feature = "server")]
+    pub(crate) fn expect_late_tags(&mut self) {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.expects_late_tags = true;
+        }
+    }
+
+    /// Waits for an identical call's answer, or for the right to run the handler.
+    pub(crate) async fn resolve(self) -> Resolved<R> {
+        let stall = if let PendingCall::Cached(call) = &*self.pending {
+            call.stall.clone()
+        } else {
+            Arc::default()
+        };
+        Resolved::new(
+            stall.watch(self.pending.resolve(Caller::Task)).await,
+            self.shape,
+            self.wanted,
+        )
+    }
+
+    /// Gets the answer, from `body` if need be.
+    pub fn run(self, body: impl FnOnce() -> R) -> R {
+        let step = block_on(self.pending.resolve(Caller::Thread));
+        let guard = match Resolved::new(step, self.shape, self.wanted) {
+            Resolved::Hit(hit) => return hit.value(),
+            Resolved::Run(guard) => guard,
+        };
+        let result = guard.enter(body);
+        match guard.finish(result) {
+            Finished::Return(result) => result,
+            Finished::Storing(storing) => block_on(storing.stored()).value(),
+        }
+    }
+
+    /// [`run`](Self::run) for a future.
+    pub fn arun(self, body: impl Future<Output = R>) -> impl Future<Output = R> {
+        let mut body = Box::pin(body);
+        Box::pin(async move {
+            let guard = match self.resolve().await {
+                Resolved::Hit(hit) => return hit.value(),
+                Resolved::Run(guard) => guard,
+            };
+            let result = guard.drive(body.as_mut()).await;
+            let storing = match guard.finish(result) {
+                Finished::Return(result) => return result,
+                Finished::Storing(storing) => storing,
+            };
+            storing.stored().await.value()
+        })
+    }
+}

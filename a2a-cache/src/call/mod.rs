@@ -1,0 +1,75 @@
+//! One call, from its arguments to its answer. Every way of using the cache takes these steps.
+//!
+//! | Step | File | What happens | Next |
+//! |---|---|---|---|
+//! | 1 | `lookup` | The arguments become a key, and memory is asked. | a [`Hit`], or a [`Miss`] and 2 |
+//! | 2 | `miss` | The miss is given its tags and `cache_if`, and is resolved. | 3 |
+//! | 3 | `join` | The call follows the `flight` of an identical one, or leads its own. | a follower's `Hit`, or 4 |
+//! | 4 | `read_or_lease` | The leader asks the shared backend. | a `Hit`, or a [`RunGuard`] and 5 |
+//! | 5 | `guard` | The guard's holder runs the handler, and finishes the guard with the result. | 6, if it can be stored |
+//! | 6 | `store` | The result goes to the backend, to memory and to the followers. | |
+//!
+//! `components` is what a manager's calls share, and `context` is what surrounds one call.
+//! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
+
+mod answer;
+mod components;
+mod context;
+mod control;
+mod flight;
+mod guard;
+mod join;
+mod lookup;
+mod miss;
+mod read_or_lease;
+mod run_state;
+mod stall;
+mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::answer::Hit;
+pub(crate) use self::components::Components;
+pub(crate) use self::context::{Context, NotAFuture};
+pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
+pub use self::control::CachedRun;
+#[cfg(feature = "server")]
+pub(crate) use self::guard::RunGuard;
+pub use self::lookup::{Handler, Lookup};
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) use self::miss::Resolved;
+pub(crate) use self::miss::{Miss, PendingCall};
+use self::stall::StallDetector;
+use crate::backend::Caller;
+use crate::key::Key;
+use crate::memory::MaxAge;
+use crate::policy::ExpiryPolicy;
+use crate::shared::SharedTier;
+use crate::stats::AgentCounters;
+use crate::value::Codec;
+
+/// A call that has a key, and that memory could not answer.
+pub(crate) struct Call {
+    cache: Arc<Components>,
+    context: Context,
+    caller: Caller,
+    agent: Arc<AgentCounters>,
+    key: Arc<Key>,
+    tags: Vec<String>,
+    max_age: MaxAge,
+    policy: ExpiryPolicy,
+    max_wait: Duration,
+    codec: Codec,
+    /// Whether the handler has no name by which other processes could know it.
+    is_anonymous: bool,
+    /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.
+    expects_late_tags: bool,
+    stall: Arc<StallDetector>,
+}
+
+impl Call {
+    fn shared(&self) -> Option<&Arc<SharedTier>> {
+        self.cache.shared.as_ref().filter(|_| !self.is_anonymous)
+    }
+}

@@ -1,0 +1,87 @@
+//! Step 6: a result goes to the backend, to memory, and to the calls that waited for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Call;
+use super::flight::FlightOutcome;
+use super::guard::LeadingRun;
+use super::run_state::Findings;
+use crate::memory::{Entry, Freshness};
+use crate::policy::{MissCause, NotShareable, NotStorable, Ttl};
+use crate::shared::{Lease, Provenance, record};
+use crate::value::WeighedValue;
+
+impl LeadingRun {
+    pub(super) async fn store(
+        self,
+        value: WeighedValue,
+        cost: Duration,
+        findings: Findings,
+    ) -> Arc<Entry> {
+        let Self { call, lease, leader, active, .. } = self;
+        let (Findings { ttl, provenance }, local) = (findings, &call.cache.local);
+        let now = local.clock.now();
+        let freshness = Freshness {
+            created: now,
+            received: now,
+            cost,
+            ttl: ttl.map_or(call.max_age.ttl, Ttl::duration),
+            ttl_is_own: ttl.is_some(),
+            grace: call.policy.grace(),
+        };
+        let used = provenance.used.iter().map(|dependency| &*dependency.token);
+        let token = provenance.declared.with_inherited_tags(&provenance.tags, used);
+        active.end_with(&token);
+        let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), token));
+        let why_not_shared = match lease {
+            Some(lease) => call.share(&entry, lease, provenance).await.err(),
+            None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),
+            None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
+            None => Some(MissCause::BackendDown),
+        };
+        if let (false, Some(cause)) = (local.insert(&entry), why_not_shared) {
+            local.history.record(&call.key, cause);
+        }
+        leader.finish(FlightOutcome::Answered(entry.clone()));
+        entry
+    }
+}
+
+impl Call {
+    fn keep_local(&self, reason: NotShareable) -> MissCause {
+        self.agent.record_unshared(reason);
+        MissCause::NotShareable(reason)
+    }
+
+    /// An error says why the backend does not have the entry.
+    async fn share(
+        &self,
+        entry: &Entry,
+        lease: Lease,
+        provenance: Provenance,
+    ) -> Result<(), MissCause> {
+        let record = match record::write(entry, self.codec, self.cache.settings.limits) {
+            Ok(record) => record,
+            Err(reason) => {
+                lease.fail();
+                return Err(self.keep_local(reason));
+            }
+        };
+        entry.token.note_record(&record);
+        let Freshness { ttl, grace, .. } = entry.freshness;
+        let keep = ttl.checked_add(grace).filter(|keep| *keep != Duration::MAX);
+        match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), provenance).await {
+            Ok(true) => Ok(()),
+            // The backend knows of an invalidation before this process hears of it.
+            Ok(false) => {
+                entry.token.revoke();
+                Err(MissCause::Invalidated)
+            }
+            Err(error) => {
+                self.agent.record_error("a result was not shared", &error);
+                Err(MissCause::BackendDown)
+            }
+        }
+    }
+}

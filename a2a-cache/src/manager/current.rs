@@ -1,0 +1,67 @@
+//! Which manager a call uses: the one that it names, the one in scope, or the installed one.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, RwLock};
+
+use super::{CacheManager, mistakes};
+use crate::call::{Components, Context, Handler, Lookup, PendingCall};
+use crate::key::KeyWriter;
+use crate::memory::Entry;
+use crate::util::sync::Unpoison;
+use crate::value::{Codec, Shape};
+
+static INSTALLED: LazyLock<RwLock<CacheManager>> = LazyLock::new(RwLock::default);
+static INSTALLS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// This thread's handle, and `INSTALLS` when it was taken. Hits then write nothing shared.
+    static HANDLE: Cell<Option<(usize, CacheManager)>> = const { Cell::new(None) };
+}
+
+pub(super) fn install(cache: CacheManager) {
+    let previous = std::mem::replace(&mut *INSTALLED.write().unpoison(), cache);
+    INSTALLS.fetch_add(1, SeqCst);
+    drop(previous);
+}
+
+#[inline]
+pub(super) fn with_installed<T>(read: impl FnOnce(&CacheManager) -> T) -> T {
+    let installs = INSTALLS.load(SeqCst);
+    let cache = match HANDLE.try_with(Cell::take) {
+        Ok(Some((seen, cache))) if seen == installs => cache,
+        _ => INSTALLED.read().unpoison().clone(),
+    };
+    let output = read(&cache);
+    _ = HANDLE.try_with(|handle| handle.set(Some((installs, cache))));
+    output
+}
+
+/// Starts a call of `handler` on `cache`, or else on the current manager.
+#[inline]
+pub fn lookup<R>(
+    handler: &Handler<'_>,
+    cache: Option<&CacheManager>,
+    shape: Shape<R>,
+    write_key: &dyn Fn(&mut KeyWriter),
+) -> Lookup<R> {
+    Lookup::new(find(handler, cache, &shape.codec, write_key), shape)
+}
+
+fn find(
+    handler: &Handler<'_>,
+    cache: Option<&CacheManager>,
+    codec: &Codec,
+    write_key: &dyn Fn(&mut KeyWriter),
+) -> Result<Arc<Entry>, Box<PendingCall>> {
+    let context = Context::current();
+    let find_in = |cache: &Arc<Components>| {
+        handler
+            .find(cache, &context, codec, write_key)
+            .inspect_err(|_| mistakes::check_url_is_read(cache))
+    };
+    match cache.map(|cache| &cache.components).or(context.cache.as_ref()) {
+        Some(cache) => find_in(cache),
+        None => with_installed(|cache| find_in(&cache.components)),
+    }
+}

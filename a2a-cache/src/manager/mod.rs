@@ -1,0 +1,184 @@
+//! The cache as users hold it: a handle, its builder, and which one is current.
+
+mod builder;
+mod current;
+mod mistakes;
+mod storage;
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+
+pub use self::builder::CacheBuilder;
+pub use self::current::lookup;
+pub use self::storage::Storage;
+use crate::call::{CachedRun, Components, Context, NotAFuture};
+use crate::error::Error;
+#[cfg(any(feature = "client", feature = "server"))]
+use crate::policy::Limits;
+use crate::policy::Target;
+use crate::stats::Stats;
+use crate::util::sync::block_on;
+
+/// A cache: its answers, its settings and its statistics. Clones are handles to the same one.
+///
+/// A handler uses the manager named by its `cache` option, or else the one whose
+/// [`scope`](Self::scope) it runs in, or else the [installed](Self::install) one. Until one is
+/// installed, that is bounded memory with the default settings.
+#[derive(Clone)]
+pub struct CacheManager {
+    pub(crate) components: Arc<Components>,
+    /// The run in which this handle was taken. Its scopes carry that run to other threads and tasks.
+    run: CachedRun,
+}
+
+impl CacheManager {
+    /// Starts from the default settings.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    /// A cache with the default settings, on the backend that [`url`](CacheBuilder::url) names.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed, or names a backend whose feature is off.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Self::builder().url(url).build()
+    }
+
+    /// A cache with the default settings, except what the [environment](CacheBuilder::env) sets.
+    ///
+    /// # Errors
+    ///
+    /// If a variable has a value that can't be used.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::builder().env().build()
+    }
+
+    /// A cache that does nothing: every call runs its handler.
+    #[must_use]
+    pub fn disabled() -> Self {
+        Self::builder().disabled(true).in_memory()
+    }
+
+    /// The manager that a handler without a `cache` option would use here.
+    ///
+    /// Taken inside a handler, it ties its scopes to that run: on any thread or task, the run
+    /// inherits the tags of the calls made in them.
+    #[must_use]
+    pub fn current() -> Self {
+        let Context { cache, run, .. } = Context::current();
+        let components =
+            cache.unwrap_or_else(|| current::with_installed(|cache| cache.components.clone()));
+        Self { components, run }
+    }
+
+    /// Makes this the process's cache from the next call on, in place of any other.
+    pub fn install(&self) {
+        current::install(self.clone());
+    }
+
+    /// Runs `body` with this manager in place of the installed one, so that tests can run side by
+    /// side. Threads and tasks that `body` spawns need a scope of their own.
+    pub fn scope<R: NotAFuture<M>, M>(&self, body: impl FnOnce() -> R) -> R {
+        self.context().enter(body)
+    }
+
+    /// [`scope`](Self::scope) for a future.
+    pub fn ascope<F: Future>(&self, body: F) -> impl Future<Output = F::Output> + use<F> {
+        let cache =
+            Self { components: self.components.clone(), run: Context::current().run.or(&self.run) };
+        async move { cache.context().drive(pin!(body)).await }
+    }
+
+    /// Drops the answers that `target` names. A run that is under way for one of them still answers
+    /// its caller, but its result is not stored and later callers don't join it.
+    ///
+    /// A tag also names the answers that were built on an answer with that tag. A key or an agent
+    /// does not.
+    ///
+    /// With a shared backend, other processes drop them from their memory within a second.
+    ///
+    /// # Errors
+    ///
+    /// If the backend did not acknowledge it. This process has dropped the answers all the same, and
+    /// tries again when the backend is back, but until then others may serve them.
+    pub fn invalidate(&self, target: Target) -> Result<(), Error> {
+        block_on(self.ainvalidate(target))
+    }
+
+    /// [`invalidate`](Self::invalidate) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
+        mistakes::check_is_used(&self.components);
+        Ok(self.components.invalidate(&target).await?)
+    }
+
+    /// Asks the shared backend, if there is one, whether it works. Calls don't need it to; use this
+    /// to fail fast at the start, or in a health check.
+    ///
+    /// # Errors
+    ///
+    /// If it can't be reached or denies access.
+    pub fn check(&self) -> Result<(), Error> {
+        block_on(self.acheck())
+    }
+
+    /// [`check`](Self::check) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `check`.
+    pub async fn acheck(&self) -> Result<(), Error> {
+        Ok(self.components.check().await?)
+    }
+
+    /// What this manager has done so far, and what it holds in memory.
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        self.components.agents.snapshot()
+    }
+
+    /// The namespace that keeps this cache's answers apart from other applications'.
+    #[must_use]
+    pub fn namespace(&self) -> &str {
+        &self.components.settings.namespace
+    }
+
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub(crate) fn limits(&self) -> Limits {
+        self.components.settings.limits
+    }
+
+    fn new(components: Components) -> Self {
+        Self { components: Arc::new(components), run: CachedRun::default() }
+    }
+
+    /// The current context, within this manager's scope.
+    fn context(&self) -> Context {
+        let mut context = Context::current();
+        (context.cache, context.run) = (Some(self.components.clone()), context.run.or(&self.run));
+        context
+    }
+}
+
+/// A new cache in memory, with the default settings.
+impl Default for CacheManager {
+    fn default() -> Self {
+        Self::builder().in_memory()
+    }
+}
+
+impl fmt::Debug for CacheManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheManager")
+            .field("namespace", &self.components.settings.namespace)
+            .field("ttl", &self.components.settings.ttl)
+            .field("disabled", &self.components.settings.disabled)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+//! One answer, as the process holds it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::InvalidationToken;
+use super::store::EvictionState;
+use crate::key::Key;
+use crate::stats::AgentCounters;
+use crate::util::clock::unix_millis;
+use crate::value::{ErasedValue, WeighedValue, allocation};
+
+/// What the tables and allocations around an entry take, apart from its key, tags and value.
+const OVERHEAD: usize = 768;
+/// The same for each tag.
+const TAG_OVERHEAD: usize = 96;
+
+pub(crate) struct Entry {
+    pub key: Arc<Key>,
+    pub value: Box<dyn ErasedValue>,
+    pub freshness: Freshness,
+    /// The times of `freshness` in [`unix_millis`], which hits compare faster.
+    created_ms: u64,
+    pub received_ms: u64,
+    pub agent: Arc<AgentCounters>,
+    pub token: Arc<InvalidationToken>,
+    /// The memory that the entry occupies, with everything that exists for its sake.
+    pub(super) weight: usize,
+    pub(super) eviction: EvictionState,
+}
+
+/// When an answer was made, what it cost, and how long it lasts.
+#[derive(Clone, Copy)]
+pub(crate) struct Freshness {
+    pub created: SystemTime,
+    /// When this process got it.
+    pub received: SystemTime,
+    /// How long the handler ran.
+    pub cost: Duration,
+    pub ttl: Duration,
+    /// Whether the run chose `ttl` itself, so that a reader's shorter TTL does not apply.
+    pub ttl_is_own: bool,
+    /// How long past `ttl` the answer may still be served as a stale one.
+    pub grace: Duration,
+}
+
+/// How old an answer a call accepts.
+#[derive(Clone, Copy)]
+pub(crate) struct MaxAge {
+    /// The handler's TTL. It applies unless the answer's run chose its own.
+    pub ttl: Duration,
+    /// What the caller asked for. It always applies.
+    pub limit: Duration,
+}
+
+impl MaxAge {
+    #[inline]
+    pub(crate) fn for_ttl(ttl: Duration) -> Self {
+        Self { ttl, limit: Duration::MAX }
+    }
+}
+
+impl Freshness {
+    /// `None` if the clock was set back, so that the age is unknown.
+    #[inline]
+    pub(crate) fn age(&self, now: SystemTime) -> Option<Duration> {
+        now.duration_since(self.created).ok()
+    }
+
+    /// How long the answer is fresh for a call.
+    #[inline]
+    pub(crate) fn ttl_for(&self, max_age: MaxAge) -> Duration {
+        let ttl = if self.ttl_is_own { self.ttl } else { self.ttl.min(max_age.ttl) };
+        ttl.min(max_age.limit)
+    }
+
+    /// Whether it is too old to be served even as a stale answer.
+    pub(crate) fn is_over(&self, now: SystemTime) -> bool {
+        self.age(now).is_some_and(|age| age >= self.ttl.saturating_add(self.grace))
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(
+        value: WeighedValue,
+        freshness: Freshness,
+        agent: Arc<AgentCounters>,
+        token: Arc<InvalidationToken>,
+    ) -> Self {
+        let key = token.key.clone();
+        let tags = token.tags.iter().map(|tag| TAG_OVERHEAD + allocation(tag.len()));
+        let weight = OVERHEAD
+            + allocation(key.borrowed().bytes.len())
+            + allocation(key.borrowed().witness.map_or(0, <[u8]>::len))
+            + allocation(key.name.agent().len())
+            + tags.sum::<usize>()
+            + value.weight;
+        Self {
+            key,
+            value: value.value,
+            freshness,
+            created_ms: unix_millis(freshness.created),
+            received_ms: unix_millis(freshness.received),
+            agent,
+            token,
+            weight,
+            eviction: EvictionState::default(),
+        }
+    }
+
+    /// Whether it is fresh for a call at `time`, in [`unix_millis`].
+    #[inline]
+    pub(crate) fn is_fresh(&self, max_age: MaxAge, time: u64) -> bool {
+        time.checked_sub(self.created_ms)
+            .is_some_and(|age| Duration::from_millis(age) < self.freshness.ttl_for(max_age))
+    }
+}

@@ -1,0 +1,194 @@
+//! How an invalidation finds the runs and answers that it names.
+//!
+//! A run takes a token before it starts, and its answer keeps that token. Revoking it therefore
+//! covers both the stored answer and the run that has yet to store one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, Weak};
+
+use crate::key::Key;
+use crate::policy::{CacheKey, Target};
+use crate::util::sync::{AtomicBool, Mutex, Unpoison};
+
+/// How many invalidations of tags are remembered, for runs that learn of their tags late.
+const RECENT_TAGS: usize = 4096;
+
+pub(crate) struct InvalidationToken {
+    pub key: Arc<Key>,
+    /// Sorted.
+    pub tags: Box<[String]>,
+    serial: u64,
+    revoked: AtomicBool,
+    /// A hash of the first record with exactly these tags that was read or written under it.
+    record: OnceLock<u64>,
+    issuer: Arc<InvalidationIndex>,
+}
+
+/// A borrowed [`Target`], other than everything.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum Label<'a> {
+    Key(&'a CacheKey),
+    Tag(&'a str),
+    Agent(&'a str),
+}
+
+impl<'a> Label<'a> {
+    pub(crate) fn of(target: &'a Target) -> Option<Self> {
+        match target {
+            Target::Key(key) => Some(Self::Key(key)),
+            Target::Tag(tag) => Some(Self::Tag(tag)),
+            Target::Agent(agent) => Some(Self::Agent(agent)),
+            Target::All => None,
+        }
+    }
+}
+
+impl InvalidationToken {
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(SeqCst)
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.revoked.store(true, SeqCst);
+    }
+
+    pub(crate) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
+        let name = &self.key.name;
+        let tags = self.tags.iter().map(|tag| Label::Tag(tag));
+        [Label::Key(name), Label::Agent(name.agent())].into_iter().chain(tags)
+    }
+
+    pub(crate) fn is_named_by(&self, target: &Target) -> bool {
+        Label::of(target).is_none_or(|named| self.labels().any(|label| label == named))
+    }
+
+    pub(crate) fn has_same_manager(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.issuer, &other.issuer)
+    }
+
+    /// Remembers its answer's record, so that a run that uses the answer can look for it later.
+    pub(crate) fn note_record(&self, record: &[u8]) {
+        if !self.tags.is_empty() {
+            self.record.get_or_init(|| self.issuer.hasher.hash_one(record));
+        }
+    }
+
+    pub(crate) fn has_record(&self, record: &[u8]) -> bool {
+        self.record.get() == Some(&self.issuer.hasher.hash_one(record))
+    }
+
+    /// A new token for the same key, with `tags` in place of its own.
+    pub(crate) fn reissue(&self, tags: &[String]) -> Arc<Self> {
+        self.issuer.issue(self.key.clone(), tags)
+    }
+
+    /// A token with more `tags`, revoked if it would be had it had them from the start.
+    pub(crate) fn with_late_tags(self: &Arc<Self>, tags: &[String]) -> Arc<Self> {
+        if *self.tags == *tags {
+            return self.clone();
+        }
+        let (new, InvalidationIndex { hasher, tables, .. }) = (self.reissue(tags), &*self.issuer);
+        let hashes: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag))).collect();
+        let tables = tables.lock().unpoison();
+        let mut since = tables.recent_tags.iter().take_while(|(_, issued)| *issued >= self.serial);
+        let was_named =
+            since.clone().count() == RECENT_TAGS || since.any(|(hash, _)| hashes.contains(hash));
+        drop(tables);
+        // `revoke` marks what it found before it lets go of the lock, so no such token is missed.
+        if was_named || self.is_revoked() {
+            new.revoke();
+        }
+        new
+    }
+
+    /// A token with more `tags`, which come from `used`. It is revoked if one of those is.
+    pub(crate) fn with_inherited_tags<'a>(
+        self: &Arc<Self>,
+        tags: &[String],
+        mut used: impl ExactSizeIterator<Item = &'a Self>,
+    ) -> Arc<Self> {
+        if used.len() == 0 {
+            return self.clone();
+        }
+        // Issued first, so that an invalidation either finds it or has marked the others by now.
+        let new = self.reissue(tags);
+        if self.is_revoked() || used.any(Self::is_revoked) {
+            new.revoke();
+        }
+        new
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.labels().map(|label| (self.issuer.hasher.hash_one(label), self.serial))
+    }
+}
+
+impl Drop for InvalidationToken {
+    fn drop(&mut self) {
+        let mut tables = self.issuer.tables.lock().unpoison();
+        for row in self.rows() {
+            tables.rows.remove(&row);
+        }
+    }
+}
+
+/// The live tokens. A token leaves when it is dropped, so this grows only with the entries.
+#[derive(Default)]
+pub(super) struct InvalidationIndex {
+    hasher: foldhash::fast::RandomState,
+    /// Dropping a token takes this lock, so none may be dropped under it.
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    issued: u64,
+    /// The hashes of the tags revoked last, each with `issued` at that time.
+    recent_tags: VecDeque<(u64, u64)>,
+    /// By the hash of a label, then by serial number.
+    rows: BTreeMap<(u64, u64), Weak<InvalidationToken>>,
+}
+
+impl InvalidationIndex {
+    pub(crate) fn issue(
+        self: &Arc<Self>,
+        key: Arc<Key>,
+        tags: &[String],
+    ) -> Arc<InvalidationToken> {
+        let (tags, issuer) = (tags.into(), self.clone());
+        let mut tables = self.tables.lock().unpoison();
+        tables.issued += 1;
+        let (serial, revoked) = (tables.issued, AtomicBool::new(false));
+        let token = Arc::new(InvalidationToken {
+            key,
+            tags,
+            serial,
+            revoked,
+            record: OnceLock::new(),
+            issuer,
+        });
+        tables.rows.extend(token.rows().map(|row| (row, Arc::downgrade(&token))));
+        token
+    }
+
+    /// Revokes the tokens that `target` names, and returns them.
+    pub(crate) fn revoke(&self, target: &Target) -> Vec<Arc<InvalidationToken>> {
+        let label = Label::of(target);
+        let hash = label.map(|label| self.hasher.hash_one(label));
+        let range = (hash.unwrap_or(0), 0)..=(hash.unwrap_or(u64::MAX), u64::MAX);
+        let mut tables = self.tables.lock().unpoison();
+        if let (Some(Label::Tag(_)), Some(hash)) = (label, hash) {
+            let issued = tables.issued;
+            tables.recent_tags.push_front((hash, issued));
+            tables.recent_tags.truncate(RECENT_TAGS);
+        }
+        let mut tokens: Vec<_> =
+            tables.rows.range(range).filter_map(|row| row.1.upgrade()).collect();
+        tokens.iter().filter(|token| token.is_named_by(target)).for_each(|token| token.revoke());
+        drop(tables);
+        tokens.retain(|token| token.is_named_by(target));
+        tokens
+    }
+}

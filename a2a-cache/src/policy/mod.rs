@@ -1,0 +1,14 @@
+//! Plain data: how long answers last, what names them, their limits, and why a call missed.
+
+mod reasons;
+mod settings;
+pub(crate) mod tags;
+mod target;
+mod ttl;
+
+pub use self::reasons::{MissCause, NoKey, NotShareable, NotStorable};
+pub use self::settings::ExpiryPolicy;
+pub(crate) use self::settings::{Limits, Settings};
+pub use self::tags::Tags;
+pub use self::target::{CacheKey, Target};
+pub use self::ttl::Ttl;

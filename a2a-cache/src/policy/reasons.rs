@@ -1,0 +1,133 @@
+//! Why a call missed. None of these holds any text of the user's, which could be a payload.
+
+/// Why a call ran its handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MissCause {
+    /// This process knows of no answer for the key. An argument, the version or the code may differ.
+    NewKey,
+    /// The answer passed its TTL.
+    Expired,
+    /// An invalidation named the answer, or the run that made it.
+    Invalidated,
+    /// The answer was pushed out of memory, or the backend lost it.
+    Evicted,
+    /// The last result was not stored.
+    NotStorable(NotStorable),
+    /// Memory does not hold the last result, and it was kept out of the backend.
+    NotShareable(NotShareable),
+    /// The stored entry is corrupt, of a newer format, or of another shape of its type.
+    Unreadable,
+    /// The backend could not be asked, or did not get the last result.
+    BackendDown,
+    /// The caller asked for a new answer.
+    Refresh,
+    /// The run that it waited for gave nothing to share.
+    NothingShared,
+    /// It gave up waiting for another's run.
+    WaitedTooLong,
+    /// It was called from within a run of the same key.
+    Reentered,
+    /// The arguments or tags make no key.
+    NoKey(NoKey),
+    /// The caller bypassed the cache, or a `CachedExecutor` left the request out.
+    Bypassed,
+    /// The cache is disabled.
+    Disabled,
+}
+
+/// Why a call has no key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoKey {
+    /// Its arguments pass the size limit.
+    #[error("it is larger than the size limit")]
+    TooLarge,
+    /// Its arguments pass the depth limit.
+    #[error("it is nested deeper than the depth limit")]
+    TooDeep,
+    /// An argument's `Serialize` failed or panicked.
+    #[error("it failed to serialize")]
+    Unserializable,
+    /// A value in it serializes as a mask, such as `***`.
+    #[error(
+        "it serializes as a mask; write `skip(…)`, and put what tells callers apart in `key(…)`"
+    )]
+    Masked,
+    /// An argument may hold something that neither `Serialize`, `Hash` nor `Debug` shows.
+    #[error(
+        "it may hold more than it serializes, and no `Hash` or `Debug` shows the rest; derive one \
+         of them, or write `skip(…)` and put what affects the answer in `key(…)`"
+    )]
+    Hidden,
+    /// Its tags pass their limits.
+    #[error("it has too many tags, or one that is too long")]
+    Tags,
+}
+
+/// Why a result was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotStorable {
+    /// It is an `Err`.
+    #[error("it is an error")]
+    IsErr,
+    /// It is `None`.
+    #[error("it is `None`")]
+    IsNone,
+    /// It is an A2A task that has not completed.
+    #[error("it is a task that has not completed")]
+    Unfinished,
+    /// `cache_if` turned it down.
+    #[error("`cache_if` turned it down")]
+    CacheIf,
+    /// The run called `do_not_cache`, or was canceled.
+    #[error("its run or a cancel kept it out")]
+    DoNotCache,
+    /// It shows the task, context or message id of the request that made it.
+    #[error("it shows an id of the request")]
+    ShowsIds,
+    /// It passes the size limit.
+    #[error("it is larger than the size limit")]
+    TooLarge,
+    /// It passes the depth limit.
+    #[error("it is nested deeper than the depth limit")]
+    TooDeep,
+    /// Its `Serialize` failed or panicked.
+    #[error("it failed to serialize")]
+    Unserializable,
+    /// Its tags, with those that it inherited, pass their limits.
+    #[error("it has too many tags, or one that is too long")]
+    Tags,
+    /// It is larger than all the memory that the cache may use.
+    #[error("it is larger than the memory bound")]
+    NoRoom,
+}
+
+impl NotStorable {
+    /// Whether the cache failed to store a result that should have been stored.
+    pub(crate) fn is_a_fault(self) -> bool {
+        matches!(self, Self::TooLarge | Self::TooDeep | Self::Unserializable | Self::Tags)
+    }
+}
+
+/// Why a result stays in the process that computed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotShareable {
+    /// It would come back from JSON changed.
+    #[error("it would not come back from JSON as it is")]
+    Lossy,
+    /// It serializes as a mask, such as `***`.
+    #[error("it serializes as a mask")]
+    Masked,
+    /// No trait of its type can show that it comes back from JSON unchanged.
+    #[error(
+        "nothing shows that it would come back from JSON as it is; derive `PartialEq` or `Debug` \
+         for it, and have that as a bound on a type parameter"
+    )]
+    Unverified,
+    /// Its handler is or takes a closure, which other processes can't tell from another.
+    #[error("its handler is or takes a closure, which has no name outside this process")]
+    Anonymous,
+}

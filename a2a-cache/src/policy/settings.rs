@@ -1,0 +1,47 @@
+//! What a manager and a handler were told.
+
+use std::time::Duration;
+
+use super::Ttl;
+
+/// A manager's settings. `CacheBuilder` describes them.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub namespace: String,
+    pub ttl: Ttl,
+    pub limits: Limits,
+    pub max_wait: Duration,
+    pub disabled: bool,
+}
+
+/// The bounds on a key, and on a value.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    pub bytes: usize,
+    pub depth: usize,
+}
+
+impl Limits {
+    /// The bound on what `Hash` and `Debug` show of a value, which takes more room than its encoding.
+    pub(crate) fn printed_bytes(self) -> usize {
+        self.bytes.saturating_mul(8)
+    }
+}
+
+/// How long a handler's answers may be served.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExpiryPolicy {
+    /// `None` for the manager's.
+    pub ttl: Option<Ttl>,
+    /// How long past its TTL an answer may stand in for an error.
+    pub stale_if_error: Duration,
+    /// How long past its TTL an answer is served while another caller recomputes it.
+    pub stale_while_revalidate: Duration,
+}
+
+impl ExpiryPolicy {
+    /// How long past its TTL an answer is kept.
+    pub(crate) fn grace(&self) -> Duration {
+        self.stale_if_error.max(self.stale_while_revalidate)
+    }
+}

@@ -1,0 +1,131 @@
+//! Names for stored answers: of one, and of those to invalidate.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::error::Error;
+
+/// The name of one answer: its agent, and a SHA-256 of everything else that it depends on.
+///
+/// [`observe`](crate::observe) reports it. It prints as, and parses from, `agent:digest`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct CacheKey {
+    agent: Arc<str>,
+    digest: [u8; 32],
+}
+
+impl CacheKey {
+    pub(crate) fn new(agent: &str, digest: [u8; 32]) -> Self {
+        Self { agent: agent.into(), digest }
+    }
+
+    /// The agent that the answer belongs to.
+    #[must_use]
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// The digest, as 64 lowercase hex digits.
+    #[must_use]
+    pub fn digest(&self) -> String {
+        let mut digits = vec![0; 64];
+        _ = hex::encode_to_slice(self.digest, &mut digits);
+        String::from_utf8(digits).unwrap_or_default()
+    }
+
+    pub(crate) fn digest_bytes(&self) -> &[u8; 32] {
+        &self.digest
+    }
+}
+
+impl fmt::Display for CacheKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.agent, self.digest())
+    }
+}
+
+impl fmt::Debug for CacheKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
+    }
+}
+
+impl FromStr for CacheKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut digest = [0; 32];
+        match text.rsplit_once(':') {
+            Some((agent, hex)) if hex::decode_to_slice(hex, &mut digest).is_ok() => {
+                Ok(Self::new(agent, digest))
+            }
+            _ => Err(Error::InvalidKey { text: text.to_owned() }),
+        }
+    }
+}
+
+/// The answers that an invalidation drops, within the manager's namespace.
+///
+/// Names match exactly; no character is a wildcard.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// One answer.
+    Key(CacheKey),
+    /// The answers with a tag, of any agent.
+    Tag(String),
+    /// The answers of an agent.
+    Agent(String),
+    /// Every answer.
+    All,
+}
+
+impl Target {
+    /// One answer, by the key that [`observe`](crate::observe) reported.
+    #[must_use]
+    pub fn key(key: CacheKey) -> Self {
+        Self::Key(key)
+    }
+
+    /// The answers with a tag, of any agent.
+    pub fn tag(tag: impl Into<String>) -> Self {
+        Self::Tag(tag.into())
+    }
+
+    /// The answers of an agent.
+    pub fn agent(agent_id: impl Into<String>) -> Self {
+        Self::Agent(agent_id.into())
+    }
+
+    /// Every answer.
+    #[must_use]
+    pub fn all() -> Self {
+        Self::All
+    }
+}
+
+/// Prints `all`, or `key:`, `tag:` or `agent:` and the name. A backend can log that and parse it back.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(key) => write!(f, "key:{key}"),
+            Self::Tag(tag) => write!(f, "tag:{tag}"),
+            Self::Agent(agent) => write!(f, "agent:{agent}"),
+            Self::All => f.write_str("all"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once(':') {
+            Some(("key", key)) => key.parse().map(Self::Key),
+            Some(("tag", tag)) => Ok(Self::tag(tag)),
+            Some(("agent", agent)) => Ok(Self::agent(agent)),
+            None if text == "all" => Ok(Self::All),
+            _ => Err(Error::InvalidTarget { text: text.to_owned() }),
+        }
+    }
+}

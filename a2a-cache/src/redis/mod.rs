@@ -1,0 +1,192 @@
+//! Connections to Redis that belong to no one runtime.
+//!
+//! Blocking connections are pooled, and work from any thread. A Tokio runtime that makes calls also
+//! gets a multiplexed connection of its own, which goes away with it.
+
+mod runtimes;
+mod sentinels;
+mod topology;
+mod url;
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use redis::{ConnectionLike, RedisError, RedisResult};
+
+use self::runtimes::Runtimes;
+use self::sentinels::Sentinels;
+use self::topology::{Endpoint, Topology};
+use self::url::Servers;
+use crate::error::{BackendError, Error};
+use crate::policy::Ttl;
+use crate::util::clock::millis;
+use crate::util::sync::Unpoison;
+
+const MAX_IDLE: usize = 32;
+
+pub(crate) type Blocking = dyn ConnectionLike + Send;
+
+/// A TTL as our scripts take it: milliseconds, or `never`.
+pub(crate) fn expiry(ttl: Ttl) -> String {
+    match ttl {
+        Ttl::After(ttl) => millis(ttl.min(Ttl::LONGEST_KEPT)).max(1).to_string(),
+        Ttl::Never => "never".to_owned(),
+    }
+}
+
+/// Whether a cluster ran nothing because the keys' slot is being moved, or just was.
+pub(crate) fn is_slot_moving(error: &RedisError) -> bool {
+    matches!(error.code(), Some("TRYAGAIN" | "ASK" | "MOVED"))
+}
+
+/// The servers to connect to, not yet connected.
+#[derive(Clone)]
+pub(crate) struct Address(Arc<Topology>);
+
+impl Address {
+    pub(crate) fn from_url(url: &str) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Topology::new(url::parse(url)?))))
+    }
+
+    pub(crate) fn from_client(client: &redis::Client) -> Self {
+        Self(Arc::new(Topology::new(Servers::Single(client.get_connection_info().clone()))))
+    }
+}
+
+pub(crate) struct Link {
+    pub address: Address,
+    pub timeout: Duration,
+    pool: Mutex<Pool>,
+    runtimes: Runtimes,
+    sentinels: Sentinels,
+    opened: AtomicU64,
+}
+
+#[derive(Default)]
+struct Pool {
+    idle: Vec<Box<Blocking>>,
+    endpoint: Option<Endpoint>,
+    /// Counts resets, so that a connection that was out during one is not taken back.
+    era: u64,
+}
+
+impl Link {
+    pub(crate) fn new(address: Address, timeout: Duration) -> Arc<Self> {
+        Arc::new_cyclic(|link| Self {
+            address,
+            timeout,
+            pool: Mutex::default(),
+            runtimes: Runtimes::default(),
+            sentinels: Sentinels::new(link.clone()),
+            opened: 0.into(),
+        })
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        matches!(self.address.0.servers, Servers::Cluster(_))
+    }
+
+    /// How many connections have been opened. Each new one may lead to another server.
+    pub(crate) fn opened(&self) -> u64 {
+        self.opened.load(SeqCst)
+    }
+
+    /// Runs `commands` on a blocking connection. If an idle one turns out to be dead, they are run
+    /// again on a new one, so they must be safe to repeat.
+    pub(crate) fn run<T>(
+        &self,
+        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
+    ) -> Result<T, BackendError> {
+        if let Some(outcome) = self.run_on_idle(&commands) {
+            return outcome;
+        }
+        let era = self.pool.lock().unpoison().era;
+        let connection = self.connect().map_err(|error| self.fault(&error))?;
+        self.run_on(connection, era, &commands).map_err(|error| self.fault(&error))
+    }
+
+    /// `None` if there is no idle connection, or it was dead.
+    pub(crate) fn run_on_idle<T>(
+        &self,
+        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
+    ) -> Option<Result<T, BackendError>> {
+        let mut pool = self.pool.lock().unpoison();
+        let (connection, era) = (pool.idle.pop()?, pool.era);
+        drop(pool);
+        match self.run_on(connection, era, commands) {
+            Ok(output) => Some(Ok(output)),
+            Err(error) if error.is_io_error() && !error.is_timeout() => {
+                // Servers close idle connections. The others may be fine, but are as likely not.
+                self.pool.lock().unpoison().idle.clear();
+                self.forget_endpoint();
+                None
+            }
+            Err(error) => Some(Err(self.fault(&error))),
+        }
+    }
+
+    fn run_on<T>(
+        &self,
+        mut connection: Box<Blocking>,
+        era: u64,
+        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
+    ) -> RedisResult<T> {
+        let outcome = commands(&mut *connection);
+        // Only after an answer from the server is it certain that no other is on its way.
+        let in_step = outcome.as_ref().err().is_none_or(|error| error.code().is_some());
+        let mut pool = self.pool.lock().unpoison();
+        if in_step && pool.era == era && pool.idle.len() < MAX_IDLE {
+            pool.idle.push(connection);
+        }
+        outcome
+    }
+
+    fn endpoint(&self) -> RedisResult<Endpoint> {
+        loop {
+            let pool = self.pool.lock().unpoison();
+            if let Some(endpoint) = &pool.endpoint {
+                return Ok(endpoint.clone());
+            }
+            let era = pool.era;
+            drop(pool);
+            let endpoint = self.address.0.locate(&self.sentinels, self.timeout)?;
+            let mut pool = self.pool.lock().unpoison();
+            // After a reset, what was found may be the old master.
+            if pool.era == era {
+                pool.endpoint = Some(endpoint);
+            }
+        }
+    }
+
+    fn forget_endpoint(&self) {
+        self.pool.lock().unpoison().endpoint = None;
+    }
+
+    fn connect(&self) -> RedisResult<Box<Blocking>> {
+        let connection: Box<Blocking> = match self.endpoint()? {
+            Endpoint::Single(client) => Box::new(topology::connect(&client, self.timeout)?),
+            Endpoint::Cluster(client) => Box::new(client.get_connection()?),
+        };
+        self.opened.fetch_add(1, SeqCst);
+        Ok(connection)
+    }
+
+    /// Unless the server merely refused, drops every connection: the master may be elsewhere now.
+    pub(crate) fn fault(&self, error: &RedisError) -> BackendError {
+        let fault = self.address.0.explain(error);
+        if !matches!(fault, BackendError::Refused(_)) {
+            self.sentinels.distrust_master();
+            self.disconnect();
+        }
+        fault
+    }
+
+    /// Drops every connection, and those in use once they come back.
+    fn disconnect(&self) {
+        let mut pool = self.pool.lock().unpoison();
+        *pool = Pool { era: pool.era + 1, ..Pool::default() };
+        drop(pool);
+        self.runtimes.clear();
+    }
+}

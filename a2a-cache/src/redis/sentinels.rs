@@ -1,0 +1,200 @@
+//! Following the master that the sentinels name.
+//!
+//! After a planned failover the old master takes writes for ten more seconds and then drops them, so
+//! no error tells a client to move. Each sentinel is therefore polled, on a thread of its own, since
+//! only the one that leads a failover knows that it has begun.
+//!
+//! | The sentinels say | Requests |
+//! |---|---|
+//! | a master, and no failover | go to the master with the highest epoch |
+//! | a failover has begun | wait, since the replica is promoted up to a second before that is reported |
+//! | the replica is promoted | go to it, on new connections |
+
+use std::collections::HashMap;
+use std::sync::{Condvar, Mutex, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use redis::{Client, Connection, ConnectionInfo, ErrorKind, RedisError, RedisResult};
+
+use super::{Link, topology};
+use crate::util::sync::Unpoison;
+
+/// A sentinel takes at least two ticks of its timer, about 100 ms, from the start to the promotion.
+const POLL: Duration = Duration::from_millis(50);
+const RECONNECT: Duration = Duration::from_millis(250);
+/// A failover that is stuck holds requests up for no longer than this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Bounds how long a frozen sentinel keeps a thread after its link is dropped.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) type HostAndPort = (String, u16);
+
+pub(super) struct Sentinels {
+    link: Weak<Link>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last word of each sentinel, or `None` before its first. Empty until the threads start.
+    reports: Vec<Option<RedisResult<Report>>>,
+    master: Option<Master>,
+    failover_began: Option<Instant>,
+}
+
+#[derive(Clone)]
+struct Master {
+    address: HostAndPort,
+    /// Rises with each failover.
+    epoch: u64,
+}
+
+struct Report {
+    master: Master,
+    is_promoting: bool,
+}
+
+impl State {
+    fn answers(&self) -> impl Iterator<Item = &Report> {
+        self.reports.iter().flatten().flatten()
+    }
+
+    fn newest(&self) -> Option<Master> {
+        self.answers().map(|report| &report.master).max_by_key(|master| master.epoch).cloned()
+    }
+
+    /// Returns whether the open connections must no longer be used.
+    fn record(&mut self, sentinel: usize, report: RedisResult<Report>) -> bool {
+        self.reports[sentinel] = Some(report);
+        let is_promoting = self.answers().any(|report| report.is_promoting);
+        let has_begun = is_promoting && self.failover_began.is_none();
+        self.failover_began =
+            is_promoting.then(|| self.failover_began.unwrap_or_else(Instant::now));
+        match (self.newest(), &mut self.master) {
+            // A sentinel that lags must not lead back to the old master.
+            (Some(newest), Some(master)) if newest.epoch >= master.epoch => {
+                let has_moved = newest.address != master.address;
+                *master = newest;
+                has_moved || has_begun
+            }
+            _ => has_begun,
+        }
+    }
+
+    /// `None` while there is reason to wait.
+    fn choose(&mut self) -> Option<RedisResult<HostAndPort>> {
+        if self.failover_began.is_some_and(|began| began.elapsed() < LONGEST_PAUSE) {
+            return None;
+        }
+        self.master = self.master.take().or_else(|| self.newest());
+        if let Some(master) = &self.master {
+            return Some(Ok(master.address.clone()));
+        }
+        let errors: Option<Vec<_>> =
+            self.reports.iter().map(|report| report.as_ref()?.as_ref().err()).collect();
+        // A refusal says more than a sentinel that is down.
+        errors?.into_iter().min_by_key(|error| error.is_io_error()).cloned().map(Err)
+    }
+}
+
+impl Sentinels {
+    pub(super) fn new(link: Weak<Link>) -> Self {
+        Self { link, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    /// Blocks until a sentinel has answered or all have failed, and during a failover.
+    pub(super) fn master(
+        &self,
+        sentinels: &[ConnectionInfo],
+        service: &str,
+        timeout: Duration,
+    ) -> RedisResult<HostAndPort> {
+        let mut state = self.state.lock().unpoison();
+        for (number, sentinel) in sentinels.iter().enumerate().skip(state.reports.len()) {
+            let poller = Poller {
+                client: Client::open(sentinel.clone())?,
+                service: service.to_owned(),
+                timeout: timeout.min(LONGEST_TIMEOUT),
+                connection: None,
+            };
+            let link = self.link.clone();
+            let thread = thread::Builder::new().name("a2a-cache-sentinel".to_owned());
+            thread.spawn(move || poller.run(&link, number))?;
+            state.reports.push(None);
+        }
+        loop {
+            if let Some(outcome) = state.choose() {
+                return outcome;
+            }
+            state = self.changed.wait_timeout(state, POLL).unpoison().0;
+        }
+    }
+
+    /// After a fault, takes the sentinels' word even if their epoch is lower, as it is once they are
+    /// set up anew.
+    pub(super) fn distrust_master(&self) {
+        if let Some(master) = &mut self.state.lock().unpoison().master {
+            master.epoch = 0;
+        }
+    }
+}
+
+struct Poller {
+    client: Client,
+    service: String,
+    timeout: Duration,
+    connection: Option<Connection>,
+}
+
+impl Poller {
+    fn run(mut self, link: &Weak<Link>, number: usize) {
+        while link.strong_count() > 0 {
+            let report = self.ask();
+            let pause = if report.is_ok() { POLL } else { RECONNECT };
+            if let Some(link) = link.upgrade() {
+                let must_reconnect = link.sentinels.state.lock().unpoison().record(number, report);
+                if must_reconnect {
+                    link.disconnect();
+                }
+                link.sentinels.changed.notify_all();
+            }
+            thread::sleep(pause);
+        }
+    }
+
+    fn ask(&mut self) -> RedisResult<Report> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => topology::connect(&self.client, self.timeout)?,
+        };
+        let report = report(&mut connection, &self.service)?;
+        self.connection = Some(connection);
+        Ok(report)
+    }
+}
+
+fn report(sentinel: &mut Connection, service: &str) -> RedisResult<Report> {
+    let (fields, address): (
+        RedisResult<HashMap<String, String>>,
+        RedisResult<Option<HostAndPort>>,
+    ) = redis::pipe()
+        .ignore_errors()
+        .add_command(redis::cmd("SENTINEL").arg("master").arg(service).take())
+        .add_command(redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(service).take())
+        .query(sentinel)?;
+    let address = address?.ok_or_else(|| {
+        let kind = ErrorKind::MasterNameNotFoundBySentinel;
+        RedisError::from((kind, "unknown master", service.to_owned()))
+    })?;
+    // A user who may only ask for the address still follows it, but without the pause.
+    let fields = fields.unwrap_or_default();
+    let field = |name| fields.get(name).map_or("", String::as_str);
+    // `ip` and `port` name the old master until the failover ends, long after the promotion.
+    let is_promoting = field("flags").contains("failover_in_progress")
+        && field("ip") == address.0
+        && field("port").parse() == Ok(address.1);
+    let epoch = field("config-epoch").parse().unwrap_or(0);
+    Ok(Report { master: Master { address, epoch }, is_promoting })
+}

@@ -1,0 +1,111 @@
+//! Finding the server to talk to: as given, through Sentinel, or as a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::cluster::ClusterClient;
+use redis::{Client, Connection, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult};
+
+use super::is_slot_moving;
+use super::sentinels::{HostAndPort, Sentinels};
+use super::url::Servers;
+use crate::error::BackendError;
+
+pub(super) struct Topology {
+    pub servers: Servers,
+}
+
+/// Something to open connections to.
+#[derive(Clone)]
+pub(super) enum Endpoint {
+    Single(Arc<Client>),
+    Cluster(Arc<ClusterClient>),
+}
+
+pub(super) fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
+    let connection = client.get_connection_with_timeout(timeout)?;
+    connection.set_read_timeout(Some(timeout))?;
+    connection.set_write_timeout(Some(timeout))?;
+    Ok(connection)
+}
+
+impl Topology {
+    pub(super) fn new(servers: Servers) -> Self {
+        Self { servers }
+    }
+
+    fn infos(&self) -> impl Iterator<Item = &ConnectionInfo> {
+        let (first, rest) = match &self.servers {
+            Servers::Single(server) => (Some(server), &[][..]),
+            Servers::Sentinel { master, sentinels, .. } => (Some(master), &sentinels[..]),
+            Servers::Cluster(nodes) => (None, &nodes[..]),
+        };
+        first.into_iter().chain(rest)
+    }
+
+    /// Blocks until the sentinels name a master.
+    pub(super) fn locate(&self, watched: &Sentinels, timeout: Duration) -> RedisResult<Endpoint> {
+        if self.infos().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
+            // With two providers compiled in and none installed, rustls would panic.
+            _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        match &self.servers {
+            Servers::Single(server) => {
+                Client::open(server.clone()).map(Arc::new).map(Endpoint::Single)
+            }
+            Servers::Cluster(nodes) => {
+                let builder = ClusterClient::builder(nodes.clone())
+                    .connection_timeout(timeout)
+                    .response_timeout(timeout)
+                    .tcp_settings(nodes[0].tcp_settings().clone());
+                // One retry follows a redirection. Longer trouble is for the caller to wait out.
+                let client = builder.retries(1).min_retry_wait(1).max_retry_wait(20).build()?;
+                Ok(Endpoint::Cluster(client.into()))
+            }
+            Servers::Sentinel { sentinels, service, master } => {
+                let address = watched.master(sentinels, service, timeout)?;
+                client_at(master, address).map(Arc::new).map(Endpoint::Single)
+            }
+        }
+    }
+
+    /// Sorts an error by what to do about it, and takes any password out of its text.
+    pub(super) fn explain(&self, error: &redis::RedisError) -> BackendError {
+        let passwords = self.infos().filter_map(|info| info.redis_settings().password());
+        let text =
+            passwords.fold(error.to_string(), |text, password| text.replace(password, "***"));
+        // A cluster client wraps the errors of its nodes in text.
+        let denied = error.kind() == ErrorKind::AuthenticationFailed
+            || ["AuthenticationFailed", "NOAUTH", "WRONGPASS"]
+                .iter()
+                .any(|word| text.contains(word));
+        match error.code() {
+            _ if denied => BackendError::Denied(text),
+            Some("NOPERM") => BackendError::Denied(text),
+            Some("OOM" | "ERR" | "WRONGTYPE") => BackendError::Refused(text),
+            Some("MOVED" | "ASK" | "TRYAGAIN" | "CROSSSLOT")
+                if !matches!(self.servers, Servers::Cluster(_)) =>
+            {
+                BackendError::Unavailable(
+                    "the server is part of a cluster; write redis+cluster://".to_owned(),
+                )
+            }
+            _ if is_slot_moving(error) => BackendError::Refused(text),
+            _ if error.is_timeout() => {
+                BackendError::Unavailable("it did not answer in time".to_owned())
+            }
+            _ => BackendError::Unavailable(text),
+        }
+    }
+}
+
+/// A client with the settings of `master`, at another address.
+fn client_at(master: &ConnectionInfo, (host, port): HostAndPort) -> RedisResult<Client> {
+    let address = match master.addr().clone() {
+        ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+            ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+        }
+        _ => ConnectionAddr::Tcp(host, port),
+    };
+    Client::open(master.clone().set_addr(address))
+}

@@ -1,0 +1,8 @@
+//! Small tools that know nothing of caching.
+
+pub(crate) mod clock;
+pub(crate) mod digest;
+pub(crate) mod ids;
+pub(crate) mod single_flight;
+pub(crate) mod sync;
+pub(crate) mod table;

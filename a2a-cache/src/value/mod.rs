@@ -1,0 +1,15 @@
+//! What can be stored: which part of a result, whether it survives JSON, and what it weighs.
+
+mod round_trip;
+mod shape;
+mod storable;
+mod unfinished;
+mod verdict;
+mod weight;
+
+pub(crate) use self::shape::{Codec, ResultPart, Shape};
+pub use self::shape::{Fallible, FallibleKind, Plain, PlainKind, Stores};
+pub use self::storable::Storable;
+pub(crate) use self::storable::{ErasedValue, WeighedValue};
+pub(crate) use self::verdict::Verdict;
+pub(crate) use self::weight::allocation;
