@@ -121,8 +121,8 @@ fn count_miss(call: &Call, cause: MissCause) {
 }
 
 impl Run {
-    pub(super) fn uncached(context: Context, cause: MissCause, tags: Vec<String>) -> Box<Self> {
-        Self::without_storing(context, Report::ran(None, cause), &tags)
+    pub(super) fn uncached(context: Context, cause: MissCause, tags: &[String]) -> Box<Self> {
+        Self::without_storing(context, Report::ran(None, cause), tags)
     }
 
     /// A run within a run of the same key. Only the outer one's result is stored.

@@ -69,8 +69,8 @@ impl Call {
                 }
             }
         };
-        let may_wait = cause.is_none() && !history.took_over;
-        let max_wait = if may_wait { self.time_left(&history) } else { Duration::ZERO };
+        let is_first_to_lead = cause.is_none() && !history.took_over;
+        let max_wait = if is_first_to_lead { self.time_left(&history) } else { Duration::ZERO };
         self.lead(leader, cause, budget, max_wait).await
     }
 

@@ -47,7 +47,7 @@ impl PendingCall {
             match *self {
                 Self::Cached(call) => Call { caller, ..call }.join().await,
                 Self::Uncached { context, cause, tags } => {
-                    Step::Run(Run::uncached(context, cause, tags))
+                    Step::Run(Run::uncached(context, cause, &tags))
                 }
             }
         })

@@ -35,9 +35,9 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
     let adapter = adapter.named("send").ttl(ttl).max_wait(patience);
 
-    let mut context = Context::current();
+    let mut around = Context::current();
     loop {
-        let hit = match context.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key))
+        let hit = match around.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key))
         {
             Lookup::Hit(hit) => hit,
             Lookup::Miss(miss) => match miss.resolve().await {
@@ -61,7 +61,7 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
             return Ok(Reply { response, cached: Some(hit.age(&cache.components)) });
         }
         // An earlier release may have left the first caller's ids in it, so it is replaced.
-        context.refresh = true;
+        around.refresh = true;
     }
 }
 

@@ -60,6 +60,12 @@ pub enum NoKey {
          of them, or write `skip(…)` and put what affects the answer in `key(…)`"
     )]
     Hidden,
+    /// An argument's type is generic, and none of its bounds can show what it holds.
+    #[error(
+        "its type is generic, and may hold more than it serializes; add `Debug` or `Hash` to the \
+         type's bounds, or write `skip(…)` and put what affects the answer in `key(…)`"
+    )]
+    Unbounded,
     /// Its tags pass their limits.
     #[error("it has too many tags, or one that is too long")]
     Tags,

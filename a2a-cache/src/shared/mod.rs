@@ -109,7 +109,7 @@ impl SharedTier {
     }
 
     /// Whether an entry that came into memory at `received` may be served at `time`, for all that we
-    /// have last_poll. Both are in milliseconds since 1970.
+    /// have heard. Both are in milliseconds since 1970.
     #[inline]
     pub(crate) fn trusts(&self, received: u64, time: u64) -> bool {
         Duration::from_millis(time.saturating_sub(received.max(self.last_poll.load(SeqCst))))

@@ -23,15 +23,15 @@ impl Verdict {
         let (ResultPart::Whole(value) | ResultPart::Ok(value)) = part else { return Self::Failed };
         let mut encoder = Encoder::default();
         encoder.reset(limits);
-        let encoded = catch_panic(|| value.encode(&mut encoder));
+        let within_limits = catch_panic(|| value.encode(&mut encoder));
         match part {
             ResultPart::Whole(_) if encoder.holds_err() => Self::Failed,
             ResultPart::Whole(_) if encoder.holds_none() => Self::Declined(NotStorable::IsNone),
-            _ if encoded.is_ok() && is_unfinished(value, (codec.type_name)()) => {
+            _ if within_limits.is_ok() && is_unfinished(value, (codec.type_name)()) => {
                 Self::Declined(NotStorable::Unfinished)
             }
             _ if !wanted() => Self::Declined(NotStorable::CacheIf),
-            _ => match encoded.and_then(|()| catch_panic(|| value.copy())) {
+            _ => match within_limits.and_then(|()| catch_panic(|| value.copy())) {
                 Ok(copy) => Self::Store(copy),
                 Err(error) => Self::Declined(error.into()),
             },
