@@ -3,6 +3,7 @@
 mod causes;
 mod command;
 mod connecting;
+mod control;
 mod custom;
 mod disk;
 mod faults;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use a2a_cache::{A2aCacheAdapter, CacheManager, Source, Target, TestClock};
-use a2a_cache_tests::Runs;
+use a2a_cache_tests::{Gate, Runs};
 
 use crate::source;
 
@@ -101,4 +101,52 @@ fn a_ttl_and_tags_apply() {
     assert_eq!(adapter.process(count, &runs), 2);
     cache.invalidate(Target::tag("t")).unwrap();
     assert_eq!(adapter.process(count, &runs), 3);
+}
+
+#[test]
+fn cache_if_keeps_out_the_results_that_it_turns_down() {
+    let cache = CacheManager::default();
+    let adapter = A2aCacheAdapter::new(&cache, "a").cache_if(|length: &usize| *length > 0);
+    let twice = |text| [(); 2].map(|()| source(|| adapter.process(str::len, text)));
+    assert_eq!(twice("word"), [Source::Handler, Source::Memory]);
+    assert_eq!(twice(""), [Source::Handler; 2]);
+}
+
+#[test]
+fn a_stale_answer_stands_in_for_an_error_for_as_long_as_the_adapter_says() {
+    let clock = TestClock::new();
+    let cache = CacheManager::builder().clock(clock.clone()).build().unwrap();
+    let adapter = A2aCacheAdapter::new(&cache, "a").fallible().named("ask");
+    let adapter = adapter.ttl(Duration::from_mins(1)).stale_if_error(Duration::from_mins(10));
+    let ask = |result: Result<u8, &'static str>| adapter.process(move |(): ()| result, ());
+    assert_eq!(ask(Ok(1)), Ok(1));
+    clock.advance(Duration::from_mins(10));
+    assert_eq!(ask(Err("down")), Ok(1));
+    clock.advance(Duration::from_mins(2));
+    assert_eq!(ask(Err("down")), Err("down"));
+}
+
+#[tokio::test]
+async fn a_stale_answer_is_served_while_the_adapter_recomputes_it() {
+    let (clock, runs, gate) = (TestClock::new(), Runs::default(), Gate::default());
+    let cache = CacheManager::builder().clock(clock.clone()).build().unwrap();
+    let adapter = A2aCacheAdapter::new(&cache, "a").named("ask").ttl(Duration::from_mins(1));
+    let adapter = adapter.stale_while_revalidate(Duration::from_mins(1));
+    let handler = async |()| {
+        let run = runs.tick();
+        if run > 1 {
+            gate.pass().await;
+        }
+        run
+    };
+    let ask = || adapter.aprocess(handler, ());
+    assert_eq!(ask().await, 1);
+    clock.advance(Duration::from_secs(90));
+    let meanwhile = async {
+        runs.reach(2).await;
+        let stale = ask().await;
+        gate.open();
+        stale
+    };
+    assert_eq!(tokio::join!(ask(), meanwhile), (2, 1));
 }

@@ -13,14 +13,17 @@
 mod adapter;
 mod causes;
 mod concurrency;
+mod control;
 mod drop_order;
 mod expiry;
 mod forms;
 mod hidden;
 mod inheritance;
 mod keys;
+mod layers;
 mod manager;
 mod memory;
+mod mistakes;
 mod results;
 
 use a2a_cache::{CacheManager, Source, observe};

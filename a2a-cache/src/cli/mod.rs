@@ -70,7 +70,7 @@ enum Failure {
     #[error("there is no file at {0}")]
     NoFile(String),
     #[error(transparent)]
-    Url(#[from] crate::Error),
+    Url(#[from] crate::error::Error),
     #[error("no entry has that key")]
     NotFound,
     #[error("nothing was purged; answer y, or give --yes")]
