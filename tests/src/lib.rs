@@ -28,14 +28,14 @@ mod manual {
 
     pages! {
         readme: "README.md",
-        backends: "docs/backends.md",
-        client: "docs/client.md",
-        concurrency: "docs/concurrency.md",
-        executor: "docs/executor.md",
-        invalidation: "docs/invalidation.md",
-        keys: "docs/keys.md",
-        options: "docs/options.md",
-        replicas: "docs/replicas.md",
-        runtime: "docs/runtime.md",
+        backends: "docs/reference/backends.md",
+        client: "docs/reference/client.md",
+        concurrency: "docs/reference/concurrency.md",
+        executor: "docs/reference/executor.md",
+        invalidation: "docs/reference/invalidation.md",
+        keys: "docs/reference/keys.md",
+        options: "docs/reference/options.md",
+        replicas: "docs/reference/replicas.md",
+        runtime: "docs/reference/runtime.md",
     }
 }

@@ -1,4 +1,4 @@
-//! The operator's command. `docs/command.md` is its manual.
+//! The operator's command. `docs/reference/command.md` is its manual.
 
 mod commands;
 mod output;

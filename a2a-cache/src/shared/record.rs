@@ -1,4 +1,4 @@
-//! The JSON in which an answer is shared. `docs/format.md` describes it, and golden tests pin it.
+//! The JSON in which an answer is shared. `docs/reference/format.md` describes it, and golden tests pin it.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -17,7 +17,7 @@ enum Kind {
     Histogram,
 }
 
-/// A name, and its help. `docs/monitoring.md` lists them with their labels.
+/// A name, and its help. `docs/reference/monitoring.md` lists them with their labels.
 #[derive(Clone, Copy)]
 pub(crate) struct Series(Kind, &'static str, &'static str);
 

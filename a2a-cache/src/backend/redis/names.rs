@@ -1,4 +1,4 @@
-//! The names of our keys. `docs/format.md` describes them, and golden tests pin them.
+//! The names of our keys. `docs/reference/format.md` describes them, and golden tests pin them.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,4 @@
--- Starts both scripts. ARGV[1] is what every key starts with; `docs/format.md` describes the keys.
+-- Starts both scripts. ARGV[1] is what every key starts with; `docs/reference/format.md` describes the keys.
 -- KEYS only decide which node of a cluster runs the script, and when.
 local base = ARGV[1]
 local index, catalog, expiry = base .. 'index', base .. 'catalog', base .. 'expiry'
