@@ -28,8 +28,13 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        cache_a_model_call: "docs/guides/cache-a-model-call.md",
+        cache_an_agent: "docs/guides/cache-an-agent.md",
+        call_other_agents: "docs/guides/call-other-agents.md",
+        deploy: "docs/guides/deploy.md",
+        share_a_cache: "docs/guides/share-a-cache.md",
+        test: "docs/guides/test.md",
         backends: "docs/reference/backends.md",
-        client: "docs/reference/client.md",
         concurrency: "docs/reference/concurrency.md",
         executor: "docs/reference/executor.md",
         invalidation: "docs/reference/invalidation.md",
