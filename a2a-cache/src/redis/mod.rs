@@ -1,4 +1,4 @@
-//! Connections to Redis that belong to no one runtime.
+//! Connections to Redis that work from any thread and any async runtime.
 //!
 //! Blocking connections are pooled, and work from any thread. A Tokio runtime that makes calls also
 //! gets a multiplexed connection of its own, which goes away with it.
@@ -35,7 +35,7 @@ pub(crate) fn expiry(ttl: Ttl) -> String {
     }
 }
 
-/// Whether a cluster ran nothing because the keys' slot is being moved, or just was.
+/// Whether a cluster refused the command because its slot is moving, or has just moved, to another node.
 pub(crate) fn is_slot_moving(error: &RedisError) -> bool {
     matches!(error.code(), Some("TRYAGAIN" | "ASK" | "MOVED"))
 }
@@ -54,6 +54,7 @@ impl Address {
     }
 }
 
+/// All the connections to one [`Address`].
 pub(crate) struct Link {
     pub address: Address,
     pub timeout: Duration,
@@ -67,8 +68,8 @@ pub(crate) struct Link {
 struct Pool {
     idle: Vec<Box<Blocking>>,
     endpoint: Option<Endpoint>,
-    /// Counts resets, so that a connection that was out during one is not taken back.
-    era: u64,
+    /// Rises at each [`Link::disconnect`]. A connection from an earlier generation is not reused.
+    generation: u64,
 }
 
 impl Link {
@@ -101,9 +102,9 @@ impl Link {
         if let Some(outcome) = self.run_on_idle(&commands) {
             return outcome;
         }
-        let era = self.pool.lock().unpoison().era;
+        let generation = self.pool.lock().unpoison().generation;
         let connection = self.connect().map_err(|error| self.fault(&error))?;
-        self.run_on(connection, era, &commands).map_err(|error| self.fault(&error))
+        self.run_on(connection, generation, &commands).map_err(|error| self.fault(&error))
     }
 
     /// `None` if there is no idle connection, or it was dead.
@@ -112,12 +113,12 @@ impl Link {
         commands: impl Fn(&mut Blocking) -> RedisResult<T>,
     ) -> Option<Result<T, BackendError>> {
         let mut pool = self.pool.lock().unpoison();
-        let (connection, era) = (pool.idle.pop()?, pool.era);
+        let (connection, generation) = (pool.idle.pop()?, pool.generation);
         drop(pool);
-        match self.run_on(connection, era, commands) {
+        match self.run_on(connection, generation, commands) {
             Ok(output) => Some(Ok(output)),
             Err(error) if error.is_io_error() && !error.is_timeout() => {
-                // Servers close idle connections. The others may be fine, but are as likely not.
+                // The server closed this idle connection, and has probably closed the others too.
                 self.pool.lock().unpoison().idle.clear();
                 self.forget_endpoint();
                 None
@@ -129,14 +130,15 @@ impl Link {
     fn run_on<T>(
         &self,
         mut connection: Box<Blocking>,
-        era: u64,
+        generation: u64,
         commands: impl Fn(&mut Blocking) -> RedisResult<T>,
     ) -> RedisResult<T> {
         let outcome = commands(&mut *connection);
-        // Only after an answer from the server is it certain that no other is on its way.
-        let in_step = outcome.as_ref().err().is_none_or(|error| error.code().is_some());
+        // After a timeout or an I/O error a late reply may still arrive, and the next command would
+        // read it as its own. So the connection is reused only if the server replied.
+        let is_reusable = outcome.as_ref().err().is_none_or(|error| error.code().is_some());
         let mut pool = self.pool.lock().unpoison();
-        if in_step && pool.era == era && pool.idle.len() < MAX_IDLE {
+        if is_reusable && pool.generation == generation && pool.idle.len() < MAX_IDLE {
             pool.idle.push(connection);
         }
         outcome
@@ -148,12 +150,12 @@ impl Link {
             if let Some(endpoint) = &pool.endpoint {
                 return Ok(endpoint.clone());
             }
-            let era = pool.era;
+            let generation = pool.generation;
             drop(pool);
             let endpoint = self.address.0.locate(&self.sentinels, self.timeout)?;
             let mut pool = self.pool.lock().unpoison();
-            // After a reset, what was found may be the old master.
-            if pool.era == era {
+            // If the link was disconnected meanwhile, this endpoint may be the old master.
+            if pool.generation == generation {
                 pool.endpoint = Some(endpoint);
             }
         }
@@ -172,20 +174,21 @@ impl Link {
         Ok(connection)
     }
 
-    /// Unless the server merely refused, drops every connection: the master may be elsewhere now.
+    /// Converts `error`. Unless the server only refused the command, this also drops every
+    /// connection, since the master may have changed.
     pub(crate) fn fault(&self, error: &RedisError) -> BackendError {
-        let fault = self.address.0.explain(error);
+        let fault = self.address.0.classify(error);
         if !matches!(fault, BackendError::Refused(_)) {
-            self.sentinels.distrust_master();
+            self.sentinels.reset_epoch();
             self.disconnect();
         }
         fault
     }
 
-    /// Drops every connection, and those in use once they come back.
+    /// Drops every connection. One that is in use is dropped when its command ends.
     fn disconnect(&self) {
         let mut pool = self.pool.lock().unpoison();
-        *pool = Pool { era: pool.era + 1, ..Pool::default() };
+        *pool = Pool { generation: pool.generation + 1, ..Pool::default() };
         drop(pool);
         self.runtimes.clear();
     }

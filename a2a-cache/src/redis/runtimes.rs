@@ -26,28 +26,30 @@ pub(crate) enum Multiplexed {
 
 #[derive(Default)]
 pub(super) struct Runtimes {
-    seats: RwLock<HashMap<Id, Seat>>,
-    /// One timer serves the requests that start close together. Tokio's own may be paused or, in a
-    /// runtime whose thread is blocked, never fire.
+    connections: RwLock<HashMap<Id, RuntimeConnection>>,
+    /// Requests that start close together share one timer. It is not a Tokio timer, since a test may
+    /// pause those, and they never fire in a runtime whose thread is blocked.
     deadline: Mutex<Option<(Instant, Shared<Delay>)>>,
 }
 
-struct Seat {
-    /// `None` while connecting, and for good in a runtime that has no I/O driver.
+/// One runtime's connection.
+struct RuntimeConnection {
+    /// `None` while connecting, and permanently in a runtime that has no I/O driver.
     connection: Option<Multiplexed>,
-    /// Dropping this ends the task that holds the seat.
-    occupied: oneshot::Sender<()>,
+    /// Dropping this ends the [`ConnectionTask`].
+    keep_alive: oneshot::Sender<()>,
 }
 
-/// Frees a seat when its task ends, as it does with its runtime.
-struct Sitter {
+/// Opens a runtime's connection, and then waits on that runtime. A runtime that shuts down drops
+/// its tasks, which is how the connection gets removed.
+struct ConnectionTask {
     link: Weak<Link>,
     runtime: Id,
-    evicted: oneshot::Receiver<()>,
+    removed: oneshot::Receiver<()>,
 }
 
-impl Sitter {
-    async fn sit(mut self, endpoint: Endpoint, config: AsyncConnectionConfig) {
+impl ConnectionTask {
+    async fn run(mut self, endpoint: Endpoint, config: AsyncConnectionConfig) {
         let connected = match endpoint {
             Endpoint::Single(client) => client
                 .get_multiplexed_async_connection_with_config(&config)
@@ -59,29 +61,31 @@ impl Sitter {
         };
         let (Ok(connection), Some(link)) = (connected, self.link.upgrade()) else { return };
         link.opened.fetch_add(1, SeqCst);
-        if let Some(seat) = link.runtimes.seats.write().unpoison().get_mut(&self.runtime)
-            && seat.occupied.is_connected_to(&self.evicted)
+        if let Some(current) = link.runtimes.connections.write().unpoison().get_mut(&self.runtime)
+            && current.keep_alive.is_connected_to(&self.removed)
         {
-            seat.connection = Some(connection);
+            current.connection = Some(connection);
         }
         drop(link);
-        _ = (&mut self.evicted).await;
+        _ = (&mut self.removed).await;
     }
 }
 
-impl Drop for Sitter {
+impl Drop for ConnectionTask {
     fn drop(&mut self) {
-        // Tokio panics in a runtime without drivers. The empty seat keeps it from happening again.
+        // Connecting panics in a runtime that has no I/O driver. The empty `RuntimeConnection` is
+        // then left in place, so that the runtime is not tried again.
         if let Some(link) = self.link.upgrade().filter(|_| !std::thread::panicking()) {
-            let mut seats = link.runtimes.seats.write().unpoison();
-            seats.retain(|_, seat| !seat.occupied.is_connected_to(&self.evicted));
+            let mut connections = link.runtimes.connections.write().unpoison();
+            connections
+                .retain(|_, connection| !connection.keep_alive.is_connected_to(&self.removed));
         }
     }
 }
 
 impl Runtimes {
     pub(super) fn clear(&self) {
-        self.seats.write().unpoison().clear();
+        self.connections.write().unpoison().clear();
     }
 }
 
@@ -89,29 +93,30 @@ impl Link {
     /// The current runtime's connection. If there is none yet, one is opened for later calls.
     pub(crate) fn multiplexed(self: &Arc<Self>) -> Option<Multiplexed> {
         let runtime = Handle::try_current().ok()?;
-        if let Some(seat) = self.runtimes.seats.read().unpoison().get(&runtime.id()) {
-            return seat.connection.clone();
+        if let Some(current) = self.runtimes.connections.read().unpoison().get(&runtime.id()) {
+            return current.connection.clone();
         }
-        // Held until the seat is listed, so that a change of master can't miss it.
+        // The lock is held until the connection is in the table. Otherwise a change of master could
+        // clear the table first, and leave a connection to the old master in it.
         let pool = self.pool.lock().unpoison();
         let endpoint = pool.endpoint.clone()?;
-        let (occupied, evicted) = oneshot::channel();
+        let (keep_alive, removed) = oneshot::channel();
         self.runtimes
-            .seats
+            .connections
             .write()
             .unpoison()
-            .insert(runtime.id(), Seat { connection: None, occupied });
+            .insert(runtime.id(), RuntimeConnection { connection: None, keep_alive });
         drop(pool);
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(self.timeout))
             .set_response_timeout(None);
-        let sitter = Sitter { link: Arc::downgrade(self), runtime: runtime.id(), evicted };
-        runtime.spawn(sitter.sit(endpoint, config));
+        let task = ConnectionTask { link: Arc::downgrade(self), runtime: runtime.id(), removed };
+        runtime.spawn(task.run(endpoint, config));
         None
     }
 
-    /// Sends `command`. `None` if the connection is dead or half the timeout passes. That says
-    /// nothing of the server, since it may be this runtime that is blocked.
+    /// Sends `command`. `None` if the connection is dead or half the timeout passes. That does not
+    /// count as a fault of the server, since the cause may be that this runtime is blocked.
     pub(crate) async fn ask(
         &self,
         connection: &mut Multiplexed,

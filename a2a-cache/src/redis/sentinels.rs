@@ -38,7 +38,7 @@ pub(super) struct Sentinels {
 
 #[derive(Default)]
 struct State {
-    /// The last word of each sentinel, or `None` before its first. Empty until the threads start.
+    /// The latest report of each sentinel, or `None` before its first. Empty until the threads start.
     reports: Vec<Option<RedisResult<Report>>>,
     master: Option<Master>,
     failover_began: Option<Instant>,
@@ -83,7 +83,7 @@ impl State {
         }
     }
 
-    /// `None` while there is reason to wait.
+    /// The master's address. `None` during a failover, and until one sentinel has answered or all have failed.
     fn choose(&mut self) -> Option<RedisResult<HostAndPort>> {
         if self.failover_began.is_some_and(|began| began.elapsed() < LONGEST_PAUSE) {
             return None;
@@ -94,7 +94,7 @@ impl State {
         }
         let errors: Option<Vec<_>> =
             self.reports.iter().map(|report| report.as_ref()?.as_ref().err()).collect();
-        // A refusal says more than a sentinel that is down.
+        // A sentinel's refusal, such as a wrong password, is more useful to report than an I/O error.
         errors?.into_iter().min_by_key(|error| error.is_io_error()).cloned().map(Err)
     }
 }
@@ -132,9 +132,9 @@ impl Sentinels {
         }
     }
 
-    /// After a fault, takes the sentinels' word even if their epoch is lower, as it is once they are
-    /// set up anew.
-    pub(super) fn distrust_master(&self) {
+    /// Accepts the next master that the sentinels report, whatever its epoch. Sentinels that were set
+    /// up anew count epochs from 0 again, and would otherwise be ignored.
+    pub(super) fn reset_epoch(&self) {
         if let Some(master) = &mut self.state.lock().unpoison().master {
             master.epoch = 0;
         }
@@ -188,7 +188,8 @@ fn report(sentinel: &mut Connection, service: &str) -> RedisResult<Report> {
         let kind = ErrorKind::MasterNameNotFoundBySentinel;
         RedisError::from((kind, "unknown master", service.to_owned()))
     })?;
-    // A user who may only ask for the address still follows it, but without the pause.
+    // An ACL may allow only the second command. The master is then still followed, but requests
+    // do not wait during a failover.
     let fields = fields.unwrap_or_default();
     let field = |name| fields.get(name).map_or("", String::as_str);
     // `ip` and `port` name the old master until the failover ends, long after the promotion.

@@ -44,7 +44,7 @@ impl Topology {
     }
 
     /// Blocks until the sentinels name a master.
-    pub(super) fn locate(&self, watched: &Sentinels, timeout: Duration) -> RedisResult<Endpoint> {
+    pub(super) fn locate(&self, watcher: &Sentinels, timeout: Duration) -> RedisResult<Endpoint> {
         if self.infos().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
             // With two providers compiled in and none installed, rustls would panic.
             _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -58,19 +58,19 @@ impl Topology {
                     .connection_timeout(timeout)
                     .response_timeout(timeout)
                     .tcp_settings(nodes[0].tcp_settings().clone());
-                // One retry follows a redirection. Longer trouble is for the caller to wait out.
+                // One retry follows a redirection. The caller retries anything longer.
                 let client = builder.retries(1).min_retry_wait(1).max_retry_wait(20).build()?;
                 Ok(Endpoint::Cluster(client.into()))
             }
             Servers::Sentinel { sentinels, service, master } => {
-                let address = watched.master(sentinels, service, timeout)?;
+                let address = watcher.master(sentinels, service, timeout)?;
                 client_at(master, address).map(Arc::new).map(Endpoint::Single)
             }
         }
     }
 
     /// Sorts an error by what to do about it, and takes any password out of its text.
-    pub(super) fn explain(&self, error: &redis::RedisError) -> BackendError {
+    pub(super) fn classify(&self, error: &redis::RedisError) -> BackendError {
         let passwords = self.infos().filter_map(|info| info.redis_settings().password());
         let text =
             passwords.fold(error.to_string(), |text, password| text.replace(password, "***"));
