@@ -14,7 +14,7 @@ use crate::layer::{by_token, message, sent};
 use crate::store_cases::listed;
 use crate::{bearer, code, from, store, text};
 
-fn golden(name: &str) -> Value {
+pub(crate) fn golden(name: &str) -> Value {
     let path = format!("{}/server/golden/{name}.json", env!("CARGO_MANIFEST_DIR"));
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
@@ -28,7 +28,7 @@ pub(crate) fn golden_commands(name: &str) -> Vec<redis::Cmd> {
     from::<Vec<_>>(golden(name)).into_iter().map(command).collect()
 }
 
-fn restore(redis: &Redis, name: &str) {
+pub(crate) fn restore(redis: &Redis, name: &str) {
     for command in golden_commands(name) {
         command.exec(&mut redis.connect()).unwrap();
     }

@@ -20,6 +20,7 @@ mod router;
 mod sameness;
 mod store_cases;
 mod turns;
+mod upgrade;
 mod waiting;
 mod webhooks;
 
