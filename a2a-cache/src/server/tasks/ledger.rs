@@ -2,6 +2,8 @@
 //!
 //! A task is its [rows](super::rows), and a [log](super::log) for its subscribers. A *turn* is one run
 //! of the executor; its holder alone writes the run's events, and must keep renewing it.
+//!
+//! The rules are written twice, in `memory/` and in the Lua of `redis/`. `ledger_tests.rs` holds both to them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -71,7 +73,7 @@ pub(in crate::server) struct Write<'a> {
     pub change: &'a Change,
     pub is_direct: bool,
     pub begin: Option<Begin<'a>>,
-    /// Left for the turn's holder, who reads it with [`Ledger::take_cancel_request`].
+    /// If this write ends a turn, its holder can read this with [`Ledger::take_cancel_request`].
     pub cancel_request: Option<Json>,
 }
 
@@ -94,6 +96,14 @@ impl<'a> Write<'a> {
         change: &'a Change,
     ) -> Self {
         Self { task, condition, change, is_direct: false, begin: None, cancel_request: None }
+    }
+
+    /// The holder who makes this write, and its number in the turn. The turn's beginning is 0.
+    pub(super) fn turn_step(&self) -> Option<(&'a str, u64)> {
+        match self.condition {
+            Condition::Holds(holder, step) => Some((holder, step)),
+            _ => self.begin.map(|begin| (begin.holder, 0)),
+        }
     }
 
     pub(in crate::server) fn ends_turn(&self) -> bool {
@@ -137,14 +147,14 @@ pub(in crate::server) trait Ledger: Send + Sync + 'static {
 
     /// `false` if the turn is no longer `holder`'s.
     async fn renew(&self, id: &str, holder: &str) -> Result<bool>;
-    /// Some of the agent's tasks whose turns were not renewed in time.
+    /// Some of the agent's tasks whose turns were not renewed in time. In memory there are none: a late
+    /// holder is in this same process, so it is known to be alive.
     async fn lapsed(&self, agent: &AgentLabel) -> Result<Vec<String>>;
     /// Takes a task that can't be read out of [`lapsed`](Self::lapsed).
-    async fn forget_turn(&self, _id: &str) -> Result<()> {
-        Ok(())
-    }
+    async fn forget_turn(&self, id: &str) -> Result<()>;
     async fn take_cancel_request(&self, id: &str) -> Result<Option<Vec<u8>>>;
 
+    /// In order of id.
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>>;
     /// Notes that the events of `version` are being pushed. Returns the latest version that any replica
     /// has noted, and the configs.
@@ -152,10 +162,8 @@ pub(in crate::server) trait Ledger: Send + Sync + 'static {
         &self,
         id: &str,
         version: u64,
-    ) -> Result<(u64, Vec<TaskPushNotificationConfig>)> {
-        Ok((version, self.push_configs(id).await?))
-    }
-    /// `false` if the task has too many.
+    ) -> Result<(u64, Vec<TaskPushNotificationConfig>)>;
+    /// `false` if the task has too many. The task need not be stored yet.
     async fn save_push_config(
         &self,
         config_id: &str,

@@ -3,6 +3,8 @@
 pub(super) mod change;
 pub(super) mod error;
 pub(super) mod ledger;
+#[cfg(test)]
+mod ledger_tests;
 pub(super) mod log;
 pub(super) mod memory;
 pub(super) mod owner;

@@ -48,6 +48,16 @@ impl Owner {
     pub(in crate::server) fn has_label(&self, label: &str) -> bool {
         label.strip_prefix(self.agent.as_str()).unwrap_or(label) == self.caller
     }
+
+    /// Whether a task with this label closes its context to this owner, who has no task there. It does
+    /// if it is of the same agent, or names a caller but no agent.
+    pub(super) fn is_kept_out_by(&self, label: &str) -> bool {
+        match (label.starts_with(NAMED), self.agent.as_str()) {
+            (has_agent, "") => !has_agent,
+            (true, agent) => label.starts_with(agent),
+            (false, _) => !label.is_empty(),
+        }
+    }
 }
 
 /// Stands for a context id in an index, which holds none of the callers' own text.

@@ -22,7 +22,7 @@ use super::error::{LedgerError, Result};
 use super::ledger::{
     Condition, DEFAULT_TTL, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, Tail, Write, Written,
 };
-use super::owner::{AgentLabel, context_label};
+use super::owner::{AgentLabel, Owner, context_label};
 use super::paging::{Position, Query};
 use super::rows::{self, Detail, Json};
 use crate::util::sync::Unpoison;
@@ -45,11 +45,41 @@ pub(in crate::server) struct MemoryLedger {
 struct Tables {
     open: Tasks,
     ended: Tasks,
+    /// Those that have push configs, but no first write yet.
+    unwritten: Tasks,
     logs: Logs,
     /// The task of each receipt's key.
     receipts: HashMap<String, String>,
-    /// How many tasks each owner has in each context.
-    contexts: HashMap<String, HashMap<String, usize>>,
+    contexts: Contexts,
+}
+
+/// How many tasks each owner has in each context.
+#[derive(Default)]
+struct Contexts(HashMap<String, HashMap<String, usize>>);
+
+impl Contexts {
+    fn add(&mut self, task: &StoredTask) {
+        let owners = self.0.entry(task.context.clone()).or_default();
+        *owners.entry(task.owner.clone()).or_default() += 1;
+    }
+
+    fn remove(&mut self, task: &StoredTask) {
+        let Some(owners) = self.0.get_mut(&task.context) else { return };
+        match owners.get_mut(&task.owner) {
+            Some(tasks @ 2..) => *tasks -= 1,
+            _ => _ = owners.remove(&task.owner),
+        }
+        if owners.is_empty() {
+            self.0.remove(&task.context);
+        }
+    }
+
+    fn is_closed_to(&self, owner: &Owner, context_id: &str) -> bool {
+        self.0.get(&context_label(context_id)).is_some_and(|owners| {
+            !owners.keys().any(|label| owner.has_label(label))
+                && owners.keys().any(|label| owner.is_kept_out_by(label))
+        })
+    }
 }
 
 #[derive(Default)]
@@ -81,28 +111,35 @@ impl Tables {
         self.open.by_id.get_mut(id).or_else(|| self.ended.by_id.get_mut(id))
     }
 
+    /// Takes a task out of the tables that depend on its state, owner or context.
+    fn take(&mut self, id: &str) -> Option<StoredTask> {
+        let task = self.open.remove(id).or_else(|| self.ended.remove(id));
+        task.inspect(|task| self.contexts.remove(task)).or_else(|| self.unwritten.remove(id))
+    }
+
+    /// The table that has the task's push configs, or would get them.
+    fn table_of(&mut self, id: &str) -> &mut Tasks {
+        let mut written = [&mut self.open, &mut self.ended].into_iter();
+        written.find(|tasks| tasks.by_id.contains_key(id)).unwrap_or(&mut self.unwritten)
+    }
+
     fn remove(&mut self, id: &str) {
-        let Some(task) = self.open.remove(id).or_else(|| self.ended.remove(id)) else { return };
+        let Some(task) = self.take(id) else { return };
         self.logs.remove(id);
         for key in &task.receipts {
             if self.receipts.get(key).is_some_and(|holder| holder == id) {
                 self.receipts.remove(key);
             }
         }
-        if let Some(owners) = self.contexts.get_mut(&task.context) {
-            owners.entry(task.owner).and_modify(|tasks| *tasks -= 1);
-            owners.retain(|_, tasks| *tasks > 0);
-            if owners.is_empty() {
-                self.contexts.remove(&task.context);
-            }
-        }
     }
 
     /// Drops what has expired, and ended tasks past `max_bytes`. The last to end stays, for its caller.
     fn evict(&mut self, max_bytes: usize) {
-        let next = |Self { open, ended, .. }: &Self| {
-            let is_over = open.bytes + ended.bytes > max_bytes && ended.by_id.len() > 1;
-            open.oldest(false).or_else(|| ended.oldest(is_over || ended.by_id.len() > MAX_ENDED))
+        let next = |Self { open, ended, unwritten, .. }: &Self| {
+            let is_over = open.bytes + ended.bytes + unwritten.bytes > max_bytes;
+            let may_keep = if is_over { 1 } else { MAX_ENDED };
+            (open.oldest(false).or_else(|| unwritten.oldest(is_over)))
+                .or_else(|| ended.oldest(ended.by_id.len() > may_keep))
         };
         while let Some(id) = next(self) {
             self.remove(&id);
@@ -121,8 +158,8 @@ impl Tables {
             (Some(task), _) => task.obstacle(write),
             (None, Condition::Absent) => {
                 let owner = write.begin.filter(|begin| begin.checks_context)?.owner;
-                let owners = self.contexts.get(&context_label(&write.task.context_id))?;
-                (!owners.contains_key(&owner.label())).then_some(Written::ContextTaken)
+                let is_closed = self.contexts.is_closed_to(owner, &write.task.context_id);
+                is_closed.then_some(Written::ContextTaken)
             }
             (None, _) => Some(Written::Missing),
         }
@@ -130,7 +167,7 @@ impl Tables {
 
     /// Applies `change` to the task's push configs, and accounts for their memory.
     fn change_push_configs(&mut self, id: &str, change: impl FnOnce(&mut StoredTask)) {
-        let tasks = if self.open.by_id.contains_key(id) { &mut self.open } else { &mut self.ended };
+        let tasks = self.table_of(id);
         let Some(task) = tasks.by_id.get_mut(id) else { return };
         // A config's id is in its JSON, and again in the table.
         let bytes = |task: &StoredTask| -> usize {
@@ -173,10 +210,13 @@ impl Ledger for MemoryLedger {
     async fn write(&self, write: &Write<'_>) -> Result<Written> {
         let (id, has_ended) = (&write.task.id, write.task.status.state.is_terminal());
         let tables = &mut *self.tables();
+        if let Some(task) = tables.task(id).filter(|task| task.has_applied(write)) {
+            return Ok(Written::At(task.version));
+        }
         if let Some(obstacle) = tables.obstacle(write) {
             return Ok(obstacle);
         }
-        let new = StoredTask::new(&write.task.context_id);
+        let new = StoredTask::new();
         let (before, after, eighths) = match tables.task(id) {
             Some(task) => (task.bytes, task.bytes_after(write), 7),
             None => (0, new.bytes_after(write), 6),
@@ -187,12 +227,9 @@ impl Ledger for MemoryLedger {
         {
             return Err(LedgerError::Full);
         }
-        let mut task = tables.open.remove(id).or_else(|| tables.ended.remove(id)).unwrap_or(new);
+        let mut task = tables.take(id).unwrap_or(new);
         task.apply(write);
-        if before == 0 {
-            let owners = tables.contexts.entry(task.context.clone()).or_default();
-            *owners.entry(task.owner.clone()).or_default() += 1;
-        }
+        tables.contexts.add(&task);
         tables.receipts.extend(write.begin.map(|begin| (begin.receipt.key.clone(), id.clone())));
         if write.change.entries.is_empty() {
             tables.logs.remove(id);
@@ -244,6 +281,10 @@ impl Ledger for MemoryLedger {
         Ok(Vec::new())
     }
 
+    async fn forget_turn(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn take_cancel_request(&self, id: &str) -> Result<Option<Vec<u8>>> {
         Ok(self
             .tables()
@@ -253,9 +294,25 @@ impl Ledger for MemoryLedger {
     }
 
     async fn push_configs(&self, id: &str) -> Result<Vec<TaskPushNotificationConfig>> {
-        let configs = self.tables().task(id).map(|task| task.push_configs.clone());
-        let configs = configs.iter().flat_map(|configs| configs.values());
-        Ok(configs.filter_map(|json| serde_json::from_slice(json).ok()).collect())
+        let mut tables = self.tables();
+        let task = tables.table_of(id).by_id.get(id);
+        Ok(task.map(StoredTask::decoded_push_configs).unwrap_or_default())
+    }
+
+    async fn begin_push(
+        &self,
+        id: &str,
+        version: u64,
+    ) -> Result<(u64, Vec<TaskPushNotificationConfig>)> {
+        let mut tables = self.tables();
+        let Some(task) = tables.table_of(id).by_id.get_mut(id) else {
+            return Ok((version, Vec::new()));
+        };
+        let latest = version.max(task.pushed);
+        if !task.push_configs.is_empty() {
+            task.pushed = latest;
+        }
+        Ok((latest, task.decoded_push_configs()))
     }
 
     async fn save_push_config(
@@ -266,6 +323,10 @@ impl Ledger for MemoryLedger {
         let (json, mut tables, mut fits) = (rows::encode(config)?, self.tables(), true);
         if tables.open.bytes + weight(&json) > 7 * self.eighth {
             return Err(LedgerError::Full);
+        }
+        let tasks = tables.table_of(&config.task_id);
+        if !tasks.by_id.contains_key(&config.task_id) {
+            tasks.insert(&config.task_id, StoredTask::new());
         }
         tables.change_push_configs(&config.task_id, |StoredTask { push_configs, .. }| {
             fits = push_configs.len() < MAX_PUSH_CONFIGS || push_configs.contains_key(config_id);

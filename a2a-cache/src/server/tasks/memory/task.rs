@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use a2a::TaskState;
+use a2a::{TaskPushNotificationConfig, TaskState};
+use chrono::Utc;
 
 use super::weight;
 use crate::server::tasks::ledger::{Condition, Write, Written};
@@ -25,34 +26,51 @@ pub(super) struct StoredTask {
     /// The time of its status.
     pub micros: u64,
     pub holder: Option<String>,
+    /// The number of the holder's latest write.
+    step: u64,
+    /// The holder who made the task's latest write, even if that write ended the turn.
+    last_writer: Option<String>,
     pub turn_since: Option<u64>,
     pub is_direct: bool,
     pub written: Instant,
     pub receipts: Vec<String>,
     pub push_configs: BTreeMap<String, Json>,
+    /// The latest version whose events have been pushed.
+    pub pushed: u64,
     pub cancel_request: Option<Json>,
     pub bytes: usize,
 }
 
 impl StoredTask {
     /// The task before its first write.
-    pub(super) fn new(context_id: &str) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             rows: BTreeMap::new(),
             version: 0,
             owner: String::new(),
-            context: context_label(context_id),
+            context: String::new(),
             state: TaskState::Unspecified,
             micros: 0,
             holder: None,
+            step: 0,
+            last_writer: None,
             turn_since: None,
             is_direct: false,
             written: Instant::now(),
             receipts: Vec::new(),
             push_configs: BTreeMap::new(),
+            pushed: 0,
             cancel_request: None,
             bytes: TASK_OVERHEAD,
         }
+    }
+
+    /// Whether `write` has already been applied.
+    pub(super) fn has_applied(&self, write: &Write<'_>) -> bool {
+        write.turn_step().is_some_and(|(holder, step)| {
+            let is_latest = self.last_writer.as_deref() == Some(holder) && step == self.step;
+            is_latest || (self.holder.as_deref() == Some(holder) && (1..=self.step).contains(&step))
+        })
     }
 
     /// Why `write` can't go through, if it can't.
@@ -93,20 +111,27 @@ impl StoredTask {
                 None => self.rows.remove(row),
             };
         }
-        let status = &write.task.status;
+        let (status, is_new) = (&write.task.status, self.version == 0);
         self.version += write.change.entries.len().max(1) as u64;
         (self.state, self.written) = (status.state.clone(), Instant::now());
-        self.micros = status.timestamp.map_or(self.micros, micros);
+        self.micros =
+            status.timestamp.or_else(|| is_new.then(Utc::now)).map_or(self.micros, micros);
+        self.context = context_label(&write.task.context_id);
+        self.last_writer = write.turn_step().map(|(holder, _)| holder.to_owned());
+        self.step = write.turn_step().map_or(self.step, |(_, step)| step);
         self.is_direct |= write.is_direct;
-        self.cancel_request.clone_from(&write.cancel_request);
         if let Some(begin) = write.begin {
             (self.owner, self.turn_since) = (begin.owner.label(), Some(self.version));
             self.holder = Some(begin.holder.to_owned());
             self.receipts.push(begin.receipt.key.clone());
-        }
-        if write.ends_turn() {
+        } else if write.ends_turn() && self.holder.is_some() {
             (self.holder, self.turn_since) = (None, None);
+            self.cancel_request.clone_from(&write.cancel_request);
         }
+    }
+
+    pub(super) fn decoded_push_configs(&self) -> Vec<TaskPushNotificationConfig> {
+        self.push_configs.values().filter_map(|json| serde_json::from_slice(json).ok()).collect()
     }
 
     pub(super) fn rows(&self, detail: Detail) -> BTreeMap<Row, Json> {

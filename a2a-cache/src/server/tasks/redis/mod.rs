@@ -71,10 +71,10 @@ fn corrupt<T>(task_id: &str) -> Option<T> {
 }
 
 fn decode_push_configs(id: &str, configs: &[Vec<u8>]) -> Vec<TaskPushNotificationConfig> {
+    let decode = |config: &Vec<u8>| serde_json::from_slice(config).ok().or_else(|| corrupt(id));
+    let mut configs: Vec<TaskPushNotificationConfig> = configs.iter().filter_map(decode).collect();
+    configs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     configs
-        .iter()
-        .filter_map(|config| serde_json::from_slice(config).ok().or_else(|| corrupt(id)))
-        .collect()
 }
 
 impl RedisLedger {

@@ -60,10 +60,10 @@ struct BeginHeader<'a> {
 fn request_name(write: &Write<'_>) -> String {
     static SENDER: LazyLock<String> = LazyLock::new(unique_id);
     static SENT: AtomicU64 = AtomicU64::new(0);
-    match (write.condition, write.begin) {
-        (Condition::Holds(holder, step), _) => format!("{holder}:{step}"),
-        (_, Some(begin)) => begin.holder.to_owned(),
-        _ => format!("{}#{}", *SENDER, SENT.fetch_add(1, SeqCst)),
+    match write.turn_step() {
+        Some((holder, 0)) => holder.to_owned(),
+        Some((holder, step)) => format!("{holder}:{step}"),
+        None => format!("{}#{}", *SENDER, SENT.fetch_add(1, SeqCst)),
     }
 }
 
