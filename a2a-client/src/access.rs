@@ -1,4 +1,4 @@
-//! The terms of calls to one peer: its credential, retries, and reading within a cap.
+//! The settings for calls to one peer: its credential, retries, and reading within a cap.
 
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Limits, Refusal};
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
-/// Who is being called, and on what terms.
+/// The peer that is being called, with the credential and limits to use.
 #[derive(Clone, Debug)]
 pub struct Access {
     /// The peer's name, for errors.
@@ -40,8 +40,8 @@ impl Access {
         Error::new(&self.peer, kind)
     }
 
-    /// A peer's text, less our credential if it repeats that. One of a few letters is left, as
-    /// taking it out would garble ordinary words.
+    /// `text` with our credential masked, in case the peer repeats it. A credential of five characters
+    /// or fewer is not masked, since that would garble ordinary words.
     #[must_use]
     pub fn redact(&self, text: &str) -> String {
         let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());

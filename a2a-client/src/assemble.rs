@@ -16,9 +16,9 @@ pub fn needs_caller(state: &TaskState) -> bool {
     matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
 }
 
-/// The protocol does not tell an empty id from an absent one.
+/// `id`, unless it is empty. In the protocol an empty id means the same as an absent one.
 #[must_use]
-pub fn given(id: Option<&String>) -> Option<&str> {
+pub fn non_empty(id: Option<&String>) -> Option<&str> {
     id.map(String::as_str).filter(|id| !id.is_empty())
 }
 

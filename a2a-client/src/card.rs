@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::http::{Request, about};
+use crate::http::{Request, with_status_of};
 use crate::json::{children, fill};
 use crate::{Access, Binding, Error, ErrorKind, Http, v0_3};
 
@@ -52,7 +52,7 @@ impl Http {
                 }
                 _ => Err(access.http_error(&mut response).await),
             };
-            let card = card.map_err(|error| about(&response, error))?;
+            let card = card.map_err(|error| with_status_of(&response, error))?;
             Ok(CardReply { card, headers: std::mem::take(response.headers_mut()) })
         };
         access.retrying(access.limits.card_timeout, Error::is_transient, attempt).await

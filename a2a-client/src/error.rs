@@ -151,7 +151,7 @@ impl Error {
         self
     }
 
-    /// The same error, met while following a task that the call started.
+    /// The same error, for a send that started this task and then failed to poll it.
     #[doc(hidden)]
     #[must_use]
     pub fn of_task(mut self, task_id: String) -> Self {
@@ -200,7 +200,7 @@ impl Error {
         self.0.task_id.as_deref()
     }
 
-    /// How long the peer asked to be left alone.
+    /// How long the peer asked us to wait, in `Retry-After`.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after

@@ -10,14 +10,14 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, Response};
 use url::Url;
 
-use crate::network::{Guard, Reach, System};
+use crate::network::{AllowedAddresses, CheckingResolver, System};
 use crate::{Access, Error, ErrorKind, Resolve};
 
-/// Connection pools. There is one for each reach, so that no request reuses a connection that it
-/// could not have opened.
+/// Connection pools. There is one for each set of allowed addresses, so that no request reuses a
+/// connection that it could not have opened.
 pub struct Http {
     resolver: Arc<dyn Resolve>,
-    clients: RwLock<HashMap<Reach, (Duration, Client)>>,
+    clients: RwLock<HashMap<AllowedAddresses, (Duration, Client)>>,
 }
 
 pub(crate) struct Request {
@@ -45,32 +45,37 @@ impl Http {
         Self { resolver: Arc::new(resolver), clients: RwLock::default() }
     }
 
-    fn client(&self, reach: Reach, connect_timeout: Duration) -> reqwest::Result<Client> {
+    fn client(
+        &self,
+        allowed: AllowedAddresses,
+        connect_timeout: Duration,
+    ) -> reqwest::Result<Client> {
         if let Some((built_with, client)) =
-            self.clients.read().unwrap_or_else(PoisonError::into_inner).get(&reach)
+            self.clients.read().unwrap_or_else(PoisonError::into_inner).get(&allowed)
             && *built_with == connect_timeout
         {
             return Ok(client.clone());
         }
-        // A proxy would resolve the name itself, past the guard.
+        // A proxy would resolve the name itself, and so bypass the check of its addresses.
         let client = Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .dns_resolver(Guard { resolver: self.resolver.clone(), reach })
+            .dns_resolver(CheckingResolver { resolver: self.resolver.clone(), allowed })
             .connect_timeout(connect_timeout)
             .user_agent(concat!("a2a-cache/", env!("CARGO_PKG_VERSION")))
             .build()?;
         let mut clients = self.clients.write().unwrap_or_else(PoisonError::into_inner);
-        clients.insert(reach, (connect_timeout, client.clone()));
+        clients.insert(allowed, (connect_timeout, client.clone()));
         Ok(client)
     }
 
     /// Makes one attempt, and returns the response whatever its status.
     pub(crate) async fn send(&self, access: &Access, request: &Request) -> Result<Response, Error> {
-        let reach = Reach::of(&request.url, access.credential.is_some(), access.allow_private)
-            .map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
+        let allowed =
+            AllowedAddresses::of(&request.url, access.credential.is_some(), access.allow_private)
+                .map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
         let client =
-            self.client(reach, access.limits.connect_timeout).map_err(|e| access.failure(e))?;
+            self.client(allowed, access.limits.connect_timeout).map_err(|e| access.failure(e))?;
         let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
         *outgoing.headers_mut() = request.headers.clone();
         outgoing.headers_mut().extend(access.credential.clone());
@@ -87,7 +92,7 @@ pub(crate) fn has_media_type(response: &Response, media_type: &str) -> bool {
 }
 
 /// Gives `error` the status of `response`, and its `Retry-After` as seconds or as a date.
-pub(crate) fn about(response: &Response, error: Error) -> Error {
+pub(crate) fn with_status_of(response: &Response, error: Error) -> Error {
     let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
     let until = |date| httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).ok();
     let retry_after = header

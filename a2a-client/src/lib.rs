@@ -21,7 +21,7 @@ mod stream;
 pub mod v0_3;
 
 pub use access::Access;
-pub use assemble::{Assembler, given, is_settled, needs_caller};
+pub use assemble::{Assembler, is_settled, needs_caller, non_empty};
 pub use card::CardReply;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};

@@ -82,13 +82,13 @@ fn classify(address: IpAddr) -> Class {
 
 /// The kinds of address that a request may go to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Reach {
+pub(crate) struct AllowedAddresses {
     private: bool,
     public: bool,
 }
 
-impl Reach {
-    /// The reach of a request to `url`. A literal address is checked here, as it is never resolved.
+impl AllowedAddresses {
+    /// What a request to `url` may connect to. A literal address is checked here, as it is never resolved.
     pub(crate) fn of(
         url: &Url,
         has_credential: bool,
@@ -105,8 +105,8 @@ impl Reach {
                 });
             }
         };
-        let reach = Self { private: true, public };
-        reach.admit(literal).map(|()| reach)
+        let allowed = Self { private: true, public };
+        allowed.admit(literal).map(|()| allowed)
     }
 
     fn admit(self, address: IpAddr) -> Result<(), Refusal> {
@@ -126,16 +126,16 @@ impl Reach {
     }
 }
 
-pub(crate) struct Guard {
+pub(crate) struct CheckingResolver {
     pub resolver: Arc<dyn Resolve>,
-    pub reach: Reach,
+    pub allowed: AllowedAddresses,
 }
 
-impl reqwest::dns::Resolve for Guard {
+impl reqwest::dns::Resolve for CheckingResolver {
     fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let (resolving, reach) = (self.resolver.resolve(name.as_str()), self.reach);
+        let (resolving, allowed) = (self.resolver.resolve(name.as_str()), self.allowed);
         Box::pin(async move {
-            let addresses = reach.sift(resolving.await?)?.into_iter();
+            let addresses = allowed.sift(resolving.await?)?.into_iter();
             Ok(Box::new(addresses.map(|address| SocketAddr::new(address, 0)))
                 as reqwest::dns::Addrs)
         })
@@ -150,8 +150,12 @@ mod tests {
         text.parse().unwrap()
     }
 
-    fn reach(url: &str, has_credential: bool, allow_private: bool) -> Result<Reach, Refusal> {
-        Reach::of(&url.parse().unwrap(), has_credential, allow_private)
+    fn reach(
+        url: &str,
+        has_credential: bool,
+        allow_private: bool,
+    ) -> Result<AllowedAddresses, Refusal> {
+        AllowedAddresses::of(&url.parse().unwrap(), has_credential, allow_private)
     }
 
     #[test]

@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::http::Request;
-use crate::{Binding, Endpoint, ErrorKind, given, v0_3};
+use crate::{Binding, Endpoint, ErrorKind, non_empty, v0_3};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -53,7 +53,7 @@ impl Operation {
     /// The task that every reply must be about.
     pub(crate) fn task_id(&self) -> Option<&str> {
         match self {
-            Self::Send(send) | Self::Stream(send) => given(send.message.task_id.as_ref()),
+            Self::Send(send) | Self::Stream(send) => non_empty(send.message.task_id.as_ref()),
             Self::Get(GetTaskRequest { id, .. })
             | Self::Cancel(CancelTaskRequest { id, .. })
             | Self::Subscribe(SubscribeToTaskRequest { id, .. }) => Some(id),

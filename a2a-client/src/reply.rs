@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::http::{about, has_media_type};
-use crate::{Access, Binding, Error, ErrorKind, given, json, v0_3};
+use crate::http::{has_media_type, with_status_of};
+use crate::{Access, Binding, Error, ErrorKind, json, non_empty, v0_3};
 
 /// What an operation returns.
-pub(crate) trait Reply: DeserializeOwned {
+pub(crate) trait Payload: DeserializeOwned {
     fn from_0_3(value: Value) -> Value {
         v0_3::upgrade_wrapped(value)
     }
@@ -27,7 +27,7 @@ pub(crate) trait Reply: DeserializeOwned {
     fn task_id(&self) -> Option<&str>;
 }
 
-impl Reply for Task {
+impl Payload for Task {
     fn from_0_3(mut value: Value) -> Value {
         v0_3::upgrade(&mut value);
         value
@@ -38,7 +38,7 @@ impl Reply for Task {
     }
 }
 
-impl Reply for ListTasksResponse {
+impl Payload for ListTasksResponse {
     fn decode(text: &str) -> serde_json::Result<Self> {
         let mut list = serde_json::from_str(text)?;
         json::fill(
@@ -53,7 +53,7 @@ impl Reply for ListTasksResponse {
     }
 }
 
-impl Reply for SendMessageResponse {
+impl Payload for SendMessageResponse {
     /// The type's own `Deserialize` builds the whole tree of values, and then copies it.
     fn decode(text: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
@@ -73,16 +73,16 @@ impl Reply for SendMessageResponse {
     fn task_id(&self) -> Option<&str> {
         match self {
             Self::Task(task) => Some(&task.id),
-            Self::Message(message) => given(message.task_id.as_ref()),
+            Self::Message(message) => non_empty(message.task_id.as_ref()),
         }
     }
 }
 
-impl Reply for StreamResponse {
+impl Payload for StreamResponse {
     fn task_id(&self) -> Option<&str> {
         match self {
             Self::Task(task) => Some(&task.id),
-            Self::Message(message) => given(message.task_id.as_ref()),
+            Self::Message(message) => non_empty(message.task_id.as_ref()),
             Self::StatusUpdate(update) => Some(&update.task_id),
             Self::ArtifactUpdate(update) => Some(&update.task_id),
         }
@@ -119,7 +119,7 @@ pub(crate) struct Expected {
 
 impl Expected {
     /// Reads one body or event. The first task that is named fixes the task for later events.
-    pub(crate) fn read<T: Reply>(&mut self, access: &Access, bytes: &[u8]) -> Result<T, Error> {
+    pub(crate) fn read<T: Payload>(&mut self, access: &Access, bytes: &[u8]) -> Result<T, Error> {
         let malformed = |cause: &dyn Display| access.quoting(ErrorKind::Malformed, cause);
         let text = str::from_utf8(bytes).map_err(|cause| malformed(&cause))?;
         let envelope: Envelope<'_> =
@@ -181,7 +181,7 @@ impl Access {
                 _ => self.unreadable(response, ErrorKind::Http, String::from_utf8_lossy(&body)),
             }
         };
-        about(response, error)
+        with_status_of(response, error)
     }
 
     pub(crate) fn unreadable(
@@ -197,7 +197,7 @@ impl Access {
     }
 
     /// Reads a response that is not a stream.
-    pub(crate) async fn unary<T: Reply>(
+    pub(crate) async fn unary<T: Payload>(
         &self,
         mut response: Response,
         mut expected: Expected,
@@ -215,6 +215,6 @@ impl Access {
                 _ => error,
             })
         });
-        reply.map_err(|error| about(&response, error))
+        reply.map_err(|error| with_status_of(&response, error))
     }
 }

@@ -9,7 +9,7 @@ use a2a::{
 use reqwest::Response;
 
 use crate::operation::Operation;
-use crate::reply::{Expected, Reply};
+use crate::reply::{Expected, Payload};
 use crate::{Access, Endpoint, Error, ErrorKind, Events, Http};
 
 /// Calls to one endpoint. The tenant of each request is the endpoint's.
@@ -17,7 +17,7 @@ use crate::{Access, Endpoint, Error, ErrorKind, Events, Http};
 pub struct Session<'a> {
     /// The connections.
     pub http: &'a Http,
-    /// The terms of the calls.
+    /// The credential and limits.
     pub access: Arc<Access>,
     /// Where they go.
     pub endpoint: Endpoint,
@@ -48,7 +48,7 @@ impl Session<'_> {
     pub async fn cancel(&self, request: CancelTaskRequest) -> Result<Task, Error> {
         let get = GetTaskRequest { id: request.id.clone(), history_length: None, tenant: None };
         match self.unary(Operation::Cancel(request)).await {
-            // Some servers refuse a second cancel, which a retry can be.
+            // Our own retry may be a second cancel, and some servers refuse those.
             Err(error) if error.code() == Some(error_code::TASK_NOT_CANCELABLE) => self
                 .get(get)
                 .await
@@ -64,7 +64,7 @@ impl Session<'_> {
         self.streaming(Operation::Subscribe(request)).await
     }
 
-    async fn unary<T: Reply>(&self, operation: Operation) -> Result<T, Error> {
+    async fn unary<T: Payload>(&self, operation: Operation) -> Result<T, Error> {
         self.call(operation, |response, expected| self.access.unary(response, expected)).await
     }
 
@@ -92,8 +92,8 @@ impl Session<'_> {
             task_id: operation.task_id().map(Into::into),
             is_subscription: matches!(operation, Operation::Subscribe(_)),
         };
-        let never_left = |error: &Error| *error.kind() == ErrorKind::Connect;
-        let may_repeat = if operation.is_send() { never_left } else { Error::is_transient };
+        let was_not_sent = |error: &Error| *error.kind() == ErrorKind::Connect;
+        let may_repeat = if operation.is_send() { was_not_sent } else { Error::is_transient };
         let attempt =
             || async { read(self.http.send(access, &request).await?, expected.clone()).await };
         access.retrying(access.limits.request_timeout, may_repeat, attempt).await

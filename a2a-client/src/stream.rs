@@ -233,7 +233,7 @@ impl Reader {
                     String::new()
                 }
                 Some(Ok(event)) => event.data.unwrap_or_default(),
-                Some(Err(error)) => return Err(self.explain(error)),
+                Some(Err(error)) => return Err(self.convert(error)),
                 None if self.progress == Progress::MayEnd => break,
                 None => return Err(self.access.error(ErrorKind::StreamEndedEarly)),
             };
@@ -259,7 +259,7 @@ impl Reader {
         Ok(None)
     }
 
-    fn explain(&self, error: sse_stream::Error) -> Error {
+    fn convert(&self, error: sse_stream::Error) -> Error {
         match error {
             sse_stream::Error::Body(cause) => match cause.downcast::<Error>() {
                 Ok(ours) => *ours,

@@ -36,7 +36,8 @@ impl Listing {
                     0 => tenant.to_owned(),
                     earlier => format!("{tenant}#{}", earlier + 1),
                 };
-                // A tenant may be called `default`, or `a#2`.
+                // A tenant may itself be called `default` or `a#2`. If two agents would then have one
+                // name, the second is `name'`.
                 while endpoints
                     .iter()
                     .any(|(taken, e)| *taken == name && e.tenant != endpoint.tenant)
@@ -56,7 +57,7 @@ impl Listing {
         names
     }
 
-    /// The agent's name and endpoint, if the card leaves no doubt.
+    /// The agent's name and endpoint. Fails if the card has several agents and none is named.
     pub(super) fn choose(
         &self,
         peer: &KnownPeer,
@@ -76,7 +77,7 @@ impl Listing {
         });
         let agent = agent.or(is_only_choice.then_some(first_name));
         let of_agent = self.endpoints.iter().filter(|(name, _)| Some(name.as_str()) == agent);
-        // Among equals the card's order decides.
+        // Of endpoints that are equally good, the card's first is chosen.
         let best = of_agent.min_by_key(|(_, endpoint)| {
             let is_unwanted = peer.config.binding.is_some_and(|wanted| wanted != endpoint.binding);
             (!peer.trusts(&endpoint.url), is_unwanted, endpoint.binding == Binding::JsonRpc03)

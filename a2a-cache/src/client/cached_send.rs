@@ -15,13 +15,13 @@ use crate::policy::Ttl;
 use crate::protocol::content::Content;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 
-/// Answers from the cache, or else by `deliver`. Waits for an identical send for `patience` at most.
+/// Answers from the cache, or else by `deliver`. Waits for an identical send for `max_wait` at most.
 pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
     cache: &CacheManager,
     ttl: Ttl,
     Session { access, endpoint, .. }: &Session<'_>,
     mut request: SendMessageRequest,
-    patience: Duration,
+    max_wait: Duration,
     deliver: impl FnOnce(SendMessageRequest) -> F,
 ) -> Result<Reply, Error> {
     request.tenant.clone_from(&endpoint.tenant);
@@ -33,12 +33,11 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     let key = (&content, endpoint.url.as_str(), credential);
     let message_id = request.message.message_id.clone();
     let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
-    let adapter = adapter.named("send").ttl(ttl).max_wait(patience);
+    let adapter = adapter.named("send").ttl(ttl).max_wait(max_wait);
 
-    let mut around = Context::current();
+    let mut scope = Context::current();
     loop {
-        let hit = match around.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key))
-        {
+        let hit = match scope.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key)) {
             Lookup::Hit(hit) => hit,
             Lookup::Miss(miss) => match miss.resolve().await {
                 Resolved::Hit(hit) => hit,
@@ -60,8 +59,8 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
             RequestIds { message: &message_id, ..RequestIds::default() }.fill_in(&mut response);
             return Ok(Reply { response, cached: Some(hit.age(&cache.components)) });
         }
-        // An earlier release may have left the first caller's ids in it, so it is replaced.
-        around.refresh = true;
+        // An earlier release stored this answer, perhaps with the first caller's ids, so send again.
+        scope.refresh = true;
     }
 }
 
@@ -104,7 +103,8 @@ fn shareable(
     };
     let ids = RequestIds { task: &task, context: &context, message: message_id };
     let json = ids.remove_from(&mut response, &request.clone().canonical()).ok()?;
-    // JSON drops a part's empty metadata, and only what comes back from JSON as it is gets shared.
+    // The cache stores only values that survive JSON unchanged, and JSON drops a part's empty metadata.
+    // So the copy goes through JSON first.
     serde_json::from_str(&json).ok()
 }
 
@@ -116,8 +116,8 @@ fn take_mark(response: &mut SendMessageResponse) -> bool {
     }
 }
 
-/// For an answer that an earlier release stored unchecked, and whose ids are no longer known: whether
-/// it has a field that is named like one, or a UUID that is not from the request.
+/// Whether an answer that an earlier release stored may hold its first caller's ids. Those ids are no
+/// longer known, so this looks for a field that is named like an id, or a UUID that is not in the request.
 fn may_show_ids(response: &SendMessageResponse, request: &Content) -> bool {
     const UUID_BYTES: usize = 36;
     let said = |message: &Message| json!([message.parts, message.metadata]);

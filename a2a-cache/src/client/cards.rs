@@ -18,10 +18,11 @@ use crate::util::clock::Clock;
 use crate::util::single_flight::{Ending, Flights, Role, Work};
 use crate::util::sync::Unpoison;
 
-const WITHOUT_HEADERS: &str = "max-age=300";
+/// For a card whose response says nothing about caching.
+const DEFAULT_CACHE_CONTROL: &str = "max-age=300";
 const LONGEST_FRESH: Duration = Duration::from_hours(24);
 /// After a failed fetch, the last good card serves for this long without another try.
-const PAUSE: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// A card's URL and, since a card may depend on who asks, the peer if it has a credential.
 type Key = (Url, Option<String>);
@@ -39,20 +40,20 @@ pub(super) struct Cards {
 
 #[derive(Default)]
 struct Table {
-    slots: HashMap<Key, Arc<Slot>>,
+    slots: HashMap<Key, Arc<CardSlot>>,
     /// The configuration that the slots were last compared with.
     pruned_for: Weak<Snapshot>,
 }
 
 #[derive(Default)]
-struct Slot {
+struct CardSlot {
     /// The credential that its card was fetched with.
     credential: Option<HeaderValue>,
     state: Mutex<State>,
     fetches: Arc<Flights<Fetch>>,
 }
 
-/// A slot has one fetch at a time, whose outcome all who ask meanwhile get.
+/// A card is fetched by one caller at a time. Callers who arrive meanwhile share the outcome.
 struct Fetch;
 
 impl Work for Fetch {
@@ -66,18 +67,18 @@ impl Work for Fetch {
 
 #[derive(Default)]
 struct State {
-    good: Option<Stored>,
+    good: Option<CachedCard>,
     failed_at: Option<SystemTime>,
 }
 
 #[derive(Clone)]
-struct Stored {
+struct CachedCard {
     listing: Arc<Listing>,
     headers: HeaderMap,
     expires: SystemTime,
 }
 
-impl Stored {
+impl CachedCard {
     /// `None` if the headers forbid keeping it.
     fn new(listing: Arc<Listing>, headers: HeaderMap, now: SystemTime) -> Option<Self> {
         let mut response = http::Response::new(());
@@ -88,7 +89,9 @@ impl Stored {
         if !headers.contains_key(EXPIRES)
             && !["max-age", "no-cache", "no-store"].iter().any(|d| directives.contains(d))
         {
-            response.headers_mut().append(CACHE_CONTROL, HeaderValue::from_static(WITHOUT_HEADERS));
+            response
+                .headers_mut()
+                .append(CACHE_CONTROL, HeaderValue::from_static(DEFAULT_CACHE_CONTROL));
         }
         let options = CacheOptions { shared: false, ..CacheOptions::default() };
         let policy = CachePolicy::new_options(&http::Request::new(()), &response, now, options);
@@ -99,7 +102,9 @@ impl Stored {
     fn conditions(&self) -> HeaderMap {
         let validators = [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)].into_iter();
         validators
-            .filter_map(|(given, condition)| Some((condition, self.headers.get(given)?.clone())))
+            .filter_map(|(validator, condition)| {
+                Some((condition, self.headers.get(validator)?.clone()))
+            })
             .collect()
     }
 }
@@ -108,7 +113,7 @@ impl State {
     /// The last good card, if it is less than `grace` past its expiry.
     fn usable(&self, now: SystemTime, grace: Duration) -> Option<Arc<Listing>> {
         let in_time =
-            |good: &&Stored| now.duration_since(good.expires).map_or(true, |late| late < grace);
+            |good: &&CachedCard| now.duration_since(good.expires).map_or(true, |late| late < grace);
         self.good.as_ref().filter(in_time).map(|good| good.listing.clone())
     }
 
@@ -129,7 +134,7 @@ impl State {
                 (good.listing, good.headers)
             }
             (Ok(_), None) => return Err(Error::new(&access.peer, ErrorKind::InvalidCard)),
-            // A peer that turns us away has been reached.
+            // The peer is up and refuses our credential, so the last good card must not serve.
             (Err(error), _) if matches!(error.status(), Some(401 | 403)) => {
                 self.good = None;
                 return Err(error);
@@ -141,7 +146,7 @@ impl State {
                     .ok_or(error);
             }
         };
-        self.good = Stored::new(listing.clone(), headers, now);
+        self.good = CachedCard::new(listing.clone(), headers, now);
         Ok(listing)
     }
 }
@@ -162,12 +167,12 @@ impl Cards {
         }
     }
 
-    fn slot(&self, peer: &KnownPeer, access: &Access) -> Arc<Slot> {
+    fn slot(&self, peer: &KnownPeer, access: &Access) -> Arc<CardSlot> {
         let credential = access.credential.as_ref().map(|(_, value)| value);
         let mut table = self.table.lock().unpoison();
         let slot = table.slots.entry(key(peer)).or_default();
         if slot.credential.as_ref() != credential {
-            *slot = Arc::new(Slot { credential: credential.cloned(), ..Slot::default() });
+            *slot = Arc::new(CardSlot { credential: credential.cloned(), ..CardSlot::default() });
         }
         slot.clone()
     }
@@ -183,8 +188,9 @@ impl Cards {
             // Just after a failure, or while another caller tries again, the last good card serves.
             let usable = |is_being_fetched| {
                 let (state, now) = (slot.state.lock().unpoison(), self.clock.now());
-                let is_failing =
-                    state.failed_at.is_some_and(|at| now < at + PAUSE || is_being_fetched);
+                let is_failing = state
+                    .failed_at
+                    .is_some_and(|at| now < at + PAUSE_AFTER_FAILURE || is_being_fetched);
                 state.usable(
                     now,
                     if is_failing { access.limits.card_stale_for } else { Duration::ZERO },
@@ -203,7 +209,7 @@ impl Cards {
                 }
                 (None, Role::Lead(leader)) => {
                     let conditions =
-                        slot.state.lock().unpoison().good.as_ref().map(Stored::conditions);
+                        slot.state.lock().unpoison().good.as_ref().map(CachedCard::conditions);
                     let fetch =
                         http.fetch_card(access, &peer.card_url, conditions.unwrap_or_default());
                     let reply = Box::pin(fetch).await;

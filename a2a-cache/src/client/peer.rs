@@ -30,8 +30,8 @@ pub struct Peer {
     agent: Option<String>,
 }
 
-/// Where one call goes.
-struct Way<'a> {
+/// The endpoint of one call, and what records the routes of its tasks.
+struct Destination<'a> {
     session: Session<'a>,
     recorder: RouteRecorder,
 }
@@ -61,32 +61,43 @@ impl Peer {
     /// A task that failed is an `Ok` too, so look at its state.
     pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
         let request = message.into().0;
-        let way = self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
-        let (start, limit) = (Instant::now(), way.session.access.limits.request_timeout);
+        let destination =
+            self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        let (start, limit) = (Instant::now(), destination.session.access.limits.request_timeout);
         let waits = request
             .configuration
             .as_ref()
             .is_none_or(|asked| asked.return_immediately != Some(true));
-        let patience = if waits { limit } else { Duration::ZERO };
-        let deliver = |request| self.deliver(&way, request, start, patience);
-        match way.recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
+        let poll_for = if waits { limit } else { Duration::ZERO };
+        let deliver = |request| self.deliver(&destination, request, start, poll_for);
+        match destination.recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
             Some(ttl) => {
-                // A send with no time left could start a task and never learn its id.
-                let wait = patience / 2;
+                // Half the time is kept for sending, if the identical send fails. With no time left, this
+                // send could start a task and never learn its id.
+                let wait = poll_for / 2;
                 let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                Box::pin(cached_send::send(&cache, ttl, &way.session, request, wait, deliver)).await
+                Box::pin(cached_send::send(
+                    &cache,
+                    ttl,
+                    &destination.session,
+                    request,
+                    wait,
+                    deliver,
+                ))
+                .await
             }
             None => Ok(Reply { response: deliver(request).await?, cached: None }),
         }
     }
 
-    /// Not every peer holds a send until its task has settled, so this polls until `patience` after `start`.
+    /// Sends `request`. Some peers reply before the task has settled, so it is then polled until
+    /// `poll_for` has passed since `start`.
     async fn deliver(
         &self,
-        Way { session, recorder }: &Way<'_>,
+        Destination { session, recorder }: &Destination<'_>,
         request: SendMessageRequest,
         start: Instant,
-        patience: Duration,
+        poll_for: Duration,
     ) -> Result<SendMessageResponse, Error> {
         let limit = session.access.limits.request_timeout;
         let sent = timeout(limit.saturating_sub(start.elapsed()), session.send(request)).await;
@@ -99,7 +110,7 @@ impl Peer {
         };
         recorder.saw(&task);
         let (agent, id) = (self.clone().agent(&recorder.agent), task.id.clone());
-        let settled = Box::pin(agent.settle(task, patience.saturating_sub(start.elapsed()))).await;
+        let settled = Box::pin(agent.settle(task, poll_for.saturating_sub(start.elapsed()))).await;
         settled
             .map(SendMessageResponse::Task)
             .map_err(|error| error.of_task(session.access.redact(&id)))
@@ -108,55 +119,55 @@ impl Peer {
     /// Sends a message, and streams what follows. Streams are never cached.
     pub async fn stream(&self, message: impl Into<Outgoing>) -> Result<Events, Error> {
         let request = message.into().0;
-        let Way { session, recorder } =
-            self.way(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        let Destination { session, recorder } =
+            self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
         Ok(recorder.watch(session.stream(request).await?))
     }
 
     /// Gets a task as it is now.
     pub async fn get_task(&self, task_id: &str) -> Result<Task, Error> {
-        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
         let request = GetTaskRequest { id: task_id.to_owned(), history_length: None, tenant: None };
         session.get(request).await.inspect(|task| recorder.saw(task))
     }
 
     /// Gets a page of the agent's tasks. Peers on A2A 0.3 can't do this.
     pub async fn list_tasks(&self, request: ListTasksRequest) -> Result<ListTasksResponse, Error> {
-        self.way(None, request.tenant.as_deref()).await?.session.list(request).await
+        self.destination(None, request.tenant.as_deref()).await?.session.list(request).await
     }
 
     /// Cancels a task. One that is already canceled is returned.
     pub async fn cancel_task(&self, task_id: &str) -> Result<Task, Error> {
-        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
         let request = CancelTaskRequest { id: task_id.to_owned(), metadata: None, tenant: None };
         session.cancel(request).await.inspect(|task| recorder.saw(task))
     }
 
-    /// Streams a task that is under way, starting with the task as it is now.
+    /// Streams a task that is under destination, starting with the task as it is now.
     pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
-        let Way { session, recorder } = self.way(Some(task_id), None).await?;
+        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
         let request = SubscribeToTaskRequest { id: task_id.to_owned(), tenant: None };
         Ok(recorder.watch(session.subscribe(request).await?))
     }
 
-    /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It rides
-    /// out passing faults. After `deadline` it fails with a timeout, and the task goes on.
+    /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It keeps
+    /// polling through transient errors. After `deadline` it fails with a timeout, and the task goes on.
     pub async fn wait(&self, task_id: &str, deadline: Duration) -> Result<Task, Error> {
         let task =
             self.poll(task_id, deadline).await?.filter(|task| is_settled(&task.status.state));
         task.ok_or_else(|| Error::new(&self.name, ErrorKind::Timeout(deadline)))
     }
 
-    /// `task` once it has settled or, after `patience`, as it was last seen.
-    pub(super) async fn settle(&self, task: Task, patience: Duration) -> Result<Task, Error> {
-        if is_settled(&task.status.state) || patience.is_zero() {
+    /// `task` once it has settled or, after `poll_for`, as it was last seen.
+    pub(super) async fn settle(&self, task: Task, poll_for: Duration) -> Result<Task, Error> {
+        if is_settled(&task.status.state) || poll_for.is_zero() {
             return Ok(task);
         }
-        Ok(self.poll(&task.id, patience).await?.unwrap_or(task))
+        Ok(self.poll(&task.id, poll_for).await?.unwrap_or(task))
     }
 
-    /// The task as it was last seen, if it was, when it settled or the time ran out.
-    async fn poll(&self, task_id: &str, patience: Duration) -> Result<Option<Task>, Error> {
+    /// Polls until the task settles or the time runs out. `None` if no poll succeeded.
+    async fn poll(&self, task_id: &str, poll_for: Duration) -> Result<Option<Task>, Error> {
         let mut last_seen = None;
         let polling = async {
             let mut pause = FIRST_POLL;
@@ -171,7 +182,7 @@ impl Peer {
                 pause = SLOWEST_POLL.min(pause * 3 / 2);
             }
         };
-        let outcome = timeout(patience, polling).await;
+        let outcome = timeout(poll_for, polling).await;
         outcome.unwrap_or(Ok(last_seen))
     }
 
@@ -181,8 +192,12 @@ impl Peer {
         self.client.cards.get(&self.client.http, peer, &*config.access(peer)?).await
     }
 
-    /// By the task's route if that still holds, and otherwise by the card.
-    async fn way(&self, task_id: Option<&str>, tenant: Option<&str>) -> Result<Way<'_>, Error> {
+    /// Finds the endpoint by the task's recorded route if that is still valid, and otherwise by the card.
+    async fn destination(
+        &self,
+        task_id: Option<&str>,
+        tenant: Option<&str>,
+    ) -> Result<Destination<'_>, Error> {
         let A2aHttpClient { http, cards, routes, .. } = &self.client;
         let config = self.client.snapshot();
         let peer = config.peer(&self.name)?;
@@ -206,7 +221,7 @@ impl Peer {
             cards.get(http, peer, &access).await?.choose(peer, agent, purpose)?
         };
         let route = RouteHandle::new(peer, &endpoint);
-        Ok(Way {
+        Ok(Destination {
             session: Session { http, access, endpoint },
             recorder: RouteRecorder { routes: routes.clone(), peer: peer.clone(), agent, route },
         })

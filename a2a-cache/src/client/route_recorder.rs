@@ -1,4 +1,4 @@
-//! Notes where the tasks that a call meets live.
+//! Records a route for each task that appears in a call's replies.
 
 use std::sync::Arc;
 

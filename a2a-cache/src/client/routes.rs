@@ -64,7 +64,7 @@ struct Routes {
     /// Each by task and agent, oldest first.
     running: LinkedHashMap<(TaskKey, String), RouteHandle>,
     finished: LinkedHashMap<(TaskKey, String), RouteHandle>,
-    /// For a caller who names no agent.
+    /// The agents that have a route for each task, so that a caller need not name the agent.
     agents: HashMap<TaskKey, Vec<String>>,
 }
 

@@ -1,7 +1,7 @@
 //! What makes two A2A messages the same request.
 
 use a2a::{Message, SendMessageConfiguration, SendMessageRequest};
-use a2a_cache_client::{decode, given, v0_3};
+use a2a_cache_client::{decode, non_empty, v0_3};
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
@@ -40,7 +40,7 @@ const CONFIGURATION_FIELDS: &[&str] =
 ///
 /// Needs the `client` or `server` feature.
 ///
-/// That of a request past the limits fails to serialize, and equals no other.
+/// The content of a request that is past the limits fails to serialize, and equals no other content.
 #[derive(Clone, Debug)]
 pub struct Content(Result<Value, EncodeError>);
 
@@ -181,19 +181,19 @@ fn read(json: &Value) -> Option<Value> {
 
 /// Whether `message` continues a task, or refers to one.
 pub(crate) fn involves_a_task(message: &Message) -> bool {
-    given(message.task_id.as_ref()).is_some()
+    non_empty(message.task_id.as_ref()).is_some()
         || message.reference_task_ids.as_ref().is_some_and(|ids| !ids.is_empty())
 }
 
-/// Whether a request has no past, and no effect that it asks for by name.
+/// Whether a request names no task or context, and asks for no push notifications.
 #[cfg(feature = "client")]
 pub(crate) fn stands_alone(request: &SendMessageRequest) -> bool {
     Asked::from(request).stands_alone()
 }
 
-/// These leave out the ids, whatever the message is part of.
+/// These constructors always leave out the ids, even for a message in a task or conversation.
 impl Content {
-    /// At any size.
+    /// Applies no size limit.
     #[cfg(feature = "server")]
     pub(crate) fn of_request(request: &SendMessageRequest) -> Self {
         Self(Ok(Asked::from(request).json()))
@@ -241,7 +241,7 @@ impl<'a> From<&'a SendMessageRequest> for Asked<'a> {
 impl Asked<'_> {
     fn stands_alone(&self) -> bool {
         !involves_a_task(self.message)
-            && given(self.message.context_id.as_ref()).is_none()
+            && non_empty(self.message.context_id.as_ref()).is_none()
             && self.configuration.is_none_or(|asked| asked.task_push_notification_config.is_none())
     }
 

@@ -1,4 +1,4 @@
-//! Frees an answer of the ids of the request that it was made for, so that others can be given it.
+//! Removes the first request's ids from an answer, so that it can be served to other requests.
 //!
 //! A metadata value that is one of the ids becomes a placeholder, which each hit fills with its own.
 //! An answer that shows an id anywhere else can't be shared.
@@ -61,7 +61,7 @@ impl<'a> RequestIds<'a> {
         answer: &mut (impl HasMetadata + Serialize),
         request: &str,
     ) -> Result<String, ShowsIds> {
-        // An id that is also in the request's content would be in the next one's too.
+        // An id that is part of the request's content may stay: every request that hits holds it too.
         let own = self.all().into_iter().zip(PLACEHOLDERS).filter(|(id, _)| !mentions(request, id));
         let own: Vec<_> = own.collect();
         for text in texts_in_metadata(answer) {
@@ -77,7 +77,7 @@ impl<'a> RequestIds<'a> {
         if own.iter().any(|(id, _)| mentions(&json, id)) { Err(ShowsIds) } else { Ok(json) }
     }
 
-    /// Puts these ids for the placeholders in `answer`.
+    /// Replaces the placeholders in `answer` with these ids.
     pub(crate) fn fill_in(self, answer: &mut impl HasMetadata) {
         for text in texts_in_metadata(answer) {
             swap(text, PLACEHOLDERS.into_iter().zip(self.all()));

@@ -1,6 +1,6 @@
 //! Measures a request in place, so that one past the limits of a key is never copied.
 //!
-//! It counts less than the key's encoder does, which has the last word.
+//! This is an underestimate. The key's encoder checks the exact size later.
 
 use a2a::{Message, PartContent};
 use serde_json::Value;

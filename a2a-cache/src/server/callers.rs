@@ -28,7 +28,7 @@ pub(super) struct Caller {
 }
 
 impl Callers {
-    /// All callers are one: whoever reaches the agent can see all the tasks of a tenant.
+    /// Callers are not told apart: whoever reaches the agent can see all the tasks of a tenant.
     #[must_use]
     pub fn anonymous() -> Self {
         Self { identify: None, admits_anonymous: true }

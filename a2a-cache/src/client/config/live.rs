@@ -27,7 +27,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct KnownPeer {
     pub config: PeerConfig,
     pub card_url: Url,
-    /// Its own, and those that are trusted.
+    /// The peer's own origin, and its `trusted_origins`.
     origins: Vec<Origin>,
 }
 
@@ -101,7 +101,7 @@ impl Snapshot {
         })
     }
 
-    /// The terms of one call, with the credential as it is now.
+    /// The settings for one call. The credential's variables are read anew each time.
     pub(crate) fn access(&self, peer: &KnownPeer) -> Result<Arc<Access>, Error> {
         let name = &peer.config.name;
         let credential = credential(&peer.config)

@@ -24,7 +24,7 @@ pub struct ClientConfig {
     pub peers: Vec<PeerConfig>,
 }
 
-/// Which addresses may be called. Link-local ones never may.
+/// Which addresses may be called. Link-local addresses are always refused.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

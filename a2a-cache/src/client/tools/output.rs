@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use a2a::{Part, PartContent, SendMessageResponse, TaskState};
-use a2a_cache_client::{Access, given};
+use a2a_cache_client::{Access, non_empty};
 use serde_json::{Map, Value, json};
 
 use crate::client::A2aHttpClient;
@@ -44,7 +44,7 @@ impl Budget {
 
     /// As much of `text` as fits, ending in `…` if that is not all.
     pub(super) fn text(&mut self, text: &str) -> String {
-        // Before the cut, which could leave a part of the credential that would not be found.
+        // Redact first: a credential that was cut in two would no longer be recognized.
         let text = self.redact(text);
         let escaped = |c: char| match c {
             '"' | '\\' | '\n' | '\r' | '\t' => 2,
@@ -143,9 +143,9 @@ pub(super) fn response(
             task.artifacts.as_deref(),
         ),
         SendMessageResponse::Message(message) => {
-            // A message within a task says nothing of that task's state.
+            // A message that belongs to a task does not tell what state the task is in.
             let task_id = message.task_id.as_ref();
-            let state = if given(task_id).is_some() {
+            let state = if non_empty(task_id).is_some() {
                 &TaskState::Unspecified
             } else {
                 &TaskState::Completed
@@ -155,12 +155,12 @@ pub(super) fn response(
     };
     let mut output = json!({"peer": peer, "state": state_name(state)});
     for (name, id) in [("task_id", task_id), ("context_id", context_id)] {
-        // The peer chooses ids too, so one that could hold a sentence is its text.
+        // The peer chooses the ids too, so an id that could hold a sentence goes under `untrusted`.
         let is_plain = |id: &str| {
             id.len() <= MAX_ID_BYTES
                 && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:".contains(&b))
         };
-        match given(id) {
+        match non_empty(id) {
             Some(id) if is_plain(id) => output[name] = budget.redact(id).into(),
             Some(id) => _ = untrusted.insert(name.to_owned(), budget.excerpt(id, 1024).into()),
             None => {}

@@ -56,7 +56,7 @@ pub(super) struct CancelArguments {
 }
 
 /// Models write `""` for an argument that they mean to leave out.
-fn given(text: Option<String>) -> Option<String> {
+fn non_blank(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
@@ -69,7 +69,7 @@ fn required<'a>(name: &str, text: &'a str) -> Result<&'a str, ToolError> {
 }
 
 fn peer(client: &A2aHttpClient, name: &str, agent: Option<String>) -> Peer {
-    given(agent).into_iter().fold(client.peer(name), Peer::agent)
+    non_blank(agent).into_iter().fold(client.peer(name), Peer::agent)
 }
 
 pub(super) async fn send(
@@ -82,10 +82,10 @@ pub(super) async fn send(
     if data.is_none() {
         required("message", &message)?;
     }
-    let parts = given(Some(message)).map(Part::text).into_iter().chain(data).collect();
+    let parts = non_blank(Some(message)).map(Part::text).into_iter().chain(data).collect();
     let message = Message {
-        task_id: given(task_id),
-        context_id: given(context_id),
+        task_id: non_blank(task_id),
+        context_id: non_blank(context_id),
         ..Message::new(Role::User, parts)
     };
     let message = if wait == Some(false) {
@@ -109,8 +109,8 @@ pub(super) async fn get(
 ) -> Result<Value, ToolError> {
     let peer = peer(client, &arguments.peer, arguments.agent);
     let task = peer.get_task(required("task_id", &arguments.task_id)?).await?;
-    let patience = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
-    let task = peer.settle(task, patience.min(client.snapshot().limits.request_timeout)).await?;
+    let max_wait = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
+    let task = peer.settle(task, max_wait.min(client.snapshot().limits.request_timeout)).await?;
     Ok(output::response(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }
 

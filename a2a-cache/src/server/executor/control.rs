@@ -13,7 +13,7 @@ use crate::call::CachedRun;
 use crate::util::sync::Unpoison;
 
 /// The runs being recorded. An executor may call [`CachedRun::of`] on a task that it spawned, where
-/// it has only the SDK's context, and that has no room for a handle of ours.
+/// it has only the SDK's context. That has no field for a handle, so the run is found by task id.
 pub(super) static RECORDED: LazyLock<ByTask<RecordedRun>> = LazyLock::new(ByTask::default);
 
 impl CachedRun {
@@ -48,9 +48,9 @@ pub(super) struct RecordedRun {
 /// What a run knows of the answers that it got from `CachedExecutor`s inside it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct InnerAnswers {
-    /// The least time that one has left.
+    /// The shortest time that any of them has left.
     pub time_left: Option<Duration>,
-    /// The greatest age of one.
+    /// The age of the oldest.
     pub age: Duration,
 }
 

@@ -15,7 +15,7 @@ pub(super) enum Directive {
 }
 
 impl Directive {
-    /// Our own header decides alone, if it is there.
+    /// If `A2A-Cache-Control` is present, `Cache-Control` is ignored.
     pub(super) fn of(headers: &Headers, is_stream: bool) -> Self {
         let is_ours = values(headers, "a2a-cache-control").next().is_some();
         let header = if is_ours { "a2a-cache-control" } else { "cache-control" };
@@ -43,7 +43,7 @@ impl Directive {
     }
 }
 
-/// An age that can't be read is zero, as no stored answer is known to meet it.
+/// A malformed `max-age` counts as zero, so that no stored answer is served.
 fn seconds(argument: &str) -> Duration {
     match argument.trim().trim_matches('"').parse() {
         Ok(seconds) => Duration::from_secs(seconds),

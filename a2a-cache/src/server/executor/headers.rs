@@ -44,7 +44,7 @@ const HIDDEN: &[&str] = &[
     "x-timer",
     "x-vercel-proxy-signature",
     "x-vercel-proxy-signature-ts",
-    // Tracing that can carry more than ids
+    // Tracing headers that can carry more than ids
     "baggage",
     "fly-tracestate",
     "newrelic",
@@ -151,7 +151,7 @@ pub(super) fn is_credential(name: &str) -> bool {
     CREDENTIALS.iter().any(|credential| name.eq_ignore_ascii_case(credential))
 }
 
-/// Applications may add fields of their own to AWS's header.
+/// Whether a header holds only an id. Applications may add fields of their own to AWS's trace header.
 fn is_bare_id(name: &str, values: &[String]) -> bool {
     let is_standard = |field: &str| {
         let name = field.split_once('=').map(|(name, _)| name.trim());
@@ -161,7 +161,8 @@ fn is_bare_id(name: &str, values: &[String]) -> bool {
         && (name != "x-amzn-trace-id" || values.iter().flat_map(|v| v.split(';')).all(is_standard))
 }
 
-/// The name in a `host` header, which may pick a customer. An address or a port picks a replica.
+/// The host name in a `host` header. Different names may serve different customers, so the name is in
+/// the key. An IP address or a port only selects a replica, and is left out.
 fn site(host: &str) -> Option<&str> {
     let name = host.split(':').next()?;
     (!name.starts_with('[') && name != "localhost" && name.parse::<Ipv4Addr>().is_err())

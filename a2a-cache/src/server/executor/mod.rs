@@ -15,7 +15,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use a2a::{A2AError, SendMessageResponse, TaskState};
-use a2a_cache_client::given;
+use a2a_cache_client::non_empty;
 use a2a_server::{AgentExecutor, ExecutorContext};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
@@ -68,7 +68,7 @@ struct Settings {
     /// The requests that are waiting or running.
     requests: ByTask<Cancellation>,
     wanted: Option<Arc<Predicate>>,
-    heeds_cache_control: bool,
+    obeys_cache_control: bool,
 }
 
 /// A request that was answered from the cache, and its answer.
@@ -96,7 +96,7 @@ impl CachedExecutor {
             varying: Arc::default(),
             requests: ByTask::default(),
             wanted: None,
-            heeds_cache_control: true,
+            obeys_cache_control: true,
         }))
     }
 
@@ -165,7 +165,7 @@ impl CachedExecutor {
 
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`.
     pub fn ignore_cache_control(self) -> Self {
-        self.with(|settings| settings.heeds_cache_control = false)
+        self.with(|settings| settings.obeys_cache_control = false)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -182,18 +182,18 @@ fn is_stream(context: &ExecutorContext) -> bool {
 
 impl Settings {
     fn directive(&self, context: &ExecutorContext, outer: Option<&RecordedRun>) -> Directive {
-        let has_a_past = |message: &a2a::Message| {
+        let depends_on_history = |message: &a2a::Message| {
             involves_a_task(message)
-                || (self.remember.is_some() && given(message.context_id.as_ref()).is_some())
+                || (self.remember.is_some() && non_empty(message.context_id.as_ref()).is_some())
         };
-        if context.message.as_ref().is_none_or(has_a_past)
+        if context.message.as_ref().is_none_or(depends_on_history)
             || self.wanted.as_ref().is_some_and(|wanted| !wanted(context))
         {
-            // What is kept out of this cache must not be replayed by one around it.
+            // An enclosing `CachedExecutor` must not store a request that this one may not store.
             outer.inspect(|outer| outer.run.do_not_cache());
             Directive::Bypass
-        } else if self.heeds_cache_control {
-            // An outer cache has taken the headers away.
+        } else if self.obeys_cache_control {
+            // An enclosing `CachedExecutor` hides these headers, so its directive is used.
             let asked = || Directive::of(&context.service_params, is_stream(context));
             outer.map_or_else(asked, |outer| outer.directive)
         } else {
@@ -241,7 +241,7 @@ impl AgentExecutor for CachedExecutor {
 
     fn cancel(&self, context: ExecutorContext) -> Events {
         if self.0.requests.innermost(&context.task_id).is_some_and(|request| request.cancel()) {
-            // The executor has never heard of a request that was only waiting.
+            // A request that was only waiting never reached the executor, so the executor is not told.
             return stream::iter([Ok(recording::status_event(
                 &context,
                 TaskState::Canceled,

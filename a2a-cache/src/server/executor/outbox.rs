@@ -1,7 +1,7 @@
 //! A request's events on their way to a consumer that may be slow.
 //!
-//! Adding one never waits. A backlog that grows too large is merged, so that it holds little more
-//! than the task that it adds up to, and that is within the size limit while a run is recorded.
+//! Adding one never waits. When the backlog grows large its events are merged, so it takes little more
+//! memory than the assembled task. While a run is recorded, that task is within the size limit.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
@@ -121,7 +121,7 @@ fn joined(earlier: Metadata, later: Metadata) -> Metadata {
     Some(all)
 }
 
-/// Makes `held` do what it and `next` would do in turn.
+/// Merges `next` into `held`, so that applying `held` has the effect of applying both.
 fn absorb(held: &mut TaskArtifactUpdateEvent, next: TaskArtifactUpdateEvent) {
     held.metadata = joined(held.metadata.take(), next.metadata);
     held.last_chunk = next.last_chunk;

@@ -13,7 +13,7 @@ use super::recording::{Recording, ids, own_task};
 use crate::policy::NotStorable;
 use crate::protocol::ids::in_json;
 
-/// A shorter artifact id is a name, such as `report`, that every run has.
+/// An artifact id of at least this length is taken to be generated. A shorter one is a name, such as `report`.
 const GENERATED_ID_BYTES: usize = 16;
 
 /// Folds a run's events as they pass.
@@ -63,7 +63,7 @@ impl Recorder {
             }
             StreamResponse::StatusUpdate(update) => {
                 self.recording.status_metadata.clone_from(&update.metadata);
-                // A replay leaves this status out, and its metadata belongs to the task all the same.
+                // A replay leaves this status out, so its metadata is kept with the task's.
                 if let Some(metadata) = &update.metadata
                     && !update.status.state.is_terminal()
                 {
@@ -79,8 +79,8 @@ impl Recorder {
         if needs_caller(&self.task.status.state) { Err(NotStorable::Unfinished) } else { Ok(()) }
     }
 
-    /// Events that replace earlier ones take no more room, so only what is held can pass the limit.
-    /// The least room keeps these measurements rare, and the cache checks the exact size at the end.
+    /// The bytes left under the size limit. It measures what is held, since an event may replace earlier ones.
+    /// The result has a floor, so that measuring stays rare. The cache checks the exact size at the end.
     fn room(&self) -> Option<usize> {
         let Task { artifacts, history, metadata, .. } = &self.task;
         let said: Vec<_> =

@@ -33,7 +33,7 @@ pub(super) struct Recording {
     pub history: Vec<Message>,
     pub metadata: Metadata,
     pub status_metadata: Metadata,
-    /// The TTL that the run itself set, which binds a cache around this one too.
+    /// The TTL that the run itself set. An enclosing `CachedExecutor` keeps its copy no longer than this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,
     /// The age of the inner cache's answer that this was made from.

@@ -75,7 +75,7 @@ pub(super) fn start(request: Request) -> Events {
 }
 
 impl Relay {
-    /// Returns when the caller has canceled, or gone before the end. One of those waiting then takes over.
+    /// Returns when the caller cancels, or leaves before the last event. A waiting request then takes over the run.
     async fn abandoned(&self) {
         tokio::select! {
             () = self.cancellation.value.canceled() => return,
@@ -87,13 +87,13 @@ impl Relay {
     }
 
     async fn serve(&self, lookup: Lookup<Option<Recording>>) {
-        match self.meanwhile_working(self.find_answer(lookup)).await {
+        match self.report_working_if_slow(self.find_answer(lookup)).await {
             Ok((recording, age)) => self.replay(recording, age).await,
             Err(guard) => self.run(guard).await,
         }
     }
 
-    async fn meanwhile_working<F: Future>(&self, answering: F) -> F::Output {
+    async fn report_working_if_slow<F: Future>(&self, answering: F) -> F::Output {
         let mut answering = pin!(answering);
         if let Ok(answered) = tokio::time::timeout(WORKING_AFTER, &mut answering).await {
             return answered;
@@ -163,7 +163,7 @@ impl Relay {
         }
     }
 
-    /// Gives up as soon as the run can't be stored, so that those waiting for it need not wait it out.
+    /// Stops recording as soon as the run can't be stored, so that waiting requests can start their own.
     /// Returns the last item too, if it is held back.
     async fn record(
         &self,
@@ -172,7 +172,7 @@ impl Relay {
         holds_back_last: bool,
     ) -> (Result<Recording, NotStorable>, Option<Item>) {
         let mut recorder = Recorder::new(&self.request.context, self.request.cache.limits().bytes);
-        // A run may answer a cancel by completing early, and that is not the answer.
+        // An executor may react to a cancel by completing early, and that partial answer must not be stored.
         let is_wanted = || !(run.run.is_unwanted() || self.cancellation.value.is_canceled());
         let (mut has_ended, mut held_back) = (false, None);
         while is_wanted() {

@@ -43,7 +43,8 @@ impl Request {
         self.settings.headers.audience(&self.context.service_params, self.caller())
     }
 
-    /// What a run that may be stored is given, which tells it no more of the caller than its key does.
+    /// The context for a run that may be stored. It shows only what the key holds about the caller, so that
+    /// the answer can't depend on anything else.
     pub(super) fn context_for_run(&self) -> ExecutorContext {
         let rules = &self.settings.headers;
         ExecutorContext {
@@ -53,7 +54,7 @@ impl Request {
         }
     }
 
-    /// What surrounds the request, with the run that is to inherit its tags.
+    /// The current call context, with the enclosing run that inherits this request's tags.
     pub(super) fn call_context(&self) -> Context {
         let mut context = Context::current();
         if let Some(outer) = &self.outer {

@@ -73,7 +73,7 @@ impl VaryingHeaders {
         );
     }
 
-    /// Clears the headers of a request that hit, since their values do repeat.
+    /// Stops suspecting the headers of a request that hit, since their values do repeat.
     pub(super) fn hit(&self, audience: &Audience<'_>) {
         let is_sent = |name: &String| audience.headers.iter().any(|(sent, _)| *sent == name);
         for (names, misses) in &mut self.state.lock().unpoison().suspects {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use a2a::{A2AError, Message, Role, SendMessageRequest, Task, TaskState, TaskStatus};
-use a2a_cache_client::{given, is_settled};
+use a2a_cache_client::{is_settled, non_empty};
 use a2a_server::{ExecutorContext, PushConfigStore, ServiceParams};
 
 use super::contexts::{self, Origin};
@@ -47,8 +47,8 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
         return Err(A2AError::invalid_params("a message needs a messageId"));
     }
     let mut parts = vec![
-        given(task_id.as_ref()).unwrap_or_default(),
-        given(context_id.as_ref()).unwrap_or_default(),
+        non_empty(task_id.as_ref()).unwrap_or_default(),
+        non_empty(context_id.as_ref()).unwrap_or_default(),
     ];
     let content = Content::of_request(request).canonical();
     parts.extend(reference_task_ids.iter().flatten().chain([&content]).map(String::as_str));
@@ -61,18 +61,19 @@ fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
 }
 
 /// Whether a task has been continued or canceled since its first message.
-fn was_taken_up(task: &Task) -> bool {
+fn was_continued(task: &Task) -> bool {
     let mut later = task.history.iter().flatten().skip(1);
     task.status.state == TaskState::Canceled || later.any(|message| message.role == Role::User)
 }
 
 /// Whether `message` is from the sender of the identical one that `task` accepted, and so a retry.
-/// Without a name, strangers who count their message ids from 1 would get each other's tasks.
+/// Two unidentified callers may both number their messages from 1, and must not get each other's tasks.
 fn is_same_sender(caller: &Caller, message: &Message, task: &Task) -> bool {
-    let origin = given(message.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
+    let origin =
+        non_empty(message.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
     let shows_a_secret_id =
-        given(message.task_id.as_ref()).is_some() || origin == Some(Origin::MintedForCaller);
-    caller.user.is_some() || shows_a_secret_id || !(caller.is_guest || was_taken_up(task))
+        non_empty(message.task_id.as_ref()).is_some() || origin == Some(Origin::MintedForCaller);
+    caller.user.is_some() || shows_a_secret_id || !(caller.is_guest || was_continued(task))
 }
 
 fn context_taken() -> A2AError {
@@ -87,7 +88,9 @@ fn follow_up(record: Record, message: &Message) -> Result<Prepared> {
     if task.status.state.is_terminal() {
         return Err(A2AError::unsupported_operation(format!("task {} has already ended", task.id)));
     }
-    if given(message.context_id.as_ref()).is_some_and(|context_id| context_id != task.context_id) {
+    if non_empty(message.context_id.as_ref())
+        .is_some_and(|context_id| context_id != task.context_id)
+    {
         return Err(A2AError::invalid_params(format!(
             "task {} belongs to another context",
             task.id
@@ -118,8 +121,9 @@ impl Node {
         self.check_push_config(&headers, &request).await?;
         let mut conflicts = 0;
         let (Prepared { editor, status_before, .. }, permit, version) = loop {
-            // The task is read first: a retry that has changed it has then left its receipt too.
-            let existing = match given(request.message.task_id.as_ref()) {
+            // Read the task before the receipt. If another copy of this message has changed the task,
+            // its receipt is then certain to be found.
+            let existing = match non_empty(request.message.task_id.as_ref()) {
                 Some(id) => Some(self.owned(&caller, id, Detail::WHOLE).await?),
                 None => None,
             };
@@ -166,7 +170,8 @@ impl Node {
             match with_retries(TURN_TERM / 2, || self.ledger.write(&write)).await? {
                 Written::At(version) => break (prepared, permit, version),
                 Written::ContextTaken => return Err(context_taken()),
-                // Each conflict is another's progress, unless the stored task is damaged.
+                // A conflict means that another request wrote first, so read again. The limit is for a
+                // damaged task, which would conflict for ever.
                 _ if conflicts < MAX_CONFLICTS => conflicts += 1,
                 _ => return Err(A2AError::internal("the task store keeps refusing this message")),
             }
@@ -174,7 +179,7 @@ impl Node {
 
         let task = editor.task().clone();
         let fault = self.save_push_config(&task.id, &request).await.err();
-        // As the SDK has it, the executor of a new stream finds no stored task.
+        // As with the SDK's handler, the executor gets no stored task when a stream starts a new one.
         let stored_task = (!streams || request.message.task_id.is_some()).then(|| Task {
             status: status_before.clone().unwrap_or_else(|| task.status.clone()),
             ..task.clone()
@@ -200,8 +205,8 @@ impl Node {
 
     fn first_turn(&self, caller: &Caller, message: &Message) -> Result<Prepared> {
         let owner = &caller.owner;
-        let context_id =
-            given(message.context_id.as_ref()).map_or_else(|| contexts::mint(owner), Into::into);
+        let context_id = non_empty(message.context_id.as_ref())
+            .map_or_else(|| contexts::mint(owner), Into::into);
         let checks_context = match contexts::origin(&context_id, owner) {
             _ if self.shares_contexts => false,
             Origin::MintedForCaller => false,

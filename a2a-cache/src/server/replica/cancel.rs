@@ -59,7 +59,7 @@ type TurnId = (String, u64);
 #[derive(Default)]
 pub(super) struct LocalCancels(Mutex<HashMap<TurnId, Option<CancelRequest>>>);
 
-/// A turn's place among the [`LocalCancels`].
+/// Keeps a turn listed in [`LocalCancels`] until it is dropped.
 pub(super) struct CancelInbox {
     node: Arc<Node>,
     turn: TurnId,

@@ -1,8 +1,8 @@
 //! The SDK's own checks of a request: extensions, authorizer, capabilities, role and media types.
 //!
-//! Its handler makes them all before it first uses a store. Here the stores answer every use with a
-//! code of ours, which therefore means that the request has passed. The SDK does not promise that
-//! order, so it is tried once, and every request is refused if it does not hold.
+//! The SDK's handler makes all its checks before it first uses a store. So it is given stores that always
+//! fail with the code [`PASSED`], and that error means that the request passed. The SDK does not promise
+//! this order, so a trial confirms it once. If the trial fails, every request is refused.
 
 use a2a::{
     A2AError, ListTaskPushNotificationConfigsRequest, ListTasksRequest, ListTasksResponse,

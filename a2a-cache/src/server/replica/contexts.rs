@@ -1,13 +1,14 @@
-//! Context ids that show whose they are, so that they have an owner for good with nothing stored.
+//! Context ids that encode their owner, so that ownership needs no storage and never expires.
 //!
 //! An id is a random number, a check of that number and the agent, and a check of both and the caller.
-//! The checks hold no secret: making an id that is another caller's gains its maker nothing.
+//! The checks need no secret key, because a forged id of another caller's would be refused to its forger.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
 use crate::server::tasks::owner::Owner;
+use crate::util::ids::unique_id;
 
 /// These make 36 characters, the length of a UUID, which is all that some SDKs' tables have room for.
 const RANDOM_BYTES: usize = 12;
@@ -30,8 +31,7 @@ fn with_checks(random: &[u8], owner: &Owner) -> Vec<u8> {
 }
 
 pub(super) fn mint(owner: &Owner) -> String {
-    let random = Sha256::digest(a2a::new_context_id());
-    URL_SAFE_NO_PAD.encode(with_checks(&random[..RANDOM_BYTES], owner))
+    URL_SAFE_NO_PAD.encode(with_checks(&Sha256::digest(unique_id())[..RANDOM_BYTES], owner))
 }
 
 pub(super) fn origin(context_id: &str, caller: &Owner) -> Origin {

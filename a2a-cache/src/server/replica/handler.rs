@@ -9,7 +9,7 @@ use a2a::{
     ListTasksRequest, ListTasksResponse, SendMessageRequest, SendMessageResponse, StreamResponse,
     SubscribeToTaskRequest, Task, TaskPushNotificationConfig, TaskState,
 };
-use a2a_cache_client::given;
+use a2a_cache_client::non_empty;
 use a2a_server::{RequestHandler, ServiceParams};
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,7 +25,7 @@ use crate::server::tasks::paging;
 use crate::server::tasks::rows::Detail;
 
 /// How long a send that is to return at once waits to see whether the answer is a direct message.
-const GLANCE: Duration = Duration::from_millis(100);
+const DIRECT_MESSAGE_WAIT: Duration = Duration::from_millis(100);
 
 /// Runs `work` to its end, even if the caller hangs up.
 async fn to_completion<T: Send + 'static>(
@@ -74,10 +74,10 @@ impl Replica {
     /// The stream of a send: the direct message, or the task and then its events.
     fn answer(&self, Admitted { record, rejection }: Admitted) -> Events {
         let events = match record.turn_since {
-            // The executor has yet to say which it will be.
+            // The executor has sent nothing yet, so the answer may still be a direct message.
             Some(since) if since == record.version => {
-                let (feed, mut task) = (Subscription::after(&self.0, &record), Some(record.task));
-                let opened = feed.map_ok(move |event| {
+                let (later, mut task) = (Subscription::after(&self.0, &record), Some(record.task));
+                let opened = later.map_ok(move |event| {
                     let opens =
                         matches!(event, StreamResponse::Task(_) | StreamResponse::Message(_));
                     stream::iter(
@@ -138,7 +138,7 @@ impl RequestHandler for Replica {
             Ok::<_, A2AError>(None)
         };
         let direct = if at_once {
-            tokio::time::timeout(GLANCE, direct).await.unwrap_or(Ok(None))
+            tokio::time::timeout(DIRECT_MESSAGE_WAIT, direct).await.unwrap_or(Ok(None))
         } else {
             direct.await
         };
@@ -192,7 +192,7 @@ impl RequestHandler for Replica {
         let caller = self.caller(headers, request.tenant.as_ref())?;
         // Guests can't be told apart, so each must show an id that nobody else can guess.
         let origin =
-            given(request.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
+            non_empty(request.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
         if caller.is_guest && origin != Some(Origin::MintedForCaller) {
             return Ok(paging::empty_page(&request));
         }

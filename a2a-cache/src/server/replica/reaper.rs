@@ -29,13 +29,13 @@ impl Node {
 
     async fn keep_reaping(node: Weak<Self>) {
         // After an outage of the store, live replicas get one round to renew their turns.
-        let mut is_in_touch = true;
+        let mut was_reachable = true;
         while let Some(node) = node.upgrade() {
             let lapsed = node.ledger.lapsed(&node.agent).await;
-            for id in lapsed.iter().flatten().filter(|_| is_in_touch) {
+            for id in lapsed.iter().flatten().filter(|_| was_reachable) {
                 _ = node.reap(id).await;
             }
-            is_in_touch = lapsed.is_ok();
+            was_reachable = lapsed.is_ok();
             drop(node);
             tokio::time::sleep(ROUND).await;
         }

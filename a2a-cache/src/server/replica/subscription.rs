@@ -17,7 +17,7 @@ use crate::server::tasks::log::{LiveTask, LogEntry};
 use crate::server::tasks::rows::Detail;
 use crate::util::sync::Unpoison;
 
-/// News from another replica is polled for: soon after the last, and less often while there is none.
+/// Another replica's writes are found by polling, which slows down while the task does not change.
 const QUICKEST_POLL: Duration = Duration::from_millis(25);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
@@ -95,12 +95,12 @@ impl Subscription {
     }
 
     async fn refill(&mut self) -> Result<()> {
-        let (mut pause, mut heard) = (QUICKEST_POLL, Instant::now());
-        let mut loaded = heard;
+        let (mut pause, mut last_reply) = (QUICKEST_POLL, Instant::now());
+        let mut loaded = last_reply;
         loop {
             self.written.mark_unchanged();
             let has_stopped = self.node.lifecycle.has_stopped();
-            // A task that has become corrupt has no news, and only loading it shows that.
+            // In its log a corrupt task looks like a quiet one, so it is loaded now and then to tell.
             let exists = if loaded.elapsed() > TURN_TERM && !has_stopped {
                 loaded = Instant::now();
                 self.node
@@ -119,8 +119,8 @@ impl Subscription {
                         "this replica has shut down; subscribe to the task again",
                     ));
                 }
-                Ok(true) => heard = Instant::now(),
-                Err(error) if error.is_worth_retrying(heard.elapsed(), TURN_TERM) => {}
+                Ok(true) => last_reply = Instant::now(),
+                Err(error) if error.is_worth_retrying(last_reply.elapsed(), TURN_TERM) => {}
                 Err(error) => return Err(error.into()),
             }
             _ = timeout(pause, self.written.changed()).await;
@@ -154,7 +154,8 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let (mut readers, id) = (self.node.notifier.0.lock().unpoison(), &self.live.task.id);
-        // Letting go under the lock means that the last of two readers to leave knows that it is.
+        // The receiver is dropped under the lock. Otherwise two readers that leave at once could each
+        // see the other's, and neither would remove the sender.
         self.written = watch::channel(()).1;
         if readers.get(id).is_some_and(watch::Sender::is_closed) {
             readers.remove(id);

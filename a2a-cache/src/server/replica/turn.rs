@@ -1,13 +1,24 @@
 //! One run of the executor, written to the ledger as it goes.
 //!
-//! | While running, the turn | And the task is then |
+//! A turn is in one of four states, its [`Progress`]:
+//!
+//! | State | The executor has | Next |
+//! |---|---|---|
+//! | `Silent` | sent nothing yet | any other state |
+//! | `Echoed` | only repeated the task as it was before this turn | `Running` or `Ending` |
+//! | `Running` | sent an event of its own | `Ending` |
+//! | `Ending` | finished, failed or been stopped, and is read no further | the last write |
+//!
+//! It ends in one of these ways:
+//!
+//! | The turn | And the task is then |
 //! |---|---|
 //! | gets a final state | in that state |
 //! | gets a direct message first | completed with it if new, and otherwise as it was before the turn |
 //! | sees the stream end after a question | waiting for input, on no replica |
 //! | sees an error, a panic, an early end, or an event that can't be stored | failed, with a reason |
 //! | is stopped by a shutdown | failed, unless it has asked its question |
-//! | loses its hold, to a cancel or the reaper | as they left it; after a cancel the executor is told |
+//! | is ended from outside, by a cancel or the reaper | as that left it; after a cancel the executor is told |
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
@@ -89,7 +100,7 @@ pub(super) fn catching_panics(start: impl FnOnce() -> Events) -> Events {
     }
 }
 
-/// Whether `status` is a copy of `before`. A message's id tells even when the time was rounded.
+/// Whether `status` is a copy of `before`. Messages are compared by id, as the copy's time may be rounded.
 fn repeats(status: &TaskStatus, before: &TaskStatus) -> bool {
     match (&status.message, &before.message) {
         (Some(new), Some(old)) => {
@@ -97,14 +108,14 @@ fn repeats(status: &TaskStatus, before: &TaskStatus) -> bool {
                 && new.message_id == old.message_id
                 && new.parts == old.parts
         }
-        // If that was a question after all, the stream ends next, and it is asked again.
+        // This could also be a new question without text. The stream then ends next, and `ask_again` asks it.
         (None, None) if before.state == TaskState::InputRequired => status.state == before.state,
         _ => status == before,
     }
 }
 
 impl Node {
-    /// Returns when the turn is no longer `holder`'s, or can no longer be taken to be.
+    /// Renews the turn. Returns when `holder` has lost it, or the store has failed for too long to tell.
     async fn keep_turn(self: Arc<Self>, id: String, holder: String) {
         let mut renewed = Instant::now();
         loop {
@@ -150,7 +161,7 @@ impl Turn {
             metadata: None,
             ..copy_context(&context)
         };
-        // A task of its own, so that an executor that hogs this one does not lose the turn.
+        // The heartbeat is a separate Tokio task, so it goes on while the executor blocks this one.
         let mut heartbeat =
             tokio::spawn(self.node.clone().keep_turn(context.task_id.clone(), self.holder.clone()));
         let events = fault.map_or_else(
@@ -293,7 +304,7 @@ impl Turn {
         self.end_turn(self.status_before.is_none())
     }
 
-    /// An executor that only repeats the task leaves its question standing.
+    /// Restores the earlier question, after an executor that only repeated the task.
     fn ask_again(&mut self, question: TaskStatus) -> LedgerResult<()> {
         self.set_own_status(TaskStatus { timestamp: Some(chrono::Utc::now()), ..question })?;
         self.end_turn(false)
@@ -311,7 +322,7 @@ impl Turn {
     }
 
     fn fail(&mut self, reason: &str) {
-        // Only nesting can keep a status of ours from being stored, and this one has none.
+        // This fails only for JSON that is nested too deeply, and a reason is plain text.
         _ = self.set_own_status(new_status(self.task(), TaskState::Failed, Some(reason)));
         self.progress = Progress::Ending { is_direct: false };
     }
@@ -322,7 +333,7 @@ impl Turn {
         Ok(())
     }
 
-    /// Writes what has changed, or else that the task has failed for that. Returns the new version.
+    /// Writes what has changed. If that fails, tries to store the task as failed. Returns the new version.
     async fn store(&mut self) -> std::result::Result<u64, Lost> {
         let mut written = self.write(OUTAGE_TIMEOUT).await;
         if let Err(error) = written {
@@ -334,7 +345,7 @@ impl Turn {
         if let Ok(Written::At(version)) = written { Ok(version) } else { Err(Lost) }
     }
 
-    /// Rides out an outage of up to `limit`, such as a restart of Redis.
+    /// Retries through an outage of up to `limit`, such as a restart of Redis.
     async fn write(&mut self, limit: Duration) -> LedgerResult<Written> {
         self.writes += 1;
         let change = self.editor.take_change();

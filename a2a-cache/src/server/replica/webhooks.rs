@@ -121,7 +121,7 @@ impl Webhooks {
         }
     }
 
-    /// Returns the version up to which queued events are no longer needed, if any are not.
+    /// Sends `next`. If that makes queued events needless, returns the version up to which to skip them.
     async fn send(&self, id: &str, next: Next, newest: u64) -> Result<Option<u64>> {
         // Read for each event, so that a webhook gets nothing once it is deleted.
         let begin =

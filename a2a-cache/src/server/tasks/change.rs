@@ -110,8 +110,8 @@ impl RowWriter {
         Ok(())
     }
 
-    /// Stores what was `added` to the metadata of `task`. Additions go into the snapshot once they
-    /// outweigh it, so that neither writes nor reads cost more than a few times what they must.
+    /// Stores what was `added` to the metadata of `task`. Each addition gets a row until those rows are
+    /// larger than the snapshot, and they are then merged into it. That keeps writes and reads linear.
     fn add_metadata(&mut self, added: &HashMap<String, Value>, task: &Task) -> Result<()> {
         let json = encode(added)?;
         self.added_metadata += json.len();

@@ -34,23 +34,24 @@ pub(in crate::server) struct Record {
     pub owner: String,
     /// The version with which the present turn began, if there is one.
     pub turn_since: Option<u64>,
-    /// Whether the answer was a direct message, which is then the status's.
+    /// Whether the answer was a direct message. That message is stored as the status's message.
     pub is_direct: bool,
     /// The size of each row that was read. `None` for a task in an earlier format.
     pub row_sizes: Option<BTreeMap<Row, usize>>,
 }
 
-/// Names a caller's message, so that a retry of it is known. It is kept as long as its task.
+/// Identifies a caller's message, so that a retry of it is recognized. It is kept as long as its task.
 pub(in crate::server) struct Receipt {
     /// A digest of the agent, the caller, the message's id and its content.
     pub key: String,
-    /// What format 1 knew it by: a digest of the caller and the message's id.
+    /// Its key in format 1: a digest of the caller and the message's id.
     pub format_1_key: String,
     /// A digest of the message's content.
     pub content: String,
 }
 
-/// When a write goes through. A task that has ended takes none but [`Exists`](Self::Exists).
+/// What must be true of the task for a write to be applied. Once the task has ended, only a write
+/// with [`Exists`](Self::Exists) can be.
 #[derive(Clone, Copy)]
 pub(in crate::server) enum Condition<'a> {
     Absent,
@@ -59,7 +60,7 @@ pub(in crate::server) enum Condition<'a> {
     Open,
     /// It is at this version, and has no turn.
     Idle(u64),
-    /// The turn is this holder's, who numbers its writes from 1, so that a repeat is known as one.
+    /// This holder has the turn. It numbers its writes from 1, so that a repeated one is applied once.
     Holds(&'a str, u64),
     /// The turn was not renewed in time, and the task is still at this version.
     Lapsed(u64),
@@ -83,7 +84,7 @@ pub(in crate::server) struct Begin<'a> {
     pub owner: &'a Owner,
     pub holder: &'a str,
     pub receipt: &'a Receipt,
-    /// The task that may hold this receipt, and then loses it.
+    /// The earlier task that has this receipt, if the new turn is to take the receipt over.
     pub supersedes: Option<&'a str>,
     /// Whether to refuse a new task in a context where only other callers have tasks.
     pub checks_context: bool,
@@ -124,7 +125,7 @@ pub(in crate::server) enum Written {
 
 pub(in crate::server) struct Tail {
     pub version: u64,
-    /// The next entries with none left out. It is empty, too, if the very next is no longer there.
+    /// The entries that follow, up to the first gap. Empty if there are none, or the first is gone.
     pub entries: Vec<LogEntry>,
 }
 

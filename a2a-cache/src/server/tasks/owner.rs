@@ -18,13 +18,13 @@ impl AgentLabel {
         &self.0
     }
 
-    /// Whether a task with this owner is the agent's. One that names no agent is any agent's.
+    /// Whether a task with this owner is the agent's. A label that names no agent belongs to every agent.
     pub(in crate::server) fn covers(&self, owner: &str) -> bool {
         owner.starts_with(&self.0) || !owner.starts_with(NAMED)
     }
 }
 
-/// The default owns the tasks of a bare store.
+/// An agent and one of its callers. Tasks saved through a `RedisTaskStore` alone have the default owner.
 #[derive(Clone, Default)]
 pub(in crate::server) struct Owner {
     pub agent: AgentLabel,

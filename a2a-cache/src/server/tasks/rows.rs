@@ -1,4 +1,4 @@
-//! A task as rows of JSON, so that a write costs what it adds and a read what it asks for.
+//! A task as rows of JSON, so that a write stores only what changed, and a read loads only what it needs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(super) struct Snapshot {
     context_id: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     metadata: Option<HashMap<String, Value>>,
-    /// These two tell an empty list from none.
+    /// These two flags tell an empty list from an absent one.
     has_history: bool,
     has_artifacts: bool,
 }
@@ -84,7 +84,7 @@ impl Detail {
     }
 }
 
-/// JSON that can be read again, which `serde_json` won't do past 128 levels.
+/// `value` as JSON. Fails past 128 levels of nesting, since `serde_json` could not read it back.
 pub(in crate::server) fn encode(value: &impl Serialize) -> Result<Json> {
     const SURELY_SHALLOW: usize = 100;
     let is_readable = |json: &Vec<u8>| {

@@ -45,7 +45,8 @@ fn unescape(headers: &ServiceParams) -> ServiceParams {
     headers
 }
 
-/// A text that no other bytes have. ASCII stays as it is, since tasks' owners are digests of it.
+/// `bytes` as text, such that different bytes give different text. ASCII stays as it is, since
+/// the owners of stored tasks are digests of it.
 fn text(bytes: &[u8]) -> String {
     fn push_hex(text: &mut String, bytes: &[u8]) {
         for byte in bytes {

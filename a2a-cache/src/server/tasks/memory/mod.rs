@@ -133,7 +133,8 @@ impl Tables {
         }
     }
 
-    /// Drops what has expired, and ended tasks past `max_bytes`. The last to end stays, for its caller.
+    /// Drops what has expired, and ended tasks past `max_bytes`. The task that ended last is always kept,
+    /// since its caller has yet to read it.
     fn evict(&mut self, max_bytes: usize) {
         let next = |Self { open, ended, unwritten, .. }: &Self| {
             let is_over = open.bytes + ended.bytes + unwritten.bytes > max_bytes;

@@ -82,7 +82,7 @@ impl StoredTask {
             Condition::Exists | Condition::Open => true,
             Condition::Idle(version) => self.version == version && self.holder.is_none(),
             Condition::Holds(claimant, _) => self.holder.as_deref() == Some(claimant),
-            // A turn in memory dies only with its process, and so with its task.
+            // See `Ledger::lapsed`.
             Condition::Lapsed(_) => return Some(Written::Conflict),
         };
         (!holds).then_some(Written::Conflict)

@@ -22,12 +22,12 @@ const MAX_BLOCKING: usize = 16;
 
 pub(in crate::server::tasks) struct Channel {
     /// `None` once closed.
-    line: RwLock<Option<Line>>,
+    connections: RwLock<Option<Connections>>,
     is_failing: AtomicBool,
 }
 
 #[derive(Clone)]
-enum Line {
+enum Connections {
     Own(Arc<Link>, Arc<Semaphore>),
     Borrowed(Arc<dyn Fn(Cmd) -> BoxFuture<'static, RedisResult<Value>> + Send + Sync>),
 }
@@ -49,38 +49,41 @@ fn unless_moving(reply: RedisResult<Value>, is_cluster: bool) -> RedisResult<Opt
 
 impl Channel {
     pub(in crate::server::tasks) fn to(address: Address) -> Self {
-        Self::on(Line::Own(Link::new(address, TIMEOUT), Arc::new(Semaphore::new(MAX_BLOCKING))))
+        Self::on(Connections::Own(
+            Link::new(address, TIMEOUT),
+            Arc::new(Semaphore::new(MAX_BLOCKING)),
+        ))
     }
 
     pub(in crate::server::tasks) fn borrowing(
         connection: impl redis::aio::ConnectionLike + Clone + Send + Sync + 'static,
     ) -> Self {
-        Self::on(Line::Borrowed(Arc::new(move |command| {
+        Self::on(Connections::Borrowed(Arc::new(move |command| {
             let mut connection = connection.clone();
             Box::pin(async move { command.query_async(&mut connection).await })
         })))
     }
 
-    fn on(line: Line) -> Self {
-        Self { line: RwLock::new(Some(line)), is_failing: AtomicBool::new(false) }
+    fn on(connections: Connections) -> Self {
+        Self { connections: RwLock::new(Some(connections)), is_failing: AtomicBool::new(false) }
     }
 
     pub(in crate::server::tasks) fn close(&self) {
-        *self.line.write().unpoison() = None;
+        *self.connections.write().unpoison() = None;
     }
 
-    /// Sends `quick`, or `full` where that may not do: a script's hash, and its text. Both may reach
-    /// Redis, so they must be safe to repeat. Clients learn of a fault, and the log of its cause.
+    /// Sends `by_hash`, which names a script by its hash. If Redis lacks the script, or a new connection
+    /// is needed, sends `by_text`. Both may reach Redis, so the script must be safe to repeat.
     pub(super) async fn request<T: FromRedisValue>(
         &self,
-        quick: &Cmd,
-        full: &(dyn Fn() -> Cmd + Sync),
+        by_hash: &Cmd,
+        by_text: &(dyn Fn() -> Cmd + Sync),
     ) -> Result<T> {
-        let line = self.line.read().unpoison().clone().ok_or(LedgerError::Closed)?;
+        let connections = self.connections.read().unpoison().clone().ok_or(LedgerError::Closed)?;
         let mut fault = LedgerError::Unavailable;
         let reply = timeout(TIMEOUT, async {
             loop {
-                if let Some(reply) = line.request(quick, full).await.transpose() {
+                if let Some(reply) = connections.request(by_hash, by_text).await.transpose() {
                     fault = LedgerError::Unavailable;
                     return reply;
                 }
@@ -110,34 +113,34 @@ fn unavailable(cause: impl ToString) -> BackendError {
     BackendError::Unavailable(cause.to_string())
 }
 
-impl Line {
+impl Connections {
     /// `None` while the request's slot is being moved.
     async fn request(
         &self,
-        quick: &Cmd,
-        full: &(dyn Fn() -> Cmd + Sync),
+        by_hash: &Cmd,
+        by_text: &(dyn Fn() -> Cmd + Sync),
     ) -> std::result::Result<Option<Value>, BackendError> {
         match self {
             Self::Borrowed(send) => {
-                let mut reply = send(quick.clone()).await;
+                let mut reply = send(by_hash.clone()).await;
                 if reply.as_ref().is_err_and(lacks_script) {
-                    reply = send(full()).await;
+                    reply = send(by_text()).await;
                 }
                 unless_moving(reply, false).map_err(unavailable)
             }
             Self::Own(link, blocking) => {
                 let is_cluster = link.is_cluster();
                 if let Some(mut connection) = link.multiplexed()
-                    && let Some(reply) = link.ask(&mut connection, quick).await
+                    && let Some(reply) = link.ask(&mut connection, by_hash).await
                     && !reply.as_ref().is_err_and(lacks_script)
                 {
                     return unless_moving(reply, is_cluster).map_err(|error| link.fault(&error));
                 }
-                let (link, permit, full) =
-                    (link.clone(), blocking.clone().acquire_owned().await, full());
+                let (link, permit, by_text) =
+                    (link.clone(), blocking.clone().acquire_owned().await, by_text());
                 let request = move || {
                     let _permit = permit;
-                    link.run(|redis| unless_moving(full.query(redis), is_cluster))
+                    link.run(|redis| unless_moving(by_text.query(redis), is_cluster))
                 };
                 tokio::task::spawn_blocking(request).await.map_err(unavailable)?
             }

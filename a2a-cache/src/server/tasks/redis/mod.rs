@@ -88,8 +88,8 @@ impl RedisLedger {
     }
 
     pub(super) async fn delete(&self, id: &str) -> Result<bool> {
-        let was_nodes: bool = self.on_node_key("DEL", id).await?;
-        Ok(self.run::<bool>(&ACTIONS, Scope::Slot, ("delete", id)).await? || was_nodes)
+        let had_node_key: bool = self.on_node_key("DEL", id).await?;
+        Ok(self.run::<bool>(&ACTIONS, Scope::Slot, ("delete", id)).await? || had_node_key)
     }
 
     async fn index_contexts(&self) -> Result<()> {

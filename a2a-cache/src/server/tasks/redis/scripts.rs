@@ -24,17 +24,17 @@ macro_rules! script {
     };
 }
 
-// With a shebang, Redis refuses a script whole on a replica, whose data may be behind, and refuses
-// writes whole when it is out of memory.
+// The shebang makes Redis refuse a script before it starts, never halfway through: on a replica, whose
+// data may be behind, and when Redis is out of memory.
 pub(super) static WRITE: LazyLock<Script> = script!("#!lua", "write.lua");
-/// Ends a task even then, so that nobody waits for it for ever.
+/// Fails or cancels a task even when Redis is out of memory, so that nobody waits for it for ever.
 pub(super) static END: LazyLock<Script> = script!("#!lua flags=allow-oom", "write.lua");
 pub(super) static ACTIONS: LazyLock<Script> = script!("#!lua flags=allow-oom", "actions.lua");
 
 /// What a call of a script touches.
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
-    /// These kinds of key of one task, and it creates none. It runs on whichever node has them.
+    /// Only these kinds of key of one task, none of which it creates. It runs on whichever node has them.
     Task(&'a str, &'a [&'a str]),
     /// Any key. It declares two that never exist, so that no node runs it until the move is over.
     Slot,
@@ -59,7 +59,7 @@ impl RedisLedger {
             command.arg(script).arg(keys.len()).arg(&keys).arg(&base).arg(&arguments);
             command
         };
-        let quick = command("EVALSHA", &script.hash);
-        self.channel.request(&quick, &|| command("EVAL", script.text)).await
+        let by_hash = command("EVALSHA", &script.hash);
+        self.channel.request(&by_hash, &|| command("EVAL", script.text)).await
     }
 }

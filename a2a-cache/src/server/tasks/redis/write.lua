@@ -57,7 +57,8 @@ elseif condition == 'idle' and (old.version ~= expected or old.holder)
   return CONFLICT
 end
 
--- A copy of a request may also be held up until its sender has made later ones. A first end still counts.
+-- A copy of a request may also arrive after its sender's later ones. It is then ignored, unless it is
+-- the first to end the task.
 local sender, number = string.match(write.request, '^(%x+)#(%d+)$')
 local last_sender, last_number = string.match(old.request or '', '^(%x+)#(%d+)$')
 if condition == 'exists' and (not write.is_final or old.final) and sender and sender == last_sender
@@ -72,7 +73,7 @@ for i = first_entry, first_deleted - 1 do
 end
 if write.entries == 0 then version = version + 1 end
 
--- Until it is written whole, a task of format 1 stays so. Its readers apply the log.
+-- A task stays in format 1 until it is written whole. Until then its readers apply the log to its snapshot.
 local has_rows = write.is_whole or old.format == '2'
 if write.is_whole and old.version then
   local stale = {}
@@ -124,8 +125,8 @@ end
 expire(task, ttl)
 expire(base .. 'push:' .. id, ttl)
 -- After its turn, only subscribers who are behind still read a log.
-local is_spent = has_rows and write.ends_turn
-expire(log, is_spent and math.min(tonumber(ttl) or LOG_AFTER_TURN, LOG_AFTER_TURN) or ttl)
+local may_expire_early = has_rows and write.ends_turn
+expire(log, may_expire_early and math.min(tonumber(ttl) or LOG_AFTER_TURN, LOG_AFTER_TURN) or ttl)
 redis.call('ZADD', expiry, ttl == 'never' and '+inf' or now + ttl, id)
 prolong(index, expiry, catalog, contexts, turns)
 if condition == 'absent' then unlist_expired(8) end

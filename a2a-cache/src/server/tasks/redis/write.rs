@@ -56,7 +56,7 @@ struct BeginHeader<'a> {
     checks_context: bool,
 }
 
-/// Names a write, so that the script knows a repeat of it, and one that later writes have overtaken.
+/// Identifies a write, so that the script can ignore one that is repeated or that arrives after a later one.
 fn request_name(write: &Write<'_>) -> String {
     static SENDER: LazyLock<String> = LazyLock::new(unique_id);
     static SENT: AtomicU64 = AtomicU64::new(0);
