@@ -7,7 +7,8 @@ use reqwest::Response;
 use reqwest::header::{HeaderName, HeaderValue};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Error, ErrorKind, Limits, Refusal};
+use crate::error::MAX_DETAIL_CHARS;
+use crate::{Cause, Error, ErrorKind, Limits, Refusal};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -33,6 +34,13 @@ fn secrets(header: &str) -> impl Iterator<Item = &str> {
         let value = word.split_once('=').map(|(_, value)| value.trim_matches('"'));
         [word].into_iter().chain(value)
     })
+}
+
+/// `error` and its sources.
+fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&cause| cause.source())
 }
 
 impl Access {
@@ -69,11 +77,28 @@ impl Access {
         self.error(kind).with_detail(self.redact(&said.to_string()))
     }
 
+    /// An error whose detail is the innermost cause, and whose source is `cause` if that is safe to print.
+    /// A foreign error can't be redacted, shortened or escaped as a detail is, so an unsafe one is dropped.
+    pub(crate) fn caused_by(
+        &self,
+        kind: ErrorKind,
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Error {
+        let cause = Cause::new(cause);
+        let is_safe = |text: String| {
+            text.len() <= MAX_DETAIL_CHARS
+                && !text.contains(char::is_control)
+                && self.redact(&text) == text
+        };
+        let error = self.quoting(kind, chain(&*cause).last().unwrap_or(&*cause));
+        let may_keep =
+            chain(&*cause).all(|link| is_safe(link.to_string()) && is_safe(format!("{link:?}")));
+        if may_keep { error.with_source(cause) } else { error }
+    }
+
     pub(crate) fn failure(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        if let Some(refusal) = causes.clone().find_map(|cause| cause.downcast_ref::<Refusal>()) {
+        if let Some(refusal) = chain(&error).find_map(|cause| cause.downcast_ref::<Refusal>()) {
             return self.error(ErrorKind::Refused(*refusal));
         }
         let kind = if error.is_connect() || error.is_builder() {
@@ -81,7 +106,7 @@ impl Access {
         } else {
             ErrorKind::Transport
         };
-        self.quoting(kind, causes.last().unwrap_or(&error))
+        self.caused_by(kind, error)
     }
 
     /// Repeats `attempt` while `may_repeat` its error, as long as the wait fits within `limit`.

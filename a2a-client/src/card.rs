@@ -9,6 +9,7 @@ use url::Url;
 
 use crate::http::{Request, with_status_of};
 use crate::json::{children, fill};
+use crate::reply::html_or;
 use crate::{Access, Binding, Error, ErrorKind, Http, v0_3};
 
 const MAX_INTERFACES: usize = 1000;
@@ -46,7 +47,7 @@ impl Http {
                         .await;
                     body.and_then(|body| {
                         parse(&body).map(Some).map_err(|cause| {
-                            access.unreadable(&response, ErrorKind::InvalidCard, cause)
+                            access.caused_by(html_or(&response, ErrorKind::InvalidCard), cause)
                         })
                     })
                 }

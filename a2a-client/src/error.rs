@@ -3,12 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::Refusal;
+use crate::{Cause, Refusal};
 
 /// The most of a peer's text that an error keeps.
-const MAX_DETAIL_CHARS: usize = 1000;
+pub(crate) const MAX_DETAIL_CHARS: usize = 1000;
 
 /// Why a call to a peer failed.
+///
+/// Its `source()` is the error of the network or the parser, if there was one. A source is left out if
+/// it repeats the credential, or quotes text of the peer's that is very long or has control characters.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error(Box<Inner>);
 
@@ -20,6 +23,7 @@ struct Inner {
     detail: Option<String>,
     retry_after: Option<Duration>,
     task_id: Option<String>,
+    source: Option<Cause>,
 }
 
 /// What went wrong. Its text is ours alone; what the peer said is in [`Error::detail`].
@@ -127,6 +131,7 @@ impl Error {
             detail: None,
             retry_after: None,
             task_id: None,
+            source: None,
         }));
         error.with_detail(detail.unwrap_or_default())
     }
@@ -140,6 +145,14 @@ impl Error {
             detail.replace_range(end.., "…");
         }
         self.0.detail = Some(detail).filter(|detail| !detail.trim().is_empty());
+        self
+    }
+
+    /// Sets the `source()`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_source(mut self, source: Cause) -> Self {
+        self.0.source = Some(source);
         self
     }
 
@@ -225,4 +238,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}

@@ -8,6 +8,7 @@
 mod access;
 mod assemble;
 mod card;
+mod cause;
 mod endpoint;
 mod error;
 mod http;
@@ -23,6 +24,7 @@ pub mod v0_3;
 pub use access::Access;
 pub use assemble::{Assembler, is_settled, needs_caller, non_empty};
 pub use card::CardReply;
+pub use cause::Cause;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
 pub use http::Http;

@@ -1,7 +1,5 @@
 //! From a response's bytes to a result, or to an error that says what came instead.
 
-use std::fmt::Display;
-
 use a2a::{ListTasksResponse, SendMessageResponse, StreamResponse, Task};
 use reqwest::Response;
 use reqwest::header::LOCATION;
@@ -120,10 +118,10 @@ pub(crate) struct Expected {
 impl Expected {
     /// Reads one body or event. The first task that is named fixes the task for later events.
     pub(crate) fn read<T: Payload>(&mut self, access: &Access, bytes: &[u8]) -> Result<T, Error> {
-        let malformed = |cause: &dyn Display| access.quoting(ErrorKind::Malformed, cause);
-        let text = str::from_utf8(bytes).map_err(|cause| malformed(&cause))?;
-        let envelope: Envelope<'_> =
-            serde_json::from_str(text).map_err(|cause| malformed(&cause))?;
+        let malformed = |cause: serde_json::Error| access.caused_by(ErrorKind::Malformed, cause);
+        let text =
+            str::from_utf8(bytes).map_err(|cause| access.caused_by(ErrorKind::Malformed, cause))?;
+        let envelope: Envelope<'_> = serde_json::from_str(text).map_err(malformed)?;
         let is_rpc = self.binding != Binding::HttpJson;
         // A server that could not read the request answers its error with a null id.
         let is_ours = envelope.id.as_f64() == Some(self.rpc_id.into())
@@ -135,7 +133,10 @@ impl Expected {
             return Err(access.fault(fault));
         }
         let result = if is_rpc {
-            envelope.result.ok_or_else(|| malformed(&"it has no result"))?.get()
+            envelope
+                .result
+                .ok_or_else(|| access.quoting(ErrorKind::Malformed, "it has no result"))?
+                .get()
         } else {
             text
         };
@@ -145,7 +146,7 @@ impl Expected {
             }
             Binding::JsonRpc | Binding::HttpJson => T::decode(result),
         };
-        let reply: T = reply.map_err(|cause| malformed(&cause))?;
+        let reply: T = reply.map_err(malformed)?;
         match (reply.task_id(), &self.task_id) {
             (Some(named), Some(expected)) if named != expected => {
                 return Err(access.quoting(ErrorKind::WrongTaskId, named));
@@ -155,6 +156,11 @@ impl Expected {
         }
         Ok(reply)
     }
+}
+
+/// The kind of error for a body that can't be read.
+pub(crate) fn html_or(response: &Response, kind: ErrorKind) -> ErrorKind {
+    if has_media_type(response, "text/html") { ErrorKind::Html } else { kind }
 }
 
 impl Access {
@@ -178,22 +184,12 @@ impl Access {
             let body = self.read_up_to(response, limit).await.unwrap_or_default();
             match serde_json::from_slice(&body) {
                 Ok(Envelope { error: Some(fault), .. }) if body.len() <= limit => self.fault(fault),
-                _ => self.unreadable(response, ErrorKind::Http, String::from_utf8_lossy(&body)),
+                _ => {
+                    self.quoting(html_or(response, ErrorKind::Http), String::from_utf8_lossy(&body))
+                }
             }
         };
         with_status_of(response, error)
-    }
-
-    pub(crate) fn unreadable(
-        &self,
-        response: &Response,
-        kind: ErrorKind,
-        cause: impl Display,
-    ) -> Error {
-        self.quoting(
-            if has_media_type(response, "text/html") { ErrorKind::Html } else { kind },
-            cause,
-        )
     }
 
     /// Reads a response that is not a stream.

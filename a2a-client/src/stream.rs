@@ -195,7 +195,7 @@ impl Reader {
                 .await
                 .map_err(|_| access.error(ErrorKind::Timeout(silence)))?;
             let chunk = chunk.map_err(|cause| {
-                access.quoting(ErrorKind::StreamEndedEarly, cause.without_url())
+                access.caused_by(ErrorKind::StreamEndedEarly, cause.without_url())
             })?;
             unfinished.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed);
             Ok(chunk.map(|chunk| (chunk, (response, access, unfinished))))
@@ -263,9 +263,9 @@ impl Reader {
         match error {
             sse_stream::Error::Body(cause) => match cause.downcast::<Error>() {
                 Ok(ours) => *ours,
-                Err(cause) => self.access.quoting(ErrorKind::Transport, cause),
+                Err(cause) => self.access.caused_by(ErrorKind::Transport, cause),
             },
-            cause => self.access.quoting(ErrorKind::Malformed, cause),
+            cause => self.access.caused_by(ErrorKind::Malformed, cause),
         }
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod hostile;
 mod mock;
 mod routes;
+mod sources;
 mod tools;
 
 use a2a_cache::client::{A2aHttpClient, Binding, ClientConfig, LiveConfig, PeerConfig, RouteCache};

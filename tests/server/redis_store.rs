@@ -195,3 +195,18 @@ async fn close_ends_its_own_connections_and_leaves_the_applications_open() {
     }
     redis::cmd("PING").exec_async(&mut connection).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_failed_delete_has_its_cause_as_source_and_callers_are_told_none_of_it() {
+    use std::error::Error;
+
+    use a2a_cache::backend::BackendError;
+
+    let redis = Redis::with("requirepass right");
+    let store = RedisTaskStore::new(&redis.url().replace("//", "//:hunter2@")).unwrap();
+    let error = store.delete("t").await.unwrap_err();
+    let cause = error.source().unwrap();
+    assert!(matches!(cause.downcast_ref(), Some(BackendError::Denied(_))), "{cause}");
+    assert!(!format!("{error} {error:?} {cause}").contains("hunter2"));
+    assert_eq!(a2a::A2AError::from(error).message, "the task store is unavailable");
+}

@@ -27,7 +27,7 @@ mod routes;
 mod tools;
 
 pub use a2a_cache_client::{
-    Binding, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
+    Binding, Cause, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
 };
 
 pub use self::config::{
@@ -39,5 +39,6 @@ pub use self::peer::Peer;
 pub use self::reply::Reply;
 pub use self::routes::{RouteCache, RouteHandle, shared_a2a_route_cache};
 pub use self::tools::{
-    A2aCancelTool, A2aDiscoverTool, A2aGetTaskTool, A2aSendTool, Tool, ToolError, ToolFuture, tools,
+    A2aCancelTool, A2aDiscoverTool, A2aGetTaskTool, A2aSendTool, InvalidArguments, Tool, ToolError,
+    ToolFuture, tools,
 };

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Error, ErrorKind, Limits};
-use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, Limits};
+use http::header::{AUTHORIZATION, HeaderName, HeaderValue, InvalidHeaderName};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
 use super::secret::Unusable;
 use super::{ClientConfig, ConfigError, PeerConfig, Policy};
 use crate::util::sync::Unpoison;
+
+const BE_A_URL: &str = "be a literal URL that starts with http:// or https://";
 
 /// A handle to the configuration in force. Clients read it at each call.
 #[derive(Clone)]
@@ -104,8 +106,10 @@ impl Snapshot {
     /// The settings for one call. The credential's variables are read anew each time.
     pub(crate) fn access(&self, peer: &KnownPeer) -> Result<Arc<Access>, Error> {
         let name = &peer.config.name;
-        let credential = credential(&peer.config)
-            .map_err(|cause| Error::new(name, ErrorKind::Credential(cause.to_string())))?;
+        let credential = credential(&peer.config).map_err(|cause| {
+            Error::new(name, ErrorKind::Credential(cause.to_string()))
+                .with_source(Cause::new(cause))
+        })?;
         let allow_private = self.policy.allow_private_addresses;
         Ok(Arc::new(Access {
             peer: name.clone(),
@@ -117,7 +121,18 @@ impl Snapshot {
 }
 
 fn invalid(peer: &PeerConfig, field: &'static str, requirement: &'static str) -> ConfigError {
-    ConfigError::InvalidPeer { peer: peer.name.clone(), field, requirement }
+    ConfigError::InvalidPeer { peer: peer.name.clone(), field, requirement, source: None }
+}
+
+/// `cause` must not quote the value. The errors of `url` and `http` never do.
+fn unparsable(
+    peer: &PeerConfig,
+    field: &'static str,
+    requirement: &'static str,
+    cause: impl std::error::Error + Send + Sync + 'static,
+) -> ConfigError {
+    let (peer, source) = (peer.name.clone(), Some(Cause::new(cause)));
+    ConfigError::InvalidPeer { peer, field, requirement, source }
 }
 
 impl KnownPeer {
@@ -144,11 +159,8 @@ impl KnownPeer {
                 ))
             }
             Ok(url) if matches!(url.scheme(), "http" | "https") && !text.contains("${") => Ok(url),
-            _ => Err(invalid(
-                &config,
-                field,
-                "be a literal URL that starts with http:// or https://",
-            )),
+            Ok(_) => Err(invalid(&config, field, BE_A_URL)),
+            Err(cause) => Err(unparsable(&config, field, BE_A_URL, cause)),
         };
         let mut card_url = parse("url", &config.url)?;
         if !std::path::Path::new(card_url.path())
@@ -179,11 +191,9 @@ fn credential(peer: &PeerConfig) -> Result<Option<(HeaderName, HeaderValue)>, Co
         (None, None) => return Ok(None),
         (Some(token), None) => ("bearer", AUTHORIZATION, token),
         (None, Some(header)) => {
-            let name = header
-                .name
-                .trim()
-                .parse()
-                .map_err(|_| invalid(peer, "header.name", "be a header's name"))?;
+            let name = header.name.trim().parse().map_err(|cause: InvalidHeaderName| {
+                unparsable(peer, "header.name", "be a header's name", cause)
+            })?;
             ("header.value", name, &header.value)
         }
         (Some(_), Some(_)) => {

@@ -3,7 +3,7 @@
 mod live;
 mod secret;
 
-use a2a_cache_client::{Binding, Limits};
+use a2a_cache_client::{Binding, Cause, Limits};
 use serde::Deserialize;
 
 pub use self::live::LiveConfig;
@@ -65,17 +65,21 @@ pub struct PeerConfig {
 pub enum ConfigError {
     /// The text is not TOML, or not a configuration.
     #[error("line {line}: {reason}")]
+    #[non_exhaustive]
     Toml {
         /// Where, from 1.
         line: usize,
         /// What is wrong.
         reason: String,
+        /// The parser's error, without its copy of the text.
+        source: Cause,
     },
     /// Two peers have one name.
     #[error("two peers are named {0:?}")]
     DuplicateName(String),
     /// A credential names an environment variable that has no value.
     #[error("peer {peer:?}: the environment variable {variable} is not set, or is empty")]
+    #[non_exhaustive]
     UnsetVariable {
         /// The peer's name.
         peer: String,
@@ -84,6 +88,7 @@ pub enum ConfigError {
     },
     /// A field of a peer has a value that can't be used.
     #[error("peer {peer:?}: `{field}` must {requirement}")]
+    #[non_exhaustive]
     InvalidPeer {
         /// The peer's name.
         peer: String,
@@ -91,6 +96,8 @@ pub enum ConfigError {
         field: &'static str,
         /// What it has to be.
         requirement: &'static str,
+        /// Why the value could not be parsed, if that is the reason.
+        source: Option<Cause>,
     },
     /// A limit is zero, so that no call could succeed.
     #[error("`limits.{0}` must be above zero")]
@@ -105,11 +112,13 @@ impl ClientConfig {
     ///
     /// If the text is not TOML, or has an unknown field or a value of the wrong type.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        toml::from_str(text).map_err(|error| {
+        toml::from_str(text).map_err(|mut error| {
+            error.set_input(None);
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             ConfigError::Toml {
                 line: before.filter(|byte| *byte == b'\n').count() + 1,
                 reason: error.message().to_owned(),
+                source: Cause::new(error),
             }
         })
     }

@@ -1,7 +1,7 @@
 //! A tool's failure, in words that a model can act on.
 
 use a2a::error_code;
-use a2a_cache_client::{Error, ErrorKind};
+use a2a_cache_client::{Cause, Error, ErrorKind};
 use serde_json::{Value, json};
 
 use super::output::Budget;
@@ -11,11 +11,30 @@ use super::output::Budget;
 #[non_exhaustive]
 pub enum ToolError {
     /// The arguments don't fit the tool's schema.
-    #[error("invalid arguments: {0}")]
-    Arguments(String),
+    #[error(transparent)]
+    Arguments(#[from] InvalidArguments),
     /// The call to the peer failed.
     #[error(transparent)]
     Peer(#[from] Error),
+}
+
+/// What is wrong with a tool's arguments. Its `source()` is the JSON error, if there was one.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("invalid arguments: {reason}")]
+pub struct InvalidArguments {
+    reason: String,
+    source: Option<Cause>,
+}
+
+impl InvalidArguments {
+    /// An error that tells the model `reason`.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), source: None }
+    }
+
+    pub(super) fn caused_by(reason: impl Into<String>, cause: serde_json::Error) -> Self {
+        Self { reason: reason.into(), source: Some(Cause::new(cause)) }
+    }
 }
 
 impl ToolError {

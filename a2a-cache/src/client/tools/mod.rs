@@ -12,7 +12,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::error::ToolError;
+pub use self::error::{InvalidArguments, ToolError};
 use super::A2aHttpClient;
 
 const DEFAULT_MAX_BYTES: usize = 32 << 10;
@@ -68,18 +68,20 @@ fn schema<T: JsonSchema>() -> Value {
 }
 
 /// Some providers hand the arguments over as a string of JSON, or as nothing when there are none.
-fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T, ToolError> {
+fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T, InvalidArguments> {
+    const NOT_AN_OBJECT: &str = "the arguments must be a JSON object";
     let arguments = match arguments {
         Value::Null => json!({}),
         Value::String(text) if text.trim().is_empty() => json!({}),
-        Value::String(text) => serde_json::from_str(&text).unwrap_or_default(),
+        Value::String(text) => serde_json::from_str(&text)
+            .map_err(|cause| InvalidArguments::caused_by(NOT_AN_OBJECT, cause))?,
         other => other,
     };
     if !arguments.is_object() {
-        return Err(ToolError::Arguments("the arguments must be a JSON object".to_owned()));
+        return Err(InvalidArguments::new(NOT_AN_OBJECT));
     }
     serde_path_to_error::deserialize(arguments)
-        .map_err(|error| ToolError::Arguments(error.to_string()))
+        .map_err(|error| InvalidArguments::caused_by(error.to_string(), error.into_inner()))
 }
 
 macro_rules! tool {

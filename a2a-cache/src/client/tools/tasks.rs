@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{ToolError, output};
+use super::{InvalidArguments, ToolError, output};
 use crate::client::{A2aHttpClient, Outgoing, Peer};
 
 #[derive(Deserialize, JsonSchema)]
@@ -60,9 +60,9 @@ fn non_blank(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
-fn required<'a>(name: &str, text: &'a str) -> Result<&'a str, ToolError> {
+fn required<'a>(name: &str, text: &'a str) -> Result<&'a str, InvalidArguments> {
     if text.trim().is_empty() {
-        Err(ToolError::Arguments(format!("`{name}` must not be empty")))
+        Err(InvalidArguments::new(format!("`{name}` must not be empty")))
     } else {
         Ok(text)
     }

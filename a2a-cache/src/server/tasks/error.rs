@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use a2a::A2AError;
 
+use crate::error::BackendError;
+
 /// The most JSON that one task may hold.
 pub(in crate::server) const MAX_TASK_BYTES: usize = 64 << 20;
 /// How long to wait for a cluster that is moving the tasks, which takes as long as they are many.
@@ -12,11 +14,17 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(in crate::server) type Result<T> = std::result::Result<T, LedgerError>;
 
-/// Callers read these texts, so they hold nothing of Redis's own errors, which are logged.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+/// Why a [`RedisTaskStore`](super::RedisTaskStore) failed. For a fault of Redis, its `source()` is a
+/// [`BackendError`]. It converts into an `A2AError`, which is sent to callers and so leaves the source out.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct TaskStoreError(pub(super) LedgerError);
+
+/// Callers read these texts, so Redis's own error is only in the source and the log.
+#[derive(Clone, Debug, thiserror::Error)]
 pub(in crate::server) enum LedgerError {
     #[error("the task store is unavailable")]
-    Unavailable,
+    Unavailable(#[source] BackendError),
     #[error("the task store is moving to another node; try again shortly")]
     Moving,
     #[error("the task store is closed")]
@@ -33,9 +41,9 @@ pub(in crate::server) enum LedgerError {
 
 impl LedgerError {
     /// Whether to repeat a request that has been failing for `waited`, if an outage may last `limit`.
-    pub(in crate::server) fn is_worth_retrying(self, waited: Duration, limit: Duration) -> bool {
+    pub(in crate::server) fn is_worth_retrying(&self, waited: Duration, limit: Duration) -> bool {
         match self {
-            Self::Unavailable => waited < limit,
+            Self::Unavailable(_) => waited < limit,
             Self::Moving => waited < MOVE_TIMEOUT,
             _ => false,
         }
@@ -48,6 +56,12 @@ impl From<LedgerError> for A2AError {
             LedgerError::TooDeep | LedgerError::TooLarge => Self::invalid_params(error.to_string()),
             _ => Self::internal(error.to_string()),
         }
+    }
+}
+
+impl From<TaskStoreError> for A2AError {
+    fn from(error: TaskStoreError) -> Self {
+        error.0.into()
     }
 }
 

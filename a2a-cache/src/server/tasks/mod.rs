@@ -14,5 +14,6 @@ mod redis;
 pub(super) mod rows;
 mod store;
 
+pub use self::error::TaskStoreError;
 pub use self::push_configs::RedisPushConfigStore;
 pub use self::store::RedisTaskStore;

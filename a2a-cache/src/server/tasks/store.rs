@@ -13,7 +13,7 @@ use super::ledger::{self, Condition, Ledger, Write, Written};
 use super::owner::Owner;
 use super::redis::{Channel, RedisLedger};
 use super::rows::Detail;
-use super::{RedisPushConfigStore, paging};
+use super::{RedisPushConfigStore, TaskStoreError, paging};
 use crate::error::Error;
 use crate::policy::Ttl;
 use crate::redis::Address;
@@ -81,8 +81,8 @@ impl RedisTaskStore {
     /// # Errors
     ///
     /// If Redis did not acknowledge it.
-    pub async fn delete(&self, task_id: &str) -> Result<bool, A2AError> {
-        Ok(self.0.delete(task_id).await?)
+    pub async fn delete(&self, task_id: &str) -> Result<bool, TaskStoreError> {
+        self.0.delete(task_id).await.map_err(TaskStoreError)
     }
 
     /// Ends this store and its clones, and closes the connections that it opened. The application's

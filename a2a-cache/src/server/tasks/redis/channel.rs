@@ -80,20 +80,20 @@ impl Channel {
         by_text: &(dyn Fn() -> Cmd + Sync),
     ) -> Result<T> {
         let connections = self.connections.read().unpoison().clone().ok_or(LedgerError::Closed)?;
-        let mut fault = LedgerError::Unavailable;
+        let mut is_moving = false;
         let reply = timeout(TIMEOUT, async {
             loop {
                 if let Some(reply) = connections.request(by_hash, by_text).await.transpose() {
-                    fault = LedgerError::Unavailable;
+                    is_moving = false;
                     return reply;
                 }
-                fault = LedgerError::Moving;
+                is_moving = true;
                 sleep(MOVE_POLL).await;
             }
         })
         .await;
-        if fault == LedgerError::Moving {
-            return Err(fault);
+        if is_moving {
+            return Err(LedgerError::Moving);
         }
         let reply = reply.unwrap_or_else(|_| Err(unavailable("it did not answer in time")));
         let reply = reply.and_then(|reply| {
@@ -104,7 +104,7 @@ impl Channel {
             (Ok(_), true) => tracing::info!("the task store works again"),
             _ => {}
         }
-        reply.or(Err(fault))
+        reply.map_err(LedgerError::Unavailable)
     }
 }
 
