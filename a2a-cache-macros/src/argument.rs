@@ -10,7 +10,7 @@ pub(crate) struct Argument {
     pub cfg: Vec<Attribute>,
     /// The names that the user gave to the argument or its parts. These make up the key.
     pub names: Vec<Ident>,
-    /// Whether it is a reference with a plain name, so that what it refers to can be inspected.
+    /// Whether it is written `name: &T` or `&self`. The key then looks at `T`, not at the reference.
     pub is_borrowed: bool,
     /// Whether its type has an `impl Trait` or a type parameter of the function.
     pub is_generic: bool,
@@ -26,22 +26,28 @@ pub(crate) struct Variable {
 }
 
 impl Argument {
-    /// Reads an argument whose variables the body will declare again, and adjusts it for that.
-    pub(crate) fn rebound(position: usize, input: &mut FnArg, generics: &Generics) -> Self {
-        let mut argument = Self::captured(input, generics, None);
+    /// Reads an argument of a `fn` or `async fn`. Its variables are declared again inside the body,
+    /// so its pattern is rewritten by [`MakeMovable`].
+    pub(crate) fn read_and_rewrite(
+        position: usize,
+        input: &mut FnArg,
+        generics: &Generics,
+    ) -> Self {
+        let mut argument = Self::read(input, generics, None);
         if let FnArg::Typed(typed) = input
             && !is_reference(&typed.ty)
         {
-            let mut prepare = Prepare { position, pinned: false, named: Vec::new() };
-            prepare.visit_pat_mut(&mut typed.pat);
-            // What a pattern leaves unnamed is dropped after what it names.
-            argument.owned.splice(..0, prepare.named);
+            let mut rewrite = MakeMovable { position, is_immovable: false, wildcards: Vec::new() };
+            rewrite.visit_pat_mut(&mut typed.pat);
+            // Rust drops the `_` parts of a pattern after its variables, so they are declared first.
+            argument.owned.splice(..0, rewrite.wildcards);
         }
         argument
     }
 
-    /// Reads an argument that the async block in `body` captures.
-    pub(crate) fn captured(input: &FnArg, generics: &Generics, body: Option<&Block>) -> Self {
+    /// Reads an argument without changing it. Pass `body` if `async_trait` may have moved the
+    /// argument's pattern there.
+    pub(crate) fn read(input: &FnArg, generics: &Generics, body: Option<&Block>) -> Self {
         let typed = match input {
             FnArg::Typed(typed) => typed,
             FnArg::Receiver(receiver) => {
@@ -49,7 +55,7 @@ impl Argument {
                 let by_reference = matches!(receiver.kind, syn::ReceiverKind::Reference(..));
                 let owned =
                     (!by_reference).then(|| Variable { name: name.clone(), mutable: false });
-                let cfg = cfg(&receiver.attrs);
+                let cfg = cfg_attributes(&receiver.attrs);
                 return Self {
                     cfg,
                     names: vec![name],
@@ -76,11 +82,11 @@ impl Argument {
         let is_named = matches!(&*typed.pat, Pat::Ident(binding) if binding.subpat.is_none());
         let is_borrowed = is_reference(&typed.ty) && is_named && unpack.is_none();
         let is_generic = is_generic(typed.ty.to_token_stream(), generics);
-        Self { cfg: cfg(&typed.attrs), names, is_borrowed, is_generic, unpack, owned }
+        Self { cfg: cfg_attributes(&typed.attrs), names, is_borrowed, is_generic, unpack, owned }
     }
 }
 
-fn cfg(attrs: &[Attribute]) -> Vec<Attribute> {
+fn cfg_attributes(attrs: &[Attribute]) -> Vec<Attribute> {
     attrs.iter().filter(|attr| attr.path().is_ident("cfg")).cloned().collect()
 }
 
@@ -126,29 +132,30 @@ fn bindings(pattern: &Pat) -> (Pat, Vec<Variable>) {
 }
 
 /// Takes `mut` off a pattern's variables, and names each `_` that is free to move into the body.
-struct Prepare {
+struct MakeMovable {
     position: usize,
-    /// Nothing can move from behind a reference, or out of a struct that may implement `Drop`.
-    pinned: bool,
-    named: Vec<Variable>,
+    /// Whether the current pattern is inside one that a value may not be moved out of, such as a
+    /// reference or a struct that implements `Drop`.
+    is_immovable: bool,
+    wildcards: Vec<Variable>,
 }
 
-impl VisitMut for Prepare {
+impl VisitMut for MakeMovable {
     fn visit_pat_mut(&mut self, pattern: &mut Pat) {
-        let outer = self.pinned;
-        self.pinned |= !matches!(pattern, Pat::Wild(_) | Pat::Tuple(_) | Pat::Paren(_));
+        let outer = self.is_immovable;
+        self.is_immovable |= !matches!(pattern, Pat::Wild(_) | Pat::Tuple(_) | Pat::Paren(_));
         match pattern {
-            Pat::Wild(_) if !self.pinned => {
-                let (position, part) = (self.position, self.named.len());
+            Pat::Wild(_) if !self.is_immovable => {
+                let (position, part) = (self.position, self.wildcards.len());
                 let name = format_ident!("__arg{position}_{part}", span = Span::mixed_site());
-                // `#[tracing::instrument]` records bare names only, and must not see a new one.
+                // The parentheses keep `#[tracing::instrument]` from recording the new name.
                 *pattern = parse_quote!((#name));
-                self.named.insert(0, Variable { name, mutable: false });
+                self.wildcards.insert(0, Variable { name, mutable: false });
             }
             Pat::Ident(binding) if binding.by_ref.is_none() => binding.mutability = None,
             _ => visit_mut::visit_pat_mut(self, pattern),
         }
-        self.pinned = outer;
+        self.is_immovable = outer;
     }
 }
 

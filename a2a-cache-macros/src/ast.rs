@@ -1,4 +1,4 @@
-//! The annotated function, taken apart.
+//! The annotated function: whether it is async, its arguments and its output type.
 
 use proc_macro2::TokenStream;
 use syn::visit_mut::{self, VisitMut};
@@ -14,7 +14,7 @@ pub(crate) struct Handler {
     pub item: ItemFn,
     pub style: Style,
     pub arguments: Vec<Argument>,
-    /// What a call yields; for an async handler, once awaited.
+    /// The return type or, for an async handler, the output of its future.
     pub output: Type,
 }
 
@@ -47,11 +47,9 @@ impl Handler {
         let inputs = item.sig.inputs.iter_mut().enumerate();
         let arguments = inputs
             .map(|(position, input)| match style {
-                Style::AsyncBlock => {
-                    Argument::captured(input, &item.sig.generics, Some(&item.block))
-                }
+                Style::AsyncBlock => Argument::read(input, &item.sig.generics, Some(&item.block)),
                 Style::Sync | Style::Async => {
-                    Argument::rebound(position, input, &item.sig.generics)
+                    Argument::read_and_rewrite(position, input, &item.sig.generics)
                 }
             })
             .collect();

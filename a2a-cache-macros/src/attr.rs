@@ -9,7 +9,7 @@ use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenthesized, token};
 
-/// Every option, with a way to write it.
+/// Every option, with the example that its error messages show.
 const USAGE: [(&str, &str); 11] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
@@ -65,14 +65,14 @@ impl Options {
 
     fn set(&mut self, name: &str, value: &Value) -> Result<()> {
         match name {
-            "agent_id" => self.agent_id = Some(value.name()?),
+            "agent_id" => self.agent_id = Some(value.string()?),
             "ttl" => self.ttl = Some(value.ttl()?),
             "skip" => self.skip = value.list(Ident::parse_any)?,
             "key" => self.key = value.list(Expr::parse)?,
             "tags" => self.tags = value.list(Expr::parse)?,
-            "cache_if" => self.cache_if = Some(value.code()?),
-            "version" => self.version = Some(value.name()?),
-            "cache" => self.cache = Some(value.code()?),
+            "cache_if" => self.cache_if = Some(value.non_literal()?),
+            "version" => self.version = Some(value.string()?),
+            "cache" => self.cache = Some(value.non_literal()?),
             "stale_if_error" => self.stale_if_error = value.duration()?,
             "stale_while_revalidate" => self.stale_while_revalidate = value.duration()?,
             _ => self.krate = Some(value.path()?),
@@ -88,17 +88,17 @@ struct Value<'a> {
 }
 
 impl Value<'_> {
-    fn misuse(&self, tokens: impl quote::ToTokens) -> Error {
+    fn usage_error(&self, tokens: impl quote::ToTokens) -> Error {
         Error::new_spanned(tokens, format!("write this option like `{}`", self.usage))
     }
 
     fn expr(&self) -> Result<Expr> {
-        self.meta.value().and_then(Expr::parse).map_err(|_| self.misuse(&self.meta.path))
+        self.meta.value().and_then(Expr::parse).map_err(|_| self.usage_error(&self.meta.path))
     }
 
     fn list<T>(&self, item: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
         if !self.meta.input.peek(token::Paren) {
-            return Err(self.misuse(&self.meta.path));
+            return Err(self.usage_error(&self.meta.path));
         }
         let content;
         parenthesized!(content in self.meta.input);
@@ -108,20 +108,20 @@ impl Value<'_> {
         Ok(items.into_iter().collect())
     }
 
-    /// A string: a literal that isn't empty, or a constant.
-    fn name(&self) -> Result<Expr> {
+    /// A string literal that isn't empty, or a constant.
+    fn string(&self) -> Result<Expr> {
         match self.expr()? {
             Expr::Lit(ExprLit { lit, .. }) if !matches!(&lit, Lit::Str(s) if !s.value().is_empty()) => {
-                Err(self.misuse(lit))
+                Err(self.usage_error(lit))
             }
             expr => Ok(expr),
         }
     }
 
-    /// An expression that is not in quotes.
-    fn code(&self) -> Result<Expr> {
+    /// Any expression but a literal, so that code written in quotes gets a clear error.
+    fn non_literal(&self) -> Result<Expr> {
         match self.expr()? {
-            Expr::Lit(literal) => Err(self.misuse(literal)),
+            Expr::Lit(literal) => Err(self.usage_error(literal)),
             expr => Ok(expr),
         }
     }
@@ -130,19 +130,19 @@ impl Value<'_> {
         match ungroup(self.expr()?) {
             Expr::Path(expr) => Ok(expr.path),
             Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.parse(),
-            other => Err(self.misuse(other)),
+            other => Err(self.usage_error(other)),
         }
     }
 
-    fn string(&self) -> Result<LitStr> {
+    fn string_literal(&self) -> Result<LitStr> {
         match ungroup(self.expr()?) {
             Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
-            other => Err(self.misuse(other)),
+            other => Err(self.usage_error(other)),
         }
     }
 
     fn ttl(&self) -> Result<Ttl> {
-        let text = self.string()?;
+        let text = self.string_literal()?;
         if text.value() == "never" {
             return Ok(Ttl::Never);
         }
@@ -150,7 +150,7 @@ impl Value<'_> {
     }
 
     fn duration(&self) -> Result<Duration> {
-        duration(&self.string()?, r#""30s", "10m" or "1h 30m""#)
+        duration(&self.string_literal()?, r#""30s", "10m" or "1h 30m""#)
     }
 }
 

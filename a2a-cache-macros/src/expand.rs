@@ -50,12 +50,12 @@ struct Expansion<'a> {
 }
 
 /// A name that the user's code can neither see nor shadow.
-fn hidden(name: &str) -> Ident {
+fn private_ident(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
-/// A span for generated code whose errors belong to `tokens`.
-fn blame(tokens: &impl Spanned) -> Span {
+/// A span that makes the compiler report errors in generated code at the user's `tokens`.
+fn error_span(tokens: &impl Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
 }
 
@@ -68,18 +68,18 @@ impl Expansion<'_> {
         }
     }
 
-    /// Returns on a hit, and otherwise leaves the miss in a variable.
+    /// Code that returns the answer on a hit, and otherwise declares `__miss` for [`Self::run`].
     fn lookup(&self, fingerprint: &str) -> TokenStream {
         let (runtime, options) = (self.runtime(), self.options);
-        let (miss, hit) = (hidden("__miss"), hidden("__hit"));
+        let (miss, hit) = (private_ident("__miss"), private_ident("__hit"));
         let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
         let version =
             options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
         let cache = options.cache.as_ref().map_or(
             quote!(::core::option::Option::None),
-            |cache| quote_spanned!(blame(cache)=> ::core::option::Option::Some(&(#cache))),
+            |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
         );
-        let order = if self.handler.style == Style::AsyncBlock {
+        let drop_order = if self.handler.style == Style::AsyncBlock {
             self.capture()
         } else if self.handler.arguments.iter().any(|argument| argument.owned.len() > 1) {
             self.rebind(false)
@@ -90,11 +90,12 @@ impl Expansion<'_> {
         let cache_if = options
             .cache_if
             .iter()
-            .map(|predicate| quote_spanned!(blame(predicate)=> #miss.cache_if(#predicate);));
+            .map(|predicate| quote_spanned!(error_span(predicate)=> #miss.cache_if(#predicate);));
         let unpack = self.unpack();
-        // The type of `|| ()` is unique to this function, `Self` and the type parameters.
+        // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
+        // type parameters.
         quote! {
-            #order
+            #drop_order
             #[allow(unused_mut, clippy::used_underscore_binding)]
             let mut #miss = {
                 #[allow(unused_imports)]
@@ -139,34 +140,35 @@ impl Expansion<'_> {
 
     fn shape(&self) -> TokenStream {
         let output = &self.output;
-        let (returns, kind) = (hidden("__returns"), hidden("__kind"));
-        let (probe, traits) = (hidden("__probe"), self.traits());
-        let blamed = Ident::new("__returns", returns.span().located_at(output.span()));
+        let (returns, kind) = (private_ident("__returns"), private_ident("__kind"));
+        let (probe, traits) = (private_ident("__probe"), self.traits());
+        let returns_at_output = Ident::new("__returns", returns.span().located_at(output.span()));
         quote!({
             let #returns = ::core::marker::PhantomData::<#output>;
             let #kind = (&#returns).a2a_kind();
             let #probe = &&#kind.result_probe(#returns);
-            #kind.shape(#blamed).compared_by(#traits)
+            #kind.shape(#returns_at_output).compared_by(#traits)
         })
     }
 
-    /// Whichever traits the type behind `__probe` has.
+    /// Code that finds which of `Hash`, `Debug` and `PartialEq` the type in `__probe` implements.
     fn traits(&self) -> TokenStream {
-        let (runtime, probe) = (self.runtime(), hidden("__probe"));
+        let (runtime, probe) = (self.runtime(), private_ident("__probe"));
         quote!(#runtime::Traits { hash: #probe.a2a_hash(), debug: #probe.a2a_debug(), eq: #probe.a2a_eq() })
     }
 
     fn push_argument(&self, argument: &Argument, name: &Ident) -> TokenStream {
         let (runtime, traits, cfg) = (self.runtime(), self.traits(), &argument.cfg);
-        let (key, probe, facts) = (hidden("__key"), hidden("__probe"), hidden("__argument"));
-        let deref = argument.is_borrowed.then(|| quote_spanned!(blame(name)=> *));
-        let value = quote_spanned!(blame(name)=> &#deref #name);
+        let (key, probe, description) =
+            (private_ident("__key"), private_ident("__probe"), private_ident("__argument"));
+        let deref = argument.is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
+        let value = quote_spanned!(error_span(name)=> &#deref #name);
         let origin = if argument.is_generic { quote!(Generic) } else { quote!(Concrete) };
         let label = name.to_string();
-        let push = quote_spanned!(blame(name)=> #key.push_argument(#value, &#facts););
+        let push = quote_spanned!(error_span(name)=> #key.push_argument(#value, &#description););
         quote!(#(#cfg)* {
             let #probe = &&#runtime::Probe::of(#value);
-            let #facts = #runtime::Argument {
+            let #description = #runtime::Argument {
                 name: #label,
                 origin: #runtime::Origin::#origin,
                 traits: #traits,
@@ -177,21 +179,21 @@ impl Expansion<'_> {
     }
 
     fn key(&self) -> TokenStream {
-        let (runtime, key) = (self.runtime(), hidden("__key"));
+        let (runtime, key) = (self.runtime(), private_ident("__key"));
         let arguments = self.handler.arguments.iter().flat_map(|argument| {
             let names = argument.names.iter().filter(|name| !self.options.skip.contains(name));
             names.map(|name| self.push_argument(argument, name))
         });
         let extras = self.options.key.iter();
         let extras =
-            extras.map(|expr| quote_spanned!(blame(expr)=> #key.push_expression(&(#expr));));
+            extras.map(|expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr));));
         quote!(|#key: &mut #runtime::KeyWriter| { #(#arguments)* #(#extras)* })
     }
 
     fn tags(&self) -> TokenStream {
-        let miss = hidden("__miss");
+        let miss = private_ident("__miss");
         let tags = self.options.tags.iter();
-        tags.map(|expr| quote_spanned!(blame(expr)=> #miss.tag(&(#expr));)).collect()
+        tags.map(|expr| quote_spanned!(error_span(expr)=> #miss.tag(&(#expr));)).collect()
     }
 
     fn unpack(&self) -> TokenStream {
@@ -217,8 +219,8 @@ impl Expansion<'_> {
             .collect()
     }
 
-    /// Declaring the arguments again keeps their drop order inside the body, and outside it for a
-    /// pattern whose `_` now has a name.
+    /// Declares the arguments again, so that they drop in the order of the original signature. The
+    /// body always needs this, and a hit needs it if a pattern binds several variables.
     fn rebind(&self, in_body: bool) -> TokenStream {
         let variables = self.owned().filter(|(_, variable)| variable.name != "self");
         variables
@@ -234,7 +236,8 @@ impl Expansion<'_> {
     }
 
     fn run(&self, body: &Block) -> TokenStream {
-        let (miss, result, output) = (hidden("__miss"), hidden("__result"), &self.output);
+        let (miss, result, output) =
+            (private_ident("__miss"), private_ident("__result"), &self.output);
         let capture = self.capture();
         let rebind = (self.handler.style != Style::AsyncBlock).then(|| self.rebind(true));
         // The early return fixes the type that `?` and `return` convert to. The `let` ends the

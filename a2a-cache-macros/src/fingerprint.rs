@@ -10,21 +10,22 @@ use syn::{Block, Expr, Item, ItemFn, Pat, Stmt, Token, Type, UseGroup};
 
 use crate::attr::Options;
 
-/// Covers the signature, the body, and the options that decide what an entry means.
+/// Hashes the signature, the body, and the options `skip`, `key`, `tags` and `cache_if`. The result
+/// is part of every key, so a change to how it is computed loses all stored answers.
 pub(crate) fn of(item: &ItemFn, options: &Options) -> String {
     let (mut signature, mut body) = (item.sig.clone(), item.block.clone());
-    Unformat.visit_signature_mut(&mut signature);
-    Unformat.visit_block_mut(&mut body);
+    Normalize.visit_signature_mut(&mut signature);
+    Normalize.visit_block_mut(&mut body);
     let [key, tags, cache_if] =
         [options.key.as_slice(), &options.tags, options.cache_if.as_slice()].map(|exprs| {
             let exprs = exprs.iter().cloned().map(|mut expr| {
-                Unformat.visit_expr_mut(&mut expr);
+                Normalize.visit_expr_mut(&mut expr);
                 expr
             });
             quote!([#(#exprs),*])
         });
     let skip = &options.skip;
-    let text = spelling(&quote!(#signature #body [#(#skip)*] #key #tags #cache_if));
+    let text = canonical_text(&quote!(#signature #body [#(#skip)*] #key #tags #cache_if));
     format!("{:032x}", fnv1a(&text))
 }
 
@@ -36,31 +37,33 @@ fn fnv1a(text: &str) -> u128 {
 }
 
 /// Writes tokens one space apart, without doc comments or the commas that may close a list.
-fn spell(tokens: TokenStream, text: &mut String) {
+fn write_tokens(tokens: TokenStream, text: &mut String) {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let mut rest = tokens.as_slice();
     while let [token, tail @ ..] = rest {
         rest = tail;
         match (token, tail) {
-            (TokenTree::Punct(_), [attr, tail @ ..]) if is(token, '#') && is_doc(attr) => {
+            (TokenTree::Punct(_), [attr, tail @ ..]) if is_punct(token, '#') && is_doc(attr) => {
                 rest = tail;
             }
             (TokenTree::Punct(_), [bang, attr, tail @ ..])
-                if is(token, '#') && is(bang, '!') && is_doc(attr) =>
+                if is_punct(token, '#') && is_punct(bang, '!') && is_doc(attr) =>
             {
                 rest = tail;
             }
-            (TokenTree::Punct(_), [next, ..]) if is(token, ',') && is(next, '>') => {}
+            (TokenTree::Punct(_), [next, ..]) if is_punct(token, ',') && is_punct(next, '>') => {}
             // `a && b` and `a & &b` are the one pair of expressions that differ by spacing alone.
             (TokenTree::Punct(punct), [next, ..])
-                if is(token, '&') && is(next, '&') && punct.spacing() == Spacing::Joint =>
+                if is_punct(token, '&')
+                    && is_punct(next, '&')
+                    && punct.spacing() == Spacing::Joint =>
             {
                 text.push('&');
             }
             (TokenTree::Group(group), _) => {
                 let mut inner: Vec<_> = group.stream().into_iter().collect();
                 if group.delimiter() != Delimiter::Parenthesis {
-                    inner.pop_if(|last| is(last, ','));
+                    inner.pop_if(|last| is_punct(last, ','));
                 }
                 let (open, close) = match group.delimiter() {
                     Delimiter::Parenthesis | Delimiter::None => ("( ", ") "),
@@ -68,7 +71,7 @@ fn spell(tokens: TokenStream, text: &mut String) {
                     Delimiter::Bracket => ("[ ", "] "),
                 };
                 text.push_str(open);
-                spell(inner.into_iter().collect(), text);
+                write_tokens(inner.into_iter().collect(), text);
                 text.push_str(close);
             }
             _ => _ = write!(text, "{token} "),
@@ -76,7 +79,7 @@ fn spell(tokens: TokenStream, text: &mut String) {
     }
 }
 
-fn is(token: &TokenTree, symbol: char) -> bool {
+fn is_punct(token: &TokenTree, symbol: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == symbol)
 }
 
@@ -86,21 +89,21 @@ fn is_doc(token: &TokenTree) -> bool {
 }
 
 /// Undoes the choices of `rustfmt` that change tokens and not only the space between them.
-struct Unformat;
+struct Normalize;
 
-fn trim<T, P>(list: &mut Punctuated<T, P>) {
+fn trim_comma<T, P>(list: &mut Punctuated<T, P>) {
     list.pop_punct();
 }
 
-/// In a tuple of one, the comma is what makes it a tuple.
-fn trim_tuple<T, P>(list: &mut Punctuated<T, P>) {
+/// Keeps the comma of `(a,)`, which would otherwise stop being a tuple.
+fn trim_tuple_comma<T, P>(list: &mut Punctuated<T, P>) {
     if list.len() > 1 {
-        trim(list);
+        trim_comma(list);
     }
 }
 
 /// Turns `{ expr }` into `expr`.
-fn unbrace(expr: &mut Expr) {
+fn remove_braces(expr: &mut Expr) {
     while let Expr::Block(block) = expr
         && block.label.is_none()
         && block.attrs.is_empty()
@@ -115,29 +118,29 @@ fn unbrace(expr: &mut Expr) {
     }
 }
 
-fn spelling(node: &impl ToTokens) -> String {
+fn canonical_text(node: &impl ToTokens) -> String {
     let mut text = String::new();
-    spell(node.to_token_stream(), &mut text);
+    write_tokens(node.to_token_stream(), &mut text);
     text
 }
 
-impl VisitMut for Unformat {
+impl VisitMut for Normalize {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         visit_mut::visit_expr_mut(self, expr);
         match expr {
-            Expr::Call(call) => trim(&mut call.args),
-            Expr::MethodCall(call) => trim(&mut call.args),
-            Expr::Tuple(tuple) => trim_tuple(&mut tuple.elems),
+            Expr::Call(call) => trim_comma(&mut call.args),
+            Expr::MethodCall(call) => trim_comma(&mut call.args),
+            Expr::Tuple(tuple) => trim_tuple_comma(&mut tuple.elems),
             Expr::Paren(outer) if matches!(*outer.expr, Expr::Paren(_)) => {
                 *expr = (*outer.expr).clone();
             }
             Expr::Closure(closure) => {
-                trim(&mut closure.inputs);
-                unbrace(&mut closure.body);
+                trim_comma(&mut closure.inputs);
+                remove_braces(&mut closure.body);
             }
             Expr::Match(choice) => {
                 for arm in &mut choice.arms {
-                    unbrace(&mut arm.body);
+                    remove_braces(&mut arm.body);
                     arm.comma = Some(<Token![,]>::default());
                 }
             }
@@ -149,8 +152,8 @@ impl VisitMut for Unformat {
         visit_mut::visit_pat_mut(self, pattern);
         match pattern {
             Pat::Or(alternatives) => alternatives.leading_vert = None,
-            Pat::Tuple(tuple) => trim_tuple(&mut tuple.elems),
-            Pat::TupleStruct(tuple) => trim(&mut tuple.elems),
+            Pat::Tuple(tuple) => trim_tuple_comma(&mut tuple.elems),
+            Pat::TupleStruct(tuple) => trim_comma(&mut tuple.elems),
             _ => {}
         }
     }
@@ -158,29 +161,29 @@ impl VisitMut for Unformat {
     fn visit_type_mut(&mut self, ty: &mut Type) {
         visit_mut::visit_type_mut(self, ty);
         if let Type::Tuple(tuple) = ty {
-            trim_tuple(&mut tuple.elems);
+            trim_tuple_comma(&mut tuple.elems);
         }
     }
 
     fn visit_signature_mut(&mut self, signature: &mut syn::Signature) {
         visit_mut::visit_signature_mut(self, signature);
-        trim(&mut signature.inputs);
+        trim_comma(&mut signature.inputs);
     }
 
     fn visit_fields_unnamed_mut(&mut self, fields: &mut syn::FieldsUnnamed) {
         visit_mut::visit_fields_unnamed_mut(self, fields);
-        trim(&mut fields.unnamed);
+        trim_comma(&mut fields.unnamed);
     }
 
     fn visit_where_clause_mut(&mut self, clause: &mut syn::WhereClause) {
         visit_mut::visit_where_clause_mut(self, clause);
-        trim(&mut clause.predicates);
+        trim_comma(&mut clause.predicates);
     }
 
     fn visit_use_group_mut(&mut self, group: &mut UseGroup) {
         visit_mut::visit_use_group_mut(self, group);
         let mut names: Vec<_> = group.items.iter().cloned().collect();
-        names.sort_by_cached_key(spelling);
+        names.sort_by_cached_key(canonical_text);
         group.items = names.into_iter().collect();
     }
 
@@ -188,7 +191,7 @@ impl VisitMut for Unformat {
         visit_mut::visit_block_mut(self, block);
         let is_use = |stmt: &Stmt| matches!(stmt, Stmt::Item(Item::Use(_)));
         for imports in block.stmts.chunk_by_mut(|a, b| is_use(a) && is_use(b)) {
-            imports.sort_by_cached_key(spelling);
+            imports.sort_by_cached_key(canonical_text);
         }
         if let Some(Stmt::Expr(Expr::Return(_) | Expr::Break(_) | Expr::Continue(_), semicolon)) =
             block.stmts.last_mut()
@@ -202,7 +205,7 @@ impl VisitMut for Unformat {
         if let Ok(mut exprs) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
         {
             exprs.iter_mut().for_each(|expr| self.visit_expr_mut(expr));
-            trim(&mut exprs);
+            trim_comma(&mut exprs);
             call.tokens = exprs.into_token_stream();
         }
     }
@@ -212,13 +215,13 @@ impl VisitMut for Unformat {
 mod tests {
     use super::*;
 
-    fn print(options: &str, function: &str) -> String {
+    fn fingerprint(options: &str, function: &str) -> String {
         let options = Options::parse(options.parse().unwrap()).unwrap();
         of(&syn::parse_str(function).unwrap(), &options)
     }
 
     fn body(code: &str) -> String {
-        print("", &format!("fn f() {{ {code} }}"))
+        fingerprint("", &format!("fn f() {{ {code} }}"))
     }
 
     #[test]
@@ -245,8 +248,8 @@ mod tests {
             assert_eq!(body(before), body(after), "{before}");
         }
         assert_eq!(
-            print("", "fn f<T>(a: T) where T: A {}"),
-            print("", "fn f<T,>(a: T,) where T: A, {}")
+            fingerprint("", "fn f<T>(a: T) where T: A {}"),
+            fingerprint("", "fn f<T,>(a: T,) where T: A, {}")
         );
     }
 
@@ -264,12 +267,15 @@ mod tests {
         ] {
             assert_ne!(body(before), body(after), "{before}");
         }
-        assert_ne!(print("", "fn f(a: u8, b: u8) {}"), print("", "fn f(b: u8, a: u8) {}"));
-        assert_ne!(print("key(a)", "fn f() {}"), print("key(b)", "fn f() {}"));
-        assert_ne!(print("key(a)", "fn f() {}"), print("tags(a)", "fn f() {}"));
         assert_ne!(
-            print("skip(a)", "fn f(a: u8, b: u8) {}"),
-            print("skip(b)", "fn f(a: u8, b: u8) {}")
+            fingerprint("", "fn f(a: u8, b: u8) {}"),
+            fingerprint("", "fn f(b: u8, a: u8) {}")
+        );
+        assert_ne!(fingerprint("key(a)", "fn f() {}"), fingerprint("key(b)", "fn f() {}"));
+        assert_ne!(fingerprint("key(a)", "fn f() {}"), fingerprint("tags(a)", "fn f() {}"));
+        assert_ne!(
+            fingerprint("skip(a)", "fn f(a: u8, b: u8) {}"),
+            fingerprint("skip(b)", "fn f(a: u8, b: u8) {}")
         );
     }
 }

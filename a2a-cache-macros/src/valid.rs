@@ -32,7 +32,7 @@ fn check_future(handler: &Handler) -> Result<()> {
     let returns_future = ast::future_output(handler.output.clone()).is_some()
         || ast::async_block(&mut handler.item.block.clone()).is_some();
     if handler.style == Style::Sync && returns_future {
-        let message = "a future can't be stored; write `async fn`, so that its output is";
+        let message = "a future can't be stored; write `async fn` to cache the future's output";
         return Err(Error::new_spanned(&handler.output, message));
     }
     Ok(())
@@ -50,7 +50,7 @@ fn check_output(output: &Type) -> Result<()> {
     Err(Error::new_spanned(stored_part(output), message))
 }
 
-/// Looks into `Result`, `Option` and `Vec`, the usual homes of a borrowed value.
+/// The type inside any `Result`, `Option` or `Vec`, which is where a reference usually appears.
 fn stored_part(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => stored_part(&group.elem),
