@@ -1,13 +1,14 @@
 //! The options inside `#[a2a_cached(…)]`.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenthesized, token};
+
+use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
 const USAGE: [(&str, &str); 11] = [
@@ -34,14 +35,9 @@ pub(crate) struct Options {
     pub cache_if: Option<Expr>,
     pub version: Option<Expr>,
     pub cache: Option<Expr>,
-    pub stale_if_error: Duration,
-    pub stale_while_revalidate: Duration,
+    pub stale_if_error: Option<Length>,
+    pub stale_while_revalidate: Option<Length>,
     pub krate: Option<Path>,
-}
-
-pub(crate) enum Ttl {
-    After(Duration),
-    Never,
 }
 
 impl Options {
@@ -73,8 +69,8 @@ impl Options {
             "cache_if" => self.cache_if = Some(value.non_literal()?),
             "version" => self.version = Some(value.string()?),
             "cache" => self.cache = Some(value.non_literal()?),
-            "stale_if_error" => self.stale_if_error = value.duration()?,
-            "stale_while_revalidate" => self.stale_while_revalidate = value.duration()?,
+            "stale_if_error" => self.stale_if_error = Some(value.stale_window()?),
+            "stale_while_revalidate" => self.stale_while_revalidate = Some(value.stale_window()?),
             _ => self.krate = Some(value.path()?),
         }
         Ok(())
@@ -134,34 +130,36 @@ impl Value<'_> {
         }
     }
 
-    fn string_literal(&self) -> Result<LitStr> {
-        match ungroup(self.expr()?) {
-            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
-            other => Err(self.usage_error(other)),
-        }
-    }
-
     fn ttl(&self) -> Result<Ttl> {
-        let text = self.string_literal()?;
-        if text.value() == "never" {
-            return Ok(Ttl::Never);
+        match ungroup(self.expr()?) {
+            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) if text.value() == "never" => {
+                Ok(Ttl::Never)
+            }
+            other => self.length(other, r#""30s", "10m", "1h 30m" or "never""#).map(Ttl::After),
         }
-        duration(&text, r#""30s", "10m", "1h 30m" or "never""#).map(Ttl::After)
     }
 
-    fn duration(&self) -> Result<Duration> {
-        duration(&self.string_literal()?, r#""30s", "10m" or "1h 30m""#)
+    fn stale_window(&self) -> Result<Length> {
+        self.length(ungroup(self.expr()?), r#""30s", "10m" or "1h 30m""#)
     }
-}
 
-fn duration(text: &LitStr, examples: &str) -> Result<Duration> {
-    humantime::parse_duration(&text.value()).ok().filter(|span| !span.is_zero()).ok_or_else(|| {
-        Error::new(text.span(), format!("expected a duration above zero; write {examples}"))
-    })
+    fn length(&self, expr: Expr, examples: &str) -> Result<Length> {
+        let Expr::Lit(ExprLit { lit, .. }) = expr else {
+            return Ok(Length::Constant(Box::new(expr)));
+        };
+        // A bare number is read as text, so that `10` gets the same error as `"10"`.
+        let text = match lit {
+            Lit::Str(text) => text,
+            Lit::Int(n) if n.suffix().is_empty() => LitStr::new(n.base10_digits(), n.span()),
+            Lit::Float(n) if n.suffix().is_empty() => LitStr::new(n.base10_digits(), n.span()),
+            other => return Err(self.usage_error(other)),
+        };
+        duration::parse(&text, examples).map(Length::Literal)
+    }
 }
 
 /// Looks through the invisible brackets around a `macro_rules!` fragment.
-fn ungroup(expr: Expr) -> Expr {
+pub(crate) fn ungroup(expr: Expr) -> Expr {
     match expr {
         Expr::Group(group) => ungroup(*group.expr),
         other => other,

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Expr, Result, Stmt, Type, parse_quote};
 
 use crate::argument::{Argument, Variable};
 use crate::ast::{self, Handler, Style};
-use crate::attr::{Options, Ttl};
-use crate::{fingerprint, valid};
+use crate::attr::Options;
+use crate::duration::{Length, Ttl};
+use crate::{fingerprint, predicate, valid};
 
 pub(crate) fn attribute(options: TokenStream, item: &TokenStream) -> TokenStream {
     // The function stays when the attribute is wrong, so that its callers add no errors.
@@ -54,9 +55,19 @@ fn private_ident(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
+/// A [`private_ident`] whose errors are reported at the user's `tokens`.
+fn private_ident_at(name: &str, tokens: &impl Spanned) -> Ident {
+    Ident::new(name, Span::mixed_site().located_at(tokens.span()))
+}
+
 /// A span that makes the compiler report errors in generated code at the user's `tokens`.
 fn error_span(tokens: &impl Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
+}
+
+fn duration(duration: Duration) -> TokenStream {
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    quote!(::core::time::Duration::new(#seconds, #nanos))
 }
 
 impl Expansion<'_> {
@@ -66,6 +77,16 @@ impl Expansion<'_> {
         } else {
             quote!(::a2a_cache::__private)
         }
+    }
+
+    /// The runtime's path, located at `tokens`. If a call and its argument had different spans, the
+    /// compiler could report one mistake at each.
+    fn runtime_at(&self, tokens: &impl Spanned) -> TokenStream {
+        let relocate = |mut token: TokenTree| {
+            token.set_span(token.span().located_at(tokens.span()));
+            token
+        };
+        self.runtime().into_iter().map(relocate).collect()
     }
 
     /// Code that returns the answer on a hit, and otherwise declares `__miss` for [`Self::run`].
@@ -87,10 +108,7 @@ impl Expansion<'_> {
             TokenStream::new()
         };
         let (policy, shape, key, tags) = (self.policy(), self.shape(), self.key(), self.tags());
-        let cache_if = options
-            .cache_if
-            .iter()
-            .map(|predicate| quote_spanned!(error_span(predicate)=> #miss.cache_if(#predicate);));
+        let cache_if = options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
         let unpack = self.unpack();
         // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
         // type parameters.
@@ -105,7 +123,7 @@ impl Expansion<'_> {
                     #runtime::Lookup::Hit(#hit) => return #hit.value(),
                     #runtime::Lookup::Miss(mut #miss) => {
                         #tags
-                        #(#cache_if)*
+                        #cache_if
                         #miss
                     }
                 }
@@ -113,22 +131,30 @@ impl Expansion<'_> {
         }
     }
 
+    fn cache_if(&self, predicate: &Expr) -> TokenStream {
+        let (runtime, miss, span) =
+            (self.runtime_at(predicate), private_ident("__miss"), error_span(predicate));
+        if !predicate::has_own_type(predicate) {
+            return quote_spanned!(span=> #miss.cache_if(#predicate););
+        }
+        // The `let` settles the argument's type before it is compared with the handler's result, so
+        // that a mismatch gets the message of `WholeResult`.
+        let typed = private_ident_at("__predicate", predicate);
+        let miss = private_ident_at("__miss", predicate);
+        quote_spanned! {span=>
+            let #typed: fn(&_) -> ::core::primitive::bool = #predicate;
+            #runtime::cache_if(#typed, &mut #miss);
+        }
+    }
+
+    /// The compiler computes the policy, so a hit costs the same with a constant as with a literal.
     fn policy(&self) -> TokenStream {
+        let ttl = self.options.ttl.as_ref().map(|ttl| self.ttl(ttl));
+        let ttl = ttl.map_or(quote!(None), |ttl| quote!(Some(#ttl)));
+        let stale_if_error = self.stale_window(self.options.stale_if_error.as_ref());
+        let stale_while_revalidate =
+            self.stale_window(self.options.stale_while_revalidate.as_ref());
         let runtime = self.runtime();
-        let duration = |span: Duration| {
-            let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
-            quote!(::core::time::Duration::new(#seconds, #nanos))
-        };
-        let ttl = match self.options.ttl {
-            None => quote!(None),
-            Some(Ttl::Never) => quote!(Some(#runtime::Ttl::Never)),
-            Some(Ttl::After(span)) => {
-                let span = duration(span);
-                quote!(Some(#runtime::Ttl::After(#span)))
-            }
-        };
-        let stale_if_error = duration(self.options.stale_if_error);
-        let stale_while_revalidate = duration(self.options.stale_while_revalidate);
         quote!(&const {
             #runtime::ExpiryPolicy {
                 ttl: ::core::option::Option::#ttl,
@@ -138,11 +164,44 @@ impl Expansion<'_> {
         })
     }
 
+    /// An expression of type `Ttl`.
+    fn ttl(&self, ttl: &Ttl) -> TokenStream {
+        let runtime = self.runtime();
+        match ttl {
+            Ttl::Never => quote!(#runtime::Ttl::Never),
+            Ttl::After(Length::Literal(literal)) => {
+                let literal = duration(*literal);
+                quote!(#runtime::Ttl::After(#literal))
+            }
+            Ttl::After(Length::Constant(expr)) => self.read_constant(expr, "ttl"),
+        }
+    }
+
+    /// An expression of type `Duration`, which is zero if the option is absent.
+    fn stale_window(&self, length: Option<&Length>) -> TokenStream {
+        match length {
+            None => duration(Duration::ZERO),
+            Some(Length::Literal(literal)) => duration(*literal),
+            Some(Length::Constant(expr)) => self.read_constant(expr, "stale_window"),
+        }
+    }
+
+    /// Converts a constant with `method` of the runtime's reader for its type.
+    fn read_constant(&self, expr: &Expr, method: &str) -> TokenStream {
+        let (runtime, span) = (self.runtime_at(expr), error_span(expr));
+        let value = private_ident_at("__value", expr);
+        let method = Ident::new(method, span);
+        quote_spanned!(span=> {
+            let #value = #expr;
+            #runtime::reader_for(&#value).#method(#value)
+        })
+    }
+
     fn shape(&self) -> TokenStream {
         let output = &self.output;
         let (returns, kind) = (private_ident("__returns"), private_ident("__kind"));
         let (probe, traits) = (private_ident("__probe"), self.traits());
-        let returns_at_output = Ident::new("__returns", returns.span().located_at(output.span()));
+        let returns_at_output = private_ident_at("__returns", output);
         quote!({
             let #returns = ::core::marker::PhantomData::<#output>;
             let #kind = (&#returns).a2a_kind();

@@ -254,6 +254,15 @@ mod tests {
     }
 
     #[test]
+    fn durations_leave_the_fingerprint_alone() {
+        for options in
+            [r#"ttl = "1m""#, "ttl = TTL", "stale_if_error = A, stale_while_revalidate = B"]
+        {
+            assert_eq!(fingerprint(options, "fn f() {}"), fingerprint("", "fn f() {}"));
+        }
+    }
+
+    #[test]
     fn every_edit_changes_the_fingerprint() {
         for (before, after) in [
             ("1", "2"),

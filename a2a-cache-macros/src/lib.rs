@@ -3,8 +3,10 @@
 mod argument;
 mod ast;
 mod attr;
+mod duration;
 mod expand;
 mod fingerprint;
+mod predicate;
 mod valid;
 
 use proc_macro::TokenStream;

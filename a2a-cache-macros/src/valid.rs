@@ -43,7 +43,10 @@ fn check_output(output: &Type) -> Result<()> {
         Type::Reference(_) => {
             "a borrowed result can't be stored; return an owned type, such as `String` for `&str`"
         }
-        Type::ImplTrait(_) => "an `impl Trait` result can't be stored; name its type",
+        Type::ImplTrait(_) => {
+            "an `impl Trait` result can't be stored; name its type, or cache an inner function \
+             that returns the data"
+        }
         Type::Never(_) => "a handler that never returns can't be cached; return a value",
         _ => return Ok(()),
     };

@@ -76,16 +76,34 @@ mod value;
 /// | Option | Meaning | Default |
 /// |---|---|---|
 /// | `agent_id = "planner"` | The agent, for statistics and invalidation. | `"default"` |
-/// | `ttl = "10m"` | How long an answer is fresh, or `"never"` to expire. | the manager's |
+/// | `ttl = "10m"` | How long an answer is fresh. With `"never"`, it does not expire. | the manager's |
 /// | `skip(self, llm)` | Arguments to leave out of the key. | |
 /// | `key(llm.model)` | Expressions to add to the key. | |
 /// | `tags("a", format!(…))` | [`Tags`] to invalidate by. | |
-/// | `cache_if = predicate` | A `fn(&Output) -> bool` that must accept a result to store it. | |
+/// | `cache_if = predicate` | A `fn(&Output) -> bool` that must accept a result to store it. It gets the whole `Result`, not the `Ok` value. | |
 /// | `version = "2"` | Keeps answers until it changes, whatever happens to the code. | a fingerprint of the code |
 /// | `cache = self.cache` | The [`CacheManager`] to use. | the current one |
 /// | `stale_if_error = "1h"` | How long past its TTL an answer may stand in for an `Err`. | |
 /// | `stale_while_revalidate = "1m"` | How long past its TTL an answer is served while one caller recomputes it. | |
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
+///
+/// `ttl` and both stale options take text with a unit, or a constant expression whose type is
+/// [`Duration`](std::time::Duration) or [`Ttl`]. Zero does not compile, and only `ttl` can be never.
+/// `cargo build` checks a constant's value; `cargo check` may not.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use a2a_cache::a2a_cached;
+/// const TTL: Duration = Duration::from_mins(10);
+///
+/// #[a2a_cached(ttl = TTL, stale_if_error = Duration::from_hours(1))]
+/// fn read(path: &str) -> std::io::Result<String> {
+///     std::fs::read_to_string(path)
+/// }
+/// ```
+///
+/// If a handler returns another crate's type that is not [`Storable`], such as axum's `Json<Plan>`,
+/// cache an inner function that returns the `Plan`.
 pub use a2a_cache_macros::a2a_cached;
 
 /// The official A2A types, in the version that this crate uses. Needs the `client` or `server` feature.

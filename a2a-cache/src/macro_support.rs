@@ -1,5 +1,10 @@
 //! What the code that `#[a2a_cached]` generates calls. It may change in any release.
 
+mod constant;
+mod predicate;
+
+pub use self::constant::{DurationConstant, DurationReader, TtlReader, reader_for};
+pub use self::predicate::{WholeResult, cache_if};
 pub use crate::call::{Handler, Lookup};
 pub use crate::key::inspect::traits::{ByDebug, ByEq, ByHash, ByRoundTrip, Probe, Traits};
 pub use crate::key::{Argument, KeyWriter, Origin};

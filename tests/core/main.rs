@@ -13,6 +13,7 @@
 mod adapter;
 mod causes;
 mod concurrency;
+mod constants;
 mod control;
 mod drop_order;
 mod expiry;
@@ -24,6 +25,7 @@ mod layers;
 mod manager;
 mod memory;
 mod mistakes;
+mod predicates;
 mod results;
 
 use a2a_cache::{CacheManager, Source, observe};

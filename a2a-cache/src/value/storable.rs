@@ -1,4 +1,4 @@
-//! A value that the cache can hold, with its type and without.
+//! A value that the cache can hold, and the same value with its type erased.
 
 use std::any::Any;
 
@@ -16,8 +16,10 @@ use crate::key::{EncodeError, Encoder};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be stored in the cache",
     label = "a result must be `Clone + Serialize + DeserializeOwned + Send + Sync + 'static`",
-    note = "write `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it, or return a \
-            type that has these"
+    note = "if the type is your own, write \
+            `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it",
+    note = "if it is another crate's, such as axum's `Json<T>`, cache an inner function that \
+            returns the data, and wrap its result outside"
 )]
 pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
