@@ -27,7 +27,7 @@ pub enum Error {
     Thread(#[source] std::io::Error),
 
     /// A text is not a TTL.
-    #[error(r#"invalid TTL {text:?}: write a duration above zero, such as "10m", or "never""#)]
+    #[error("invalid TTL {text:?}: {}", ttl_advice(.text))]
     InvalidTtl {
         /// The text.
         text: String,
@@ -70,6 +70,17 @@ pub enum Error {
 impl Error {
     pub(crate) fn url(reason: impl Into<String>) -> Self {
         Self::InvalidUrl { reason: reason.into() }
+    }
+}
+
+fn ttl_advice(text: &str) -> String {
+    let text = text.trim();
+    let lacks_unit = text.ends_with(|last: char| last.is_ascii_digit())
+        && humantime::parse_duration(&format!("{text}s")).is_ok_and(|span| !span.is_zero());
+    if lacks_unit {
+        format!(r#"the unit is missing; write "{text}s" for seconds or "{text}m" for minutes"#)
+    } else {
+        r#"write a duration above zero, such as "10m", or "never""#.to_owned()
     }
 }
 

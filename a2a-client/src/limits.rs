@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::{self, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
 
 /// Timeouts and size caps. In a file, durations are written as `"30s"` or `"5m"`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -10,19 +11,19 @@ use serde::Deserialize;
 #[non_exhaustive]
 pub struct Limits {
     /// For opening one connection. 10 s by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub connect_timeout: Duration,
     /// For a whole call with its retries, or for a stream to start. 5 minutes by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub request_timeout: Duration,
     /// How long a stream may send nothing, not even a comment. 5 minutes by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub stream_silence: Duration,
     /// For fetching a card, with its retries. 10 s by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub card_timeout: Duration,
     /// How long past its expiry a card serves while no new one can be had. One hour by default.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub card_stale_for: Duration,
     /// How many times a call is repeated. 3 by default.
     pub max_retries: u32,
@@ -58,4 +59,23 @@ impl Default for Limits {
             max_decoded_bytes: 512 << 20,
         }
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    struct DurationVisitor;
+
+    impl Visitor<'_> for DurationVisitor {
+        type Value = Duration;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str(r#"a duration with a unit, such as "30s" or "5m""#)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
+            humantime::parse_duration(text)
+                .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+        }
+    }
+
+    deserializer.deserialize_str(DurationVisitor)
 }

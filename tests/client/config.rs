@@ -47,6 +47,11 @@ fn each_mistake_is_named_and_no_secret_is_repeated() {
         ("trusted_origins = ['https://me:hunter2@b.example']", "no user, password or query"),
         ("trusted_origins = ['b.example:443']", "http:// or https://"),
         ("cache_ttl = '10'", "invalid TTL"),
+        ("cache_ttl = '10'", "the unit is missing"),
+        ("cache_ttl = '0s'", "above zero"),
+        ("cache_ttl = 10", "with a unit"),
+        ("[limits]\nrequest_timeout = '10'", "with a unit"),
+        ("[limits]\nrequest_timeout = 10", "with a unit"),
         ("[limits]\nrequest_timeout = '0s'", "limits.request_timeout"),
         ("[limits]\ntimeout = '5s'", "unknown field `timeout`"),
     ] {

@@ -81,6 +81,7 @@ fn a_bad_variable_is_named() {
     isolated(&[("A2A_CACHE_URL", ""), ("A2A_CACHE_TTL", "10")], || {
         let error = CacheManager::from_env().unwrap_err().to_string();
         assert!(error.contains(r#"A2A_CACHE_TTL: invalid TTL "10""#), "{error}");
+        assert!(error.contains(r#"the unit is missing; write "10s""#), "{error}");
     });
 }
 

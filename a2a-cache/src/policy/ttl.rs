@@ -38,7 +38,22 @@ impl From<Duration> for Ttl {
 /// From the same text as [`FromStr`].
 impl<'de> serde::Deserialize<'de> for Ttl {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        deserializer.deserialize_str(TtlVisitor)
+    }
+}
+
+/// Tells whoever wrote a bare number that a unit is needed.
+struct TtlVisitor;
+
+impl serde::de::Visitor<'_> for TtlVisitor {
+    type Value = Ttl;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(r#"a duration with a unit, such as "10m", or "never""#)
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Ttl, E> {
+        text.parse().map_err(E::custom)
     }
 }
 
