@@ -38,7 +38,6 @@ fn a_url_that_is_read_gets_no_warning() {
 fn invalidating_a_memory_that_no_handler_uses_gets_one_warning() {
     isolated(&[], || {
         let logs = Logs::capture();
-        double(1);
         CacheManager::current().invalidate(Target::all()).unwrap();
         assert_eq!(warnings(&logs, ""), 0);
         let unused = CacheManager::default();

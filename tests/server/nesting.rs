@@ -1,17 +1,20 @@
 //! One `CachedExecutor` inside another.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use a2a::TaskState;
+use a2a::{Part, TaskState};
 use a2a_cache::server::{CachedExecutor, CachedRun};
 use a2a_cache::{CacheManager, Target, TestClock};
+use a2a_cache_tests::echo::{chunk, status};
 use a2a_cache_tests::{Gate, Runs};
-use a2a_server::RequestHandler;
+use a2a_server::{AgentExecutor, ExecutorContext, RequestHandler};
+use futures::{StreamExt, stream};
 use serde_json::json;
 
 use crate::directives::{answer, numbered};
-use crate::executor::{cached, gated, say, sdk, with};
-use crate::layer::sent;
+use crate::executor::{cached, context_for, gated, say, sdk, with};
+use crate::layer::{Script, sent};
 use crate::{bearer, from, text};
 
 fn around(inner: CachedExecutor, cache: &CacheManager) -> impl RequestHandler + use<> {
@@ -107,4 +110,54 @@ async fn a_cancel_ends_the_run_in_both_and_another_request_takes_over() {
     };
     let (other, ()) = futures::join!(sent(&handler, who, say("hi")), cancel);
     assert_eq!((&*text(&other), runs.count()), ("one two", 2));
+}
+
+#[tokio::test]
+async fn an_executor_controls_its_own_run_and_not_one_beside_it_on_the_same_task() {
+    let cache = CacheManager::default();
+    let controls: [fn(&CachedRun); 2] = [CachedRun::do_not_cache, |run| run.tags("own")];
+    for control in controls {
+        let (runs, first_gate, second_gate) = (Runs::default(), Gate::default(), Gate::default());
+        let on_cache = |name, inner| CachedExecutor::stateless(name, inner).cache(&cache);
+        let first = on_cache("first", gated(&runs, &first_gate, control));
+        let second = on_cache("second", gated(&runs, &second_gate, |_| ()));
+        let context =
+            || ExecutorContext { task_id: "one task".to_owned(), ..context_for(say("hi")) };
+        let (ours, theirs) = (first.execute(context()), second.execute(context()));
+        runs.reach(2).await;
+        first_gate.open();
+        ours.count().await;
+        second_gate.open();
+        theirs.count().await;
+        cache.invalidate(Target::tag("own")).unwrap();
+        first.execute(context()).count().await;
+        assert_eq!(runs.count(), 3);
+        cache.invalidate(Target::all()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_uses_only_the_start_of_an_inner_one_has_its_tags() {
+    for tag in ["fixed", "late"] {
+        let (cache, runs) = (CacheManager::default(), Runs::default());
+        let counted = runs.clone();
+        let inner = Script(move |context: ExecutorContext| {
+            counted.tick();
+            CachedRun::of(&context).tags("late");
+            let first = chunk(&context, "a", vec![Part::text("data")], false);
+            stream::iter([Ok(first)]).chain(stream::pending()).boxed()
+        });
+        let inner = Arc::new(CachedExecutor::stateless("inner", inner).cache(&cache).tags("fixed"));
+        let outer = Script(move |context: ExecutorContext| {
+            let done = status(&context, TaskState::Completed, "");
+            inner.execute(context).take(1).chain(stream::iter([Ok(done)])).boxed()
+        });
+        let agent = sdk(CachedExecutor::stateless("outer", outer).cache(&cache));
+        for expected in [1, 2] {
+            sent(&agent, &bearer("a"), say("hi")).await;
+            sent(&agent, &bearer("a"), say("hi")).await;
+            assert_eq!(runs.count(), expected, "{tag}");
+            cache.invalidate(Target::tag(tag)).unwrap();
+        }
+    }
 }

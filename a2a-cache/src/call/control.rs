@@ -94,6 +94,30 @@ impl CachedRun {
         self.update(|notes| notes.is_unwanted) == Some(true)
     }
 
+    /// Gives the enclosing run the tags that this one has so far.
+    #[cfg(feature = "server")]
+    pub(crate) fn pass_on_tags(&self) {
+        if let Some(run) = self.0.as_ref().filter(|run| run.outer.0.is_some())
+            && let Some(Some(answers)) = self.update(RunNotes::news)
+        {
+            run.outer.update_nearest(|outer| answers.into_iter().for_each(|it| outer.inherit(it)));
+        }
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.update(|_| ()).is_some()
+    }
+
+    /// Whether `other` is this run, or encloses it.
+    #[cfg(feature = "server")]
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        other
+            .0
+            .as_ref()
+            .is_some_and(|other| self.and_enclosing().any(|run| Arc::ptr_eq(run, other)))
+    }
+
     /// Whether this run, or one that encloses it, is under way and may be stored.
     pub(crate) fn is_active(&self) -> bool {
         self.update_nearest(|_| ()).is_some()

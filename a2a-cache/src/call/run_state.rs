@@ -7,6 +7,7 @@
 //! |---|---|
 //! | is answered from the cache, or stores its result | that answer's token, which has all its tags |
 //! | runs, and stores nothing | the inner run's token, and those that it kept |
+//! | is a `CachedExecutor`, and gives an event | the same, as far as it has got |
 //! | is not cached at all | a new token for its tags; its body counts as the enclosing run's |
 //! | is on another manager | also a new token for the same tags, from its own manager |
 
@@ -38,6 +39,9 @@ pub(super) struct RunNotes {
     used: HashMap<usize, Dependency>,
     /// Each is on one of the `used` tokens that the run's own manager issued.
     inherited_tags: BTreeSet<String>,
+    /// How many late tags and used answers there were at the last [`news`](Self::news).
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    passed_on: Option<(usize, usize)>,
 }
 
 impl RunNotes {
@@ -65,6 +69,15 @@ impl RunNotes {
         }
     }
 
+    /// All that the run rests on so far, unless that is as it was the last time.
+    #[cfg(feature = "server")]
+    pub(super) fn news(&mut self) -> Option<Vec<Dependency>> {
+        let counts = (self.late_tags.len(), self.used.len());
+        (self.passed_on.replace(counts) != Some(counts)).then(|| {
+            self.used.values().cloned().chain([self.own.with_token(self.declared())]).collect()
+        })
+    }
+
     /// The run's token, with the tags that the handler added.
     fn declared(&self) -> Arc<InvalidationToken> {
         let mut tags = [&self.own.token.tags, &self.late_tags[..]].concat();
@@ -89,8 +102,8 @@ impl ActiveRun {
         outer: &CachedRun,
     ) -> Self {
         let own = Dependency { token: token.clone(), tier: cache.shared.clone() };
-        let (ttl, late_tags, is_unwanted, used, inherited_tags) = Default::default();
-        let notes = RunNotes { own, ttl, late_tags, is_unwanted, used, inherited_tags };
+        let (ttl, late_tags, is_unwanted, used, inherited_tags, passed_on) = Default::default();
+        let notes = RunNotes { own, ttl, late_tags, is_unwanted, used, inherited_tags, passed_on };
         Self(Arc::new(RunState { outer: outer.nearest_active(), notes: Mutex::new(Some(notes)) }))
     }
 

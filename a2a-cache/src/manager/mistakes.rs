@@ -37,7 +37,7 @@ pub(super) fn check_url_is_read(cache: &Components) {
     }
 }
 
-/// Called on each invalidation. Warns once if it can't reach any answer.
+/// Called on each invalidation through a manager other than the current one. Warns once if it can't reach any answer.
 pub(super) fn check_is_used(cache: &Components) {
     static WARNED: Once = Once::new();
     if !cache.has_backend() && !cache.settings.disabled && cache.agents.is_empty() {

@@ -114,7 +114,9 @@ impl CacheManager {
     ///
     /// As for `invalidate`.
     pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
-        mistakes::check_is_used(&self.components);
+        if !Arc::ptr_eq(&self.components, &Self::current().components) {
+            mistakes::check_is_used(&self.components);
+        }
         Ok(self.components.invalidate(&target).await?)
     }
 

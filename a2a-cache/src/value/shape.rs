@@ -83,7 +83,9 @@ pub struct Fallible;
     message = "`{R}` can't be stored in the cache",
     label = "a result must be `Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static`",
     note = "write `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it; for a \
-            `Result` whose error can't have these, write `adapter.fallible()`"
+            `Result` whose error can't have these, write `adapter.fallible()`",
+    note = "if the type is another crate's, such as axum's `Json<T>`, cache a function that returns \
+            what is inside it"
 )]
 pub trait Stores<R> {
     #[doc(hidden)]

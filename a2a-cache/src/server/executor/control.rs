@@ -30,10 +30,7 @@ impl CachedRun {
     /// ```
     #[must_use]
     pub fn of(context: &ExecutorContext) -> Self {
-        RECORDED
-            .innermost(&context.task_id)
-            .map(|recorded| recorded.run.clone())
-            .unwrap_or_default()
+        RecordedRun::of(context).map(|recorded| recorded.run.clone()).unwrap_or_default()
     }
 }
 
@@ -43,6 +40,7 @@ pub(super) struct RecordedRun {
     /// What the caller asked for, in headers that the executor is not shown.
     pub directive: Directive,
     pub inner_answers: Mutex<InnerAnswers>,
+    pub outer: Option<Arc<RecordedRun>>,
 }
 
 /// What a run knows of the answers that it got from `CachedExecutor`s inside it.
@@ -55,24 +53,49 @@ pub(super) struct InnerAnswers {
 }
 
 impl RecordedRun {
+    /// The run that the calling code belongs to. On a spawned task, that is taken to be the task's
+    /// innermost run, which passes on what it is told to those around it.
+    pub(super) fn of(context: &ExecutorContext) -> Option<Arc<Self>> {
+        let (listed, current) = (RECORDED.all(&context.task_id), CachedRun::current());
+        if let Some(own) = listed.iter().rfind(|recorded| current.is_within(&recorded.run)) {
+            return Some(own.clone());
+        }
+        let under_way = listed.iter().filter(|recorded| recorded.run.is_under_way());
+        let innermost = under_way.clone().next_back().or(listed.last())?;
+        if !under_way.clone().all(|recorded| innermost.run.is_within(&recorded.run)) {
+            // These runs are side by side, and any of them may be the one that is meant.
+            under_way.for_each(|recorded| recorded.run.do_not_cache());
+        }
+        Some(innermost.clone())
+    }
+
     pub(super) fn uses_answer(&self, age: Duration, time_left: Option<Duration>) {
-        let mut answers = self.inner_answers.lock().unpoison();
-        answers.age = answers.age.max(age);
-        answers.time_left = answers.time_left.into_iter().chain(time_left).min();
+        for run in std::iter::successors(Some(self), |run| run.outer.as_deref()) {
+            let mut answers = run.inner_answers.lock().unpoison();
+            answers.age = answers.age.max(age);
+            answers.time_left = answers.time_left.into_iter().chain(time_left).min();
+        }
     }
 }
 
 /// Lets a cancel stop a request that is waiting or running.
 #[derive(Default)]
 pub(super) struct Cancellation {
+    /// The run that made the request, whose answer may be cut short too.
+    outer: CachedRun,
     pub is_running: AtomicBool,
     is_canceled: AtomicBool,
     notify: Notify,
 }
 
 impl Cancellation {
+    pub(super) fn within(outer: CachedRun) -> Self {
+        Self { outer, ..Self::default() }
+    }
+
     /// Returns whether the request was only waiting.
     pub(super) fn cancel(&self) -> bool {
+        self.outer.do_not_cache();
         self.is_canceled.store(true, SeqCst);
         self.notify.notify_one();
         !self.is_running.load(SeqCst)
@@ -87,7 +110,7 @@ impl Cancellation {
     }
 }
 
-/// Values by task id. A task has several, outermost first, where one `CachedExecutor` is inside another.
+/// Values by task id. A task has several, oldest first, where it goes through several `CachedExecutor`s.
 pub(super) struct ByTask<T>(Arc<Mutex<HashMap<String, Vec<Arc<T>>>>>);
 
 /// Keeps a value in a [`ByTask`] until it is dropped.
@@ -104,8 +127,8 @@ impl<T> ByTask<T> {
         Listed { table: self.clone(), task_id: task_id.to_owned(), value }
     }
 
-    pub(super) fn innermost(&self, task_id: &str) -> Option<Arc<T>> {
-        self.0.lock().unpoison().get(task_id)?.last().cloned()
+    pub(super) fn all(&self, task_id: &str) -> Vec<Arc<T>> {
+        self.0.lock().unpoison().get(task_id).cloned().unwrap_or_default()
     }
 }
 

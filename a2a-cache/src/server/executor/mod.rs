@@ -20,7 +20,7 @@ use a2a_server::{AgentExecutor, ExecutorContext};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
-use self::control::{ByTask, Cancellation, RECORDED, RecordedRun};
+use self::control::{ByTask, Cancellation, RecordedRun};
 use self::directive::{Directive, accepts_only_streams};
 pub use self::headers::IGNORED_HEADERS;
 use self::headers::{HeaderRules, Sharing};
@@ -225,7 +225,7 @@ impl Settings {
 
 impl AgentExecutor for CachedExecutor {
     fn execute(&self, context: ExecutorContext) -> Events {
-        let (settings, outer) = (self.0.clone(), RECORDED.innermost(&context.task_id));
+        let (settings, outer) = (self.0.clone(), RecordedRun::of(&context));
         let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
         let directive = settings.directive(&context, outer.as_deref());
         match settings.content(&context, &cache, directive) {
@@ -240,7 +240,7 @@ impl AgentExecutor for CachedExecutor {
     }
 
     fn cancel(&self, context: ExecutorContext) -> Events {
-        if self.0.requests.innermost(&context.task_id).is_some_and(|request| request.cancel()) {
+        if self.0.requests.all(&context.task_id).pop().is_some_and(|request| request.cancel()) {
             // A request that was only waiting never reached the executor, so the executor is not told.
             return stream::iter([Ok(recording::status_event(
                 &context,

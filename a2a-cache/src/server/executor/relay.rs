@@ -51,9 +51,9 @@ pub(super) fn start(request: Request) -> Events {
         lookup => lookup,
     };
     let (outbox, events) = Outbox::new();
-    let cancellation =
-        request.settings.requests.insert(&request.context.task_id, Cancellation::default());
     let mut around = request.call_context();
+    let cancellation = Cancellation::within(around.run.clone());
+    let cancellation = request.settings.requests.insert(&request.context.task_id, cancellation);
     let (has_task, has_ended) = Default::default();
     let relay = Relay { request, cancellation, outbox, has_task, has_ended };
     tokio::spawn(async move {
@@ -142,6 +142,7 @@ impl Relay {
             run: guard.control().clone(),
             directive: *directive,
             inner_answers: Mutex::default(),
+            outer: self.request.outer.clone(),
         };
         let run = RECORDED.insert(&context.task_id, run);
         let mut events =
@@ -185,6 +186,8 @@ impl Relay {
             };
             let noted = item.as_ref().map_or(Err(NotStorable::IsErr), |event| recorder.note(event));
             has_ended = is_last(&item);
+            // An enclosing run may make its answer from this event, and not wait for the rest.
+            run.run.pass_on_tags();
             if has_ended && holds_back_last {
                 held_back = Some(item);
             } else {
