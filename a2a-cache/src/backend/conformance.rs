@@ -214,7 +214,10 @@ impl Rig<'_> {
             .map(|t| self.invalidate(t));
         self.theirs.invalidate(&unique_id(), &made[0]).unwrap();
         let heard = self.ours.changes(&self.namespace, Some(&start.cursor)).unwrap();
-        assert_eq!(heard.invalidations, Some(made.to_vec()));
+        let logged = |all: &[Invalidation]| -> Vec<_> {
+            all.iter().map(|one| (one.target.to_log(), one.origin.clone())).collect()
+        };
+        assert_eq!(heard.invalidations.as_deref().map(logged), Some(logged(&made)));
         let after = self.ours.changes(&self.namespace, Some(&heard.cursor)).unwrap();
         assert_eq!(after.invalidations, Some(Vec::new()));
     }

@@ -8,6 +8,8 @@ use crate::error::BackendError;
 use crate::policy::{CacheKey, Tags, Target, Ttl, tags};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
+/// An operation that a user asked for may take this many times as long as a call may lose.
+pub(crate) const MANAGEMENT_TIMEOUTS: u32 = 10;
 /// How long our backends remember [`Claim::failures`].
 #[cfg(any(feature = "disk", feature = "redis"))]
 pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
@@ -16,7 +18,8 @@ pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
 ///
 /// An entry is written only by the holder of its slot's lease, and an invalidation voids the leases
 /// that it names along with the entries. That keeps a run that began before an invalidation from
-/// storing its result after it.
+/// storing its result after it. A run that has lost its lease claims a new one and then reads the log,
+/// so an invalidation must be in the log by the time that a claim made after it is granted.
 ///
 /// Methods may block: the cache calls them on threads of its own, stops waiting after
 /// [`timeout`](Self::timeout), and survives their panics. Each must be atomic for one slot.
@@ -53,6 +56,19 @@ pub trait Backend: Send + Sync + 'static {
     /// default asks for [`changes`](Self::changes).
     fn check(&self, namespace: &str) -> Result<(), BackendError> {
         self.changes(namespace, None).map(drop)
+    }
+
+    /// Removes the bytes of the namespace's invalidated entries, and returns once they are gone. The
+    /// cache calls it within 20 s of an invalidation. The default does nothing, which suits a backend
+    /// whose [`invalidate`](Self::invalidate) removes them.
+    fn sweep(&self, _namespace: &str) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    /// Writes out what is buffered. A manager calls it last when it is closed, but other managers may
+    /// go on using the backend.
+    fn close(&self) -> Result<(), BackendError> {
+        Ok(())
     }
 
     /// The most time that one call may lose to this backend. The default is half a second.
@@ -134,7 +150,7 @@ pub enum Release<'a> {
 /// One invalidation, as the log holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalidation {
-    /// What it drops.
+    /// What it drops. When our backends read it from their log, a tag is known only by its digest.
     pub target: Target,
     /// The manager that made it.
     pub origin: String,

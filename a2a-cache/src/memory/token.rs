@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::key::Key;
-use crate::policy::{CacheKey, Target};
+use crate::policy::{CacheKey, Target, tag_digest};
 use crate::util::sync::{AtomicBool, Mutex, Unpoison};
 
 /// How many invalidations of tags are remembered, for runs that learn of their tags late.
@@ -30,7 +30,8 @@ pub(crate) struct InvalidationToken {
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub(crate) enum Label<'a> {
     Key(&'a CacheKey),
-    Tag(&'a str),
+    /// By its digest, which is all that a backend's log tells.
+    Tag([u8; 32]),
     Agent(&'a str),
 }
 
@@ -38,7 +39,7 @@ impl<'a> Label<'a> {
     pub(crate) fn of(target: &'a Target) -> Option<Self> {
         match target {
             Target::Key(key) => Some(Self::Key(key)),
-            Target::Tag(tag) => Some(Self::Tag(tag)),
+            Target::Tag(tag) => Some(Self::Tag(tag_digest(tag))),
             Target::Agent(agent) => Some(Self::Agent(agent)),
             Target::All => None,
         }
@@ -56,7 +57,7 @@ impl InvalidationToken {
 
     pub(crate) fn labels(&self) -> impl Iterator<Item = Label<'_>> {
         let name = &self.key.name;
-        let tags = self.tags.iter().map(|tag| Label::Tag(tag));
+        let tags = self.tags.iter().map(|tag| Label::Tag(tag_digest(tag)));
         [Label::Key(name), Label::Agent(name.agent())].into_iter().chain(tags)
     }
 
@@ -90,7 +91,7 @@ impl InvalidationToken {
             return self.clone();
         }
         let (new, InvalidationIndex { hasher, tables, .. }) = (self.reissue(tags), &*self.issuer);
-        let hashes: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag))).collect();
+        let hashes: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag_digest(tag)))).collect();
         let tables = tables.lock().unpoison();
         let mut since = tables.recent_tags.iter().take_while(|(_, issued)| *issued >= self.serial);
         let was_named =
@@ -127,8 +128,9 @@ impl InvalidationToken {
 
 impl Drop for InvalidationToken {
     fn drop(&mut self) {
+        let rows: Vec<_> = self.rows().collect();
         let mut tables = self.issuer.tables.lock().unpoison();
-        for row in self.rows() {
+        for row in rows {
             tables.rows.remove(&row);
         }
     }

@@ -10,5 +10,6 @@ pub use self::reasons::{MissCause, NoKey, NotShareable, NotStorable};
 pub use self::settings::ExpiryPolicy;
 pub(crate) use self::settings::{Limits, Settings};
 pub use self::tags::Tags;
+pub(crate) use self::target::tag_digest;
 pub use self::target::{CacheKey, Target};
 pub use self::ttl::Ttl;

@@ -4,7 +4,21 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use crate::error::Error;
+
+/// Starts a tag that stands for another, which is known only by its digest.
+const DIGEST_MARK: &str = "\0sha256:";
+
+/// The name by which a tag is known where its text must not be kept.
+pub(crate) fn tag_digest(tag: &str) -> [u8; 32] {
+    let mut digest = [0; 32];
+    match tag.strip_prefix(DIGEST_MARK).map(|hex| hex::decode_to_slice(hex, &mut digest)) {
+        Some(Ok(())) => digest,
+        _ => Sha256::digest(tag).into(),
+    }
+}
 
 /// The name of one answer: its agent, and a SHA-256 of everything else that it depends on.
 ///
@@ -101,6 +115,24 @@ impl Target {
     #[must_use]
     pub fn all() -> Self {
         Self::All
+    }
+
+    /// Its text in a log, which has a tag's digest in place of the tag. A release that knows no digests
+    /// fails to parse that, and so drops all of its memory.
+    pub(crate) fn to_log(&self) -> String {
+        match self {
+            Self::Tag(tag) => format!("tag-sha256:{}", hex::encode(tag_digest(tag))),
+            other => other.to_string(),
+        }
+    }
+
+    /// Reads [`to_log`](Self::to_log), and the tags in plain text that a log in format 1 has.
+    #[cfg(any(feature = "disk", feature = "redis"))]
+    pub(crate) fn from_log(text: &str) -> Option<Self> {
+        match text.strip_prefix("tag-sha256:") {
+            Some(hex) if hex.len() == 64 => Some(Self::Tag([DIGEST_MARK, hex].concat())),
+            _ => text.parse().ok(),
+        }
     }
 }
 
