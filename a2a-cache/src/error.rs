@@ -98,3 +98,14 @@ pub enum BackendError {
     #[error("the backend refused a request: {0}")]
     Refused(String),
 }
+
+impl BackendError {
+    pub(crate) fn timeout() -> Self {
+        Self::Unavailable("it did not answer in time".to_owned())
+    }
+
+    /// Whether the backend as a whole is not to be used for now.
+    pub(crate) fn is_outage(&self) -> bool {
+        !matches!(self, Self::Refused(_))
+    }
+}

@@ -159,6 +159,24 @@ fn a_restart_from_an_old_snapshot_revives_nothing() {
 }
 
 #[test]
+fn after_a_restart_from_an_old_snapshot_only_what_was_invalidated_since_is_gone() {
+    let mut redis = Redis::start();
+    let (cache, other) = (bare(&redis.url()), crate::patient(&redis.url()).build().unwrap());
+    cache.invalidate(Target::all()).unwrap();
+    (1..=3).for_each(|n| _ = call(&cache, n));
+    eventually(|| call(&other, 1) == Source::Memory);
+    redis.run("SAVE");
+    // Only the other process lives on to repeat this, from what it heard.
+    cache.invalidate(Target::tag("n:1")).unwrap();
+    drop(cache);
+    eventually(|| other.stats().total().entries == 0);
+    redis.restart();
+    eventually(|| other.check().is_ok());
+    let new = bare(&redis.url());
+    assert_eq!([1, 2, 3].map(|n| call(&new, n)), [Source::Handler, Source::Shared, Source::Shared]);
+}
+
+#[test]
 fn a_restart_that_lost_nothing_keeps_the_entries() {
     let mut redis = Redis::with("appendonly yes\nappendfsync always");
     let cache = bare(&redis.url());
@@ -191,7 +209,7 @@ fn an_invalidation_that_is_not_acknowledged_is_an_error_and_is_made_up_for() {
 }
 
 #[test]
-fn a_deaf_process_trusts_memory_for_thirty_seconds_and_drops_it_when_it_hears_again() {
+fn a_deaf_process_trusts_memory_for_thirty_seconds_and_again_once_it_has_caught_up() {
     let (redis, clock) = (Redis::start(), TestClock::new());
     let cache = CacheManager::builder().url(&redis.url()).clock(clock.clone()).build().unwrap();
     call(&cache, 1);
@@ -203,7 +221,8 @@ fn a_deaf_process_trusts_memory_for_thirty_seconds_and_drops_it_when_it_hears_ag
     assert_eq!([call(&cache, 1), call(&cache, 1)], [Source::Handler, Source::Memory]);
     sleep(Duration::from_secs(1));
     redis.signal("CONT");
-    within(RESUME, || cache.stats().total().entries == 0);
+    within(RESUME, || call(&bare(&redis.url()), 2) == Source::Shared && cache.check().is_ok());
+    assert_eq!(cache.stats().total().entries, 2);
 }
 
 #[test]

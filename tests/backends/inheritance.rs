@@ -92,7 +92,7 @@ fn an_invalidation_before_the_inner_call_does_not_keep_the_outer_out(store: &Sto
 }
 
 #[test]
-fn a_plain_miss_is_two_reads_a_claim_and_a_store() {
+fn a_plain_miss_is_two_scripts_with_one_read() {
     let redis = Redis::start();
     let cache = bare(&redis.url());
     call(&cache, 0);
@@ -103,7 +103,7 @@ fn a_plain_miss_is_two_reads_a_claim_and_a_store() {
         let (_, rest) = stats.split_once(&format!("cmdstat_{command}:calls=")).unwrap();
         rest.split_once(',').unwrap().0.parse().unwrap()
     };
-    // Only the lease's script asks for the time. The other scripts are the polls for news.
-    assert_eq!((calls("mget"), calls("time")), (200, 200));
+    // The lease's script reads the lease once. The scripts past 200 are the polls for news.
+    assert_eq!((calls("mget"), calls("hmget")), (100, 200));
     assert!(calls("evalsha") < 300, "{stats}");
 }

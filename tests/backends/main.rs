@@ -1,12 +1,15 @@
 //! Shared backends, against real servers, files and processes.
 
 mod causes;
+mod closing;
 mod command;
 mod connecting;
 mod control;
 mod custom;
 mod disk;
+mod erasing;
 mod faults;
+mod forks;
 mod format;
 mod hidden;
 mod inheritance;

@@ -74,7 +74,7 @@ fn a_wide_invalidation_frees_its_entries_without_keys_or_flushdb() {
         redis
             .keys("*")
             .iter()
-            .filter(|key| !key.contains("{default:") && !key.ends_with(":log"))
+            .filter(|key| !key.contains("{default:") && !key.contains("{default}:"))
             .count(),
         3
     );

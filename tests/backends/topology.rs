@@ -125,7 +125,7 @@ fn the_check_fails_if_a_script_is_refused_and_leaves_no_entry() {
         assert!(cache.check().is_err(), "{command}");
         redis.run(&format!("ACL SETUSER app +{command}"));
     }
-    eventually(|| redis.keys("*").len() == 1);
+    eventually(|| redis.keys("a2a-cache:{default:*").is_empty());
 }
 
 #[test]

@@ -2,10 +2,12 @@
 //!
 //! To add one, implement [`Backend`] and run [`conformance::check`] on it.
 
+mod blocking;
 pub mod conformance;
 pub(crate) mod contract;
 #[cfg(feature = "disk")]
 mod disk;
+pub(crate) mod driver;
 #[cfg(feature = "cli")]
 mod inventory;
 #[cfg(feature = "redis")]

@@ -1,6 +1,6 @@
 //! What all the calls of one manager share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::flight::CallWork;
 use crate::error::BackendError;
@@ -10,6 +10,7 @@ use crate::policy::{Settings, Target};
 use crate::shared::SharedTier;
 use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
+use crate::util::fork::Process;
 use crate::util::single_flight::Flights;
 
 /// Only the steps of a call use the tiers and the flights.
@@ -20,6 +21,10 @@ pub(crate) struct Components {
     pub(super) local: Arc<LocalTier>,
     pub(super) shared: Option<Arc<SharedTier>>,
     pub(super) flights: Arc<Flights<CallWork>>,
+    process: Process,
+    for_child: OnceLock<Arc<Self>>,
+    /// Whether this is a forked child's copy of a manager whose backend it can't use.
+    has_lost_backend: bool,
 }
 
 impl Components {
@@ -28,27 +33,82 @@ impl Components {
         local: Arc<LocalTier>,
         shared: Option<Arc<SharedTier>>,
     ) -> Self {
-        let (agents, hasher, flights) = Default::default();
-        Self { settings, agents, hasher, local, shared, flights }
+        let (agents, hasher, flights, process, for_child) = Default::default();
+        Self {
+            settings,
+            agents,
+            hasher,
+            local,
+            shared,
+            flights,
+            process,
+            for_child,
+            has_lost_backend: false,
+        }
+    }
+
+    /// These components, or in a forked child new ones: it has none of the threads that would finish
+    /// these flights or hear of invalidations.
+    #[inline]
+    pub(crate) fn in_this_process(self: &Arc<Self>) -> &Arc<Self> {
+        if self.process.has_forked() { self.in_child() } else { self }
+    }
+
+    #[cold]
+    fn in_child(&self) -> &Arc<Self> {
+        let anew = || {
+            let (local, mut settings) = (Arc::new(self.local.anew()), self.settings.clone());
+            let shared = self.shared.as_ref().and_then(|shared| shared.for_child(local.clone()));
+            if self.has_backend() && shared.is_none() {
+                tracing::warn!(
+                    "this backend can't be used across a fork, so calls in this process are not \
+                     cached; build the manager after forking"
+                );
+                settings.disabled = true;
+            }
+            let mut child = Self::new(settings, local, shared);
+            child.has_lost_backend =
+                self.has_lost_backend || self.has_backend() != child.has_backend();
+            Arc::new(child)
+        };
+        self.for_child.get_or_init(anew).in_this_process()
     }
 
     pub(crate) fn has_backend(&self) -> bool {
         self.shared.is_some()
     }
 
+    /// The shared tier, for an operation that must not pretend to have reached it.
+    fn backend(&self) -> Result<Option<&Arc<SharedTier>>, BackendError> {
+        let reason = match &self.shared {
+            _ if self.has_lost_backend => "it was opened before this process was forked",
+            Some(shared) if shared.is_stopped() => "its manager has been closed",
+            shared => return Ok(shared.as_ref()),
+        };
+        Err(BackendError::Unavailable(reason.to_owned()))
+    }
+
     pub(crate) async fn invalidate(&self, target: &Target) -> Result<(), BackendError> {
-        match &self.shared {
+        match self.backend()? {
             Some(shared) => shared.invalidate(target).await?,
             None => self.local.invalidate(target),
         }
         Ok(())
     }
 
+    pub(crate) async fn sweep(&self) -> Result<(), BackendError> {
+        let Some(shared) = self.backend()? else { return Ok(()) };
+        shared.sweep().await
+    }
+
     pub(crate) async fn check(&self) -> Result<(), BackendError> {
-        match &self.shared {
-            Some(shared) => shared.check().await,
-            None => Ok(()),
-        }
+        let Some(shared) = self.backend()? else { return Ok(()) };
+        shared.check().await
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), BackendError> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.close().await
     }
 
     /// The entry in memory if it is fresh. In its last millisecond, only `any_in_memory` may find it.
@@ -68,5 +128,16 @@ impl Components {
     #[inline]
     fn trusts(&self, entry: &Entry, time: u64) -> bool {
         self.shared.as_ref().is_none_or(|shared| shared.trusts(entry.received_ms, time))
+    }
+}
+
+impl Drop for Components {
+    fn drop(&mut self) {
+        match self.shared.take() {
+            // Its connections and files are the parent's, and the child must not close them.
+            Some(shared) if self.process.has_forked() => std::mem::forget(shared),
+            Some(shared) => shared.stop(),
+            None => {}
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! Step 4: a leader reads the answer from the backend, takes the lease, or waits for its holder.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
 use super::flight::CallFlight;
-use crate::backend::{BackendError, Slot};
+use crate::backend::driver::ClaimMode;
+use crate::backend::{BackendError, Claim, Slot};
 use crate::key::catch_panic;
 use crate::memory::{Entry, InvalidationToken};
 use crate::policy::MissCause;
 use crate::shared::record::{self, Loaded};
-use crate::shared::{Budget, Lease, SharedTier};
+use crate::shared::{Budget, Lease, SharedTier, TERM};
 use crate::stats::Source;
 use crate::util::sync::sleep;
 use crate::value::WeighedValue;
@@ -26,17 +28,11 @@ const POLL_SPACING: Duration = Duration::from_micros(200);
 pub(super) enum Found {
     Answer(Answer),
     Nothing {
-        /// Without one, the result stays in this process.
+        /// `None` if the call does not use the backend.
         lease: Option<Lease>,
         /// `None` for a plain miss.
         cause: Option<MissCause>,
     },
-}
-
-impl Found {
-    fn without_lease(cause: MissCause) -> Self {
-        Self::Nothing { lease: None, cause: Some(cause) }
-    }
 }
 
 struct Reader<'a> {
@@ -44,6 +40,8 @@ struct Reader<'a> {
     flight: &'a CallFlight,
     shared: &'a Arc<SharedTier>,
     slot: Arc<Slot>,
+    /// Made when it is first needed, which a hit may not be.
+    lease: Option<Lease>,
     budget: Budget,
     /// Covers what is read. It is the flight's, unless the entry has tags that the call lacks.
     token: Arc<InvalidationToken>,
@@ -51,78 +49,139 @@ struct Reader<'a> {
     counted_unreadable: bool,
 }
 
+/// An answer, or else why the call is to run if it is not a plain miss.
+type Outcome = ControlFlow<Answer, Option<MissCause>>;
+
 impl Call {
     /// Waits for another process's run for `max_wait` at most.
     pub(super) async fn read_or_lease(
         &self,
         shared: &Arc<SharedTier>,
         flight: &CallFlight,
-        mut budget: Budget,
+        budget: Budget,
         max_wait: Duration,
     ) -> Found {
-        if !shared.is_usable(&mut budget).await {
-            return Found::without_lease(MissCause::BackendDown);
-        }
         let slot = Arc::new(Slot::new(shared.namespace.clone(), self.key.name.clone(), &self.tags));
-        let token = flight.work.token.clone();
+        let (call, token, lease) = (self, flight.work.token.clone(), None);
         let mut reader =
-            Reader { call: self, flight, shared, slot, budget, token, counted_unreadable: false };
-        reader.read_or_lease(max_wait).await.unwrap_or_else(|error| {
+            Reader { call, flight, shared, slot, lease, budget, token, counted_unreadable: false };
+        let outcome = reader.read_or_lease(max_wait).await.unwrap_or_else(|error| {
             self.agent.record_error("the backend was passed over", &error);
-            Found::without_lease(MissCause::BackendDown)
-        })
+            Continue(Some(MissCause::BackendDown))
+        });
+        shared.note_lookup(outcome.is_break());
+        match outcome {
+            Break(answer) => Found::Answer(answer),
+            Continue(cause) => {
+                let mut lease = reader.take_lease();
+                lease.begin_run(reader.budget);
+                Found::Nothing { lease: Some(lease), cause }
+            }
+        }
     }
 }
 
 impl Reader<'_> {
-    async fn read_or_lease(&mut self, max_wait: Duration) -> Result<Found, BackendError> {
-        let mut wait = None::<Wait<'_>>;
-        loop {
-            let source = if wait.is_some() { Source::Joined } else { Source::Shared };
-            if let Some(answer) = self.read(source).await? {
-                return Ok(Found::Answer(answer));
+    async fn read_or_lease(&mut self, max_wait: Duration) -> Result<Outcome, BackendError> {
+        let (call, shared) = (self.call, self.shared);
+        if !shared.is_usable(&mut self.budget).await {
+            return Ok(Continue(Some(MissCause::BackendDown)));
+        }
+        let mut mode = ClaimMode::UnlessStored;
+        if call.context.refresh {
+            mode = ClaimMode::WithoutReading;
+        } else if shared.expects_hit() {
+            let entry = shared.get(&self.slot, call.caller, &mut self.budget).await?;
+            if let Some(answer) = self.accept(entry, Source::Shared).await? {
+                return Ok(Break(answer));
             }
-            let (claim, lease) = self
-                .shared
-                .claim(&self.slot, self.call.expects_late_tags, &mut self.budget)
-                .await?;
-            let failed_meanwhile = wait.as_ref().is_some_and(|wait| claim.failures > wait.failures);
-            let cause = failed_meanwhile.then_some(MissCause::NothingShared);
-            if let Some(lease) = lease {
-                // The last holder may have stored its answer between the read and the claim.
-                return Ok(match self.read(source).await? {
-                    Some(answer) => Found::Answer(answer),
-                    None => Found::Nothing { lease: Some(lease.with_budget(self.budget)), cause },
-                });
-            }
-            let grace = self.call.policy.stale_while_revalidate;
-            if let Some(answer) = self.call.local_answer(self.flight, grace) {
-                return Ok(Found::Answer(answer));
-            }
-            if failed_meanwhile || max_wait.is_zero() {
-                return Ok(Found::Nothing { lease: None, cause });
-            }
-            let wait = wait.get_or_insert_with(|| Wait::new(&self.shared.pollers, claim.failures));
-            if wait.since.elapsed() >= max_wait || claim.age >= self.call.cache.settings.max_wait {
-                return Ok(Found::without_lease(MissCause::WaitedTooLong));
-            }
-            wait.pause().await;
-            self.budget = self.shared.budget();
+            mode = ClaimMode::AndRead;
+        }
+        match self.claim(&mut mode, Source::Shared).await? {
+            Break(answer) => Ok(Break(answer)),
+            Continue(claim) if claim.granted => Ok(Continue(None)),
+            Continue(claim) => Ok(self.wait_for_holder(claim, mode, max_wait).await),
         }
     }
 
-    /// The fresh answer in the backend. A stale one is offered to the flight.
-    async fn read(&mut self, source: Source) -> Result<Option<Answer>, BackendError> {
-        let (call, local) = (self.call, &self.call.cache.local);
-        if call.context.refresh {
-            return Ok(None);
+    /// Looks again and again, and goes on through an outage for as long as the holder's lease may last.
+    async fn wait_for_holder(
+        &mut self,
+        first: Claim,
+        mut mode: ClaimMode,
+        max_wait: Duration,
+    ) -> Outcome {
+        let (call, shared) = (self.call, self.shared);
+        let (mut wait, mut claim, mut answered) =
+            (Wait::new(&shared.pollers), first, Instant::now());
+        loop {
+            let cause = (claim.failures > first.failures).then_some(MissCause::NothingShared);
+            if claim.granted {
+                return Continue(cause);
+            }
+            if let Some(answer) = call.local_answer(self.flight, call.policy.stale_while_revalidate)
+            {
+                return Break(answer);
+            }
+            if cause.is_some() || max_wait.is_zero() {
+                return Continue(cause);
+            }
+            if wait.since.elapsed() >= max_wait || claim.age >= call.cache.settings.max_wait {
+                return Continue(Some(MissCause::WaitedTooLong));
+            }
+            if answered.elapsed() >= TERM {
+                return Continue(Some(MissCause::BackendDown));
+            }
+            wait.pause().await;
+            self.budget = shared.budget();
+            if shared.is_usable(&mut self.budget).await
+                && let Ok(found) = self.claim(&mut mode, Source::Joined).await
+            {
+                (claim, answered) = (found?, Instant::now());
+            }
         }
-        let Some(mut loaded) = self.load(self.slot.clone()).await? else { return Ok(None) };
+    }
+
+    fn take_lease(&mut self) -> Lease {
+        let new = || {
+            self.shared.lease(self.slot.clone(), self.flight.work.token.clone(), self.call.caller)
+        };
+        self.lease.take().unwrap_or_else(new)
+    }
+
+    /// The answer in the backend, or else the state of the lease.
+    async fn claim(
+        &mut self,
+        mode: &mut ClaimMode,
+        source: Source,
+    ) -> Result<ControlFlow<Answer, Claim>, BackendError> {
+        loop {
+            let lease = self.take_lease();
+            let lease = self.lease.insert(lease);
+            let claimed = lease.claim(*mode, self.call.expects_late_tags, &mut self.budget).await?;
+            match (self.accept(claimed.entry, source).await?, claimed.claim) {
+                (Some(answer), _) => return Ok(Break(answer)),
+                (None, Some(claim)) => return Ok(Continue(claim)),
+                // The entry is stale or unreadable, so the lease is needed all the same.
+                (None, None) => *mode = ClaimMode::AndRead,
+            }
+        }
+    }
+
+    /// The answer in `entry`, if it is fresh. A stale one is offered to the flight.
+    async fn accept(
+        &mut self,
+        entry: Option<Vec<u8>>,
+        source: Source,
+    ) -> Result<Option<Answer>, BackendError> {
+        let (call, local) = (self.call, &self.call.cache.local);
+        let Some(mut loaded) = self.load(entry) else { return Ok(None) };
         if !self.covers(&loaded) {
             // An invalidation of those tags could have slipped by, so read again under them.
             self.token = local.issue_token(call.key.clone(), &loaded.tags);
-            let slot = Slot { tags: loaded.tags, ..Slot::clone(&self.slot) };
-            match self.load(Arc::new(slot)).await? {
+            let slot = Arc::new(Slot { tags: loaded.tags, ..Slot::clone(&self.slot) });
+            let entry = self.shared.get(&slot, call.caller, &mut self.budget).await?;
+            match self.load(entry) {
                 Some(again) if self.covers(&again) => loaded = again,
                 _ => return Ok(None),
             }
@@ -146,11 +205,8 @@ impl Reader<'_> {
         loaded.tags.iter().all(|tag| self.token.tags.binary_search(tag).is_ok())
     }
 
-    async fn load(&mut self, slot: Arc<Slot>) -> Result<Option<Loaded>, BackendError> {
-        let Call { cache, key, codec, caller, agent, .. } = self.call;
-        let Some(bytes) = self.shared.get(&slot, *caller, &mut self.budget).await? else {
-            return Ok(None);
-        };
+    fn load(&mut self, entry: Option<Vec<u8>>) -> Option<Loaded> {
+        let (Call { cache, key, codec, agent, .. }, bytes) = (self.call, entry?);
         let loaded =
             record::read(&bytes, key, *codec, cache.settings.limits, cache.local.clock.now());
         if let Err(reason) = &loaded
@@ -162,28 +218,21 @@ impl Reader<'_> {
         if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.token.tags) {
             self.token.note_record(&bytes);
         }
-        Ok(loaded.ok())
+        loaded.ok()
     }
 }
 
 /// A wait for another process's run.
 struct Wait<'a> {
-    since: std::time::Instant,
-    /// The lease's count of failures when the wait began.
-    failures: u64,
+    since: Instant,
     pause: Duration,
     pollers: &'a AtomicU32,
 }
 
 impl<'a> Wait<'a> {
-    fn new(pollers: &'a AtomicU32, failures: u64) -> Self {
+    fn new(pollers: &'a AtomicU32) -> Self {
         pollers.fetch_add(1, Relaxed);
-        Self {
-            since: std::time::Instant::now(),
-            failures,
-            pause: Duration::from_millis(1),
-            pollers,
-        }
+        Self { since: Instant::now(), pause: Duration::from_millis(1), pollers }
     }
 
     async fn pause(&mut self) {

@@ -1,7 +1,7 @@
 //! Step 6: a result goes to the backend, to memory, and to the calls that waited for it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Call;
 use super::flight::FlightOutcome;
@@ -9,7 +9,7 @@ use super::guard::LeadingRun;
 use super::run_state::Findings;
 use crate::memory::{Entry, Freshness};
 use crate::policy::{MissCause, NotShareable, NotStorable, Ttl};
-use crate::shared::{Lease, Provenance, record};
+use crate::shared::{Lease, Paid, Provenance, StoreOutcome, record};
 use crate::value::WeighedValue;
 
 impl LeadingRun {
@@ -36,9 +36,8 @@ impl LeadingRun {
         let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), token));
         let why_not_shared = match lease {
             Some(lease) => call.share(&entry, lease, provenance).await.err(),
-            None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),
-            None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
-            None => Some(MissCause::BackendDown),
+            None if call.cache.has_backend() => Some(call.keep_local(NotShareable::Anonymous)),
+            None => Some(MissCause::NotStorable(NotStorable::NoRoom)),
         };
         if let (false, Some(cause)) = (local.insert(&entry), why_not_shared) {
             local.history.record(&call.key, cause);
@@ -69,15 +68,19 @@ impl Call {
             }
         };
         entry.token.note_record(&record);
-        let Freshness { ttl, grace, .. } = entry.freshness;
-        let keep = ttl.checked_add(grace).filter(|keep| *keep != Duration::MAX);
-        match lease.store(record, keep.map_or(Ttl::Never, Ttl::After), provenance).await {
-            Ok(true) => Ok(()),
-            // The backend knows of an invalidation before this process hears of it.
-            Ok(false) => {
-                entry.token.revoke();
-                Err(MissCause::Invalidated)
-            }
+        let Freshness { ttl, grace, created, cost, .. } = entry.freshness;
+        let paid = Paid {
+            record: record.into(),
+            keep: ttl.checked_add(grace).filter(|keep| *keep != Duration::MAX),
+            began: created - cost,
+            ended: Instant::now(),
+            token: entry.token.clone(),
+            provenance,
+        };
+        match lease.store(paid).await {
+            Ok(StoreOutcome::Stored | StoreOutcome::Superseded) => Ok(()),
+            Ok(StoreOutcome::Invalidated) => Err(MissCause::Invalidated),
+            Ok(StoreOutcome::Pending) => Err(MissCause::BackendDown),
             Err(error) => {
                 self.agent.record_error("a result was not shared", &error);
                 Err(MissCause::BackendDown)

@@ -56,6 +56,7 @@ fn find(
 ) -> Result<Arc<Entry>, Box<PendingCall>> {
     let context = Context::current();
     let find_in = |cache: &Arc<Components>| {
+        let cache = cache.in_this_process();
         handler
             .find(cache, &context, codec, write_key)
             .inspect_err(|_| mistakes::check_url_is_read(cache))

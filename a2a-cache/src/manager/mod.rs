@@ -115,9 +115,52 @@ impl CacheManager {
     /// As for `invalidate`.
     pub async fn ainvalidate(&self, target: Target) -> Result<(), Error> {
         if !Arc::ptr_eq(&self.components, &Self::current().components) {
-            mistakes::check_is_used(&self.components);
+            mistakes::check_is_used(self.components.in_this_process());
         }
-        Ok(self.components.invalidate(&target).await?)
+        Ok(self.components.in_this_process().invalidate(&target).await?)
+    }
+
+    /// [Invalidates](Self::invalidate) `target`, and returns once the backend no longer has the bytes
+    /// of its answers. Without this they are gone within a minute, as long as any process of the
+    /// namespace runs. On Redis it scans the whole database.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`, or if the backend failed before all the bytes were gone. Call it again.
+    pub fn erase(&self, target: Target) -> Result<(), Error> {
+        block_on(self.aerase(target))
+    }
+
+    /// [`erase`](Self::erase) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `erase`.
+    pub async fn aerase(&self, target: Target) -> Result<(), Error> {
+        self.ainvalidate(target).await?;
+        Ok(self.components.in_this_process().sweep().await?)
+    }
+
+    /// Finishes what this manager is doing in the background, and leaves a disk cache whole in its one
+    /// file. Call it before the program ends, so that no answer that was paid for is lost.
+    ///
+    /// It takes about ten times the backend's timeout at most, which is 5 s by default. Afterwards, calls
+    /// on this manager and its clones run their handlers. Without a shared backend it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// If a store, an invalidation or a sweep was not finished in that time. It is closed all the same.
+    pub fn close(&self) -> Result<(), Error> {
+        block_on(self.aclose())
+    }
+
+    /// [`close`](Self::close) for async code.
+    ///
+    /// # Errors
+    ///
+    /// As for `close`.
+    pub async fn aclose(&self) -> Result<(), Error> {
+        Ok(self.components.in_this_process().close().await?)
     }
 
     /// Asks the shared backend, if there is one, whether it works. Calls don't need it to; use this
@@ -136,13 +179,13 @@ impl CacheManager {
     ///
     /// As for `check`.
     pub async fn acheck(&self) -> Result<(), Error> {
-        Ok(self.components.check().await?)
+        Ok(self.components.in_this_process().check().await?)
     }
 
     /// What this manager has done so far, and what it holds in memory.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.components.agents.snapshot()
+        self.components.in_this_process().agents.snapshot()
     }
 
     /// The namespace that keeps this cache's answers apart from other applications'.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::backend::driver::{Driver, driver_for};
 use crate::backend::{Backend, BackendUrl};
 use crate::error::Error;
 use crate::memory::InMemoryBackend;
@@ -15,7 +16,7 @@ pub struct Storage(pub(super) Kind);
 #[derive(Clone)]
 pub(super) enum Kind {
     Memory(Option<InMemoryBackend>),
-    Shared(Arc<dyn Backend>),
+    Shared(Arc<dyn Driver>),
     Off,
 }
 
@@ -27,7 +28,7 @@ impl From<InMemoryBackend> for Storage {
 
 impl<B: Backend> From<B> for Storage {
     fn from(backend: B) -> Self {
-        Self(Kind::Shared(Arc::new(backend)))
+        Self(Kind::Shared(driver_for(backend)))
     }
 }
 

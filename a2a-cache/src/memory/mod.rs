@@ -24,6 +24,7 @@ pub(crate) struct LocalTier {
     pub history: MissHistory,
     /// `None` if every call is to read the shared backend.
     store: Option<Store>,
+    settings: Option<InMemoryBackend>,
     index: Arc<InvalidationIndex>,
 }
 
@@ -33,8 +34,14 @@ impl LocalTier {
             clock,
             history: MissHistory::default(),
             store: memory.map(Store::new),
+            settings: memory.cloned(),
             index: Arc::default(),
         }
+    }
+
+    /// An empty tier with the same settings.
+    pub(crate) fn anew(&self) -> Self {
+        Self::new(self.settings.as_ref(), Clock(self.clock.0.clone()))
     }
 
     pub(crate) fn keeps_answers(&self) -> bool {

@@ -91,7 +91,8 @@ impl InvalidationToken {
             return self.clone();
         }
         let (new, InvalidationIndex { hasher, tables, .. }) = (self.reissue(tags), &*self.issuer);
-        let hashes: Vec<_> = tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag_digest(tag)))).collect();
+        let hashes: Vec<_> =
+            tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag_digest(tag)))).collect();
         let tables = tables.lock().unpoison();
         let mut since = tables.recent_tags.iter().take_while(|(_, issued)| *issued >= self.serial);
         let was_named =

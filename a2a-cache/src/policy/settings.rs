@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Ttl;
 
 /// A manager's settings. `CacheBuilder` describes them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub namespace: String,
     pub ttl: Ttl,

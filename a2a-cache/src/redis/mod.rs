@@ -1,8 +1,12 @@
 //! Connections to Redis that work from any thread and any async runtime.
 //!
-//! Blocking connections are pooled, and work from any thread. A Tokio runtime that makes calls also
-//! gets a multiplexed connection of its own, which goes away with it.
+//! | Connection | For |
+//! |---|---|
+//! | `pipelined` | any request, from anywhere |
+//! | `runtimes` | an async caller's request, on the caller's own Tokio runtime |
+//! | blocking, from a pool | a sync caller's read, and long jobs such as a sweep |
 
+mod pipelined;
 mod runtimes;
 mod sentinels;
 mod topology;
@@ -14,6 +18,8 @@ use std::time::Duration;
 
 use redis::{ConnectionLike, RedisError, RedisResult};
 
+use self::pipelined::Opening;
+pub(crate) use self::pipelined::{Connection, Lane};
 use self::runtimes::Runtimes;
 use self::sentinels::Sentinels;
 use self::topology::{Endpoint, Topology};
@@ -22,8 +28,11 @@ use crate::error::{BackendError, Error};
 use crate::policy::Ttl;
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
+use crate::util::threads::unblock;
 
 const MAX_IDLE: usize = 32;
+/// How many blocking connections are opened for sync callers' reads. Any more callers pipeline theirs.
+const MAX_SPARES: usize = 8;
 
 pub(crate) type Blocking = dyn ConnectionLike + Send;
 
@@ -67,6 +76,9 @@ pub(crate) struct Link {
 #[derive(Default)]
 struct Pool {
     idle: Vec<Box<Blocking>>,
+    spares: usize,
+    is_opening_spare: bool,
+    lanes: Option<Opening>,
     endpoint: Option<Endpoint>,
     /// Rises at each [`Link::disconnect`]. A connection from an earlier generation is not reused.
     generation: u64,
@@ -107,8 +119,32 @@ impl Link {
         self.run_on(connection, generation, &commands).map_err(|error| self.fault(&error))
     }
 
+    /// Runs `commands` if a blocking connection is idle, and otherwise opens one for later calls.
+    pub(crate) fn run_on_spare<T>(
+        self: &Arc<Self>,
+        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
+    ) -> Option<Result<T, BackendError>> {
+        self.run_on_idle(commands).or_else(|| {
+            let (link, mut pool) = (self.clone(), self.pool.lock().unpoison());
+            if pool.spares < MAX_SPARES && !std::mem::replace(&mut pool.is_opening_spare, true) {
+                let generation = pool.generation;
+                drop(unblock(move || link.open_spare(generation)));
+            }
+            None
+        })
+    }
+
+    fn open_spare(&self, generation: u64) {
+        let connection = self.connect();
+        let mut pool = self.pool.lock().unpoison();
+        if pool.generation == generation {
+            (pool.spares, pool.is_opening_spare) = (pool.spares + 1, false);
+            pool.idle.extend(connection);
+        }
+    }
+
     /// `None` if there is no idle connection, or it was dead.
-    pub(crate) fn run_on_idle<T>(
+    fn run_on_idle<T>(
         &self,
         commands: impl Fn(&mut Blocking) -> RedisResult<T>,
     ) -> Option<Result<T, BackendError>> {
@@ -119,8 +155,8 @@ impl Link {
             Ok(output) => Some(Ok(output)),
             Err(error) if error.is_io_error() && !error.is_timeout() => {
                 // The server closed this idle connection, and has probably closed the others too.
-                self.pool.lock().unpoison().idle.clear();
-                self.forget_endpoint();
+                let mut pool = self.pool.lock().unpoison();
+                (pool.idle, pool.spares, pool.endpoint) = Default::default();
                 None
             }
             Err(error) => Some(Err(self.fault(&error))),
@@ -161,8 +197,8 @@ impl Link {
         }
     }
 
-    fn forget_endpoint(&self) {
-        self.pool.lock().unpoison().endpoint = None;
+    fn generation(&self) -> u64 {
+        self.pool.lock().unpoison().generation
     }
 
     fn connect(&self) -> RedisResult<Box<Blocking>> {
@@ -177,19 +213,32 @@ impl Link {
     /// Converts `error`. Unless the server only refused the command, this also drops every
     /// connection, since the master may have changed.
     pub(crate) fn fault(&self, error: &RedisError) -> BackendError {
+        self.fault_in(self.generation(), error)
+    }
+
+    fn fault_in(&self, generation: u64, error: &RedisError) -> BackendError {
         let fault = self.address.0.classify(error);
-        if !matches!(fault, BackendError::Refused(_)) {
+        if fault.is_outage() {
             self.sentinels.reset_epoch();
-            self.disconnect();
+            self.disconnect_generation(generation);
         }
         fault
     }
 
     /// Drops every connection. One that is in use is dropped when its command ends.
     fn disconnect(&self) {
+        self.disconnect_generation(self.generation());
+    }
+
+    /// Does nothing if that generation's connections have been dropped already.
+    fn disconnect_generation(&self, generation: u64) {
         let mut pool = self.pool.lock().unpoison();
-        *pool = Pool { generation: pool.generation + 1, ..Pool::default() };
-        drop(pool);
-        self.runtimes.clear();
+        if pool.generation == generation {
+            let new = Pool { generation: generation + 1, ..Pool::default() };
+            let old = std::mem::replace(&mut *pool, new);
+            drop(pool);
+            drop(old);
+            self.runtimes.clear();
+        }
     }
 }

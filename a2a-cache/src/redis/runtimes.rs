@@ -1,41 +1,26 @@
-//! A multiplexed connection for each Tokio runtime, so that an async read never changes threads.
+//! A multiplexed connection for each Tokio runtime, so that an async request never changes threads.
 
 use std::collections::HashMap;
-use std::pin::pin;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, RwLock, Weak};
-use std::time::Instant;
+use std::sync::{Arc, RwLock, Weak};
+use std::time::Duration;
 
 use futures_channel::oneshot;
-use futures_timer::Delay;
-use futures_util::future::{Either, FutureExt, Shared, select};
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisError, RedisResult, Value};
 use tokio::runtime::{Handle, Id};
 
-use super::Link;
+use super::pipelined::Open;
 use super::topology::Endpoint;
+use super::{Connection, Lane, Link};
 use crate::util::sync::Unpoison;
-
-#[derive(Clone)]
-pub(crate) enum Multiplexed {
-    Single(MultiplexedConnection),
-    Cluster(ClusterConnection),
-}
 
 #[derive(Default)]
 pub(super) struct Runtimes {
     connections: RwLock<HashMap<Id, RuntimeConnection>>,
-    /// Requests that start close together share one timer. It is not a Tokio timer, since a test may
-    /// pause those, and they never fire in a runtime whose thread is blocked.
-    deadline: Mutex<Option<(Instant, Shared<Delay>)>>,
 }
 
 /// One runtime's connection.
 struct RuntimeConnection {
     /// `None` while connecting, and permanently in a runtime that has no I/O driver.
-    connection: Option<Multiplexed>,
+    connection: Option<Arc<Open>>,
     /// Dropping this ends the [`ConnectionTask`].
     keep_alive: oneshot::Sender<()>,
 }
@@ -49,18 +34,10 @@ struct ConnectionTask {
 }
 
 impl ConnectionTask {
-    async fn run(mut self, endpoint: Endpoint, config: AsyncConnectionConfig) {
-        let connected = match endpoint {
-            Endpoint::Single(client) => client
-                .get_multiplexed_async_connection_with_config(&config)
-                .await
-                .map(Multiplexed::Single),
-            Endpoint::Cluster(client) => {
-                client.get_async_connection().await.map(Multiplexed::Cluster)
-            }
-        };
+    async fn run(mut self, endpoint: Endpoint, timeout: Duration, generation: u64) {
+        let connected = endpoint.multiplexed(timeout).await;
         let (Ok(connection), Some(link)) = (connected, self.link.upgrade()) else { return };
-        link.opened.fetch_add(1, SeqCst);
+        let connection = Open::new(&link, connection, generation);
         if let Some(current) = link.runtimes.connections.write().unpoison().get_mut(&self.runtime)
             && current.keep_alive.is_connected_to(&self.removed)
         {
@@ -91,15 +68,21 @@ impl Runtimes {
 
 impl Link {
     /// The current runtime's connection. If there is none yet, one is opened for later calls.
-    pub(crate) fn multiplexed(self: &Arc<Self>) -> Option<Multiplexed> {
+    pub(crate) fn on_current_runtime(self: &Arc<Self>) -> Option<Connection> {
         let runtime = Handle::try_current().ok()?;
         if let Some(current) = self.runtimes.connections.read().unpoison().get(&runtime.id()) {
-            return current.connection.clone();
+            let open = current.connection.clone()?;
+            return Some(Connection {
+                link: self.clone(),
+                open,
+                lane: Lane::Calls,
+                is_borrowed: true,
+            });
         }
         // The lock is held until the connection is in the table. Otherwise a change of master could
         // clear the table first, and leave a connection to the old master in it.
         let pool = self.pool.lock().unpoison();
-        let endpoint = pool.endpoint.clone()?;
+        let (endpoint, generation) = (pool.endpoint.clone()?, pool.generation);
         let (keep_alive, removed) = oneshot::channel();
         self.runtimes
             .connections
@@ -107,42 +90,14 @@ impl Link {
             .unpoison()
             .insert(runtime.id(), RuntimeConnection { connection: None, keep_alive });
         drop(pool);
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(self.timeout))
-            .set_response_timeout(None);
         let task = ConnectionTask { link: Arc::downgrade(self), runtime: runtime.id(), removed };
-        runtime.spawn(task.run(endpoint, config));
+        runtime.spawn(task.run(endpoint, self.connect_timeout(), generation));
         None
     }
 
-    /// Sends `command`. `None` if the connection is dead or half the timeout passes. That does not
-    /// count as a fault of the server, since the cause may be that this runtime is blocked.
-    pub(crate) async fn ask(
-        &self,
-        connection: &mut Multiplexed,
-        command: &Cmd,
-    ) -> Option<RedisResult<Value>> {
-        let request = match connection {
-            Multiplexed::Single(connection) => connection.req_packed_command(command),
-            Multiplexed::Cluster(connection) => connection.req_packed_command(command),
-        };
-        match select(request, pin!(self.deadline())).await {
-            Either::Left((outcome, _)) if !outcome.as_ref().is_err_and(RedisError::is_io_error) => {
-                Some(outcome.and_then(Value::extract_error))
-            }
-            _ => {
-                self.runtimes.clear();
-                None
-            }
-        }
-    }
-
-    fn deadline(&self) -> Shared<Delay> {
-        let mut deadline = self.runtimes.deadline.lock().unpoison();
-        deadline.take_if(|(started, _)| started.elapsed() > self.timeout / 16);
-        deadline
-            .get_or_insert_with(|| (Instant::now(), Delay::new(self.timeout / 2).shared()))
-            .1
-            .clone()
+    /// Drops the runtimes' connections after a request on one got no reply. That is no fault of the
+    /// server, since the cause may be that the runtime is blocked.
+    pub(crate) fn forget_runtimes(&self) {
+        self.runtimes.clear();
     }
 }

@@ -3,8 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::cluster::ClusterClient;
-use redis::{Client, Connection, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult};
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster::{ClusterClient, ClusterConfig};
+use redis::cluster_async::ClusterConnection;
+use redis::{
+    AsyncConnectionConfig, Client, Connection, ConnectionAddr, ConnectionInfo, ErrorKind,
+    RedisResult,
+};
 
 use super::is_slot_moving;
 use super::sentinels::{HostAndPort, Sentinels};
@@ -20,6 +25,42 @@ pub(super) struct Topology {
 pub(super) enum Endpoint {
     Single(Arc<Client>),
     Cluster(Arc<ClusterClient>),
+}
+
+#[derive(Clone)]
+pub(super) enum Multiplexed {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Multiplexed {
+    pub(super) fn commands(&mut self) -> &mut (dyn ConnectionLike + Send) {
+        match self {
+            Self::Single(connection) => connection,
+            Self::Cluster(connection) => connection,
+        }
+    }
+}
+
+impl Endpoint {
+    /// Opens a connection that the current Tokio runtime drives.
+    pub(super) async fn multiplexed(&self, timeout: Duration) -> RedisResult<Multiplexed> {
+        match self {
+            Self::Single(client) => {
+                let config = AsyncConnectionConfig::new()
+                    .set_connection_timeout(Some(timeout))
+                    .set_response_timeout(None);
+                let connection = client.get_multiplexed_async_connection_with_config(&config);
+                connection.await.map(Multiplexed::Single)
+            }
+            Self::Cluster(client) => {
+                let config = ClusterConfig::new()
+                    .set_connection_timeout(timeout)
+                    .set_response_timeout(timeout);
+                client.get_async_connection_with_config(config).await.map(Multiplexed::Cluster)
+            }
+        }
+    }
 }
 
 pub(super) fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {

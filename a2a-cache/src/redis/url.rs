@@ -51,7 +51,9 @@ fn single(url: &str) -> Result<ConnectionInfo, Error> {
     }
     let info = parsed.into_connection_info().map_err(|error| Error::url(error.to_string()))?;
     let tcp = info.tcp_settings().clone().set_nodelay(true);
-    Ok(info.set_tcp_settings(tcp))
+    // Telling Redis the library's name would cost each new connection a round trip.
+    let settings = info.redis_settings().clone().set_skip_set_lib_name();
+    Ok(info.set_tcp_settings(tcp).set_redis_settings(settings))
 }
 
 /// `base://credentials@hosts/path?query`, where `hosts` may be a list.

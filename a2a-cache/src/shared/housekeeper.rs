@@ -1,99 +1,117 @@
-//! The background thread: it hears invalidations, renews leases, and ends outages.
+//! A tier's background work. It has three loops, so that one that hangs holds up no other: hearing
+//! invalidations and ending outages, renewing leases, and sweeping.
 
-use std::io;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::SharedTier;
-use super::breaker::Backlog;
-use crate::backend::{BackendError, Release};
+use crate::backend::BackendError;
+use crate::backend::driver::NewLog;
 use crate::policy::Target;
+use crate::util::background::spawn;
 use crate::util::clock::unix_millis;
-use crate::util::sync::Unpoison;
+use crate::util::sync::{Unpoison, within};
 
 const ROUND: Duration = Duration::from_millis(200);
+/// The least pause between sweeps, so that one serves many invalidations. A manager's own pause is up
+/// to twice this, so that managers that start together don't sweep together.
+const SWEEP_PAUSE: Duration = Duration::from_secs(5);
 
-/// Starts the thread, which ends when `tier` is dropped.
-pub(crate) fn start(tier: Weak<SharedTier>) -> io::Result<()> {
-    let mut housekeeper = Housekeeper { poll_failed: false };
-    let keep = move || {
-        while let Some(shared) = tier.upgrade() {
-            if let Err(error) = housekeeper.round(&shared) {
-                shared.breaker.open(&error);
-            }
-            shared.outage.flag(!shared.breaker.is_closed());
-            drop(shared);
-            thread::sleep(ROUND);
-        }
-    };
-    thread::Builder::new().name("a2a-cache-keeper".to_owned()).spawn(keep).map(drop)
+pub(super) fn start(tier: &Arc<SharedTier>) {
+    let shared = tier.clone();
+    spawn(Listener { shared, started: Instant::now(), new_log: NewLog::IsTheFirst }.run());
+    spawn(renew_leases(tier.clone()));
+    spawn(sweep(tier.clone()));
 }
 
-struct Housekeeper {
-    /// Whether the last request for changes failed.
-    poll_failed: bool,
+/// Returns `false` as soon as the tier stops.
+async fn pause(shared: &SharedTier, duration: Duration) -> bool {
+    within(duration, shared.breaker.stopped()).await.is_none()
 }
 
-impl Housekeeper {
-    fn round(&mut self, shared: &Arc<SharedTier>) -> Result<(), BackendError> {
-        self.poll_invalidations(shared)?;
-        if !shared.breaker.is_closed() {
-            if shared.breaker.is_settled() {
-                match shared.attempt(|backend| backend.check(&shared.namespace)) {
-                    // A backend that turns one request down is back, and may serve the others.
-                    Ok(()) | Err(BackendError::Refused(_)) => {}
-                    Err(error) => return Err(error),
-                }
+async fn renew_leases(shared: Arc<SharedTier>) {
+    while pause(&shared, ROUND).await {
+        shared.leases.keep_up();
+    }
+}
+
+async fn sweep(shared: Arc<SharedTier>) {
+    let spread = foldhash::fast::FixedState::default().hash_one(&shared.origin) % 5000;
+    while pause(&shared, SWEEP_PAUSE + Duration::from_millis(spread)).await {
+        if shared.breaker.is_closed()
+            && shared.needs_sweep.swap(false, SeqCst)
+            && let Err(error) = shared.sweep().await
+        {
+            tracing::debug!(%error, "invalidated entries will be removed later");
+            shared.needs_sweep.store(true, SeqCst);
+        }
+    }
+}
+
+struct Listener {
+    shared: Arc<SharedTier>,
+    started: Instant,
+    new_log: NewLog,
+}
+
+impl Listener {
+    async fn run(mut self) {
+        loop {
+            let start = Instant::now();
+            if let Err(error) = self.round().await {
+                self.new_log = NewLog::MayReplaceOne;
+                self.shared.breaker.open(&error);
             }
-            while let Err(mut backlog) = shared.breaker.close() {
-                replay(shared, &mut backlog).inspect_err(|_| {
-                    shared.breaker.defer(|later| {
-                        later.invalidations.extend(backlog.invalidations);
-                        later.leases.extend(backlog.leases);
-                    });
-                })?;
+            self.shared.outage.flag(!self.shared.breaker.is_closed());
+            if !pause(&self.shared, ROUND.saturating_sub(start.elapsed())).await {
+                return;
             }
         }
-        shared.renew_leases();
+    }
+
+    async fn round(&self) -> Result<(), BackendError> {
+        let shared = &self.shared;
+        self.hear_invalidations().await?;
+        if shared.breaker.is_closed() {
+            return Ok(());
+        }
+        if shared.breaker.is_settled() {
+            match shared.within_poll_timeout(shared.driver.probe(&shared.namespace)).await {
+                Err(error) if error.is_outage() => return Err(error),
+                // A backend that turns one request down is back, and may serve the others.
+                _ => {}
+            }
+        }
+        shared.end_outage().await?;
+        shared.leases.keep_up();
         Ok(())
     }
 
-    fn poll_invalidations(&mut self, shared: &SharedTier) -> Result<(), BackendError> {
-        let (asked, last_poll_failed) =
-            (shared.local.clock.now(), std::mem::replace(&mut self.poll_failed, true));
-        let cursor = shared.cursor.lock().unpoison().clone();
-        let changes =
-            shared.attempt(|backend| backend.changes(&shared.namespace, cursor.as_deref()))?;
-        // Calls that gave up waiting for the first contact filled memory with nobody listening.
-        let started_late = cursor.is_none() && shared.breaker.is_settled();
-        match changes.invalidations {
-            Some(heard) if !last_poll_failed && !started_late => {
-                let from_others =
-                    heard.iter().filter(|invalidation| invalidation.origin != shared.origin);
-                from_others.for_each(|invalidation| shared.local.invalidate(&invalidation.target));
+    async fn hear_invalidations(&self) -> Result<(), BackendError> {
+        let shared = &self.shared;
+        let (asked, cursor) = (shared.local.clock.now(), shared.cursor.lock().unpoison().clone());
+        let mut changes = shared.changes(cursor.as_deref()).await?;
+        shared.liveness.note_poll();
+        if cursor.is_none() && shared.breaker.is_settled() {
+            // Calls gave up waiting for this first contact, and ran with nobody listening.
+            let start = shared.driver.cursor_at(&shared.namespace, self.started, self.new_log);
+            match shared.within_poll_timeout(start).await? {
+                Some(start) => changes = shared.changes(Some(&start)).await?,
+                None => changes.invalidations = None,
             }
-            _ => shared.local.invalidate(&Target::All),
         }
-        self.poll_failed = false;
+        let targets = changes.invalidations.map_or(vec![Target::All], |heard| {
+            let from_others = heard.into_iter().filter(|heard| heard.origin != shared.origin);
+            from_others.map(|heard| heard.target).collect()
+        });
+        for target in &targets {
+            shared.local.invalidate(target);
+            shared.needs_sweep.store(true, SeqCst);
+        }
         *shared.cursor.lock().unpoison() = Some(changes.cursor);
         shared.last_poll.store(unix_millis(asked), SeqCst);
         Ok(())
     }
-}
-
-/// Leaves in `backlog` what could not be sent.
-fn replay(shared: &SharedTier, backlog: &mut Backlog) -> Result<(), BackendError> {
-    for target in backlog.invalidations.clone() {
-        shared.send_invalidation(&target)?;
-        backlog.invalidations.remove(&target);
-    }
-    while let Some((slot, holder)) = backlog.leases.last() {
-        match shared.attempt(|backend| backend.release(slot, holder, Release::Abandoned)) {
-            Ok(_) | Err(BackendError::Refused(_)) => backlog.leases.pop(),
-            Err(error) => return Err(error),
-        };
-    }
-    Ok(())
 }

@@ -1,209 +1,231 @@
 //! This process's right to compute one answer for all.
+//!
+//! | The lease is | When | The housekeeper | The result is stored |
+//! |---|---|---|---|
+//! | held from the start | the call saw it granted before its run began | renews it | at once: an invalidation would have voided the lease |
+//! | held late | it was granted during the run | renews it | if the log has no invalidation of it |
+//! | not held | the backend was away, another process has it, or it was lost | claims it, so that other processes wait | under a new claim, if the log has no invalidation of it |
 
-use std::sync::{Arc, mpsc};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::{Budget, Provenance, SharedTier, verify};
-use crate::backend::{BackendError, Claim, Release, Slot};
-use crate::policy::{Target, Ttl};
+use super::pending::ExitDelay;
+use super::{Budget, SharedTier};
+use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
+use crate::backend::{BackendError, Caller, Slot};
+use crate::memory::InvalidationToken;
+use crate::util::background::{RunToEnd, spawn};
 use crate::util::ids::unique_id;
 use crate::util::sync::{Unpoison, within};
 
 /// How long a dead holder keeps the others waiting.
-const TERM: Duration = Duration::from_secs(8);
+pub(crate) const TERM: Duration = Duration::from_secs(8);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
-/// The housekeeper renews it while it lives, and dropping it releases it.
+/// A lease that a call wants or holds. Dropping it releases it.
 pub(crate) struct Lease {
-    shared: Arc<SharedTier>,
-    slot: Arc<Slot>,
-    holder: String,
-    budget: Budget,
-    /// A place in the log of invalidations that is no later than the start of the run.
-    cursor: Option<String>,
+    pub(super) shared: Arc<SharedTier>,
+    /// Locked for each request, so that a lease's requests reach the backend in order.
+    pub(super) state: Arc<async_lock::Mutex<State>>,
+    holder: Arc<str>,
+    /// How long [`store`](Self::store) may keep the call waiting.
+    pub(super) budget: Budget,
+    pub(super) caller: Caller,
     /// How to release it on drop; `None` if there is nothing to release.
-    ending: Option<Release<'static>>,
+    pub(super) ending: Option<Ending>,
+    is_listed: bool,
+}
+
+pub(super) struct State {
+    shared: Arc<SharedTier>,
+    pub id: LeaseId,
+    /// The run's token. A run that has been invalidated keeps nobody waiting.
+    token: Arc<InvalidationToken>,
+    pub status: Status,
+    pub was_held_from_start: bool,
+    /// When the backend last answered a claim or a renewal.
+    answered: Option<Instant>,
+    /// Where the log stood when the lease was granted, if that was asked for.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    NotHeld,
+    /// A claim got no answer, and may have been granted.
+    Unknown,
+    HeldLate,
+    HeldFromStart,
 }
 
 impl SharedTier {
-    /// The lease is made before it is asked for: a claim that times out may yet be granted.
-    pub(crate) async fn claim(
+    /// A lease that has not been asked for yet.
+    pub(crate) fn lease(
         self: &Arc<Self>,
-        slot: &Arc<Slot>,
-        expects_late_tags: bool,
-        budget: &mut Budget,
-    ) -> Result<(Claim, Option<Lease>), BackendError> {
-        let (slot, left) = (slot.clone(), *budget);
-        let claimed = self.offload(move |shared, wanted| {
-            let (shared, ending) =
-                (shared.if_useful(wanted).map(|_| shared.clone())?, Some(Release::Abandoned));
-            let cursor = shared.cursor.lock().unpoison().clone();
-            let mut lease =
-                Lease { shared, slot, holder: unique_id(), budget: left, cursor, ending };
-            let Lease { shared, slot, holder, .. } = &lease;
-            match shared.attempt(|backend| backend.claim(slot, holder, TERM)) {
-                Ok(claim) if claim.granted => {
-                    shared
-                        .leases
-                        .lock()
-                        .unpoison()
-                        .insert(holder.clone(), (slot.clone(), Instant::now()));
-                    if expects_late_tags {
-                        lease.cursor = Some(
-                            shared
-                                .attempt(|backend| backend.changes(&slot.namespace, None))?
-                                .cursor,
-                        );
-                    }
-                    Ok((claim, Some(lease)))
-                }
-                outcome => {
-                    if matches!(outcome, Ok(_) | Err(BackendError::Refused(_))) {
-                        lease.ending = None;
-                    }
-                    outcome.map(|claim| (claim, None))
-                }
-            }
-        });
-        self.spend(budget, claimed).await
-    }
-
-    pub(super) fn renew_leases(self: &Arc<Self>) {
-        let mut leases = self.leases.lock().unpoison();
-        for (holder, (slot, renewed)) in
-            leases.iter_mut().filter(|(_, l)| l.1.elapsed() >= RENEW_EVERY)
-        {
-            *renewed = Instant::now();
-            let (shared, slot, holder) = (self.clone(), slot.clone(), holder.clone());
-            self.workers.submit(move || {
-                _ = shared
-                    .if_useful(true)
-                    .and_then(|s| s.attempt(|backend| backend.renew(&slot, &holder, TERM)));
-            });
-        }
-    }
-
-    /// Releases a lease now or, failing that, when the backend is back.
-    fn release(
-        &self,
-        slot: &Arc<Slot>,
-        holder: &str,
-        release: Release<'_>,
-    ) -> Result<bool, BackendError> {
-        // A result has been paid for, and is worth a try even in an outage.
-        let ready =
-            if matches!(release, Release::Stored { .. }) { Ok(self) } else { self.if_useful(true) };
-        let outcome =
-            ready.and_then(|_| self.attempt(|backend| backend.release(slot, holder, release)));
-        if matches!(outcome, Err(BackendError::Unavailable(_) | BackendError::Denied(_))) {
-            self.breaker.defer(|backlog| backlog.leases.push((slot.clone(), holder.to_owned())));
-        }
-        outcome
+        slot: Arc<Slot>,
+        token: Arc<InvalidationToken>,
+        caller: Caller,
+    ) -> Lease {
+        let (shared, holder) = (self.clone(), Arc::<str>::from(unique_id()));
+        let state = State {
+            shared: shared.clone(),
+            id: LeaseId { slot, holder: holder.clone(), grant: None },
+            token,
+            status: Status::NotHeld,
+            was_held_from_start: false,
+            answered: None,
+            cursor: None,
+        };
+        let (state, ending) = (Arc::new(state.into()), Some(Ending::Abandoned));
+        Lease { shared, state, holder, budget: Budget::default(), caller, ending, is_listed: false }
     }
 }
 
 impl Lease {
-    /// Sets how long [`store`](Self::store) may keep the call waiting.
-    pub(crate) fn with_budget(mut self, budget: Budget) -> Self {
-        self.budget = budget;
-        self
+    /// Asks for the lease before the run. A claim that outlasts the budget goes on without the call.
+    pub(crate) async fn claim(
+        &self,
+        mode: ClaimMode,
+        wants_cursor: bool,
+        budget: &mut Budget,
+    ) -> Result<Claimed, BackendError> {
+        let options = ClaimOptions { mode, term: TERM, caller: self.caller, wants_cursor };
+        let claim = async {
+            let mut state = self.state.lock_arc().await;
+            let claim = RunToEnd::new(async move { (state.claim(options).await, state) });
+            let (claimed, mut state) = claim.await;
+            if claimed.as_ref().is_ok_and(|claimed| claimed.claim.is_some_and(|it| it.granted)) {
+                (state.status, state.was_held_from_start) = (Status::HeldFromStart, true);
+            }
+            claimed
+        };
+        self.shared.wait_for(claim, budget).await
+    }
+
+    /// Hands the lease to the housekeeper for the length of the run.
+    pub(crate) fn begin_run(&mut self, budget: Budget) {
+        let state = Arc::downgrade(&self.state);
+        self.shared.leases.0.lock().unpoison().insert(self.holder.clone(), state);
+        (self.is_listed, self.budget) = (true, budget);
     }
 
     /// Tells the waiters in other processes that the run gave nothing to share.
     pub(crate) fn fail(mut self) {
-        self.ending = Some(Release::Failed);
-    }
-
-    /// Adds the result's tags to the lease. Returns whether no invalidation came too early to void
-    /// the lease, and yet outdates the result. A run that learned nothing costs no request.
-    fn catch_up(&self, provenance: Provenance) -> Result<bool, BackendError> {
-        let Provenance { declared, tags, used } = provenance;
-        if tags != self.slot.tags {
-            let slot = Slot { tags, ..Slot::clone(&self.slot) };
-            self.shared.attempt(|backend| backend.renew(&slot, &self.holder, TERM))?;
-        }
-        if *declared.tags != self.slot.tags {
-            let since = self.shared.unheard_since(self.cursor.as_deref())?;
-            let is_named =
-                |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));
-            if since.iter().any(is_named) || declared.is_revoked() {
-                return Ok(false);
-            }
-        }
-        verify::are_valid(&used)
-    }
-
-    /// Stores `entry`. `Ok(false)` means that the lease was void, and so the entry is not to be
-    /// trusted. A write that outlasts the call's budget goes on without the call.
-    pub(crate) async fn store(
-        mut self,
-        entry: Vec<u8>,
-        keep: Ttl,
-        provenance: Provenance,
-    ) -> Result<bool, BackendError> {
-        let (shared, budget, pending) = (self.shared.clone(), self.budget, Pending::begin());
-        let stored = shared.offload(move |shared, _| {
-            let _pending = pending;
-            if !self.catch_up(provenance)? {
-                return Ok(false);
-            }
-            let outcome =
-                shared.release(&self.slot, &self.holder, Release::Stored { entry: &entry, keep });
-            self.ending =
-                matches!(outcome, Err(BackendError::Refused(_))).then_some(Release::Failed);
-            // The whole lease moves here, so that it is renewed until this is done.
-            drop(self);
-            outcome
-        });
-        let max_wait = if shared.breaker.is_closed() { budget.0 } else { Duration::ZERO };
-        within(max_wait, stored).await.map_or(Ok(true), |(outcome, _)| outcome)
+        self.ending = Some(Ending::Failed);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.shared.leases.lock().unpoison().remove(&self.holder);
-        if let Some(release) = self.ending {
-            let (shared, slot, holder) =
-                (self.shared.clone(), self.slot.clone(), self.holder.clone());
-            let pending = Pending::begin();
-            self.shared.workers.submit(move || {
-                _ = shared.release(&slot, &holder, release);
-                drop(pending);
-            });
+        if self.is_listed {
+            self.shared.leases.0.lock().unpoison().remove(&self.holder);
+        }
+        let is_held = self.state.try_lock().is_none_or(|state| state.status != Status::NotHeld);
+        let Some(ending) = self.ending.take().filter(|_| is_held) else { return };
+        let (state, pending) = (self.state.clone(), self.shared.pending.begin());
+        let exit_delay = self.shared.breaker.is_closed().then(ExitDelay::begin);
+        // After its term the lease has expired by itself.
+        spawn(within(TERM, async move {
+            let _waited_for = (pending, exit_delay);
+            let mut state = state.lock().await;
+            while state.status != Status::NotHeld && state.shared.breaker.closed().await {
+                if !state.release(&ending, Caller::Task).await.is_err_and(|it| it.is_outage()) {
+                    break;
+                }
+            }
+        }));
+    }
+}
+
+impl State {
+    pub(super) async fn claim(&mut self, options: ClaimOptions) -> Result<Claimed, BackendError> {
+        let before = std::mem::replace(&mut self.status, Status::Unknown);
+        let claimed = self.shared.request(self.shared.driver.claim(&self.id, options)).await;
+        match &claimed {
+            Ok(Claimed { claim: Some(claim), grant, cursor, .. }) => {
+                self.status = if claim.granted { Status::HeldLate } else { Status::NotHeld };
+                (self.id.grant, self.cursor) = (*grant, cursor.clone());
+                self.answered = Some(Instant::now());
+            }
+            Ok(_) => self.status = before,
+            // A backend that blocks may have granted the claim, and then refused the read.
+            Err(_) => {}
+        }
+        claimed
+    }
+
+    /// Adds the tags of `slot` to the lease. Returns whether it is still held, as far as is known.
+    pub(super) async fn renew(&mut self, slot: Arc<Slot>) -> Result<bool, BackendError> {
+        let id = LeaseId { slot, ..self.id.clone() };
+        let is_held = self.shared.request(self.shared.driver.renew(&id, TERM)).await?;
+        self.answered = is_held.then(Instant::now);
+        if !is_held {
+            self.status = Status::NotHeld;
+        }
+        Ok(is_held)
+    }
+
+    /// Returns whether the lease was still held.
+    pub(super) async fn release(
+        &mut self,
+        ending: &Ending,
+        caller: Caller,
+    ) -> Result<bool, BackendError> {
+        let release = self.shared.driver.release(&self.id, ending, caller);
+        let was_held = self.shared.request(release).await?;
+        (self.status, self.answered) = (Status::NotHeld, None);
+        Ok(was_held)
+    }
+
+    fn next_upkeep(&self) -> Option<Upkeep> {
+        let is_due = self.answered.is_none_or(|at| at.elapsed() >= RENEW_EVERY);
+        let (is_up, is_void) = (self.shared.breaker.is_closed(), self.token.is_revoked());
+        match self.status {
+            Status::HeldLate | Status::Unknown if is_void => is_up.then_some(Upkeep::Release),
+            // Even in an outage, which may be of another of the backend's methods.
+            Status::HeldFromStart | Status::HeldLate => is_due.then_some(Upkeep::Renew),
+            Status::NotHeld | Status::Unknown => {
+                (is_due && is_up && !is_void).then_some(Upkeep::Claim)
+            }
+        }
+    }
+
+    async fn keep_up(&mut self, upkeep: Upkeep) {
+        let outcome = match upkeep {
+            Upkeep::Claim => self.claim(late_claim(ClaimMode::WithoutReading)).await.map(drop),
+            Upkeep::Renew => self.renew(self.id.slot.clone()).await.map(drop),
+            Upkeep::Release => self.release(&Ending::Abandoned, Caller::Task).await.map(drop),
+        };
+        if outcome.is_err_and(|error| !error.is_outage()) {
+            self.answered = Some(Instant::now());
         }
     }
 }
 
-/// Lets a thread that ends, `main` above all, wait a moment for the releases that it started.
-/// Otherwise a program that exits on a handler's error would keep its next run waiting for [`TERM`].
-struct Pending {
-    ours: Option<mpsc::Sender<()>>,
-    all_done: mpsc::Receiver<()>,
+pub(super) fn late_claim(mode: ClaimMode) -> ClaimOptions {
+    ClaimOptions { mode, term: TERM, caller: Caller::Task, wants_cursor: false }
 }
 
-impl Pending {
-    /// The release counts as done when the result is dropped.
-    fn begin() -> Option<mpsc::Sender<()>> {
-        thread_local! {
-            static PENDING: Pending = {
-                let (ours, all_done) = mpsc::channel();
-                Pending { ours: Some(ours), all_done }
-            };
-        }
-        PENDING.try_with(|pending| pending.ours.clone()).ok().flatten()
-    }
+#[derive(Clone, Copy)]
+enum Upkeep {
+    Claim,
+    Renew,
+    Release,
 }
 
-impl Drop for Pending {
-    fn drop(&mut self) {
-        self.ours = None;
-        // A blocking receive needs the thread's other locals, which may be gone by now.
-        let start = Instant::now();
-        while self.all_done.try_recv() == Err(mpsc::TryRecvError::Empty)
-            && start.elapsed() < Duration::from_millis(250)
-        {
-            std::thread::sleep(Duration::from_micros(200));
+/// The leases of the runs that are under way, by holder.
+#[derive(Default)]
+pub(super) struct Leases(Mutex<HashMap<Arc<str>, Weak<async_lock::Mutex<State>>>>);
+
+impl Leases {
+    /// Starts the request that each lease needs, unless it has one under way.
+    pub(super) fn keep_up(&self) {
+        let all: Vec<_> = self.0.lock().unpoison().values().filter_map(Weak::upgrade).collect();
+        for mut state in all.iter().filter_map(async_lock::Mutex::try_lock_arc) {
+            if let Some(upkeep) = state.next_upkeep() {
+                spawn(async move { state.keep_up(upkeep).await });
+            }
         }
     }
 }

@@ -1,195 +1,186 @@
-//! The shared tier: a [`Backend`], behind a time budget and a circuit breaker.
+//! The shared tier: a backend, behind a time budget and a circuit breaker.
+//!
+//! A call waits for the backend only while its `budget` lasts, and what is unfinished then goes on in
+//! the background. Every run has a `lease`, even one that the backend has yet to grant, and its result
+//! is written by `store`, late if need be. The `housekeeper` reads the log of invalidations and ends
+//! outages.
 
 mod breaker;
+mod budget;
 mod housekeeper;
+mod invalidate;
 mod lease;
+mod pending;
 pub(crate) mod record;
+mod store;
 mod verify;
-mod workers;
 
-use std::collections::HashMap;
-use std::future::poll_fn;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
-
 use self::breaker::Breaker;
-pub(crate) use self::lease::Lease;
+pub(crate) use self::budget::Budget;
+use self::budget::Liveness;
+use self::invalidate::Unsent;
+use self::lease::Leases;
+pub(crate) use self::lease::{Lease, TERM};
+use self::pending::PendingWrites;
+pub(crate) use self::store::{Paid, StoreOutcome};
 pub(crate) use self::verify::{Dependency, Provenance};
-use self::workers::Workers;
-use crate::backend::{Backend, BackendError, Caller, Invalidation, Slot};
+use crate::backend::contract::MANAGEMENT_TIMEOUTS;
+use crate::backend::driver::{Driver, Request};
+use crate::backend::{BackendError, Caller, Changes, Slot};
 use crate::memory::LocalTier;
-use crate::policy::Target;
 use crate::stats::{Meter, Series};
+use crate::util::background::{self, RunToEnd};
 use crate::util::ids::unique_id;
-use crate::util::sync::{Unpoison, sleep, within};
+use crate::util::sync::{sleep, within};
 
 /// How long memory is trusted after the last news of invalidations.
 const TRUST_WITHOUT_NEWS: Duration = Duration::from_secs(30);
-/// An operation that a user asked for may take this many times as long as a call may lose.
-const MANAGEMENT_TIMEOUTS: u32 = 10;
-
-fn panicked() -> BackendError {
-    BackendError::Unavailable("it panicked".to_owned())
-}
+/// A read of the log may take this many times as long as a call may lose.
+const POLL_TIMEOUTS: u32 = 6;
+/// After this many hits in a row, a call reads without asking for the lease. That is cheaper for a hit,
+/// and costs the next miss one more round trip.
+const HITS_TO_EXPECT_ONE: u32 = 16;
 
 pub(crate) struct SharedTier {
-    backend: Arc<dyn Backend>,
+    driver: Arc<dyn Driver>,
     local: Arc<LocalTier>,
     pub namespace: Arc<str>,
     /// Marks this manager's invalidations, which it need not hear of again.
     origin: String,
     timeout: Duration,
-    workers: Workers,
     breaker: Breaker,
+    liveness: Liveness,
     /// When the housekeeper last asked for changes and got them, in milliseconds since 1970.
     last_poll: AtomicU64,
     /// How far the housekeeper has read the log, and revoked the tokens that it names.
     cursor: Mutex<Option<String>>,
-    /// This manager's invalidations that are on their way to the backend, and have yet to reach memory.
-    invalidating: Mutex<Vec<Target>>,
-    /// The leases to renew, by holder, and when each last was.
-    leases: Mutex<HashMap<String, (Arc<Slot>, Instant)>>,
+    unsent: Mutex<Unsent>,
+    /// Whether an invalidation has been made or heard since the last sweep began.
+    needs_sweep: AtomicBool,
+    /// Whether this manager has made one, and so sweeps when it is closed.
+    owes_sweep: AtomicBool,
+    leases: Leases,
+    pending: PendingWrites,
+    hits_in_a_row: AtomicU32,
     /// The calls that are waiting for another process's run.
     pub pollers: AtomicU32,
     latency: Meter,
     outage: Meter,
 }
 
-/// An outcome, and how long it took from the request.
-type Timed<T> = (Result<T, BackendError>, Duration);
-
-/// The time that a call may still lose to the backend.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Budget(Duration);
-
 impl SharedTier {
-    /// Starts the tier and its background thread, which ends when the tier is dropped.
+    /// Starts the tier and its housekeeper, which runs until [`stop`](Self::stop).
     pub(crate) fn start(
-        backend: Arc<dyn Backend>,
+        driver: Arc<dyn Driver>,
         namespace: &str,
         local: Arc<LocalTier>,
     ) -> io::Result<Arc<Self>> {
-        let tier = Arc::new(Self::new(backend, namespace, local));
-        housekeeper::start(Arc::downgrade(&tier))?;
-        Ok(tier)
-    }
-
-    fn new(backend: Arc<dyn Backend>, namespace: &str, local: Arc<LocalTier>) -> Self {
-        Self {
+        background::start()?;
+        let tier = Arc::new(Self {
             local,
-            timeout: backend.timeout(),
-            backend,
+            timeout: driver.timeout(),
+            driver,
             namespace: namespace.into(),
             origin: unique_id(),
-            workers: Workers::new(),
             breaker: Breaker::default(),
+            liveness: Liveness::default(),
             last_poll: AtomicU64::new(0),
             cursor: Mutex::default(),
-            invalidating: Mutex::default(),
-            leases: Mutex::default(),
+            unsent: Mutex::default(),
+            // A process that has ended may have left a sweep undone.
+            needs_sweep: AtomicBool::new(true),
+            owes_sweep: AtomicBool::new(false),
+            leases: Leases::default(),
+            pending: PendingWrites::default(),
+            hits_in_a_row: AtomicU32::new(0),
             pollers: AtomicU32::new(0),
             latency: Meter::new(Series::BACKEND, &[("namespace", namespace)]),
             outage: Meter::new(Series::BREAKER, &[("namespace", namespace)]),
+        });
+        housekeeper::start(&tier);
+        Ok(tier)
+    }
+
+    /// A tier on the same backend for a forked child, if the backend can serve one.
+    pub(crate) fn for_child(&self, local: Arc<LocalTier>) -> Option<Arc<Self>> {
+        Self::start(self.driver.for_child()?, &self.namespace, local).ok()
+    }
+
+    /// Ends the background work. What is waiting for an outage to end is given up.
+    pub(crate) fn stop(&self) {
+        self.breaker.stop();
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.breaker.is_stopped()
+    }
+
+    /// Finishes pending writes and this manager's sweeps, and stops.
+    pub(crate) async fn close(self: &Arc<Self>) -> Result<(), BackendError> {
+        if self.breaker.is_stopped() {
+            return Ok(());
         }
+        let finished = within(self.management_timeout(), async {
+            while !self.pending.is_empty() || self.has_unsent() {
+                sleep(Duration::from_millis(2)).await;
+            }
+            if self.owes_sweep.load(SeqCst) { self.sweep().await } else { Ok(()) }
+        });
+        let unfinished = || BackendError::Unavailable("writes to it are unfinished".to_owned());
+        let finished = finished.await.unwrap_or_else(|| Err(unfinished()));
+        self.stop();
+        let closed = within(self.timeout.saturating_mul(2), self.driver.close()).await;
+        finished.and(closed.unwrap_or_else(|| Err(BackendError::timeout())))
     }
 
-    pub(crate) fn budget(&self) -> Budget {
-        Budget(self.timeout)
-    }
-
-    fn management_budget(&self) -> Budget {
-        Budget(self.timeout.saturating_mul(MANAGEMENT_TIMEOUTS))
+    fn management_timeout(&self) -> Duration {
+        self.timeout.saturating_mul(MANAGEMENT_TIMEOUTS)
     }
 
     /// Whether an entry that came into memory at `received` may be served at `time`, for all that we
     /// have heard. Both are in milliseconds since 1970.
     #[inline]
     pub(crate) fn trusts(&self, received: u64, time: u64) -> bool {
-        Duration::from_millis(time.saturating_sub(received.max(self.last_poll.load(SeqCst))))
-            < TRUST_WITHOUT_NEWS
+        let without_news = time.saturating_sub(received.max(self.last_poll.load(SeqCst)));
+        Duration::from_millis(without_news) < TRUST_WITHOUT_NEWS && !self.breaker.is_stopped()
     }
 
     /// Whether to use the backend. Just after the start, this waits for the housekeeper's first contact,
     /// since an answer read before it could miss an invalidation.
     pub(crate) async fn is_usable(&self, budget: &mut Budget) -> bool {
-        if !self.breaker.is_settled() {
-            let settled = async {
-                while !self.breaker.is_settled() {
-                    sleep(Duration::from_millis(1)).await;
-                }
-                (Ok(()), Duration::ZERO)
-            };
-            if let Err(error) = self.spend(budget, settled).await {
-                self.breaker.open(&error);
-            }
+        if !self.breaker.is_settled() && budget.spend(self.breaker.settled()).await.is_none() {
+            self.breaker.open_unless_settled(&BackendError::timeout());
         }
         self.breaker.is_closed()
     }
 
-    /// Runs `operation` here and now. A fault opens the breaker.
-    fn attempt<T>(
-        &self,
-        operation: impl FnOnce(&dyn Backend) -> Result<T, BackendError>,
-    ) -> Result<T, BackendError> {
-        catch_unwind(AssertUnwindSafe(|| operation(&*self.backend)))
-            .unwrap_or_else(|_| Err(panicked()))
-            .inspect_err(|error| self.note(error))
+    pub(crate) fn expects_hit(&self) -> bool {
+        self.hits_in_a_row.load(Relaxed) >= HITS_TO_EXPECT_ONE
     }
 
-    fn note(&self, error: &BackendError) {
-        if !matches!(error, BackendError::Refused(_)) {
-            self.breaker.open(error);
+    pub(crate) fn note_lookup(&self, is_hit: bool) {
+        if !is_hit {
+            self.hits_in_a_row.store(0, Relaxed);
+        } else if !self.expects_hit() {
+            self.hits_in_a_row.fetch_add(1, Relaxed);
         }
     }
 
-    /// Starts `job` on a worker. It runs even if the future is dropped, and is told whether it was.
-    fn offload<T: Send + 'static>(
-        self: &Arc<Self>,
-        job: impl FnOnce(&Arc<Self>, bool) -> Result<T, BackendError> + Send + 'static,
-    ) -> impl Future<Output = Timed<T>> + Send + 'static {
-        let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
+    /// Makes a request about an entry or a lease. A fault opens the breaker.
+    async fn request<T>(&self, request: Request<'_, T>) -> Result<T, BackendError> {
         let start = Instant::now();
-        self.workers.submit(move || {
-            let outcome = job(&shared, !sender.is_canceled());
-            let took = start.elapsed();
-            shared.latency.time(took);
-            _ = sender.send((outcome, took));
-        });
-        let lost = || (Err(panicked()), Duration::ZERO);
-        async move { receiver.await.unwrap_or_else(|_| lost()) }
-    }
-
-    /// Fails for a job that is no longer `wanted` or predates an outage, so that a queue drains fast.
-    fn if_useful(&self, wanted: bool) -> Result<&Self, BackendError> {
-        let open = || BackendError::Unavailable("an earlier request failed".to_owned());
-        (wanted && self.breaker.is_closed()).then_some(self).ok_or_else(open)
-    }
-
-    /// Charges the time that the backend took, and not the time for which the caller went unpolled.
-    async fn spend<T>(
-        &self,
-        budget: &mut Budget,
-        operation: impl Future<Output = Timed<T>>,
-    ) -> Result<T, BackendError> {
-        if let Some((outcome, took)) = within(budget.0, operation).await {
-            budget.0 = budget.0.saturating_sub(took);
-            return outcome;
+        let outcome = request.await;
+        self.latency.time(start.elapsed());
+        match &outcome {
+            Err(error) if error.is_outage() => self.breaker.open(error),
+            _ => self.liveness.note_reply(),
         }
-        budget.0 = Duration::ZERO;
-        // A backend that answers others is slow or has a queue, and that is no outage.
-        if self.workers.is_making_progress(self.timeout / 4) {
-            return Err(BackendError::Refused("it is too busy to answer in time".to_owned()));
-        }
-        let error = BackendError::Unavailable("it did not answer in time".to_owned());
-        self.note(&error);
-        Err(error)
+        outcome
     }
 
     pub(crate) async fn get(
@@ -198,75 +189,29 @@ impl SharedTier {
         caller: Caller,
         budget: &mut Budget,
     ) -> Result<Option<Vec<u8>>, BackendError> {
-        let start = Instant::now();
-        let mut quick = pin!(async { self.backend.quick_get(slot, caller).await });
-        let quick = poll_fn(|cx| {
-            catch_unwind(AssertUnwindSafe(|| quick.as_mut().poll(cx)))
-                .unwrap_or_else(|_| Poll::Ready(Some(Err(panicked()))))
-        });
-        if let Some(outcome) = quick.await {
-            self.latency.time(start.elapsed());
-            return outcome.inspect_err(|error| self.note(error));
-        }
-        budget.0 = budget.0.saturating_sub(start.elapsed().min(self.timeout / 2));
-        let slot = slot.clone();
-        let read = self.offload(move |shared, wanted| {
-            shared.if_useful(wanted)?.attempt(|backend| backend.get(&slot))
-        });
-        self.spend(budget, read).await
+        let (shared, slot) = (self.clone(), slot.clone());
+        // It runs to its end, since a late reply shows that the backend is slow and not down.
+        let read = async move { shared.request(shared.driver.get(&slot, caller)).await };
+        self.wait_for(RunToEnd::new(read), budget).await
     }
 
-    fn send_invalidation(&self, target: &Target) -> Result<(), BackendError> {
-        let invalidation = Invalidation { target: target.clone(), origin: self.origin.clone() };
-        self.attempt(|backend| backend.invalidate(&self.namespace, &invalidation)).inspect_err(
-            |error| {
-                self.breaker.open(error);
-                self.breaker.defer(|backlog| _ = backlog.invalidations.insert(target.clone()));
-            },
-        )
+    async fn changes(&self, cursor: Option<&str>) -> Result<Changes, BackendError> {
+        self.within_poll_timeout(self.driver.changes(&self.namespace, cursor)).await
     }
 
-    /// Invalidates in the backend, and then in memory, which the backend could refill until then.
-    async fn invalidate_within(
-        self: &Arc<Self>,
-        target: &Target,
-        budget: &mut Budget,
-    ) -> Result<(), BackendError> {
-        let named = target.clone();
-        let sent = self.offload(move |shared, _| {
-            shared.invalidating.lock().unpoison().push(named.clone());
-            let outcome = shared.send_invalidation(&named);
-            shared.local.invalidate(&named);
-            let mut invalidating = shared.invalidating.lock().unpoison();
-            if let Some(at) = invalidating.iter().position(|target| *target == named) {
-                invalidating.swap_remove(at);
-            }
-            outcome
-        });
-        self.spend(budget, sent).await.inspect_err(|_| self.local.invalidate(target))
+    async fn within_poll_timeout<T>(&self, request: Request<'_, T>) -> Result<T, BackendError> {
+        let outcome = within(self.timeout.saturating_mul(POLL_TIMEOUTS), request).await;
+        outcome.unwrap_or_else(|| Err(BackendError::timeout()))
     }
 
-    pub(crate) async fn invalidate(self: &Arc<Self>, target: &Target) -> Result<(), BackendError> {
-        self.invalidate_within(target, &mut self.management_budget()).await
+    pub(crate) async fn check(&self) -> Result<(), BackendError> {
+        let checked = self.request(self.driver.check(&self.namespace));
+        let outcome = within(self.management_timeout(), checked).await;
+        outcome.unwrap_or_else(|| Err(BackendError::timeout()))
     }
 
-    /// Invalidates for a refresh, which is a call: it can't fail, and spends no time on an outage.
-    pub(crate) async fn invalidate_for_refresh(
-        self: &Arc<Self>,
-        target: &Target,
-        budget: &mut Budget,
-    ) {
-        if self.is_usable(budget).await {
-            _ = self.invalidate_within(target, budget).await;
-        } else {
-            self.breaker.defer(|backlog| _ = backlog.invalidations.insert(target.clone()));
-            self.local.invalidate(target);
-        }
-    }
-
-    pub(crate) async fn check(self: &Arc<Self>) -> Result<(), BackendError> {
-        let checked =
-            self.offload(|shared, _| shared.attempt(|backend| backend.check(&shared.namespace)));
-        self.spend(&mut self.management_budget(), checked).await
+    /// Returns once the backend no longer has the bytes of the entries invalidated so far.
+    pub(crate) async fn sweep(&self) -> Result<(), BackendError> {
+        self.driver.sweep(&self.namespace).await
     }
 }

@@ -34,7 +34,6 @@ pub(crate) struct Record<'a> {
     pub value: &'a RawValue,
 }
 
-#[cfg(feature = "cli")]
 impl<'a> Record<'a> {
     /// Reads an entry without knowing the type of its value.
     pub(crate) fn inspect(entry: &'a [u8]) -> Option<Self> {

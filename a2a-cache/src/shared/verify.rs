@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::SharedTier;
-use crate::backend::{BackendError, Slot};
+use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
 use crate::policy::Target;
 use crate::util::sync::Unpoison;
@@ -35,14 +35,14 @@ impl Dependency {
     }
 }
 
-/// Blocks. The run's lease must have the answers' tags already, so that a later invalidation voids it.
-pub(super) fn are_valid(used: &[Dependency]) -> Result<bool, BackendError> {
+/// The run's lease must have the answers' tags already, so that a later invalidation voids it.
+pub(super) async fn are_valid(used: &[Dependency]) -> Result<bool, BackendError> {
     let mut rest: Vec<_> = used.iter().collect();
     while let Some(&first) = rest.first() {
         let same_manager = rest.extract_if(.., |other| other.token.has_same_manager(&first.token));
         let tokens: Vec<_> = same_manager.map(|answer| &*answer.token).collect();
         let valid = match &first.tier {
-            Some(tier) => tier.vouches_for(&tokens)?,
+            Some(tier) => tier.vouches_for(&tokens).await?,
             None => !tokens.iter().any(|token| token.is_revoked()),
         };
         if !valid {
@@ -53,37 +53,45 @@ pub(super) fn are_valid(used: &[Dependency]) -> Result<bool, BackendError> {
 }
 
 impl SharedTier {
-    fn vouches_for(&self, tokens: &[&InvalidationToken]) -> Result<bool, BackendError> {
-        // Read before the tokens are, so that an invalidation shows in one or the other.
-        let cursor = self.cursor.lock().unpoison().clone();
-        let unheard = self.if_useful(true)?.unheard_since(cursor.as_deref())?;
+    async fn vouches_for(&self, tokens: &[&InvalidationToken]) -> Result<bool, BackendError> {
+        let unheard = self.unheard().await?;
         for token in tokens {
             let is_doubtful =
                 unheard.iter().any(|target| token.is_named_by(target)) || token.is_revoked();
-            if is_doubtful && !self.holds_answer_of(token)? {
+            if is_doubtful && !self.holds_answer_of(token).await? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
+    /// The invalidations that have not revoked tokens here. Look at the tokens afterwards, and each
+    /// invalidation shows in one or the other.
+    pub(super) async fn unheard(&self) -> Result<Vec<Target>, BackendError> {
+        let cursor = self.cursor.lock().unpoison().clone();
+        self.unheard_since(cursor.as_deref()).await
+    }
+
     /// Other processes' invalidations since `cursor`, and those of ours that have yet to revoke tokens here.
-    pub(super) fn unheard_since(&self, cursor: Option<&str>) -> Result<Vec<Target>, BackendError> {
+    pub(super) async fn unheard_since(
+        &self,
+        cursor: Option<&str>,
+    ) -> Result<Vec<Target>, BackendError> {
         let Some(cursor) = cursor else { return Ok(vec![Target::All]) };
-        let changes = self.attempt(|backend| backend.changes(&self.namespace, Some(cursor)))?;
+        let changes = self.request(Box::pin(self.changes(Some(cursor)))).await?;
         let Some(logged) = changes.invalidations else { return Ok(vec![Target::All]) };
         let theirs = logged.into_iter().filter(|invalidation| invalidation.origin != self.origin);
-        let ours = self.invalidating.lock().unpoison().clone();
+        let ours = self.unsent.lock().unpoison().on_their_way.clone();
         Ok(theirs.map(|invalidation| invalidation.target).chain(ours).collect())
     }
 
-    fn holds_answer_of(&self, token: &InvalidationToken) -> Result<bool, BackendError> {
+    async fn holds_answer_of(&self, token: &InvalidationToken) -> Result<bool, BackendError> {
         let slot = Slot {
             namespace: self.namespace.clone(),
             key: token.key.name.clone(),
             tags: token.tags.to_vec(),
         };
-        let record = self.attempt(|backend| backend.get(&slot))?;
+        let record = self.request(self.driver.get(&Arc::new(slot), Caller::Task)).await?;
         Ok(record.is_some_and(|record| token.has_record(&record)))
     }
 }

@@ -40,11 +40,10 @@ pub(crate) struct Padded<T>(pub T);
 
 /// Sleeps on any executor, and under [`block_on`]. In the model, time stands still.
 pub(crate) async fn sleep(duration: Duration) {
-    const LONGEST: Duration = Duration::from_hours(365 * 24);
     if cfg!(test) {
         std::future::pending::<()>().await;
     }
-    futures_timer::Delay::new(duration.min(LONGEST)).await;
+    super::timer::Timer::after(duration).await;
 }
 
 /// The output of `future`, or `None` if that takes longer than `limit`.

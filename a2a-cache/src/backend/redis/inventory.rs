@@ -97,8 +97,8 @@ impl Inventory for RedisBackend {
         Ok(())
     }
 
-    fn free(&self, namespace: &str, target: &Target) -> Result<(), BackendError> {
-        sweep::area(namespace, target).map_or(Ok(()), |area| sweep::sweep(&self.link, &area))
+    fn free(&self, namespace: &str, _: &Target) -> Result<(), BackendError> {
+        sweep::sweep(&self.link, namespace)
     }
 
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {

@@ -1,22 +1,49 @@
 #!lua flags=allow-oom
--- Reads and appends to a namespace's log of invalidations. KEYS: the log.
--- ARGV: the newest id that the caller knows of, its cursor, then the origin and target to append.
--- Returns whether that id is accounted for, the newest id, and the entries from the cursor on.
-local log, witness, cursor = KEYS[1], ARGV[1], ARGV[2]
-local LENGTH, DAY = 10000, 86400000
+-- Reads and appends to a namespace's log of invalidations.
+-- KEYS: the log, the copies of its newest id, then the keys to delete along with an append.
+-- ARGV: the number of copies, the newest id that the caller knows of, its cursor, then the origin and
+-- target to append.
+-- Returns the newest id up to the caller's that the log accounts for, the newest of all, and the entries
+-- from the cursor on.
+local log, last_copy, known, cursor = KEYS[1], ARGV[1] + 1, ARGV[2], ARGV[3]
+local LENGTH, DAY, YEAR = 10000, 86400000, 31536000000
 
-local function is_trimmed(id)
-  return redis.call('XLEN', log) >= LENGTH and #redis.call('XRANGE', log, '-', id, 'COUNT', 1) == 0
+local copies = {}
+for i = 2, last_copy do copies[i] = redis.call('HGET', KEYS[i], 'id') end
+
+-- A log that was evicted starts again at its newest id, so a reader who had got that far has missed nothing.
+if redis.call('XLEN', log) == 0 then
+  for i = 2, last_copy do
+    if copies[i] then redis.pcall('XADD', log, copies[i], 'origin', 'restored', 'target', 'all') end
+  end
+  if redis.call('XLEN', log) == 0 then redis.call('XADD', log, '*', 'origin', '', 'target', '') end
 end
 
-local intact = witness == '' or #redis.call('XRANGE', log, witness, witness) == 1 or is_trimmed(witness)
-
-if ARGV[3] then
-  redis.call('XADD', log, 'MAXLEN', LENGTH, '*', 'origin', ARGV[3], 'target', ARGV[4])
-elseif redis.call('XLEN', log) == 0 then
-  redis.call('XADD', log, '*', 'origin', '', 'target', '')
+local function accounted_for()
+  if known == '' then return '' end
+  local found = redis.call('XREVRANGE', log, known, '-', 'COUNT', 1)[1]
+  if found then return found[1] end
+  local has_moved_on = redis.call('XLEN', log) >= LENGTH
+    or redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1][2][2] == 'restored'
+  return has_moved_on and known or ''
 end
-if redis.call('PTTL', log) < DAY / 2 then redis.call('PEXPIRE', log, DAY) end
+local found = accounted_for()
+
+if ARGV[4] then
+  if #KEYS > last_copy then redis.call('UNLINK', unpack(KEYS, last_copy + 1)) end
+  redis.call('XADD', log, 'MAXLEN', LENGTH, '*', 'origin', ARGV[4], 'target', ARGV[5])
+end
+
+local newest = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1][1]
+local is_expiring = redis.call('PTTL', log) < DAY / 2
+if is_expiring then redis.call('PEXPIRE', log, DAY) end
+for i = 2, last_copy do
+  if copies[i] ~= newest or is_expiring then
+    redis.call('HSET', KEYS[i], 'id', newest)
+    -- With so long a TTL, `volatile-ttl` evicts other keys first.
+    redis.call('PEXPIRE', KEYS[i], YEAR)
+  end
+end
 
 local entries = {}
 if cursor ~= '' then
@@ -24,4 +51,4 @@ if cursor ~= '' then
     entries[i] = { entry[1], entry[2][2] or '', entry[2][4] or '' }
   end
 end
-return { intact and 1 or 0, redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1][1], entries }
+return { found, newest, entries }

@@ -1,142 +1,244 @@
-//! The log of invalidations, which also shows when Redis has gone back in time.
-//!
-//! A restart from an old snapshot, or a failover to a replica that lagged, can bring back guards that
-//! were deleted. It also loses the log entries since. So each new connection first looks for the
-//! newest entry that we know of and, if that is gone, invalidates the whole namespace.
+//! The log of invalidations. Each visit also checks that Redis has not gone back in time.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, RwLock};
+use std::time::Instant;
 
-use redis::{RedisResult, Script};
+use futures_util::future::{join, try_join, try_join_all};
+use redis::{RedisResult, Script, ScriptInvocation};
 
-use super::names::{self, SHARDS};
-use super::{delete, following_redirects};
+use super::heard::{Heard, LogId};
+use super::lease::LEASE;
+use super::names;
+use crate::backend::driver::NewLog;
 use crate::backend::{Changes, Invalidation};
 use crate::policy::Target;
-use crate::redis::{Blocking, Link};
+use crate::redis::{Connection, is_slot_moving};
+use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
 
 static LOG: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("log.lua")));
 
-/// What is known of each namespace's log.
-#[derive(Default)]
-pub(super) struct Logs(RwLock<HashMap<String, Witness>>);
-
-#[derive(Clone, Default)]
-struct Witness {
-    /// The newest id seen.
-    id: String,
-    /// How many connections had been opened when it was last found.
-    opened: u64,
-}
-
 /// An entry's id, origin and target. Damage to those two must not fail the reply, or no cursor would
 /// ever get past the entry.
-type Entry = (String, Vec<u8>, Vec<u8>);
+type LogEntry = (String, Vec<u8>, Vec<u8>);
+/// What `log.lua` returns.
+type Visit = (String, String, Vec<LogEntry>);
+/// An entry as `XRANGE` gives it: its id, and its fields and values in turn.
+pub(super) type RawEntry = (String, Vec<Vec<u8>>);
 
-pub(super) fn delete_guards(
-    link: &Link,
-    redis: &mut Blocking,
+/// What is known of each namespace's log.
+#[derive(Default)]
+pub(super) struct Logs {
+    heard: RwLock<HashMap<String, Heard>>,
+    /// Held to verify a new connection, so that the requests behind the first need not.
+    verifying: async_lock::Mutex<()>,
+}
+
+/// Appends to a log at `key` that has no readers.
+pub(super) fn trial_append(key: &str) -> ScriptInvocation<'static> {
+    let mut call = LOG.key(key);
+    call.arg(&["0", "", "", "", "all"]);
+    call
+}
+
+/// The client follows one redirection. A request that must not fail may meet two: to the slot's
+/// master, and on to the node that imports it.
+async fn following_redirects<T, F: Future<Output = RedisResult<T>>>(
+    request: impl Fn() -> F,
+) -> RedisResult<T> {
+    match request().await {
+        Err(error) if is_slot_moving(&error) => request().await,
+        outcome => outcome,
+    }
+}
+
+/// Runs `log.lua`. It deletes the keys of the invalidation that it appends, except in a cluster.
+async fn run(
+    redis: &Connection,
     namespace: &str,
-    guard: &str,
+    known: Option<LogId>,
+    cursor: &str,
+    append: Option<&Invalidation>,
+) -> RedisResult<Visit> {
+    // A script with several keys could not run while its slot is being moved.
+    let copies = if redis.is_cluster() { Vec::new() } else { names::log_heads(namespace) };
+    let mut call = LOG.key(names::log(namespace));
+    call.key(&copies).arg(copies.len()).arg(known.map(|id| id.to_string()).unwrap_or_default());
+    call.arg(cursor);
+    if let Some(Invalidation { target, origin }) = append {
+        call.arg(origin).arg(target.to_log());
+        if !redis.is_cluster() {
+            call.key(names::invalidated_by(namespace, target));
+        }
+    }
+    following_redirects(|| async { call.invoke_async(&mut redis.clone()).await }).await
+}
+
+/// In a cluster, logs and then deletes, so that a claim made after the deletion finds it in the log.
+/// It must be logged again afterwards, for the processes that read the old entry in between.
+async fn begin_in_cluster(
+    redis: &Connection,
+    namespace: &str,
+    invalidation: &Invalidation,
 ) -> RedisResult<()> {
-    let key = |shard| format!("{}guard:{guard}", names::prefix(namespace, shard));
-    delete(link, redis, "DEL", &SHARDS.chars().map(key).collect::<Vec<_>>())
+    run(redis, namespace, None, "", Some(invalidation)).await?;
+    // Only a command with one key can follow it to another node while its slot is being moved.
+    let unlink = |key| {
+        following_redirects(move || async move {
+            redis::cmd("UNLINK").arg(key).exec_async(&mut redis.clone()).await
+        })
+    };
+    let keys = names::invalidated_by(namespace, &invalidation.target);
+    if matches!(invalidation.target, Target::Key(_)) {
+        // The lease goes first, so that its holder can't store in between.
+        unlink(&keys[0]).await?;
+    }
+    try_join_all(keys.iter().map(unlink)).await.map(drop)
 }
 
-/// Appends an invalidation of no manager's to the log at `key`.
-pub(super) fn append_at(redis: &mut Blocking, key: &str, target: &Target) -> RedisResult<()> {
-    following_redirects(|| LOG.key(key).arg(&["", "", "", &target.to_string()]).invoke(redis))
+/// The log's newest id, if there is a log.
+pub(super) async fn newest(mut redis: Connection, namespace: &str) -> RedisResult<Option<String>> {
+    let newest = last_entry(namespace, "+").query_async::<Vec<RawEntry>>(&mut redis).await?.pop();
+    Ok(newest.map(|(id, _)| id))
 }
 
-fn age_order(id: &str) -> Option<(u64, u64)> {
-    let (millis, serial) = id.split_once('-')?;
-    Some((millis.parse().ok()?, serial.parse().ok()?))
+/// Asks for the last entry whose id is at most `id`.
+pub(super) fn last_entry(namespace: &str, id: &str) -> redis::Cmd {
+    redis::cmd("XREVRANGE").arg(names::log(namespace)).arg(&[id, "-", "COUNT", "1"]).take()
+}
+
+/// An id starts with its time by the clock of the server that has the log.
+pub(super) async fn cursor_at(
+    mut redis: Connection,
+    namespace: &str,
+    since: Instant,
+    new_log: NewLog,
+) -> RedisResult<Option<String>> {
+    let log = names::log(namespace);
+    let time = redis::cmd("EVAL").arg("return redis.call('TIME')").arg(1).arg(&log).take();
+    let (seconds, micros): (u64, u64) = time.query_async(&mut redis).await?;
+    let then = (seconds * 1000 + micros / 1000).saturating_sub(millis(since.elapsed()) + 2);
+    let before = last_entry(namespace, &then.to_string());
+    let first = redis::cmd("XRANGE").arg(log).arg(&["-", "+", "COUNT", "1"]).take();
+    let (mut before, mut first): (Vec<RawEntry>, Vec<RawEntry>) =
+        try_join(before.query_async(&mut redis.clone()), first.query_async(&mut redis)).await?;
+    let is_start = |(_, fields): &RawEntry| fields.last().is_some_and(Vec::is_empty);
+    let start = first.pop().filter(|first| new_log == NewLog::IsTheFirst && is_start(first));
+    Ok(before.pop().or(start).map(|(id, _)| id))
 }
 
 impl Logs {
-    /// Whether every open connection is known to lead to a Redis that has lost nothing.
-    pub(super) fn is_verified(&self, link: &Link, namespace: &str) -> bool {
-        self.0
-            .read()
-            .unpoison()
-            .get(namespace)
-            .is_some_and(|witness| witness.opened == link.opened())
+    /// Whether the connections up to this number are known to lead to a Redis that has lost nothing.
+    pub(super) fn is_verified(&self, namespace: &str, number: u64) -> bool {
+        self.heard.read().unpoison().get(namespace).is_some_and(|heard| heard.opened >= number)
     }
 
-    pub(super) fn verify(
-        &self,
-        link: &Link,
-        redis: &mut Blocking,
-        namespace: &str,
-    ) -> RedisResult<()> {
-        if self.is_verified(link, namespace) {
-            Ok(())
-        } else {
-            self.visit(link, redis, namespace, "", None).map(drop)
+    pub(super) async fn verify(&self, redis: &Connection, namespace: &str) -> RedisResult<()> {
+        if !self.is_verified(namespace, redis.number()) {
+            let _verifying = self.verifying.lock().await;
+            if !self.is_verified(namespace, redis.number()) {
+                Box::pin(self.visit(redis, namespace, "", None)).await?;
+            }
         }
+        Ok(())
     }
 
-    pub(super) fn append(
+    pub(super) async fn invalidate(
         &self,
-        link: &Link,
-        redis: &mut Blocking,
+        redis: Connection,
         namespace: &str,
         invalidation: &Invalidation,
     ) -> RedisResult<()> {
-        let entry = [invalidation.origin.clone(), invalidation.target.to_string()];
-        self.visit(link, redis, namespace, "", Some(&entry)).map(drop)
+        if redis.is_cluster() {
+            begin_in_cluster(&redis, namespace, invalidation).await?;
+        }
+        self.visit(&redis, namespace, "", Some(invalidation)).await.map(drop)
     }
 
-    pub(super) fn changes(
+    pub(super) async fn changes(
         &self,
-        link: &Link,
-        redis: &mut Blocking,
+        redis: Connection,
         namespace: &str,
         cursor: Option<&str>,
     ) -> RedisResult<Changes> {
         let (newest, entries) =
-            self.visit(link, redis, namespace, cursor.unwrap_or_default(), None)?;
+            self.visit(&redis, namespace, cursor.unwrap_or_default(), None).await?;
         let mut entries = entries.into_iter();
         let unbroken = entries.next().map(|(id, ..)| id).as_deref() == cursor;
         let invalidations = entries.map(|(_, origin, target)| {
-            let target = str::from_utf8(&target).ok()?.parse().ok()?;
-            Some(Invalidation { origin: String::from_utf8(origin).ok()?, target })
+            Some(Invalidation { origin: String::from_utf8(origin).ok()?, target: parse(&target)? })
         });
-        Ok(Changes {
-            invalidations: invalidations.collect::<Option<_>>().filter(|_| unbroken),
-            cursor: newest,
-        })
+        let mut invalidations = invalidations.collect::<Option<Vec<_>>>().filter(|_| unbroken);
+        // A cluster logs each one twice.
+        invalidations.iter_mut().for_each(Vec::dedup);
+        Ok(Changes { invalidations, cursor: newest })
     }
 
-    fn visit(
+    async fn visit(
         &self,
-        link: &Link,
-        redis: &mut Blocking,
+        redis: &Connection,
         namespace: &str,
         cursor: &str,
-        append: Option<&[String; 2]>,
-    ) -> RedisResult<(String, Vec<Entry>)> {
-        let opened = link.opened();
-        let known = self.0.read().unpoison().get(namespace).cloned().unwrap_or_default();
-        let mut call = LOG.key(names::log(namespace));
-        call.arg(&known.id).arg(cursor).arg(append);
-        let (intact, newest, entries): (bool, String, _) =
-            following_redirects(|| call.invoke(redis))?;
-        if !intact {
-            delete_guards(link, redis, namespace, "all")?;
-            // Processes that never saw what was lost may have read a revived entry by now.
-            append_at(redis, &names::log(namespace), &Target::All)?;
-            tracing::info!(
-                "Redis has lost writes, so all that it holds for the namespace is dropped"
-            );
+        append: Option<&Invalidation>,
+    ) -> RedisResult<(String, Vec<LogEntry>)> {
+        let opened = redis.link().opened();
+        let known = self.heard.read().unpoison().get(namespace).and_then(|heard| heard.newest);
+        let needs_scripts = !self.is_verified(namespace, redis.number()) && !redis.is_cluster();
+        // Sent ahead on the same connection, this saves two round trips on a server that lacks them.
+        let load_scripts = async {
+            if needs_scripts {
+                let (mut one, mut other) = (redis.clone(), redis.clone());
+                _ = join(LOG.load_async(&mut one), LEASE.load_async(&mut other)).await;
+            }
+        };
+        let (found, newest, entries) =
+            join(load_scripts, run(redis, namespace, known, cursor, append)).await.1?;
+        let found = LogId::parse(&found);
+        if found != known {
+            self.repeat_lost(redis, namespace, found).await?;
         }
-        let mut witnesses = self.0.write().unpoison();
-        let witness = witnesses.entry(namespace.to_owned()).or_default();
-        if !intact || age_order(&newest) > age_order(&witness.id) {
-            witness.id.clone_from(&newest);
+        let mut all = self.heard.write().unpoison();
+        let heard = all.entry(namespace.to_owned()).or_default();
+        // The first entry is from before the cursor, or may stand for a log that was evicted.
+        for (id, _, target) in entries.iter().skip(1) {
+            LogId::parse(id).inspect(|id| heard.note(*id, parse(target)));
         }
-        witness.opened = witness.opened.max(opened);
+        if let Some(id) = LogId::parse(&newest) {
+            heard.note(id, append.and_then(|it| Target::from_log(&it.target.to_log())));
+            heard.newest = heard.newest.filter(|_| found == known).max(Some(id));
+        }
+        heard.opened = heard.opened.max(opened);
         Ok((newest, entries))
     }
+
+    async fn repeat_lost(
+        &self,
+        redis: &Connection,
+        namespace: &str,
+        found: Option<LogId>,
+    ) -> RedisResult<()> {
+        let lost = self.heard.read().unpoison().get(namespace).map(|heard| {
+            // A cluster's client reconnects without telling us.
+            heard.lost(found, redis.is_cluster() || heard.opened < redis.link().opened())
+        });
+        let Some(lost) = lost.filter(|lost| !lost.is_empty()) else { return Ok(()) };
+        tracing::info!(
+            count = lost.len(),
+            "Redis may have lost invalidations, so they are repeated"
+        );
+        // With no origin, this process hears them too.
+        let repeats = lost.into_iter().map(|target| async {
+            let invalidation = Invalidation { target, origin: String::new() };
+            if redis.is_cluster() {
+                begin_in_cluster(redis, namespace, &invalidation).await?;
+            }
+            run(redis, namespace, None, "", Some(&invalidation)).await
+        });
+        try_join_all(repeats).await.map(drop)
+    }
+}
+
+fn parse(target: &[u8]) -> Option<Target> {
+    Target::from_log(str::from_utf8(target).ok()?)
 }

@@ -3,9 +3,11 @@
 //! An entry records the tokens that its guards held when its run began: one guard for the namespace,
 //! one for the agent, and one for each tag. It is valid while they all still hold them. To invalidate
 //! is to delete a guard, which takes the same time for one entry as for a million, works when Redis is
-//! out of memory, and makes the eviction of a guard an invalidation too.
+//! out of memory, and means that evicting a guard never revives an entry.
 
 mod check;
+mod driver;
+mod heard;
 #[cfg(feature = "cli")]
 mod inventory;
 mod lease;
@@ -18,20 +20,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{FromRedisValue, RedisResult};
-
+use self::driver::Route;
 use self::lease::Action;
 use self::log::Logs;
-use self::names::Keys;
-use self::read::{Found, Read};
-use self::sweep::Sweeper;
 use super::contract::DEFAULT_TIMEOUT;
-use super::{
-    Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
-};
+use super::driver::{ClaimMode, Driver, LeaseId};
+use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::error::Error;
-use crate::policy::Target;
-use crate::redis::{Address, Blocking, Link, is_slot_moving};
+use crate::redis::{Address, Link};
+use crate::util::fork::Process;
+use crate::util::sync::{block_on, within};
 
 /// Shares answers through Redis 7 or later, or Valkey. Creating one does no I/O.
 ///
@@ -47,7 +45,7 @@ use crate::redis::{Address, Blocking, Link, is_slot_moving};
 pub struct RedisBackend {
     link: Arc<Link>,
     logs: Arc<Logs>,
-    sweeper: Sweeper,
+    process: Process,
 }
 
 impl RedisBackend {
@@ -74,7 +72,7 @@ impl RedisBackend {
     }
 
     /// Sets the most time that one call may lose to Redis. The default is half a second, and a miss
-    /// has to fit four round trips into it.
+    /// has to fit two round trips into it.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self::at(
             self.link.address.clone(),
@@ -86,60 +84,49 @@ impl RedisBackend {
         Self {
             link: Link::new(address, timeout),
             logs: Arc::default(),
-            sweeper: Sweeper::default(),
+            process: Process::default(),
         }
     }
 
-    fn run<T>(
-        &self,
-        namespace: &str,
-        commands: impl Fn(&mut Blocking) -> RedisResult<T>,
-    ) -> Result<T, BackendError> {
-        self.link.run(|redis| {
-            self.logs.verify(&self.link, redis, namespace).and_then(|()| commands(redis))
-        })
+    /// This backend, with connections of its own if it was made before a fork.
+    pub(super) fn driver(&self) -> Arc<dyn Driver> {
+        let anew = || Self::at(self.link.address.clone(), self.link.timeout);
+        Arc::new(if self.process.has_forked() { anew() } else { self.clone() })
     }
 
-    fn lease<T: FromRedisValue>(
+    /// Blocks for a request, with time to connect first.
+    fn wait<T>(
+        &self,
+        request: impl Future<Output = Result<T, BackendError>>,
+    ) -> Result<T, BackendError> {
+        block_on(within(self.link.timeout * 2, request)).ok_or_else(BackendError::timeout)?
+    }
+
+    fn wait_on_lease<T: redis::FromRedisValue>(
         &self,
         slot: &Slot,
         holder: &str,
         action: Action<'_>,
     ) -> Result<T, BackendError> {
-        let call = lease::call(slot, holder, action);
-        self.run(&slot.namespace, |redis| call.invoke(redis))
+        let lease = LeaseId { slot: slot.clone().into(), holder: holder.into(), grant: None };
+        self.wait(self.on_lease(&lease, action, Route::For(Caller::Thread)))
     }
 }
 
-/// Runs `DEL` or `UNLINK`. In a cluster the keys go one by one and in order, since only a command with
-/// one key can follow it to another node while its slot is being moved.
-fn delete(link: &Link, redis: &mut Blocking, command: &str, keys: &[String]) -> RedisResult<()> {
-    keys.chunks(if link.is_cluster() { 1 } else { keys.len() })
-        .try_for_each(|keys| following_redirects(|| redis::cmd(command).arg(keys).exec(redis)))
-}
-
-/// The client follows one redirection. A request that must not fail may meet two: to the slot's
-/// master, and on to the node that imports it.
-fn following_redirects<T>(mut request: impl FnMut() -> RedisResult<T>) -> RedisResult<T> {
-    match request() {
-        Err(error) if is_slot_moving(&error) => request(),
-        outcome => outcome,
-    }
-}
-
+/// For a backend of your own that wraps this one. A manager sends the same requests without blocking.
 impl Backend for RedisBackend {
     fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
-        let read = Read::new(slot);
-        self.run(&slot.namespace, |redis| read.run(redis))
+        self.wait(Driver::get(self, &slot.clone().into(), Caller::Thread))
     }
 
     fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
-        let (granted, age, failures) = self.lease(slot, holder, Action::Claim(term))?;
-        Ok(Claim { granted, age: Duration::from_millis(age), failures })
+        let claim = Action::Claim(term, ClaimMode::WithoutReading);
+        let ((), lease) = self.wait_on_lease(slot, holder, claim)?;
+        Ok(lease::claim_of(lease).0)
     }
 
     fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
-        self.lease(slot, holder, Action::Renew(term))
+        self.wait_on_lease(slot, holder, Action::Renew(term))
     }
 
     fn release(
@@ -148,77 +135,28 @@ impl Backend for RedisBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        let action = match release {
-            Release::Stored { entry, keep } => Action::Store(entry, keep),
-            Release::Failed => Action::Fail,
-            Release::Abandoned => Action::Abandon,
-        };
-        self.lease(slot, holder, action)
+        self.wait_on_lease(slot, holder, Action::Release(release))
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
-        self.link.run(|redis| {
-            if let Target::Key(key) = &invalidation.target {
-                let keys = Keys::new(namespace, key);
-                // The lease goes first, so that its holder can't store in between.
-                delete(&self.link, redis, "UNLINK", &[keys.lease(), keys.entry()])?;
-            } else if let Some(guard) = names::guard(&invalidation.target) {
-                log::delete_guards(&self.link, redis, namespace, &guard)?;
-            }
-            self.logs.append(&self.link, redis, namespace, invalidation)?;
-            // A run that took on this tag just now may have looked at the log too early.
-            match (&invalidation.target, names::guard(&invalidation.target)) {
-                (Target::Tag(_), Some(guard)) => {
-                    log::delete_guards(&self.link, redis, namespace, &guard)
-                }
-                _ => Ok(()),
-            }
-        })?;
-        self.sweeper.schedule(&self.link, namespace, &invalidation.target);
-        Ok(())
+        self.wait(Driver::invalidate(self, &namespace.into(), invalidation))
     }
 
     fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError> {
-        self.link.run(|redis| self.logs.changes(&self.link, redis, namespace, cursor))
+        self.wait(Driver::changes(self, &namespace.into(), cursor))
     }
 
-    /// Runs the real scripts, so that a server or an ACL that refuses them fails.
     fn check(&self, namespace: &str) -> Result<(), BackendError> {
-        self.changes(namespace, None)?;
-        self.link.run(|redis| check::run(&self.link, redis, namespace))
+        Backend::changes(self, namespace, None)?;
+        check::run(&self.link, namespace)
+    }
+
+    fn sweep(&self, namespace: &str) -> Result<(), BackendError> {
+        sweep::sweep(&self.link, namespace)
     }
 
     fn timeout(&self) -> Duration {
         self.link.timeout
-    }
-
-    fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {
-        Box::pin(async move {
-            let (read, link) = (Read::new(slot), &self.link);
-            // Asked with a connection in hand, so that the answer covers that connection.
-            let verified = || self.logs.is_verified(link, &slot.namespace);
-            let reply = match caller {
-                // A blocking cluster connection retries and reconnects past any one timeout.
-                Caller::Thread if link.is_cluster() => return None,
-                Caller::Thread => link
-                    .run_on_idle(|redis| {
-                        verified().then(|| redis.req_command(&read.command())).transpose()
-                    })?
-                    .transpose()?,
-                Caller::Task => link
-                    .ask(&mut link.multiplexed().filter(|_| verified())?, &read.command())
-                    .await
-                    .filter(|reply| !reply.as_ref().is_err_and(is_slot_moving))?
-                    .map_err(|error| link.fault(&error)),
-            };
-            match reply
-                .map(|reply| FromRedisValue::from_redis_value(reply).ok().map(|r| read.found(r)))
-            {
-                Ok(Some(Found::Entry(entry))) => Some(Ok(entry)),
-                Ok(_) => None,
-                Err(error) => Some(Err(error)),
-            }
-        })
     }
 }
 

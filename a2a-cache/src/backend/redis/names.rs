@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sha2::{Digest, Sha256};
 
 use crate::backend::Slot;
-use crate::policy::{CacheKey, Target};
+use crate::policy::{CacheKey, Target, tag_digest};
 
 /// What is left holds no separator, hash tag, glob or JSON escape.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -34,14 +33,32 @@ pub(super) fn log(namespace: &str) -> String {
     format!("a2a-cache:{{{}}}:log", escape(namespace))
 }
 
-/// The guard that an invalidation of `target` deletes, as entries name it. A key has none.
-pub(super) fn guard(target: &Target) -> Option<String> {
-    match target {
-        Target::Key(_) => None,
-        Target::Tag(tag) => Some(tag_guard(tag)),
-        Target::Agent(agent) => Some(agent_guard(agent)),
-        Target::All => Some("all".to_owned()),
-    }
+/// The copies of the log's newest id, which outlast its eviction.
+pub(super) fn log_heads(namespace: &str) -> Vec<String> {
+    (0..3).map(|copy| format!("a2a-cache:{{{}}}:head:{copy}", escape(namespace))).collect()
+}
+
+/// The id in the log up to which invalidated entries have been deleted.
+pub(super) fn swept(namespace: &str) -> String {
+    format!("a2a-cache:{{{}}}:swept", escape(namespace))
+}
+
+pub(super) fn sweep_lock(namespace: &str) -> String {
+    format!("a2a-cache:{{{}}}:sweeping", escape(namespace))
+}
+
+/// The keys that an invalidation of `target` deletes: a lease and its entry, or a guard in each shard.
+pub(super) fn invalidated_by(namespace: &str, target: &Target) -> Vec<String> {
+    let guard = match target {
+        Target::Key(key) => {
+            let keys = Keys::new(namespace, key);
+            return vec![keys.lease(), keys.entry()];
+        }
+        Target::Tag(tag) => tag_guard(tag),
+        Target::Agent(agent) => agent_guard(agent),
+        Target::All => "all".to_owned(),
+    };
+    SHARDS.chars().map(|shard| format!("{}guard:{guard}", prefix(namespace, shard))).collect()
 }
 
 fn agent_guard(agent: &str) -> String {
@@ -50,7 +67,7 @@ fn agent_guard(agent: &str) -> String {
 
 /// Tags are made from arguments, and so are kept out of key names.
 fn tag_guard(tag: &str) -> String {
-    format!("tag:{}", hex::encode(Sha256::digest(tag)))
+    format!("tag:{}", hex::encode(tag_digest(tag)))
 }
 
 pub(super) fn guards(slot: &Slot) -> Vec<String> {

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::future::try_join_all;
 use redis::{Cmd, RedisResult};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::names::{self, Keys};
 use crate::backend::Slot;
-use crate::redis::{Blocking, is_slot_moving};
+use crate::redis::{Connection, is_slot_moving};
 
-type Reply = Vec<Option<Vec<u8>>>;
+type Values = Vec<Option<Vec<u8>>>;
 
 /// One `MGET` of an entry and the guards that the reader expects it to have.
 pub(super) struct Read {
@@ -26,13 +27,24 @@ pub(super) enum Found {
 
 /// While their slot is being moved, the keys may be on two nodes and are read one by one. That is as
 /// safe, since a guard that holds an entry's token has held it ever since the entry's run began.
-fn get_all(connection: &mut Blocking, keys: &[String]) -> RedisResult<Reply> {
-    match redis::cmd("MGET").arg(keys).query(connection) {
+async fn get_all(redis: &Connection, keys: &[String]) -> RedisResult<Values> {
+    match redis::cmd("MGET").arg(keys).query_async(&mut redis.clone()).await {
         Err(error) if is_slot_moving(&error) => {
-            keys.iter().map(|key| redis::cmd("GET").arg(key).query(connection)).collect()
+            let get = |key| async move {
+                redis::cmd("GET").arg(key).query_async(&mut redis.clone()).await
+            };
+            try_join_all(keys.iter().map(get)).await
         }
         reply => reply,
     }
+}
+
+/// The entry in what `lease.lua` has found valid, unless that is of another shape.
+pub(super) fn without_guards(mut stored: Vec<u8>) -> Option<Vec<u8>> {
+    let start = stored.iter().position(|byte| *byte == b'}')? + br#"},"entry":"#.len();
+    stored.pop_if(|last| *last == b'}').filter(|_| start <= stored.len())?;
+    stored.drain(..start);
+    Some(stored)
 }
 
 impl Read {
@@ -52,7 +64,7 @@ impl Read {
     }
 
     /// A valid entry starts with exactly its guards' present tokens, so nothing is parsed here.
-    pub(super) fn found(&self, reply: Reply) -> Found {
+    pub(super) fn found(&self, reply: Values) -> Found {
         let mut reply = reply.into_iter();
         let Some(mut stored) = reply.next().flatten() else { return Found::Entry(None) };
         let mut guards = self.guards.iter().zip(reply).enumerate();
@@ -72,7 +84,7 @@ impl Read {
         Found::Entry(Some(stored))
     }
 
-    pub(super) fn run(&self, connection: &mut Blocking) -> RedisResult<Option<Vec<u8>>> {
+    pub(super) async fn run(&self, redis: Connection) -> RedisResult<Option<Vec<u8>>> {
         #[derive(Deserialize)]
         struct Guarded<'a> {
             guards: BTreeMap<String, String>,
@@ -80,14 +92,14 @@ impl Read {
             entry: &'a RawValue,
         }
 
-        let stored = match self.found(get_all(connection, &self.keys())?) {
+        let stored = match self.found(get_all(&redis, &self.keys()).await?) {
             Found::Entry(entry) => return Ok(entry),
             Found::Doubtful(stored) => stored,
         };
         match serde_json::from_slice::<Guarded<'_>>(&stored) {
             Ok(Guarded { guards, entry }) if guards.contains_key("all") => {
                 let keys: Vec<_> = guards.keys().map(|guard| self.keys.guard(guard)).collect();
-                let tokens = get_all(connection, &keys)?;
+                let tokens = get_all(&redis, &keys).await?;
                 let valid =
                     tokens.into_iter().eq(guards.into_values().map(|t| Some(t.into_bytes())));
                 Ok(valid.then(|| entry.get().into()))

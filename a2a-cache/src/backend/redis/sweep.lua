@@ -1,17 +1,41 @@
--- Frees one batch of entries that their guards no longer vouch for, and returns the next cursor.
+-- Deletes entries that their guards no longer vouch for, and guards that can vouch for nothing. It scans
+-- for about 5 ms, and returns the next cursor.
 -- KEYS: two absent keys of a slot on the node to scan. ARGV: the cursor, the pattern.
-local batch = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 100, 'TYPE', 'string')
 local tokens = {}
-for _, key in ipairs(batch[2]) do
-  local guard_prefix = string.match(key, '^.-}:') .. 'guard:'
-  local guards = string.match(redis.call('GETRANGE', key, 0, 1023), '^{"guards":{([^}]*)') or ''
-  for name, token in string.gmatch(guards, '"([^"]+)":"([^"]+)"') do
-    local guard = guard_prefix .. name
-    if tokens[guard] == nil then tokens[guard] = redis.call('GET', guard) end
-    if tokens[guard] ~= token then
-      redis.call('UNLINK', key)
-      break
-    end
-  end
+local function token_of(guard)
+  if tokens[guard] == nil then tokens[guard] = redis.call('GET', guard) end
+  return tokens[guard]
 end
-return batch[1]
+
+local function is_dead_entry(key, guard_prefix)
+  local start = redis.call('GETRANGE', key, 0, 1023)
+  -- 1,024 tags take about 110 KB.
+  if not string.find(start, '}', 1, true) then start = redis.call('GETRANGE', key, 0, 262143) end
+  for name, token in string.gmatch(string.match(start, '^{"guards":{([^}]*)') or '', '"([^"]+)":"([^"]+)"') do
+    if token_of(guard_prefix .. name) ~= token then return true end
+  end
+  return false
+end
+
+-- `lease.lua` says how a token names the `all` that it was made under.
+local function is_dead_guard(key, guard_prefix)
+  local all, made_under = token_of(guard_prefix .. 'all'), string.match(token_of(key) or '', '@(.*)')
+  return not all or (made_under and made_under ~= string.sub(all, 1, 8))
+end
+
+local function micros()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+local cursor, began = ARGV[1], micros()
+repeat
+  local batch = redis.call('SCAN', cursor, 'MATCH', ARGV[2], 'COUNT', 100, 'TYPE', 'string')
+  for _, key in ipairs(batch[2]) do
+    local prefix, kind = string.match(key, '^(.-}:)(%a*)')
+    local is_dead = (kind == 'entry' and is_dead_entry) or (kind == 'guard' and is_dead_guard)
+    if is_dead and is_dead(key, prefix .. 'guard:') then redis.call('UNLINK', key) end
+  end
+  cursor = batch[1]
+until cursor == '0' or math.abs(micros() - began) > 5000
+return cursor

@@ -1,111 +1,89 @@
-//! Frees invalidated entries in the background. They are already unreadable; this is about space.
+//! Deletes the bytes of invalidated entries, which are already unreadable.
+//!
+//! Redis keeps how far the log has been swept, so any process can finish what another left undone. One
+//! process sweeps at a time.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use redis::{RedisResult, Script};
 
+use super::heard::LogId;
+use super::log::{self, RawEntry};
 use super::names::{self, SHARDS};
 use crate::backend::BackendError;
-use crate::policy::Target;
 use crate::redis::{Blocking, Link};
-use crate::util::sync::Unpoison;
+use crate::util::clock::millis;
 
-/// Tags are invalidated often and name little, so one scan serves all those of this long.
-const TAG_DELAY: Duration = Duration::from_mins(10);
+/// How long a process that dies in a sweep keeps the others from sweeping.
+const LOCK_TERM: Duration = Duration::from_secs(5);
+const LOCK_POLL: Duration = Duration::from_millis(100);
+/// After each batch, this leaves Redis to others for as long as the batch took.
+const PAUSE: Duration = Duration::from_millis(5);
+const PROGRESS_TTL: Duration = Duration::from_hours(24);
 
 static SWEEP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sweep.lua")));
 
-/// A namespace, and a pattern for the agent.
-type Area = (String, String);
-
-/// When each area is due. `None` while no thread is at work.
-#[derive(Clone, Default)]
-pub(super) struct Sweeper(Arc<Mutex<Option<HashMap<Area, Instant>>>>);
-
-impl Sweeper {
-    pub(super) fn schedule(&self, link: &Arc<Link>, namespace: &str, target: &Target) {
-        let Some(area) = area(namespace, target) else { return };
-        let delay = if matches!(target, Target::Tag(_)) { TAG_DELAY } else { Duration::ZERO };
-        let mut plan = self.0.lock().unpoison();
-        if plan.is_none() {
-            let (sweeper, link) = (self.clone(), Arc::downgrade(link));
-            let thread = thread::Builder::new().name("a2a-cache-sweep".to_owned());
-            *plan = thread.spawn(move || sweeper.work(&link)).ok().map(|_| HashMap::new());
+/// Blocks until the invalidations that are in the log now have been swept, by this process or another.
+pub(super) fn sweep(link: &Link, namespace: &str) -> Result<(), BackendError> {
+    let (lock, progress) = (names::sweep_lock(namespace), names::swept(namespace));
+    let newest = link.run(|redis| log::last_entry(namespace, "+").query::<Vec<RawEntry>>(redis))?;
+    let newest = newest.first().map_or("0-0", |(id, _)| id);
+    let set = |key: &str, value: &str, ttl, condition: Option<&str>| {
+        let set =
+            redis::cmd("SET").arg(key).arg(value).arg("PX").arg(millis(ttl)).arg(condition).take();
+        match link.run(|redis| set.query::<bool>(redis)) {
+            // A server that is full needs its sweep most.
+            Err(BackendError::Refused(_)) => Ok(true),
+            outcome => outcome,
         }
-        if let Some(plan) = &mut *plan {
-            let due = Instant::now() + delay;
-            plan.entry(area).and_modify(|at| *at = due.min(*at)).or_insert(due);
-        }
-    }
-
-    /// A slot that is being moved can't be swept, but soon can.
-    fn postpone(&self, area: Area) {
-        if let Some(plan) = &mut *self.0.lock().unpoison() {
-            plan.entry(area).or_insert_with(|| Instant::now() + TAG_DELAY);
-        }
-    }
-
-    fn work(&self, link: &Weak<Link>) {
-        while let Some(link) = link.upgrade() {
-            let mut plan = self.0.lock().unpoison();
-            plan.take_if(|plan| plan.is_empty());
-            let Some(areas) = &mut *plan else { return };
-            let due: Vec<_> = areas.extract_if(|_, at| *at <= Instant::now()).collect();
-            drop(plan);
-            for (area, _) in due {
-                match sweep(&link, &area) {
-                    Ok(()) => {}
-                    Err(BackendError::Refused(_)) => self.postpone(area),
-                    Err(error) => tracing::debug!(%error, "invalidated entries are left to expire"),
-                }
-            }
-            drop(link);
-            thread::sleep(Duration::from_secs(1));
-        }
-    }
-}
-
-/// Where the entries of `target` are. A single key is deleted at once, and needs no sweep.
-pub(super) fn area(namespace: &str, target: &Target) -> Option<Area> {
-    let agent = match target {
-        Target::Key(_) => return None,
-        Target::Agent(agent) => names::escape(agent).into_owned(),
-        Target::Tag(_) | Target::All => "*".to_owned(),
     };
-    Some((namespace.to_owned(), agent))
+    while !link.run(|redis| is_swept(redis, namespace, newest))? {
+        if set(&lock, "", LOCK_TERM, Some("NX"))? {
+            let swept = sweep_shards(link, namespace, || _ = set(&lock, "", LOCK_TERM, None))
+                .and_then(|()| set(&progress, newest, PROGRESS_TTL, None));
+            _ = link.run(|redis| redis::cmd("UNLINK").arg(&lock).exec(redis));
+            return swept.map(drop);
+        }
+        thread::sleep(LOCK_POLL);
+    }
+    Ok(())
 }
 
-/// A scan covers one node, which in a cluster is found by a shard's hash tag.
-fn shard_patterns(link: &Link) -> impl Iterator<Item = char> {
-    if link.is_cluster() { SHARDS } else { "?" }.chars()
+/// Whether the log has nothing to sweep up to `id`. A single key is deleted at once, and needs no sweep.
+fn is_swept(redis: &mut Blocking, namespace: &str, id: &str) -> RedisResult<bool> {
+    let swept: Option<String> = redis::cmd("GET").arg(names::swept(namespace)).query(redis)?;
+    let Some(swept) = swept.filter(|swept| LogId::parse(swept).is_some()) else { return Ok(false) };
+    let since: Vec<RawEntry> =
+        redis::cmd("XRANGE").arg(names::log(namespace)).arg(&swept).arg("+").query(redis)?;
+    let Some((first, rest)) = since.split_first() else { return Ok(false) };
+    let mut due = rest.iter().take_while(|(later, _)| LogId::parse(later) <= LogId::parse(id));
+    let names_a_key = |target: &Vec<u8>| target.starts_with(b"key:");
+    Ok(first.0 == swept && due.all(|(_, fields)| fields.last().is_some_and(names_a_key)))
 }
 
 /// A shard that refuses does not keep the others from being swept.
-pub(super) fn sweep(link: &Link, (namespace, agent): &Area) -> Result<(), BackendError> {
-    let mut outcome = Ok(());
-    for shard in shard_patterns(link) {
-        match sweep_shard(link, &names::prefix(namespace, shard), agent) {
-            refused @ Err(BackendError::Refused(_)) => outcome = refused,
-            swept => swept?,
+fn sweep_shards(link: &Link, namespace: &str, renew_lock: impl Fn()) -> Result<(), BackendError> {
+    let (mut outcome, mut renewed) = (Ok(()), Instant::now());
+    // A scan covers one node, which in a cluster is found by a shard's hash tag.
+    for shard in if link.is_cluster() { SHARDS } else { "?" }.chars() {
+        let prefix = names::prefix(namespace, shard);
+        let (pattern, mut cursor) = (format!("{prefix}*"), 0);
+        loop {
+            match link.run(|redis| batch(redis, &prefix, cursor, &pattern)) {
+                Ok(0) => break,
+                Err(refused @ BackendError::Refused(_)) => break outcome = Err(refused),
+                next => cursor = next?,
+            }
+            thread::sleep(PAUSE);
+            if renewed.elapsed() > LOCK_TERM / 4 {
+                renew_lock();
+                renewed = Instant::now();
+            }
         }
     }
     outcome
-}
-
-fn sweep_shard(link: &Link, prefix: &str, agent: &str) -> Result<(), BackendError> {
-    let (pattern, mut cursor) = (format!("{prefix}entry:{agent}:*"), 0);
-    loop {
-        let start = Instant::now();
-        cursor = link.run(|redis| batch(redis, prefix, cursor, &pattern))?;
-        if cursor == 0 {
-            return Ok(());
-        }
-        // Leaves Redis to others for at least half of the time.
-        thread::sleep(start.elapsed());
-    }
 }
 
 /// Returns the next cursor. It is refused while the slot is being moved, when an entry whose guards

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::BackendError;
 use crate::redis::{Address, Link, is_slot_moving};
 use crate::server::tasks::error::{LedgerError, Result};
-use crate::util::sync::Unpoison;
+use crate::util::sync::{Unpoison, within};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// The pause before a request is repeated, while a cluster moves its slot.
@@ -130,11 +130,16 @@ impl Connections {
             }
             Self::Own(link, blocking) => {
                 let is_cluster = link.is_cluster();
-                if let Some(mut connection) = link.multiplexed()
-                    && let Some(reply) = link.ask(&mut connection, by_hash).await
-                    && !reply.as_ref().is_err_and(lacks_script)
-                {
-                    return unless_moving(reply, is_cluster).map_err(|error| link.fault(&error));
+                if let Some(mut connection) = link.on_current_runtime() {
+                    let reply = within(TIMEOUT / 2, by_hash.query_async(&mut connection)).await;
+                    match reply.filter(|reply| !reply.as_ref().is_err_and(RedisError::is_io_error))
+                    {
+                        None => link.forget_runtimes(),
+                        Some(Err(error)) if lacks_script(&error) => {}
+                        Some(reply) => {
+                            return unless_moving(reply, is_cluster).map_err(|it| link.fault(&it));
+                        }
+                    }
                 }
                 let (link, permit, by_text) =
                     (link.clone(), blocking.clone().acquire_owned().await, by_text());

@@ -1,0 +1,203 @@
+//! The requests of the shared tier, as commands and scripts on pipelined connections.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{OptionFuture, join, try_join_all};
+use redis::{FromRedisValue, RedisResult};
+
+use super::lease::{self, Action, ClaimReply};
+use super::read::{self, Found, Read};
+use super::{RedisBackend, check, log, sweep};
+use crate::backend::driver::{
+    ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Request,
+};
+use crate::backend::{BackendError, Caller, Changes, Invalidation, Slot};
+use crate::redis::{Connection, Lane, Link};
+use crate::util::threads::unblock;
+
+/// Which connection a request takes.
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    For(Caller),
+    Upkeep,
+}
+
+impl RedisBackend {
+    /// Runs `commands`, which must be safe to repeat, on a connection to a Redis that has lost nothing.
+    async fn send<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        namespace: &str,
+        route: Route,
+        commands: impl Fn(Connection) -> F,
+    ) -> Result<T, BackendError> {
+        // The caller's own runtime saves two thread switches.
+        if matches!(route, Route::For(Caller::Task))
+            && let Some(redis) = self.link.on_current_runtime()
+            && self.logs.is_verified(namespace, redis.number())
+        {
+            match commands(redis).await {
+                Err(error) if error.is_io_error() => self.link.forget_runtimes(),
+                outcome => return outcome.map_err(|error| self.link.fault(&error)),
+            }
+        }
+        let lane = if matches!(route, Route::Upkeep) { Lane::Upkeep } else { Lane::Calls };
+        let verified = |redis| async {
+            self.logs.verify(&redis, namespace).await?;
+            commands(redis).await
+        };
+        Box::pin(self.link.send(lane, verified)).await
+    }
+
+    pub(super) async fn on_lease<T: FromRedisValue>(
+        &self,
+        lease: &LeaseId,
+        action: Action<'_>,
+        route: Route,
+    ) -> Result<T, BackendError> {
+        let call = &lease::call(lease, action);
+        let invoke = |mut redis| async move { call.invoke_async(&mut redis).await };
+        self.send(&lease.slot.namespace, route, invoke).await
+    }
+
+    /// Reads on the caller's thread, which saves two thread switches, if a blocking connection is idle.
+    fn read_here(&self, read: &Read, namespace: &str) -> Option<Result<Found, BackendError>> {
+        // Asked with a connection in hand, so that the answer covers that connection.
+        let is_verified = || self.logs.is_verified(namespace, self.link.opened());
+        let reply = self
+            .link
+            .run_on_spare(|redis| is_verified().then(|| read.command().query(redis)).transpose());
+        Some(reply?.transpose()?.map(|values| read.found(values)))
+    }
+
+    fn blocking<T: Send + 'static>(
+        &self,
+        namespace: &Arc<str>,
+        job: fn(&Link, &str) -> Result<T, BackendError>,
+    ) -> Request<'static, T> {
+        let (link, namespace) = (self.link.clone(), namespace.clone());
+        let failed = || BackendError::Unavailable("no thread could be started".to_owned());
+        let done = unblock(move || job(&link, &namespace));
+        Box::pin(async move { done.await.ok_or_else(failed)? })
+    }
+}
+
+impl Driver for RedisBackend {
+    fn timeout(&self) -> Duration {
+        self.link.timeout
+    }
+
+    fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>> {
+        Box::pin(async move {
+            let read = Read::new(slot);
+            // A blocking cluster connection retries and reconnects past any one timeout.
+            if caller == Caller::Thread
+                && !self.link.is_cluster()
+                && let Some(Found::Entry(entry)) =
+                    self.read_here(&read, &slot.namespace).transpose()?
+            {
+                return Ok(entry);
+            }
+            self.send(&slot.namespace, Route::For(caller), |redis| read.run(redis)).await
+        })
+    }
+
+    fn claim<'a>(&'a self, id: &'a LeaseId, options: ClaimOptions) -> Request<'a, Claimed> {
+        let ClaimOptions { mode, term, caller, wants_cursor } = options;
+        let (route, namespace) = (Route::For(caller), &*id.slot.namespace);
+        Box::pin(async move {
+            let newest =
+                || Box::pin(self.send(namespace, route, |redis| log::newest(redis, namespace)));
+            let claim = self.on_lease::<ClaimReply>(id, Action::Claim(term, mode), route);
+            let (reply, cursor) = join(claim, OptionFuture::from(wants_cursor.then(newest))).await;
+            let (stored, lease) = match reply {
+                // While its slot is being moved, a claim is refused but the entry can be read.
+                Err(refused @ BackendError::Refused(_)) if mode == ClaimMode::UnlessStored => {
+                    let entry = Some(self.get(&id.slot, Caller::Task).await?.ok_or(refused)?);
+                    return Ok(Claimed { entry, ..Claimed::default() });
+                }
+                reply => reply?,
+            };
+            let entry = match stored.map(read::without_guards) {
+                Some(None) => self.get(&id.slot, Caller::Task).await?,
+                entry => entry.flatten(),
+            };
+            let (claim, grant) = lease.map(lease::claim_of).unzip();
+            Ok(Claimed { entry, claim, grant, cursor: cursor.and_then(Result::ok).flatten() })
+        })
+    }
+
+    fn renew<'a>(&'a self, lease: &'a LeaseId, term: Duration) -> Request<'a, bool> {
+        Box::pin(self.on_lease(lease, Action::Renew(term), Route::Upkeep))
+    }
+
+    fn release<'a>(
+        &'a self,
+        lease: &'a LeaseId,
+        ending: &'a Ending,
+        caller: Caller,
+    ) -> Request<'a, bool> {
+        Box::pin(self.on_lease(lease, Action::Release(ending.as_release()), Route::For(caller)))
+    }
+
+    fn invalidate<'a>(
+        &'a self,
+        namespace: &'a Arc<str>,
+        invalidation: &'a Invalidation,
+    ) -> Request<'a, ()> {
+        let invalidate = |redis| self.logs.invalidate(redis, namespace, invalidation);
+        Box::pin(self.link.send(Lane::Upkeep, invalidate))
+    }
+
+    fn changes<'a>(
+        &'a self,
+        namespace: &'a Arc<str>,
+        cursor: Option<&'a str>,
+    ) -> Request<'a, Changes> {
+        Box::pin(
+            self.link.send(Lane::Upkeep, move |redis| self.logs.changes(redis, namespace, cursor)),
+        )
+    }
+
+    fn cursor_at<'a>(
+        &'a self,
+        namespace: &'a Arc<str>,
+        since: Instant,
+        new_log: NewLog,
+    ) -> Request<'a, Option<String>> {
+        let ask = move |redis| log::cursor_at(redis, namespace, since, new_log);
+        Box::pin(self.link.send(Lane::Upkeep, ask))
+    }
+
+    /// Runs the real scripts, so that a server or an ACL that refuses them fails.
+    fn check<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
+        Box::pin(async move {
+            self.changes(namespace, None).await?;
+            self.blocking(namespace, check::run).await
+        })
+    }
+
+    /// Claims a lease for a millisecond on each node that matters, on the connection that calls use.
+    fn probe<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
+        let claim = Action::Claim(Duration::from_millis(1), ClaimMode::AndRead);
+        let claims = check::trial_leases(&self.link, namespace).map(move |lease| async move {
+            match self.on_lease::<()>(&lease, claim, Route::For(Caller::Thread)).await {
+                Err(BackendError::Refused(_)) => Ok(()),
+                outcome => outcome,
+            }
+        });
+        Box::pin(async { try_join_all(claims).await.map(drop) })
+    }
+
+    fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
+        self.blocking(namespace, sweep::sweep)
+    }
+
+    fn close(&self) -> Request<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn for_child(&self) -> Option<Arc<dyn Driver>> {
+        Some(self.driver())
+    }
+}

@@ -1,0 +1,100 @@
+//! How long a call waits for the backend, and what it means when the time runs out.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::SharedTier;
+use crate::backend::BackendError;
+use crate::util::clock::millis;
+use crate::util::sync::within;
+
+/// The most that one wait is charged. A caller whose own executor is blocked for longer than this has
+/// not lost that time to the backend.
+const STEP: Duration = Duration::from_millis(125);
+
+/// The time that a call may still lose to the backend.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Budget(Duration);
+
+impl Budget {
+    /// The output of `future`, or `None` if the budget runs out first.
+    pub(super) async fn spend<F: Future>(&mut self, future: F) -> Option<F::Output> {
+        let mut future = pin!(future);
+        loop {
+            let (step, start) = (self.0.min(STEP), Instant::now());
+            let output = within(step, &mut future).await;
+            self.0 -= step.min(start.elapsed());
+            if output.is_some() || self.0.is_zero() {
+                return output;
+            }
+        }
+    }
+}
+
+/// Tells a backend that is slow from one that is down. Times are in milliseconds since `start`.
+pub(super) struct Liveness {
+    start: Instant,
+    /// The last reply of any kind.
+    replied: AtomicU64,
+    /// The first timeout since a call's request was last answered, or [`NEVER`].
+    timed_out: AtomicU64,
+}
+
+const NEVER: u64 = u64::MAX;
+
+impl Default for Liveness {
+    fn default() -> Self {
+        Self { start: Instant::now(), replied: AtomicU64::new(0), timed_out: AtomicU64::new(NEVER) }
+    }
+}
+
+impl Liveness {
+    fn now(&self) -> u64 {
+        millis(self.start.elapsed())
+    }
+
+    pub(super) fn note_poll(&self) {
+        self.replied.store(self.now(), Relaxed);
+    }
+
+    pub(super) fn note_reply(&self) {
+        self.note_poll();
+        self.timed_out.store(NEVER, Relaxed);
+    }
+
+    /// Whether the timeout of a request that was `sent` then shows an outage: the backend has been
+    /// silent for most of `timeout`, or has answered only polls since an earlier request timed out.
+    fn note_timeout(&self, sent: Instant, timeout: Duration) -> bool {
+        let (now, sent) = (self.now(), millis(sent.saturating_duration_since(self.start)));
+        let is_silent = now.saturating_sub(self.replied.load(Relaxed)) > millis(timeout) / 5 * 4;
+        self.timed_out.fetch_min(now, Relaxed) <= sent || is_silent
+    }
+}
+
+impl SharedTier {
+    pub(crate) fn budget(&self) -> Budget {
+        Budget(self.timeout)
+    }
+
+    pub(super) fn management_budget(&self) -> Budget {
+        Budget(self.management_timeout())
+    }
+
+    /// Waits for a request while the budget lasts.
+    pub(super) async fn wait_for<T>(
+        &self,
+        request: impl Future<Output = Result<T, BackendError>>,
+        budget: &mut Budget,
+    ) -> Result<T, BackendError> {
+        let sent = Instant::now();
+        budget.spend(request).await.unwrap_or_else(|| {
+            if self.liveness.note_timeout(sent, self.timeout) {
+                self.breaker.open(&BackendError::timeout());
+                Err(BackendError::timeout())
+            } else {
+                Err(BackendError::Refused("it is too busy to answer in time".to_owned()))
+            }
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Writing a result to the backend, however late, unless an invalidation has named it.
+//!
+//! A lease shows the invalidations that come after it is granted: each voids it. For one that was not
+//! held from the start of the run, the run's token and the log show those that came before.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::lease::{Lease, State, Status, late_claim};
+use super::pending::ExitDelay;
+use super::record::Record;
+use super::{Provenance, SharedTier, verify};
+use crate::backend::driver::{ClaimMode, Ending};
+use crate::backend::{BackendError, Caller, Slot};
+use crate::memory::InvalidationToken;
+use crate::policy::{Target, Ttl};
+use crate::util::background::{RunToEnd, spawn};
+use crate::util::clock::unix_millis;
+use crate::util::sync::{Unpoison, within};
+
+/// How often a result is written under a new lease, when a full backend keeps evicting them.
+const MAX_LOST_LEASES: usize = 4;
+/// How often a result in the backlog is checked for having expired or been invalidated.
+const BACKLOG_REVIEW: Duration = Duration::from_secs(5);
+
+/// A result that is ready to be stored.
+pub(crate) struct Paid {
+    pub record: Arc<Vec<u8>>,
+    /// How long to keep it from `ended`; `None` for ever.
+    pub keep: Option<Duration>,
+    pub began: SystemTime,
+    pub ended: Instant,
+    /// The token of its entry in memory, which has all its tags.
+    pub token: Arc<InvalidationToken>,
+    pub provenance: Provenance,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StoreOutcome {
+    Stored,
+    /// An invalidation named it, or the backend can't show that none did.
+    Invalidated,
+    /// Another process holds the lease, or has stored a newer answer.
+    Superseded,
+    /// It is being stored in the background, or waits for an outage to end.
+    Pending,
+}
+
+impl Paid {
+    /// `None` once it has expired.
+    fn time_left(&self) -> Option<Ttl> {
+        let Some(keep) = self.keep else { return Some(Ttl::Never) };
+        keep.checked_sub(self.ended.elapsed()).map(Ttl::After)
+    }
+}
+
+impl Lease {
+    /// Stores `paid`. What outlasts the call's budget goes on without the call.
+    pub(crate) async fn store(self, paid: Paid) -> Result<StoreOutcome, BackendError> {
+        if self.shared.is_stopped() {
+            return Err(BackendError::Unavailable("its manager has been closed".to_owned()));
+        }
+        if !self.shared.breaker.is_closed() {
+            return self.store_after_outage(paid);
+        }
+        let (mut budget, waited_for) =
+            (self.budget, (self.shared.pending.begin(), ExitDelay::begin()));
+        let stored = RunToEnd::new(async move {
+            let (mut lease, _waited_for) = (self, waited_for);
+            match lease.try_store(&paid).await {
+                Err(error) if error.is_outage() => lease.store_after_outage(paid),
+                outcome => outcome,
+            }
+        });
+        budget.spend(stored).await.unwrap_or(Ok(StoreOutcome::Pending))
+    }
+
+    fn store_after_outage(mut self, paid: Paid) -> Result<StoreOutcome, BackendError> {
+        let shared = self.shared.clone();
+        let is_full = || BackendError::Refused("too many results are waiting for it".to_owned());
+        let place = (
+            shared.pending.reserve(paid.record.len()).ok_or_else(is_full)?,
+            shared.pending.begin(),
+        );
+        self.caller = Caller::Task;
+        spawn(async move {
+            let _place = place;
+            while paid.time_left().is_some() && !paid.token.is_revoked() {
+                let is_over = match within(BACKLOG_REVIEW, shared.breaker.closed()).await {
+                    Some(true) => {
+                        !self.try_store(&paid).await.is_err_and(|error| error.is_outage())
+                    }
+                    Some(false) => true,
+                    None => false,
+                };
+                if is_over {
+                    return;
+                }
+            }
+        });
+        Ok(StoreOutcome::Pending)
+    }
+
+    async fn try_store(&mut self, paid: &Paid) -> Result<StoreOutcome, BackendError> {
+        let state = &mut *self.state.lock().await;
+        let mut attempt = Attempt { shared: &self.shared, state, paid, caller: self.caller };
+        let outcome = attempt.run().await;
+        self.ending = match &outcome {
+            Ok(StoreOutcome::Stored) => None,
+            Err(error) if !error.is_outage() => Some(Ending::Failed),
+            _ => Some(Ending::Abandoned),
+        };
+        if outcome == Ok(StoreOutcome::Invalidated) {
+            // The backend knows of an invalidation before the housekeeper hears of it.
+            paid.token.revoke();
+        }
+        outcome
+    }
+}
+
+struct Attempt<'a> {
+    shared: &'a SharedTier,
+    state: &'a mut State,
+    paid: &'a Paid,
+    caller: Caller,
+}
+
+impl Attempt<'_> {
+    async fn run(&mut self) -> Result<StoreOutcome, BackendError> {
+        for _ in 0..MAX_LOST_LEASES {
+            if self.state.status != Status::HeldFromStart
+                && let Some(outcome) = self.claim_again().await?
+            {
+                return Ok(outcome);
+            }
+            if !self.add_tags().await? {
+                continue;
+            }
+            if self.is_invalidated().await? {
+                return Ok(StoreOutcome::Invalidated);
+            }
+            let keep = self.paid.time_left().unwrap_or(Ttl::After(Duration::ZERO));
+            let ending = Ending::Stored { entry: self.paid.record.clone(), keep };
+            if self.state.release(&ending, self.caller).await? {
+                return Ok(StoreOutcome::Stored);
+            }
+        }
+        Err(BackendError::Refused("it keeps losing the lease".to_owned()))
+    }
+
+    /// Returns the outcome if there is to be no write.
+    async fn claim_again(&mut self) -> Result<Option<StoreOutcome>, BackendError> {
+        if self.paid.token.is_revoked() {
+            return Ok(Some(StoreOutcome::Invalidated));
+        }
+        let claimed = self.state.claim(late_claim(ClaimMode::AndRead)).await?;
+        if claimed.entry.as_ref() == Some(&*self.paid.record) {
+            // An earlier write arrived, though its reply did not.
+            _ = self.state.release(&Ending::Abandoned, Caller::Task).await;
+            return Ok(Some(StoreOutcome::Stored));
+        }
+        let theirs = claimed.entry.as_deref().and_then(Record::inspect);
+        let is_newer =
+            theirs.is_some_and(|theirs| theirs.created_ms >= unix_millis(self.paid.began));
+        if !is_newer && self.state.status == Status::HeldLate {
+            return Ok(None);
+        }
+        let is_invalidated = self.is_named_in_log().await?;
+        if is_newer && self.state.was_held_from_start {
+            // This run was taken for dead, so this process goes over to its successor's answer.
+            self.paid.token.revoke();
+        }
+        Ok(Some(if is_invalidated { StoreOutcome::Invalidated } else { StoreOutcome::Superseded }))
+    }
+
+    /// Gives the lease the tags that the run added or inherited. Returns whether it is still held.
+    async fn add_tags(&mut self) -> Result<bool, BackendError> {
+        let (slot, tags) = (&self.state.id.slot, &self.paid.provenance.tags);
+        if *tags == slot.tags {
+            return Ok(true);
+        }
+        self.state.renew(Arc::new(Slot { tags: tags.clone(), ..Slot::clone(slot) })).await
+    }
+
+    /// Whether an invalidation came too early to void the lease, and yet outdates the result. A run
+    /// that held its lease from the start and learned no tags costs no request.
+    async fn is_invalidated(&self) -> Result<bool, BackendError> {
+        let Provenance { declared, used, .. } = &self.paid.provenance;
+        let is_named = if self.state.status != Status::HeldFromStart {
+            self.is_named_in_log().await?
+        } else if *declared.tags != self.state.id.slot.tags {
+            let heard = || self.shared.cursor.lock().unpoison().clone();
+            let cursor = self.state.cursor.clone().or_else(heard);
+            let since = self.shared.unheard_since(cursor.as_deref()).await?;
+            let names =
+                |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));
+            since.iter().any(names) || declared.is_revoked()
+        } else {
+            false
+        };
+        Ok(is_named || !verify::are_valid(used).await?)
+    }
+
+    async fn is_named_in_log(&self) -> Result<bool, BackendError> {
+        let token = &self.paid.token;
+        Ok(self.shared.unheard().await?.iter().any(|it| token.is_named_by(it))
+            || token.is_revoked())
+    }
+}
