@@ -204,8 +204,9 @@ fn an_invalidation_that_is_not_acknowledged_is_an_error_and_is_made_up_for() {
     assert_eq!(cache.scope(|| refresh(|| count(&runs))), before + 1);
     redis.restart();
     within(RESUME, || is_caching(&cache));
+    cache.close().unwrap();
     let other = bare(&redis.url());
-    assert_eq!((call(&other, 1), other.scope(|| count(&runs))), (Source::Handler, before + 2));
+    assert_eq!((call(&other, 1), other.scope(|| count(&runs))), (Source::Handler, before + 1));
 }
 
 #[test]

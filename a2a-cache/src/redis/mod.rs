@@ -49,6 +49,21 @@ pub(crate) fn is_slot_moving(error: &RedisError) -> bool {
     matches!(error.code(), Some("TRYAGAIN" | "ASK" | "MOVED"))
 }
 
+/// Repeats a request with one key until it has followed that key to its node. The client follows one
+/// redirection where there may be two, and it sends `ASKING` apart from its command, so that another
+/// request can come between them.
+pub(crate) async fn following_redirects<T, F: Future<Output = RedisResult<T>>>(
+    request: impl Fn() -> F,
+) -> RedisResult<T> {
+    for _ in 0..8 {
+        match request().await {
+            Err(error) if is_slot_moving(&error) => {}
+            outcome => return outcome,
+        }
+    }
+    request().await
+}
+
 /// The servers to connect to, not yet connected.
 #[derive(Clone)]
 pub(crate) struct Address(Arc<Topology>);

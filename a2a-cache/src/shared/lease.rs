@@ -15,7 +15,7 @@ use super::{Budget, SharedTier};
 use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
-use crate::util::background::{RunToEnd, spawn};
+use crate::util::background::{RunToEnd, begin, spawn};
 use crate::util::ids::unique_id;
 use crate::util::sync::{Unpoison, within};
 
@@ -126,11 +126,14 @@ impl Drop for Lease {
         let (state, pending) = (self.state.clone(), self.shared.pending.begin());
         let exit_delay = self.shared.breaker.is_closed().then(ExitDelay::begin);
         // After its term the lease has expired by itself.
-        spawn(within(TERM, async move {
+        let caller = self.caller;
+        begin(within(TERM, async move {
             let _waited_for = (pending, exit_delay);
             let mut state = state.lock().await;
-            while state.status != Status::NotHeld && state.shared.breaker.closed().await {
-                if !state.release(&ending, Caller::Task).await.is_err_and(|it| it.is_outage()) {
+            while state.status != Status::NotHeld {
+                let is_last_try = !state.shared.breaker.closed().await;
+                let outcome = state.release(&ending, caller).await;
+                if is_last_try || !outcome.is_err_and(|error| error.is_outage()) {
                     break;
                 }
             }

@@ -20,6 +20,8 @@ use crate::util::sync::{Unpoison, within};
 
 /// How often a result is written under a new lease, when a full backend keeps evicting them.
 const MAX_LOST_LEASES: usize = 4;
+/// A result that fails this often, each time after the backend came back, may be what breaks it.
+const MAX_FAILED_WRITES: usize = 5;
 /// How often a result in the backlog is checked for having expired or been invalidated.
 const BACKLOG_REVIEW: Duration = Duration::from_secs(5);
 
@@ -68,7 +70,7 @@ impl Lease {
         let stored = RunToEnd::new(async move {
             let (mut lease, _waited_for) = (self, waited_for);
             match lease.try_store(&paid).await {
-                Err(error) if error.is_outage() => lease.store_after_outage(paid),
+                Err(error) if error.is_outage() => lease.store_after_outage(paid).and(Err(error)),
                 outcome => outcome,
             }
         });
@@ -85,16 +87,17 @@ impl Lease {
         self.caller = Caller::Task;
         spawn(async move {
             let _place = place;
-            while paid.time_left().is_some() && !paid.token.is_revoked() {
-                let is_over = match within(BACKLOG_REVIEW, shared.breaker.closed()).await {
-                    Some(true) => {
-                        !self.try_store(&paid).await.is_err_and(|error| error.is_outage())
+            let mut failures = 0;
+            while failures < MAX_FAILED_WRITES
+                && paid.time_left().is_some()
+                && !paid.token.is_revoked()
+            {
+                match within(BACKLOG_REVIEW, shared.breaker.closed()).await {
+                    None => {}
+                    Some(true) if self.try_store(&paid).await.is_err_and(|it| it.is_outage()) => {
+                        failures += 1;
                     }
-                    Some(false) => true,
-                    None => false,
-                };
-                if is_over {
-                    return;
+                    Some(_) => return,
                 }
             }
         });

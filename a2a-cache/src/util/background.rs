@@ -4,7 +4,7 @@ use std::io;
 use std::panic::catch_unwind;
 use std::pin::Pin;
 use std::sync::{Mutex, mpsc};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 
 use async_task::Runnable;
@@ -37,6 +37,11 @@ pub(crate) fn spawn(future: impl Future<Output: Send> + Send + 'static) {
         task.detach();
         first_poll.schedule();
     }
+}
+
+/// Polls `future` once here, so that its request is ahead of this thread's next one, and then spawns it.
+pub(crate) fn begin(future: impl Future<Output: Send> + Send + 'static) {
+    _ = Pin::new(&mut RunToEnd::new(future)).poll(&mut Context::from_waker(Waker::noop()));
 }
 
 /// A future that its owner polls, and that goes on in the background if it is dropped unfinished.

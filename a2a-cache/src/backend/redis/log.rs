@@ -13,7 +13,7 @@ use super::names;
 use crate::backend::driver::NewLog;
 use crate::backend::{Changes, Invalidation};
 use crate::policy::Target;
-use crate::redis::{Connection, is_slot_moving};
+use crate::redis::{Connection, following_redirects};
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
 
@@ -40,17 +40,6 @@ pub(super) fn trial_append(key: &str) -> ScriptInvocation<'static> {
     let mut call = LOG.key(key);
     call.arg(&["0", "", "", "", "all"]);
     call
-}
-
-/// The client follows one redirection. A request that must not fail may meet two: to the slot's
-/// master, and on to the node that imports it.
-async fn following_redirects<T, F: Future<Output = RedisResult<T>>>(
-    request: impl Fn() -> F,
-) -> RedisResult<T> {
-    match request().await {
-        Err(error) if is_slot_moving(&error) => request().await,
-        outcome => outcome,
-    }
 }
 
 /// Runs `log.lua`. It deletes the keys of the invalidation that it appends, except in a cluster.

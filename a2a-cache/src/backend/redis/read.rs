@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::try_join_all;
 use redis::{Cmd, RedisResult};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::names::{self, Keys};
 use crate::backend::Slot;
-use crate::redis::{Connection, is_slot_moving};
+use crate::redis::{Connection, following_redirects, is_slot_moving};
 
 type Values = Vec<Option<Vec<u8>>>;
 
@@ -30,10 +29,13 @@ pub(super) enum Found {
 async fn get_all(redis: &Connection, keys: &[String]) -> RedisResult<Values> {
     match redis::cmd("MGET").arg(keys).query_async(&mut redis.clone()).await {
         Err(error) if is_slot_moving(&error) => {
-            let get = |key| async move {
-                redis::cmd("GET").arg(key).query_async(&mut redis.clone()).await
-            };
-            try_join_all(keys.iter().map(get)).await
+            let mut values = Vec::new();
+            for key in keys {
+                let get =
+                    || async { redis::cmd("GET").arg(key).query_async(&mut redis.clone()).await };
+                values.push(following_redirects(get).await?);
+            }
+            Ok(values)
         }
         reply => reply,
     }
