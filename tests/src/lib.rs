@@ -7,12 +7,14 @@ pub mod client_cases;
 pub mod echo;
 mod logs;
 mod process;
+mod proxy;
 mod redis_server;
 pub mod replica;
 mod runs;
 
 pub use logs::Logs;
 pub use process::{Process, child, example, is_child, isolated, operator_command};
+pub use proxy::Proxy;
 pub use redis_server::{Redis, RedisCluster, RedisSentinel, SlotMove, free_port};
 pub use runs::{Gate, Runs, eventually, within};
 
