@@ -13,6 +13,7 @@ mod forks;
 mod format;
 mod hidden;
 mod inheritance;
+mod keeping;
 mod processes;
 mod redis_keys;
 mod tiers;
