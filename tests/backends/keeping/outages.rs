@@ -19,7 +19,7 @@ fn runs_that_begin_during_a_pause_are_joined_and_stored() {
     sleep(2 * SECOND);
     scene.await_leases(20);
     let joiners = [scene.start(&holder, 0..20), scene.start(&other, 0..20)];
-    sleep(2 * SECOND - BLIP);
+    sleep(Duration::from_millis(1200));
     let answers = runs.finish();
     for calls in joiners {
         assert_eq!(calls.finish(), answers);
