@@ -22,7 +22,7 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub is_async: bool,
     pub caller: u8,
@@ -65,7 +65,6 @@ pub(crate) struct Call {
     pub answer: Answer,
 }
 
-/// One that was acknowledged.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Invalidation {
     pub worker: u32,
@@ -85,7 +84,11 @@ pub(crate) struct Health {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Event {
     Call(Call),
+    /// A run that finished, whether or not a caller got its answer.
+    Run(Answer),
     Invalidation(Invalidation),
+    /// An invalidation that returned an error.
+    Unacknowledged(Invalidation),
     Health(Health),
 }
 
@@ -93,7 +96,9 @@ pub(crate) enum Event {
 pub(crate) struct History {
     pub length: Duration,
     pub calls: Vec<Call>,
+    pub runs: Vec<Answer>,
     pub invalidations: Vec<Invalidation>,
+    pub unacknowledged: Vec<Invalidation>,
     pub health: Vec<Health>,
     /// In order.
     pub outages: Vec<Span>,
@@ -105,6 +110,8 @@ impl History {
         match *event {
             Event::Call(call) => self.calls.push(call),
             Event::Invalidation(invalidation) => self.invalidations.push(invalidation),
+            Event::Run(answer) => self.runs.push(answer),
+            Event::Unacknowledged(invalidation) => self.unacknowledged.push(invalidation),
             Event::Health(health) => self.health.push(health),
         }
     }

@@ -1,10 +1,12 @@
-//! Three processes on one Redis, while it is killed, frozen and restarted, and two of them are killed.
+//! Three processes on one Redis, while it suffers each [`Fault`] and two of them are killed.
 //!
 //! `SOAK_SECONDS` and `SOAK_SEED` change the run. The seed fixes the choices, and not their timing.
 
 #![cfg(target_os = "linux")]
 
 mod check;
+mod cost;
+mod faults;
 mod history;
 mod worker;
 
@@ -13,12 +15,14 @@ use std::thread::sleep;
 use std::time::Duration;
 use std::{env, fs};
 
-use a2a_cache_tests::{Process, Redis, child, is_child};
+use a2a_cache_tests::{Process, Proxy, Redis, child, is_child};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
 use self::check::{Violation, peaks, violations};
-use self::history::{History, Span, now};
+use self::cost::Cost;
+use self::faults::Fault;
+use self::history::{History, now};
 use self::worker::Orders;
 
 const ORDERS: &str = "SOAK_ORDERS";
@@ -27,29 +31,14 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-fn disrupt(redis: &mut Redis, freezes: bool, length: Duration) -> Span {
-    let began = now();
-    if freezes {
-        redis.signal("STOP");
-    } else {
-        redis.kill();
-    }
-    sleep(length);
-    if freezes {
-        redis.signal("CONT");
-    } else {
-        redis.restart();
-    }
-    Span::since(began)
-}
-
 /// Returns what happened, and the id of the worker that was never killed.
 fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
     let (mut rng, mut history, mut logs) =
         (Rng::with_seed(seed), History { length, ..History::default() }, Vec::new());
     let mut redis =
         if rng.bool() { Redis::with("appendonly yes\nappendfsync always") } else { Redis::start() };
-    let url = redis.url();
+    let proxy = Proxy::to(&redis);
+    let url = proxy.url();
     let mut start = |seed| {
         let log = NamedTempFile::new().unwrap().into_temp_path();
         let orders = Orders { url: url.clone(), log: log.to_path_buf(), seed, is_faulty };
@@ -61,30 +50,26 @@ fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
     let mut workers = [(); 3].map(|()| start(rng.u64(..)));
     let (end, mut faults) = (now() + length, Vec::new());
     loop {
-        sleep(Duration::from_millis(rng.u64(1000..7000)).min(end.saturating_sub(now())));
+        sleep(Duration::from_millis(rng.u64(500..4000)).min(end.saturating_sub(now())));
         for worker in &mut workers {
             assert_eq!(worker.0.try_wait().unwrap(), None, "a worker ended");
         }
         if now() >= end {
             break;
         }
-        // Dealt like cards, so that a short run meets each kind.
+        // Dealt like cards, so that a short run meets most kinds. `None` kills a worker.
         if faults.is_empty() {
-            faults = vec![0, 1, 2];
+            faults = Fault::ALL.map(Some).into_iter().chain([None]).collect();
             rng.shuffle(&mut faults);
         }
-        match faults.pop() {
+        match faults.pop().unwrap() {
             // An outage could clear away the answers that outlive their TTL.
             _ if is_faulty => {}
-            Some(0) => {
+            None => {
                 workers[rng.usize(1..3)] = start(rng.u64(..));
                 history.killed += 1;
             }
-            kind => history.outages.push(disrupt(
-                &mut redis,
-                kind == Some(1),
-                Duration::from_millis(rng.u64(100..3000)),
-            )),
+            Some(fault) => history.outages.extend(fault.inflict(&mut redis, &proxy, &mut rng)),
         }
     }
     let survivor = workers[0].0.id();
@@ -124,6 +109,7 @@ fn no_fault_brings_a_wrong_answer_a_hang_or_a_leak() {
         peaks(&history, survivor, |health| health.resident_kib),
         peaks(&history, survivor, |health| health.open_files),
     );
+    println!("seed {seed}: {}", Cost::of(&history));
     let found = violations(&history, survivor);
     assert!(found.is_empty(), "{} violations, such as {:#?}", found.len(), found[0]);
     let shared = history.calls.iter().filter(|call| call.answer.worker != call.worker).count();

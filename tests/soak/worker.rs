@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{process, thread};
 
@@ -18,6 +18,8 @@ const LANES: usize = 6;
 const DOCS: u8 = 16;
 const RUN_TIME: Duration = Duration::from_millis(15);
 
+static LOG: OnceLock<File> = OnceLock::new();
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Orders {
     pub url: String,
@@ -28,18 +30,30 @@ pub(crate) struct Orders {
     pub is_faulty: bool,
 }
 
+/// In one write, so that lines never mix.
+fn record(event: &Event) {
+    let line = serde_json::to_string(event).unwrap() + "\n";
+    LOG.get().unwrap().write_all(line.as_bytes()).unwrap();
+}
+
+fn finish_run(question: Question, began: Duration) -> Answer {
+    let answer = Answer { question, worker: process::id(), run: Span::since(began) };
+    record(&Event::Run(answer));
+    answer
+}
+
 #[a2a_cached(agent_id = "sync", tags(question.doc.to_string()))]
 fn answer(question: Question) -> Answer {
     let began = now();
     thread::sleep(RUN_TIME);
-    Answer { question, worker: process::id(), run: Span::since(began) }
+    finish_run(question, began)
 }
 
 #[a2a_cached(agent_id = "async", skip(question), key(question.doc, question.once), tags(question.doc.to_string()))]
 async fn answer_later(question: Question, _caller: Option<u8>) -> Answer {
     let began = now();
     tokio::time::sleep(RUN_TIME).await;
-    Answer { question, worker: process::id(), run: Span::since(began) }
+    finish_run(question, began)
 }
 
 #[a2a_cached]
@@ -49,18 +63,12 @@ async fn never() {
 
 struct Worker {
     is_faulty: bool,
-    log: File,
     runtime: Runtime,
     /// When each lane began its step.
     steps: Mutex<[Duration; LANES]>,
 }
 
 impl Worker {
-    /// In one write, so that lines never mix.
-    fn record(&self, event: &Event) {
-        (&self.log).write_all((serde_json::to_string(event).unwrap() + "\n").as_bytes()).unwrap();
-    }
-
     fn invalidate(&self, rng: &mut Rng) {
         let (scope, target) = match rng.u8(..40) {
             0 => (Scope::All, Target::all()),
@@ -69,13 +77,9 @@ impl Worker {
             other => (Scope::Doc(other % DOCS), Target::tag((other % DOCS).to_string())),
         };
         let began = now();
-        if self.is_faulty || CacheManager::current().invalidate(target).is_ok() {
-            self.record(&Event::Invalidation(Invalidation {
-                worker: process::id(),
-                span: Span::since(began),
-                scope,
-            }));
-        }
+        let is_acknowledged = self.is_faulty || CacheManager::current().invalidate(target).is_ok();
+        let event = if is_acknowledged { Event::Invalidation } else { Event::Unacknowledged };
+        record(&event(Invalidation { worker: process::id(), span: Span::since(began), scope }));
     }
 
     fn call(&self, rng: &mut Rng) {
@@ -94,7 +98,7 @@ impl Worker {
             (true, _) => Some(self.runtime.block_on(later())),
         };
         if let Some(answer) = answered {
-            self.record(&Event::Call(Call {
+            record(&Event::Call(Call {
                 worker: process::id(),
                 span: Span::since(began),
                 question,
@@ -122,12 +126,12 @@ impl Worker {
     fn watch(&self) -> ! {
         loop {
             if self.is_faulty {
-                let files = [(); 4].map(|()| self.log.try_clone().unwrap());
+                let files = [(); 4].map(|()| LOG.get().unwrap().try_clone().unwrap());
                 std::mem::forget((vec![1_u8; 1 << 20], files));
             }
             let status = fs::read_to_string("/proc/self/status").unwrap();
             let resident = status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1);
-            self.record(&Event::Health(Health {
+            record(&Event::Health(Health {
                 worker: process::id(),
                 waiting: now()
                     .saturating_sub(self.steps.lock().unwrap().into_iter().min().unwrap()),
@@ -150,9 +154,9 @@ pub(crate) fn serve(orders: &Orders) {
     // Small enough to be full early on, after which any growth is a leak.
     let memory = InMemoryBackend::new().max_bytes(1 << 20);
     CacheManager::builder().url(&orders.url).memory(memory).ttl(ttl).build().unwrap().install();
+    LOG.set(File::options().append(true).open(&orders.log).unwrap()).unwrap();
     let worker = Arc::new(Worker {
         is_faulty: orders.is_faulty,
-        log: File::options().append(true).open(&orders.log).unwrap(),
         runtime: Runtime::new().unwrap(),
         steps: Mutex::new([now(); LANES]),
     });
