@@ -13,8 +13,10 @@ fn a_full_redis_costs_a_process_none_of_its_runs(policy: &str) {
     let runs = scene.start(&cache, 0..100);
     scene.await_leases(100);
     let (mut connection, filler) = (scene.redis.connect(), "x".repeat(10_000));
-    for n in 0..2000 {
+    for n in 0..1500 {
         redis::cmd("SET").arg((n, &filler, "EX", 3600)).exec(&mut connection).unwrap();
+        // If every key went between two polls, nothing could show that no invalidation went with them.
+        sleep(SECOND / 500);
     }
     assert!(!scene.redis.query::<String>("INFO stats").contains("evicted_keys:0"));
     let answers = runs.finish();

@@ -33,9 +33,10 @@ pub(super) fn log(namespace: &str) -> String {
     format!("a2a-cache:{{{}}}:log", escape(namespace))
 }
 
-/// The copies of the log's newest id, which outlast its eviction.
+/// The copies of the log's newest id, so many that a Redis which evicts at random keeps one from one
+/// poll to the next.
 pub(super) fn log_heads(namespace: &str) -> Vec<String> {
-    (0..3).map(|copy| format!("a2a-cache:{{{}}}:head:{copy}", escape(namespace))).collect()
+    (0..8).map(|copy| format!("a2a-cache:{{{}}}:head:{copy}", escape(namespace))).collect()
 }
 
 /// The id in the log up to which invalidated entries have been deleted.
