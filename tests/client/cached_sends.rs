@@ -211,3 +211,29 @@ async fn an_answer_stored_unchecked_still_hits_unless_it_may_show_an_id() {
         assert!(peer.send(text).await.unwrap().cached.is_some());
     }
 }
+
+#[tokio::test]
+async fn a_tag_drops_the_sends_that_carry_it_and_is_not_part_of_their_keys() {
+    let (echo, redis) = (Echo::default(), Redis::start());
+    let agent =
+        Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
+    let (client, live) = client(config(&agent.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let backend = a2a_cache::RedisBackend::new(&redis.url()).unwrap();
+    let shared = CacheManager::builder().backend(backend.with_timeout(Duration::from_secs(30)));
+    for cache in [CacheManager::default(), shared.without_memory().build().unwrap()] {
+        let client = client.clone().with_cache(&cache);
+        let peer = client.peer("peer");
+        let is_hit = async |text: &str| peer.send(text).await.unwrap().cached.is_some();
+        peer.send("plain").await.unwrap();
+        peer.send(Outgoing::from("own").tags(["doc:7", "doc:8"])).await.unwrap();
+        let tool = A2aSendTool::new(&client.clone().with_tags("user:kim"));
+        tool.call(json!({"peer": "peer", "message": "tool"})).await.unwrap();
+        assert!(is_hit("own").await && is_hit("tool").await);
+
+        cache.ainvalidate(Target::tag("doc:8")).await.unwrap();
+        assert!(!is_hit("own").await && is_hit("tool").await);
+        cache.ainvalidate(Target::tag("user:kim")).await.unwrap();
+        assert!(!is_hit("tool").await && is_hit("plain").await);
+    }
+}

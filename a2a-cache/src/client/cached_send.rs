@@ -19,6 +19,7 @@ use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
     cache: &CacheManager,
     ttl: Ttl,
+    tags: &[String],
     Session { access, endpoint, .. }: &Session<'_>,
     mut request: SendMessageRequest,
     max_wait: Duration,
@@ -33,7 +34,7 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     let key = (&content, endpoint.url.as_str(), credential);
     let message_id = request.message.message_id.clone();
     let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
-    let adapter = adapter.named("send").ttl(ttl).max_wait(max_wait);
+    let adapter = adapter.named("send").ttl(ttl).tags(tags).max_wait(max_wait);
 
     let mut scope = Context::current();
     loop {

@@ -9,6 +9,7 @@ use super::cards::Cards;
 use super::config::Snapshot;
 use super::{LiveConfig, Peer, RouteCache, shared_a2a_route_cache};
 use crate::manager::CacheManager;
+use crate::policy::Tags;
 use crate::util::clock::{Clock, TestClock};
 
 /// Calls the peers of a [`LiveConfig`]. Build one and share it; clones use the same connections and
@@ -21,13 +22,14 @@ pub struct A2aHttpClient {
     pub(super) cards: Arc<Cards>,
     pub(super) routes: RouteCache,
     pub(super) cache: Option<CacheManager>,
+    pub(super) tags: Vec<String>,
 }
 
 impl A2aHttpClient {
     /// A client that uses the process's [route cache](shared_a2a_route_cache).
     pub fn new(config: &LiveConfig) -> Self {
-        let (http, cards, cache) = Default::default();
-        Self { config: config.clone(), http, cards, routes: shared_a2a_route_cache(), cache }
+        let (http, cards, cache, tags) = Default::default();
+        Self { config: config.clone(), http, cards, routes: shared_a2a_route_cache(), cache, tags }
     }
 
     /// Keeps routes in `routes`, in place of the process's cache.
@@ -39,6 +41,12 @@ impl A2aHttpClient {
     /// Keeps cached sends in `cache`, in place of the [current](CacheManager::current) manager.
     pub fn with_cache(mut self, cache: &CacheManager) -> Self {
         self.cache = Some(cache.clone());
+        self
+    }
+
+    /// Adds `tags` to every answer that this client, or a tool made from it, stores in the cache.
+    pub fn with_tags(mut self, tags: impl Tags) -> Self {
+        tags.append_to(&mut self.tags);
         self
     }
 

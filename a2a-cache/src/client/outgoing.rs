@@ -2,21 +2,33 @@
 
 use a2a::{Message, Part, Role, SendMessageRequest};
 
+use crate::policy::Tags;
+
 /// What is sent. It converts from text, a `Message` and a `SendMessageRequest`.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Outgoing(pub(super) SendMessageRequest);
+pub struct Outgoing {
+    pub(super) request: SendMessageRequest,
+    pub(super) tags: Vec<String>,
+}
 
 impl Outgoing {
     /// Makes it a follow-up in a task.
     pub fn in_task(mut self, task_id: impl Into<String>) -> Self {
-        self.0.message.task_id = Some(task_id.into());
+        self.request.message.task_id = Some(task_id.into());
         self
     }
 
     /// Makes it part of a conversation.
     pub fn in_context(mut self, context_id: impl Into<String>) -> Self {
-        self.0.message.context_id = Some(context_id.into());
+        self.request.message.context_id = Some(context_id.into());
+        self
+    }
+
+    /// Adds `tags` to the answer, if this send stores one in the cache. They are not part of its key,
+    /// and the peer never sees them.
+    pub fn tags(mut self, tags: impl Tags) -> Self {
+        tags.append_to(&mut self.tags);
         self
     }
 
@@ -34,20 +46,20 @@ impl Outgoing {
             history_length,
             return_immediately,
         };
-        self.0.configuration.get_or_insert(blank).return_immediately = Some(true);
+        self.request.configuration.get_or_insert(blank).return_immediately = Some(true);
         self
     }
 }
 
 impl From<SendMessageRequest> for Outgoing {
     fn from(request: SendMessageRequest) -> Self {
-        Self(request)
+        Self { request, tags: Vec::new() }
     }
 }
 
 impl From<Message> for Outgoing {
     fn from(message: Message) -> Self {
-        Self(SendMessageRequest { message, configuration: None, metadata: None, tenant: None })
+        SendMessageRequest { message, configuration: None, metadata: None, tenant: None }.into()
     }
 }
 

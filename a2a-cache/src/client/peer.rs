@@ -60,7 +60,8 @@ impl Peer {
     /// Sends a message and, unless it asks otherwise, waits until its task ends or needs input.
     /// A task that failed is an `Ok` too, so look at its state.
     pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
-        let request = message.into().0;
+        let Outgoing { request, mut tags } = message.into();
+        tags.extend_from_slice(&self.client.tags);
         let destination =
             self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
         let (start, limit) = (Instant::now(), destination.session.access.limits.request_timeout);
@@ -79,6 +80,7 @@ impl Peer {
                 Box::pin(cached_send::send(
                     &cache,
                     ttl,
+                    &tags,
                     &destination.session,
                     request,
                     wait,
@@ -118,7 +120,7 @@ impl Peer {
 
     /// Sends a message, and streams what follows. Streams are never cached.
     pub async fn stream(&self, message: impl Into<Outgoing>) -> Result<Events, Error> {
-        let request = message.into().0;
+        let request = message.into().request;
         let Destination { session, recorder } =
             self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
         Ok(recorder.watch(session.stream(request).await?))
