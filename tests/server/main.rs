@@ -4,6 +4,7 @@ mod agents;
 mod causes;
 mod content;
 mod damage;
+mod deletion;
 mod directives;
 mod executor;
 mod failover;

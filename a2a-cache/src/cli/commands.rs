@@ -1,12 +1,11 @@
 //! What each subcommand does.
 
 use std::collections::BTreeMap;
-use std::io::stdin;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::output::{Output, printable};
+use super::output::{Output, confirm};
 use super::store::{Found, Store};
 use super::{Failure, tasks};
 use crate::backend::{BackendUrl, Invalidation, Risk};
@@ -95,13 +94,9 @@ pub(super) fn purge(
 ) -> Result<(), Failure> {
     let what = format!("{target} in the namespace {namespace}");
     if !is_confirmed && !matches!(target, Target::Key(_)) {
-        let (mut count, mut answer) = (0, String::new());
+        let mut count = 0;
         store.each(Some(namespace), target, |_, _, _| count += 1)?;
-        eprint!("Purge {}? Entries: {count}. [y/N] ", printable(&what));
-        stdin().read_line(&mut answer)?;
-        if !matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes") {
-            return Err(Failure::Declined);
-        }
+        confirm(&format!("Purge {what}? Entries: {count}."))?;
     }
     store.0.invalidate(namespace, &Invalidation { target: target.clone(), origin: unique_id() })?;
     store.0.free(namespace, target)?;

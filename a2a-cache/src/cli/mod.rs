@@ -15,6 +15,7 @@ use self::output::{Output, printable};
 use self::store::Store;
 use crate::backend::BackendError;
 use crate::policy::{CacheKey, Target};
+use crate::server::TaskStoreError;
 
 /// Looks into a cache in Redis or on disk, and purges it. Agents may be running or not.
 #[derive(Parser)]
@@ -59,6 +60,8 @@ enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Delete all the tasks that one caller has at one agent, in Redis
+    DeleteTasks(tasks::Deletion),
     /// Connect, and see whether the settings of Redis suit tasks
     Check,
 }
@@ -67,18 +70,24 @@ enum Command {
 enum Failure {
     #[error("give a redis:// or disk:// URL, with --url or in A2A_CACHE_URL")]
     NoBackend,
+    #[error("tasks are kept in Redis; give a redis:// URL")]
+    NotRedis,
+    #[error("there is no token on the first line of the input")]
+    NoToken,
     #[error("there is no file at {0}")]
     NoFile(String),
     #[error(transparent)]
     Url(#[from] crate::error::Error),
     #[error("no entry has that key")]
     NotFound,
-    #[error("nothing was purged; answer y, or give --yes")]
+    #[error("nothing was removed; answer y, or give --yes")]
     Declined,
     #[error("the backend works as a cache, but is not known to suit tasks")]
     Unsuited,
     #[error(transparent)]
     Backend(#[from] BackendError),
+    #[error("{0}; some tasks may be left, so run this again")]
+    Tasks(#[from] TaskStoreError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -87,8 +96,8 @@ impl Failure {
     fn exit_code(&self) -> u8 {
         match self {
             Self::NotFound | Self::Declined | Self::Unsuited => 1,
-            Self::NoBackend | Self::NoFile(_) | Self::Url(_) => 2,
-            Self::Backend(_) | Self::Io(_) => 3,
+            Self::NoBackend | Self::NotRedis | Self::NoToken | Self::NoFile(_) | Self::Url(_) => 2,
+            Self::Backend(_) | Self::Tasks(_) | Self::Io(_) => 3,
         }
     }
 }
@@ -107,6 +116,7 @@ fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Fai
         Command::Purge { target, yes, .. } => {
             commands::purge(&store, namespace, &target, yes, output)
         }
+        Command::DeleteTasks(deletion) => deletion.run(&url, output),
         Command::Check => commands::check(&store, &url, namespace, output),
     }
 }

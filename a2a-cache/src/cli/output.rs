@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write as _};
 
 use serde::Serialize;
 
+use super::Failure;
 use crate::util::table;
 
 /// Escapes controls, and what changes the direction of text, as JSON does. So JSON stays valid.
@@ -20,6 +21,15 @@ pub(super) fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Asks on stderr, and fails unless the next line of the input says yes.
+pub(super) fn confirm(question: &str) -> Result<(), Failure> {
+    eprint!("{} [y/N] ", printable(question));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let is_yes = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
+    is_yes.then_some(()).ok_or(Failure::Declined)
 }
 
 fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {

@@ -27,6 +27,10 @@ pub(super) struct Caller {
     pub is_guest: bool,
 }
 
+pub(super) fn name_of_token(token: &str) -> String {
+    hex_digest(&[token.trim()])
+}
+
 impl Callers {
     /// Callers are not told apart: whoever reaches the agent can see all the tasks of a tenant.
     #[must_use]
@@ -47,7 +51,7 @@ impl Callers {
         Self::by(|headers| {
             let [authorization] = headers.get("authorization")?.as_slice() else { return None };
             let (scheme, token) = authorization.trim().split_once(' ')?;
-            scheme.eq_ignore_ascii_case("bearer").then(|| hex_digest(&[token.trim()]))
+            scheme.eq_ignore_ascii_case("bearer").then(|| name_of_token(token))
         })
     }
 

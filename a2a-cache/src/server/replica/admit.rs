@@ -267,7 +267,8 @@ impl Node {
         let Some(mut config) = push_config(request).cloned() else { return Ok(()) };
         (config.task_id, config.tenant) =
             (task_id.to_owned(), config.tenant.or_else(|| request.tenant.clone()));
-        RedisPushConfigStore(self.ledger.clone()).save(config).await.map(drop)
+        RedisPushConfigStore(self.ledger.clone()).save(config).await?;
+        self.drop_push_configs_if_deleted(task_id).await
     }
 }
 

@@ -235,7 +235,9 @@ impl RequestHandler for Replica {
     ) -> Result<TaskPushNotificationConfig> {
         let check = self.0.checks.sdk.create_push_config(headers, request.clone());
         self.allow_push(headers, (request.tenant.as_ref(), &request.task_id), check).await?;
-        self.0.push_configs.create_push_config(headers, request).await
+        let config = self.0.push_configs.create_push_config(headers, request).await?;
+        self.0.drop_push_configs_if_deleted(&config.task_id).await?;
+        Ok(config)
     }
 
     async fn get_push_config(

@@ -30,11 +30,12 @@ use self::checks::SdkChecks;
 use self::shutdown::Lifecycle;
 use self::subscription::TaskNotifier;
 use self::webhooks::Webhooks;
-use super::Callers;
 use super::callers::Caller;
+use super::tasks::deletion;
 use super::tasks::ledger::{Ledger, Record};
 use super::tasks::owner::AgentLabel;
 use super::tasks::rows::Detail;
+use super::{Callers, TaskOwner, TaskStoreError};
 
 type Result<T> = std::result::Result<T, A2AError>;
 
@@ -71,6 +72,21 @@ struct Node {
     reaper: Mutex<Option<JoinHandle<()>>>,
 }
 
+impl Replica {
+    /// Deletes every task that `owner` has at this agent, with its history, events and push configs.
+    /// Returns how many there were. A run under way is dropped, on whichever replica it is.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not acknowledge it. Some tasks may be gone; call it again for the rest.
+    pub async fn delete_tasks(
+        &self,
+        owner: &TaskOwner,
+    ) -> std::result::Result<usize, TaskStoreError> {
+        deletion::delete_tasks(&*self.0.ledger, &self.0.agent, owner).await.map_err(TaskStoreError)
+    }
+}
+
 impl Node {
     fn is_owned_by(&self, caller: &Caller, record: &Record) -> bool {
         caller.owner.has_label(&record.owner) || (self.adopts && record.owner.is_empty())
@@ -82,6 +98,15 @@ impl Node {
         record
             .filter(|record| self.is_owned_by(caller, record))
             .ok_or_else(|| A2AError::task_not_found(id))
+    }
+
+    /// Follows the saving of a push config, which would outlive a task that was deleted just before.
+    async fn drop_push_configs_if_deleted(&self, id: &str) -> Result<()> {
+        if self.ledger.load(id, Detail::STATUS).await?.is_none() {
+            self.ledger.delete_push_configs(id, None).await?;
+            return Err(A2AError::task_not_found(id));
+        }
+        Ok(())
     }
 
     /// Tells this replica's subscribers, and the task's webhooks, of the write that made `version`.

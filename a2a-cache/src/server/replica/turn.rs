@@ -19,6 +19,7 @@
 //! | sees an error, a panic, an early end, or an event that can't be stored | failed, with a reason |
 //! | is stopped by a shutdown | failed, unless it has asked its question |
 //! | is ended from outside, by a cancel or the reaper | as that left it; after a cancel the executor is told |
+//! | finds that its task was deleted | gone, since a turn's writes never create one |
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};

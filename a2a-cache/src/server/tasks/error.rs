@@ -14,11 +14,12 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(in crate::server) type Result<T> = std::result::Result<T, LedgerError>;
 
-/// Why a [`RedisTaskStore`](super::RedisTaskStore) failed. For a fault of Redis, its `source()` is a
-/// [`BackendError`]. It converts into an `A2AError`, which is sent to callers and so leaves the source out.
+/// Why a [`RedisTaskStore`](super::RedisTaskStore), or a deletion of tasks, failed. For a fault of Redis, its
+/// `source()` is a [`BackendError`]. It converts into an `A2AError`, which is sent to callers and so leaves
+/// the source out.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct TaskStoreError(pub(super) LedgerError);
+pub struct TaskStoreError(pub(in crate::server) LedgerError);
 
 /// Callers read these texts, so Redis's own error is only in the source and the log.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -23,6 +23,7 @@ pub(super) const DEFAULT_TTL: Duration = Duration::from_hours(24);
 /// How long a turn lasts without being renewed.
 pub(in crate::server) const TURN_TERM: Duration = Duration::from_secs(15);
 /// The most log entries that are read or written at once, and so held for one subscriber.
+/// Also the most tasks that are deleted at once.
 pub(in crate::server) const BATCH: usize = 64;
 pub(super) const MAX_PUSH_CONFIGS: usize = 50;
 
@@ -136,6 +137,14 @@ impl Tail {
     }
 }
 
+/// What one [`Ledger::delete_batch`] did.
+pub(in crate::server) struct DeletedBatch {
+    /// How many tasks it found listed. Fewer than [`BATCH`] means that none is left.
+    pub listed: usize,
+    /// How many of those had not yet expired.
+    pub deleted: usize,
+}
+
 #[async_trait]
 pub(in crate::server) trait Ledger: Send + Sync + 'static {
     async fn load(&self, id: &str, detail: Detail) -> Result<Option<Record>>;
@@ -145,6 +154,8 @@ pub(in crate::server) trait Ledger: Send + Sync + 'static {
     async fn task_for(&self, receipt: &Receipt) -> Result<Option<String>>;
     /// Up to `limit` matches from the cursor on, and the number of all matches.
     async fn find(&self, query: &Query<'_>, limit: usize) -> Result<(Vec<Position>, usize)>;
+    /// Deletes up to [`BATCH`] tasks whose owner has this label, with all that belongs to them.
+    async fn delete_batch(&self, label: &str) -> Result<DeletedBatch>;
 
     /// `false` if the turn is no longer `holder`'s.
     async fn renew(&self, id: &str, holder: &str) -> Result<bool>;

@@ -10,6 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::change::Change;
+use super::deletion::{TaskOwner, delete_tasks};
 use super::ledger::Condition::{Absent, Exists, Holds, Idle, Lapsed, Open};
 use super::ledger::Written::{At, Conflict, ContextTaken, Ended, Missing};
 use super::ledger::{
@@ -60,6 +61,10 @@ on_both_ledgers! {
     push_configs_are_limited_and_listed_by_id,
     a_push_config_may_be_saved_before_its_task,
     a_push_learns_of_a_later_one,
+    deleting_an_owners_tasks_leaves_nothing_of_them_and_all_of_the_others,
+    a_turn_does_not_bring_back_a_deleted_task,
+    an_owner_with_many_tasks_loses_them_a_batch_at_a_time,
+    unidentified_owners_are_deleted_only_when_named_as_such,
 }
 
 /// Listens on a socket in its own directory. The fixtures of `tests/` depend on this crate, and so
@@ -109,7 +114,7 @@ fn task(id: &str, state: TaskState) -> Task {
 /// An empty `agent` has no name.
 fn owner(agent: &str, caller: &str) -> Owner {
     let agent = if agent.is_empty() { AgentLabel::default() } else { AgentLabel::named(agent) };
-    Owner { agent, caller: hex_digest(&[caller]) }
+    Owner { agent, caller: hex_digest(&[caller, ""]) }
 }
 
 fn alice() -> Owner {
@@ -178,6 +183,16 @@ impl dyn Ledger {
 
     async fn found(&self, query: Query<'_>) -> Vec<String> {
         self.find(&query, 10).await.unwrap().0.into_iter().map(|position| position.id).collect()
+    }
+
+    async fn delete_all(&self, owner: TaskOwner) -> usize {
+        delete_tasks(self, &AgentLabel::named("agent"), &owner).await.unwrap()
+    }
+
+    /// Begins a task in a context of its own.
+    async fn start(&self, id: &str, owner: &Owner) {
+        let task = Task { context_id: id.into(), ..task(id, Working) };
+        assert_eq!(self.begin(&task, Absent, owner, id).await, At(1));
     }
 
     async fn save(&self, id: &str) -> bool {
@@ -405,4 +420,63 @@ async fn a_push_learns_of_a_later_one(ledger: &dyn Ledger) {
         let begun = ledger.begin_push("t", version).await.unwrap();
         assert_eq!(begun, (latest, vec![push_config("hook")]));
     }
+}
+
+async fn deleting_an_owners_tasks_leaves_nothing_of_them_and_all_of_the_others(
+    ledger: &dyn Ledger,
+) {
+    let in_tenant = Owner { caller: hex_digest(&["alice", "acme"]), ..alice() };
+    let others = [("b", owner("agent", "bob")), ("c", owner("another", "alice")), ("d", in_tenant)];
+    for (id, owner) in &others {
+        ledger.start(id, owner).await;
+    }
+    ledger.start("without|||an agent", &owner("", "alice")).await;
+    ledger.begin(&task("t", Working), Absent, &alice(), "holder").await;
+    ledger.save("hook").await;
+    ledger.cancel_with(b"why").await;
+
+    assert_eq!(ledger.delete_all(TaskOwner::caller("alice")).await, 2);
+    assert!(ledger.load("t", Detail::WHOLE).await.unwrap().is_none());
+    assert!(ledger.tail("t", 0).await.unwrap().is_none());
+    assert_eq!(ledger.push_configs("t").await.unwrap(), []);
+    assert_eq!(ledger.take_cancel_request("t").await.unwrap(), None);
+    assert_eq!(ledger.task_for(&receipt("holder")).await.unwrap(), None);
+    assert!(ledger.found(query(&alice())).await.is_empty());
+    for (id, owner) in &others {
+        assert_eq!(ledger.found(query(owner)).await, [*id]);
+        assert!(ledger.renew(id, id).await.unwrap());
+    }
+    assert_eq!(ledger.begin(&task("next", Working), Absent, &others[0].1, "bob").await, At(1));
+    assert_eq!(ledger.delete_all(TaskOwner::caller("alice").in_tenant("acme")).await, 1);
+}
+
+async fn a_turn_does_not_bring_back_a_deleted_task(ledger: &dyn Ledger) {
+    ledger.start("t", &alice()).await;
+    ledger.delete_all(TaskOwner::caller("alice")).await;
+    assert!(!ledger.renew("t", "t").await.unwrap());
+    for state in [Working, Completed] {
+        assert_eq!(ledger.put(&task("t", state), Holds("t", 1)).await, Missing);
+    }
+    assert!(ledger.load("t", Detail::WHOLE).await.unwrap().is_none());
+}
+
+async fn an_owner_with_many_tasks_loses_them_a_batch_at_a_time(ledger: &dyn Ledger) {
+    for number in 0..=3 * BATCH {
+        ledger.start(&number.to_string(), &alice()).await;
+    }
+    assert_eq!(ledger.delete_batch(&alice().label()).await.unwrap().deleted, BATCH);
+    assert_eq!(ledger.delete_all(TaskOwner::caller("alice")).await, 2 * BATCH + 1);
+    assert!(ledger.found(query(&alice())).await.is_empty());
+}
+
+async fn unidentified_owners_are_deleted_only_when_named_as_such(ledger: &dyn Ledger) {
+    ledger.start("guest", &owner("agent", "")).await;
+    ledger.start("anonymous", &Owner { caller: String::new(), ..alice() }).await;
+    ledger.start("alice", &alice()).await;
+    ledger.put(&task("unowned", Working), Absent).await;
+    assert_eq!(ledger.delete_all(TaskOwner::caller("")).await, 0);
+    assert_eq!(ledger.delete_all(TaskOwner::unidentified().in_tenant("acme")).await, 0);
+    assert_eq!(ledger.delete_all(TaskOwner::unidentified()).await, 2);
+    assert_eq!(ledger.found(query(&alice())).await, ["alice"]);
+    assert_eq!(ledger.found(query(&Owner::default())).await, ["unowned"]);
 }

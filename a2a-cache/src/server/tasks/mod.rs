@@ -1,6 +1,7 @@
 //! Where tasks are kept, in memory or in Redis, and the SDK's stores on top of that.
 
 pub(super) mod change;
+pub(super) mod deletion;
 pub(super) mod error;
 pub(super) mod ledger;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod redis;
 pub(super) mod rows;
 mod store;
 
+pub use self::deletion::TaskOwner;
 pub use self::error::TaskStoreError;
 pub use self::push_configs::RedisPushConfigStore;
 pub use self::store::RedisTaskStore;

@@ -10,10 +10,10 @@ use async_trait::async_trait;
 
 use super::change::Change;
 use super::ledger::{self, Condition, Ledger, Write, Written};
-use super::owner::Owner;
+use super::owner::{AgentLabel, Owner};
 use super::redis::{Channel, RedisLedger};
 use super::rows::Detail;
-use super::{RedisPushConfigStore, TaskStoreError, paging};
+use super::{RedisPushConfigStore, TaskOwner, TaskStoreError, deletion, paging};
 use crate::error::Error;
 use crate::policy::Ttl;
 use crate::redis::Address;
@@ -83,6 +83,21 @@ impl RedisTaskStore {
     /// If Redis did not acknowledge it.
     pub async fn delete(&self, task_id: &str) -> Result<bool, TaskStoreError> {
         self.0.delete(task_id).await.map_err(TaskStoreError)
+    }
+
+    /// [`Replica::delete_tasks`](crate::server::Replica::delete_tasks), for a process that does not run the
+    /// agent. The tasks of a store without a `Replica` have no owner, and stay.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not acknowledge it. Some tasks may be gone; call it again for the rest.
+    pub async fn delete_tasks(
+        &self,
+        agent_name: &str,
+        owner: &TaskOwner,
+    ) -> Result<usize, TaskStoreError> {
+        let agent = AgentLabel::named(agent_name);
+        deletion::delete_tasks(&self.0, &agent, owner).await.map_err(TaskStoreError)
     }
 
     /// Ends this store and its clones, and closes the connections that it opened. The application's

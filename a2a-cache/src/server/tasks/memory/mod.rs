@@ -20,7 +20,8 @@ use self::logs::Logs;
 use self::task::StoredTask;
 use super::error::{LedgerError, Result};
 use super::ledger::{
-    Condition, DEFAULT_TTL, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, Tail, Write, Written,
+    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, Tail,
+    Write, Written,
 };
 use super::owner::{AgentLabel, Owner, context_label};
 use super::paging::{Position, Query};
@@ -272,6 +273,17 @@ impl Ledger for MemoryLedger {
         let total = found.len();
         found.retain(|position| query.cursor.as_ref().is_none_or(|cursor| position < cursor));
         Ok((Position::newest(found, limit), total))
+    }
+
+    async fn delete_batch(&self, label: &str) -> Result<DeletedBatch> {
+        let mut tables = self.tables();
+        let tasks = tables.open.by_id.iter().chain(&tables.ended.by_id);
+        let owned = tasks.filter(|(_, task)| task.owner == label);
+        let ids: Vec<_> = owned.take(BATCH).map(|(id, _)| id.clone()).collect();
+        for id in &ids {
+            tables.remove(id);
+        }
+        Ok(DeletedBatch { listed: ids.len(), deleted: ids.len() })
     }
 
     async fn renew(&self, id: &str, holder: &str) -> Result<bool> {

@@ -24,6 +24,13 @@ local function wanted_rows(history, with_artifacts)
   return names
 end
 
+-- Deletes a task and all that belongs to it. Returns 1 if there was one.
+local function delete(task_id)
+  unlist(task_id)
+  redis.call('UNLINK', base .. 'log:' .. task_id, base .. 'push:' .. task_id, base .. 'cancel:' .. task_id)
+  return redis.call('UNLINK', base .. 'task:' .. task_id)
+end
+
 -- Returns the task's own fields, the names of its rows, their values, and in format 1 the log to apply.
 if action == 'load' then -- how many messages, or '' for all; 1 for the artifacts
   local fields = redis.pcall('HMGET', task, 'format', 'version', 'turn_since', 'direct', 'owner', 'snapshot_version')
@@ -89,9 +96,22 @@ elseif action == 'take_cancel_request' then
   return redis.call('GETDEL', base .. 'cancel:' .. id)
 
 elseif action == 'delete' then
-  unlist(id)
-  redis.call('DEL', log, push, base .. 'cancel:' .. id)
-  return redis.call('DEL', task)
+  return delete(id)
+
+-- Returns how many tasks were listed, and the ids of those that had not expired.
+elseif action == 'delete_batch' then -- the owner's label, how many at most
+  local owner, deleted = ARGV[4], {}
+  -- A colon sorts after every digit.
+  local rows = redis.call('ZRANGE', index, '[' .. owner .. '|||', '(' .. owner .. '|||:', 'BYLEX', 'LIMIT', 0, ARGV[5])
+  for _, row in ipairs(rows) do
+    local listed = string.match(row, '^.-|||%d*|(.*)$')
+    local place = listed and redis.call('HGET', catalog, 'place:' .. listed)
+    -- A damaged index may have a row for another owner's task. Only that row goes.
+    local is_owned = listed and (not place or string.match(place, '^(.-)|') == owner)
+    if is_owned and delete(listed) == 1 then deleted[#deleted + 1] = listed end
+    redis.call('ZREM', index, row)
+  end
+  return { #rows, deleted }
 
 elseif action == 'push_configs' then
   return redis.call('HVALS', push)

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use a2a::{TaskPushNotificationConfig, TaskState};
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
 pub(super) use self::channel::Channel;
@@ -17,8 +18,8 @@ use self::scripts::{ACTIONS, Scope};
 use super::change::Change;
 use super::error::Result;
 use super::ledger::{
-    BATCH, Condition, DEFAULT_TTL, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, TURN_TERM, Tail,
-    Write, Written,
+    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, Record,
+    TURN_TERM, Tail, Write, Written,
 };
 use super::owner::{AgentLabel, context_label};
 use super::paging::{Position, Query};
@@ -167,6 +168,14 @@ impl Ledger for RedisLedger {
             total += count;
         }
         Ok((Position::newest(found, limit), total))
+    }
+
+    async fn delete_batch(&self, label: &str) -> Result<DeletedBatch> {
+        let (listed, deleted): (usize, Vec<String>) =
+            self.run(&ACTIONS, Scope::Slot, ("delete_batch", "", label, BATCH)).await?;
+        // A move from the Node package's format that was cut short leaves a copy there.
+        try_join_all(deleted.iter().map(|id| self.on_node_key::<bool>("DEL", id))).await?;
+        Ok(DeletedBatch { listed, deleted: deleted.len() })
     }
 
     async fn renew(&self, id: &str, holder: &str) -> Result<bool> {
