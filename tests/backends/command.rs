@@ -115,6 +115,7 @@ fn it_inspects_and_purges_a_file_and_creates_none() {
     let url = format!("disk://{}", dir.path().join("cache.db").display());
     assert_eq!((run(&url, &["stats"], "").0, dir.path().read_dir().unwrap().count()), (2, 0));
     inspects_and_purges(&url);
+    assert_eq!(run(&url, &["delete-tasks", "--agent", "a", "--caller", "kim", "-y"], "").0, 2);
     assert_eq!(run(&url, &["check"], "").0, 0);
 }
 
@@ -166,5 +167,18 @@ fn a_damaged_or_empty_file_is_reported_and_left_as_it_is() {
             assert_eq!(run(&format!("disk://{}", path.display()), arguments, "").0, 3);
             assert!(std::fs::read(&path).unwrap() == content, "{arguments:?} changed the file");
         }
+    }
+}
+
+#[test]
+fn a_purge_leaves_nothing_of_its_answers_in_the_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let url = format!("disk://{}", dir.path().join("cache.db").display());
+    let cache = crate::bare(&url);
+    cache.scope(|| (plan(1), draft()));
+    let found = || crate::disk_files::grep(dir.path(), &format!("doc:1|{}", u128::MAX)).len();
+    assert_eq!(found(), 2);
+    for (target, left) in [("tag:doc:1", 1), ("agent:writer", 0)] {
+        assert_eq!((run(&url, &["purge", target, "--yes"], "").0, found()), (0, left));
     }
 }

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::processes::replicas;
 use crate::{bare, call, is_caching};
 
-fn place() -> (TempDir, PathBuf) {
+pub(crate) fn place() -> (TempDir, PathBuf) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("cache.db");
     (dir, path)
@@ -26,7 +26,7 @@ fn at(path: &Path) -> CacheManager {
     bare(&format!("disk://{}", path.display()))
 }
 
-fn files(dir: &Path) -> impl Iterator<Item = fs::Metadata> {
+pub(crate) fn files(dir: &Path) -> impl Iterator<Item = fs::Metadata> {
     fs::read_dir(dir).unwrap().filter_map(|file| file.ok()?.metadata().ok())
 }
 

@@ -7,6 +7,7 @@ mod connecting;
 mod control;
 mod custom;
 mod disk;
+mod disk_files;
 mod erasing;
 mod faults;
 mod forks;

@@ -9,13 +9,17 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
+use super::platform;
+use super::wal::{self, Checkpoint};
 use crate::backend::BackendError;
 use crate::util::sync::Unpoison;
 
 /// "A2AC", in the header of every file that is ours.
 const APPLICATION_ID: i32 = 0x4132_4143;
 const FORMAT: i32 = 1;
-const BUSY_WAIT: Duration = Duration::from_secs(5);
+pub(super) const BUSY_WAIT: Duration = Duration::from_secs(5);
+/// How long a write waits for the readers that keep the write-ahead log from being emptied.
+const READER_WAIT: Duration = Duration::from_secs(2);
 const MAX_IDLE: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +32,14 @@ pub(super) enum Fault {
     Format(i32),
     #[error("the entry is too large for its bound")]
     TooLarge,
+    #[error(
+        "another connection has a transaction open, so the write-ahead log can't be folded into the file"
+    )]
+    Held,
+    #[error("its pages are damaged or in an unknown layout, so it can't be swept; delete it")]
+    Layout,
+    #[error("it was replaced during a sweep")]
+    Replaced,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -59,7 +71,13 @@ pub(super) struct File {
     pub is_borrowed: bool,
     pool: Mutex<Pool>,
     /// This process's writers queue here, since SQLite makes them sleep and retry.
-    writing: Mutex<()>,
+    writing: Mutex<Writer>,
+}
+
+#[derive(Debug, Default)]
+struct Writer {
+    /// Whether the last wait for readers was in vain. Later writes then fail without waiting.
+    is_held_up: bool,
 }
 
 #[derive(Debug, Default)]
@@ -115,14 +133,19 @@ impl File {
         query(&mut connection).inspect(|_| self.give_back(connection, era)).ok()
     }
 
-    /// Runs a transaction. Only a `durable` one is sure to survive a power cut.
+    /// Runs a transaction. Only a `durable` one is sure to survive a power cut, and only such a
+    /// one goes ahead when a reader keeps the write-ahead log at its bound.
     pub(super) fn write<T>(
         &self,
         durable: bool,
         change: impl FnOnce(&Transaction<'_>) -> Result<T, Fault>,
     ) -> Result<T, BackendError> {
-        let _turn = self.writing.lock().unpoison();
+        let mut writer = self.writing.lock().unpoison();
         self.read(|connection| {
+            match self.bound_wal(connection, &mut writer) {
+                Err(Fault::Held) if durable => {}
+                outcome => outcome?,
+            }
             connection.pragma_update(
                 None,
                 "synchronous",
@@ -134,6 +157,68 @@ impl File {
             transaction.commit()?;
             Ok(output)
         })
+    }
+
+    /// Empties the write-ahead log if it has reached twice the size at which SQLite tries to.
+    fn bound_wal(&self, connection: &Connection, writer: &mut Writer) -> Result<(), Fault> {
+        let limit = if writer.is_held_up { Duration::ZERO } else { READER_WAIT };
+        let outcome = if wal::length(connection, &self.path)? > 2 * self.wal_bytes {
+            wal::checkpoint(connection, Checkpoint::Truncate, limit)
+        } else {
+            Ok(())
+        };
+        writer.is_held_up = outcome.is_err();
+        outcome
+    }
+
+    /// Runs a transaction that may also change the file's bytes. The write-ahead log is empty when it
+    /// starts, so those bytes are the whole database.
+    pub(super) fn write_directly<T>(
+        &self,
+        change: impl FnOnce(&Transaction<'_>, &fs::File) -> Result<T, Fault>,
+    ) -> Result<T, BackendError> {
+        let inode = platform::inode(&self.path);
+        self.follow_path();
+        self.read(|connection| {
+            let (bytes, start) = (platform::open_directly(&self.path)?, Instant::now());
+            while start.elapsed() < BUSY_WAIT {
+                // A long reader is waited for first, so that it does not hold up this process's writers.
+                wal::checkpoint(connection, Checkpoint::Truncate, BUSY_WAIT)?;
+                let _turn = self.writing.lock().unpoison();
+                match wal::checkpoint(connection, Checkpoint::Truncate, Duration::from_millis(100))
+                {
+                    Err(Fault::Held) => continue,
+                    outcome => outcome?,
+                }
+                let transaction =
+                    connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+                if platform::inode(&self.path) != inode {
+                    return Err(Fault::Replaced);
+                }
+                // Another process may have written since the checkpoint.
+                if wal::length(&transaction, &self.path)? == 0 {
+                    let output = change(&transaction, &bytes)?;
+                    bytes.sync_data()?;
+                    transaction.commit()?;
+                    // This connection's cached pages are from before the change.
+                    connection.execute_batch("PRAGMA shrink_memory")?;
+                    return Ok(output);
+                }
+            }
+            Err(Fault::Held)
+        })
+    }
+
+    pub(super) fn checkpoint(&self, mode: Checkpoint) -> Result<(), BackendError> {
+        self.read(|connection| wal::checkpoint(connection, mode, BUSY_WAIT))
+    }
+
+    /// Folds the write-ahead log into the file, and drops the connections. Later use opens new ones.
+    pub(super) fn close(&self) -> Result<(), BackendError> {
+        self.follow_path();
+        let outcome = if self.path.exists() { self.checkpoint(Checkpoint::Full) } else { Ok(()) };
+        self.pool.lock().unpoison().reset();
+        outcome
     }
 
     /// Lets go of a file that was deleted or replaced, since other processes now use the new one.
@@ -191,7 +276,7 @@ impl File {
             std::thread::sleep(Duration::from_millis(1));
         }
         connection.execute_batch(&format!(
-            "PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON;
+            "PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON; PRAGMA secure_delete = FAST;
              PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {};",
             self.wal_bytes / 4096,
             self.wal_bytes,
@@ -243,7 +328,9 @@ impl File {
             BackendError::Unavailable(
                 self.start_afresh().map_or_else(|fault| text(&fault), |()| emptied),
             )
-        } else if matches!(fault, Fault::TooLarge) || fault.code() == Some(ErrorCode::DiskFull) {
+        } else if matches!(fault, Fault::TooLarge | Fault::Held)
+            || fault.code() == Some(ErrorCode::DiskFull)
+        {
             BackendError::Refused(text(fault))
         } else {
             BackendError::Unavailable(text(fault))
@@ -255,45 +342,4 @@ impl File {
 fn header(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get(0));
     Ok((pragma("application_id")?, pragma("user_version")?))
-}
-
-#[cfg(unix)]
-mod platform {
-    use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-    use std::path::Path;
-    use std::{fs, io};
-
-    pub(super) fn create(path: &Path) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        fs::File::options().write(true).create_new(true).mode(0o600).open(path).map(drop)
-    }
-
-    /// SQLite gives the files beside it the same mode.
-    pub(super) fn make_private(path: &Path) -> io::Result<()> {
-        fs::set_permissions(path, fs::Permissions::from_mode(0o600))
-    }
-
-    pub(super) fn inode(path: &Path) -> Option<u64> {
-        fs::metadata(path).ok().map(|metadata| metadata.ino())
-    }
-}
-
-/// Here a file has its directory's access rules, and can't be deleted while it is open.
-#[cfg(not(unix))]
-mod platform {
-    use std::path::Path;
-    use std::{fs, io};
-
-    pub(super) fn create(path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        fs::File::create_new(path).map(drop)
-    }
-
-    pub(super) fn make_private(_: &Path) -> io::Result<()> {
-        Ok(())
-    }
-
-    pub(super) fn inode(_: &Path) -> Option<u64> {
-        None
-    }
 }

@@ -3,7 +3,11 @@
 mod file;
 #[cfg(feature = "cli")]
 mod inventory;
+mod platform;
+mod scrub;
+mod sweep;
 mod tables;
+mod wal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -72,7 +76,7 @@ impl Backend for DiskBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        // The log grows past its size by one transaction, and there is its index besides.
+        // The log grows to twice its size and one transaction, and there is its index besides.
         let room = self.max_bytes - 4 * self.file.wal_bytes;
         self.file.write(false, |db| Row::new(db, slot).release(holder, release, room))
     }
@@ -89,6 +93,14 @@ impl Backend for DiskBackend {
             _ = self.file.write(false, |db| tables::tidy(db));
         }
         self.file.read(|db| tables::changes(db, namespace, cursor))
+    }
+
+    fn sweep(&self, _namespace: &str) -> Result<(), BackendError> {
+        sweep::sweep(&self.file)
+    }
+
+    fn close(&self) -> Result<(), BackendError> {
+        self.file.close()
     }
 
     fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {

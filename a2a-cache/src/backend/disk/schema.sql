@@ -41,6 +41,7 @@ CREATE TABLE leases (
 );
 CREATE INDEX leases_by_expiry ON leases (expires);
 
+-- `target` has a tag's digest in place of the tag.
 -- `nonce` tells a row from one with the same id in a file that was emptied or replaced.
 CREATE TABLE log (
   id        INTEGER PRIMARY KEY,

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::file::Fault;
 use crate::backend::contract::FAILURE_MEMORY;
 use crate::backend::{Changes, Claim, Invalidation, Release, Slot};
-use crate::policy::{Target, Ttl};
+use crate::policy::{Target, Ttl, tag_digest};
 use crate::util::clock::unix_millis;
 
 const LOG_LENGTH: i64 = 1000;
@@ -210,13 +210,42 @@ pub(super) fn invalidate(
                 execute(db, &sql, [namespace, key.agent(), &key.digest()])?;
             }
         }
-        Target::Tag(tag) => cut(None, Some(tag))?,
+        Target::Tag(tag) => cut(None, Some(&tag_in_use(db, tag)?))?,
         Target::Agent(agent) => cut(Some(agent), None)?,
         Target::All => cut(None, None)?,
     }
     let sql = "INSERT INTO log (namespace, origin, target) VALUES (?1, ?2, ?3)";
-    execute(db, sql, [namespace, &invalidation.origin, &invalidation.target.to_string()])?;
+    execute(db, sql, [namespace, &invalidation.origin, &invalidation.target.to_log()])?;
     execute(db, "DELETE FROM log WHERE id <= ?1", [db.last_insert_rowid() - LOG_LENGTH]).map(drop)
+}
+
+/// `tag`, or the one that it stands for if it was read from the log and so is only a digest.
+fn tag_in_use(db: &Connection, tag: &str) -> Result<String> {
+    let target = Target::tag(tag);
+    if Target::from_log(&target.to_log()) == Some(target) {
+        let sql = "SELECT DISTINCT tag FROM tags UNION ALL SELECT value FROM leases, json_each(leases.tags)";
+        let digest = tag_digest(tag);
+        for used in db.prepare(sql)?.query_map([], |row| row.get::<_, String>(0))? {
+            let used = used?;
+            if tag_digest(&used) == digest {
+                return Ok(used);
+            }
+        }
+    }
+    Ok(tag.to_owned())
+}
+
+/// Replaces the tags that an earlier release logged with their digests.
+pub(super) fn digest_logged_tags(db: &Connection) -> Result<()> {
+    let rows: Vec<(i64, String)> = db
+        .prepare("SELECT id, target FROM log WHERE target GLOB 'tag:*'")?
+        .query_map([], |row| row.try_into())?
+        .collect::<rusqlite::Result<_>>()?;
+    for (id, text) in rows {
+        let logged = Target::from_log(&text).map(|target| target.to_log());
+        execute(db, "UPDATE log SET target = ?2 WHERE id = ?1", params![id, logged])?;
+    }
+    Ok(())
 }
 
 /// A cursor is the id and the nonce of the last row seen.
@@ -232,8 +261,9 @@ pub(super) fn changes(db: &Connection, namespace: &str, cursor: Option<&str>) ->
     let newest = rows.last().ok_or(rusqlite::Error::QueryReturnedNoRows)?.0.clone();
     let unbroken = cursor.is_none_or(|cursor| cursor == rows[0].0);
     let ours = rows.into_iter().skip(1).filter(|row| row.1 == namespace);
-    let invalidations = ours
-        .map(|(.., origin, target)| Some(Invalidation { origin, target: target.parse().ok()? }));
+    let invalidations = ours.map(|(.., origin, target)| {
+        Some(Invalidation { origin, target: Target::from_log(&target)? })
+    });
     Ok(Changes {
         invalidations: invalidations.collect::<Option<_>>().filter(|_| unbroken),
         cursor: newest,
