@@ -3,16 +3,24 @@
 //! Each peer runs with two exact keys: the payload's JSON text, and the payload itself. `cached`
 //! must clone the latter, and is credited with whichever is faster. `moka`, called by hand, can
 //! borrow it. All have a TTL and a size bound, and the peers hash with `ahash`.
+//!
+//! An argument picks the rows that start with it: `cargo bench --bench hit -- '1 KB text'`.
 
 use std::hint::black_box;
 use std::time::Duration;
 
 use a2a_cache::{CacheManager, InMemoryBackend, a2a_cached};
-use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, race};
+use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, prompts, race, read_once};
 use serde::Deserialize;
 use serde_json::Value;
 
-const SIZES: [(&str, usize); 3] = [("100 B", 100), ("1 KB", 1000), ("16 KB", 16_000)];
+const SIZES: [(&str, usize); 4] =
+    [("100 B", 100), ("1 KB", 1000), ("16 KB", 16_000), ("400 KB", 400_000)];
+
+fn is_picked(row: &str) -> bool {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
+    filter.is_none_or(|filter| row.starts_with(&filter))
+}
 
 fn text(payload: &impl serde::Serialize) -> String {
     serde_json::to_string(payload).unwrap()
@@ -20,7 +28,7 @@ fn text(payload: &impl serde::Serialize) -> String {
 
 /// Each thread starts at its own place in the rotation.
 fn rotate<P>(payloads: &[P], thread: usize, calls: usize) -> impl Iterator<Item = &P> {
-    payloads.iter().cycle().skip(thread * ROTATION / 2).take(calls).map(black_box)
+    payloads.iter().cycle().skip(thread * payloads.len() / 2).take(calls).map(black_box)
 }
 
 fn sync<'a, P: Sync>(payloads: &'a [P], call: impl Fn(&P) -> Reply + Sync + 'a) -> Contender<'a> {
@@ -54,7 +62,7 @@ macro_rules! moka {
 /// The contenders for one type of payload, in the order of the table's columns.
 macro_rules! field {
     ($module:ident, $payload:ty, $key:literal, $wrap:ident, $flavor:ident $(, $async:tt $await:tt)?) => {
-        #[allow(clippy::unused_async, clippy::wildcard_imports)]
+        #[allow(clippy::ptr_arg, clippy::unused_async, clippy::wildcard_imports)]
         mod $module {
             use cached::macros::{cached, concurrent_cached};
 
@@ -83,9 +91,10 @@ macro_rules! field {
                         values.insert(payload.clone(), Reply::default())$(.$await)?;
                     }
                 });
-                let reply = Reply::default();
+                let [reply, after_reading] = [Reply::default(), Reply::default()];
                 vec![
                     $wrap(payloads, $($async)? move |_| reply.clone()),
+                    $wrap(payloads, $($async)? move |p| { black_box(read_once(p)); after_reading.clone() }),
                     $wrap(payloads, ours),
                     $wrap(payloads, by_text),
                     $wrap(payloads, by_value),
@@ -99,6 +108,8 @@ macro_rules! field {
     };
 }
 
+field!(text_sync, String, "String", sync, sync);
+field!(text_async, String, "String", future, future, async await);
 field!(json_sync, Value, "Value", sync, sync);
 field!(json_async, Value, "Value", future, future, async await);
 field!(typed_sync, Chat, "Chat", sync, sync);
@@ -109,7 +120,8 @@ fn against_peers() {
         "payload      ",
         "call ",
         "threads",
-        "floor",
+        "clone",
+        "read once",
         "a2a-cache",
         "#[cached]",
         "#[concurrent_cached]",
@@ -117,26 +129,37 @@ fn against_peers() {
         "moka, borrowed key",
         "fastest peer ÷ ours",
     ];
-    let table =
-        Table::new("A warm hit, in ns a call. The floor is a clone of the result.", &header);
+    let table = Table::new(
+        "A warm hit, in ns a call. Reading once includes the clone of the result.",
+        &header,
+    );
     for (size, bytes) in SIZES {
-        let typed = chats(bytes);
+        let (plain, typed) = (prompts(bytes), chats(bytes));
         let json: Vec<_> = typed.iter().map(|chat| serde_json::to_value(chat).unwrap()).collect();
-        for (kind, call, contenders) in [
-            ("JSON", "sync", json_sync::contenders(&json)),
-            ("JSON", "async", json_async::contenders(&json)),
-            ("struct", "sync", typed_sync::contenders(&typed)),
-            ("struct", "async", typed_async::contenders(&typed)),
-        ] {
+        let fields: [(_, _, &dyn Fn() -> _); 6] = [
+            ("text", "sync", &|| text_sync::contenders(&plain)),
+            ("text", "async", &|| text_async::contenders(&plain)),
+            ("JSON", "sync", &|| json_sync::contenders(&json)),
+            ("JSON", "async", &|| json_async::contenders(&json)),
+            ("struct", "sync", &|| typed_sync::contenders(&typed)),
+            ("struct", "async", &|| typed_async::contenders(&typed)),
+        ];
+        for (kind, call, contenders) in fields {
+            if !is_picked(&format!("{size} {kind} {call}")) {
+                continue;
+            }
+            let misses = || CacheManager::current().stats().total().misses;
+            let (contenders, misses_before) = (contenders(), misses());
             for threads in [1, 2] {
                 let times = race(threads, &contenders);
-                let peers = [times[2].min(times[3]), times[4].min(times[5]), times[6], times[7]];
+                let peers = [times[3].min(times[4]), times[5].min(times[6]), times[7], times[8]];
                 let fastest = peers.iter().copied().fold(f64::MAX, f64::min);
                 let mut row = vec![format!("{size} {kind}"), call.to_owned(), threads.to_string()];
-                row.extend(times[..2].iter().chain(&peers).map(|nanos| format!("{nanos:.0}")));
-                row.push(format!("{:.2}×", fastest / times[1]));
+                row.extend(times[..3].iter().chain(&peers).map(|nanos| format!("{nanos:.0}")));
+                row.push(format!("{:.2}×", fastest / times[2]));
                 table.row(&row);
             }
+            assert_eq!(misses() - misses_before, typed.len() as u64);
         }
     }
 }
@@ -209,7 +232,10 @@ fn against_derives() {
 
 fn main() {
     against_peers();
-    assert_eq!(CacheManager::current().stats().total().misses, 12 * ROTATION as u64);
-    against_size();
-    against_derives();
+    if is_picked("entries") {
+        against_size();
+    }
+    if is_picked("derives") {
+        against_derives();
+    }
 }

@@ -2,10 +2,12 @@
 
 #![expect(clippy::missing_panics_doc, reason = "a benchmark that goes wrong should stop")]
 
+mod floor;
 mod payload;
 mod table;
 mod timing;
 
-pub use payload::{Chat, Message, ROTATION, Reply, chats};
+pub use floor::read_once;
+pub use payload::{Chat, Message, ROTATION, Reply, chats, prompts};
 pub use table::Table;
 pub use timing::{Contender, race};

@@ -2,8 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-/// How many different payloads a benchmark cycles through.
+/// How many different payloads a benchmark cycles through, at most.
 pub const ROTATION: usize = 256;
+
+const PROSE: &str = "Compare the \"quarterly\" figures with last year's, and say what changed.\n";
+
+/// The numbers of the payloads of one size. The peers keep each many times over, so large ones are fewer.
+fn numbers(bytes: usize) -> std::ops::Range<usize> {
+    0..if bytes > 100_000 { ROTATION / 8 } else { ROTATION }
+}
 
 /// A chat completion request.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
@@ -33,12 +40,10 @@ impl Default for Reply {
     }
 }
 
-/// [`ROTATION`] requests of about `bytes` of JSON, in turns of up to 250 bytes. They differ only at
+/// Requests of about `bytes` of JSON, in turns of up to 250 bytes. They differ only at
 /// the end of the last turn, as requests with a shared history do.
 #[must_use]
 pub fn chats(bytes: usize) -> Vec<Chat> {
-    const PROSE: &str =
-        "Compare the \"quarterly\" figures with last year's, and say what changed.\n";
     let turns = bytes.div_ceil(250);
     let length = (bytes - 50) / turns - 32;
     let chat = |number| {
@@ -55,5 +60,12 @@ pub fn chats(bytes: usize) -> Vec<Chat> {
             max_tokens: 512,
         }
     };
-    (0..ROTATION).map(chat).collect()
+    numbers(bytes).map(chat).collect()
+}
+
+/// Prompts of `bytes` bytes, which differ only at the end.
+#[must_use]
+pub fn prompts(bytes: usize) -> Vec<String> {
+    let start: String = PROSE.chars().cycle().take(bytes - 3).collect();
+    numbers(bytes).map(|number| format!("{start}{number:03}")).collect()
 }

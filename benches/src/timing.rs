@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const ROUNDS: usize = 31;
+const ROUNDS: usize = 21;
 const ROUND: Duration = Duration::from_millis(4);
 
 /// Makes the given number of calls, on the thread with the given index.

@@ -86,6 +86,19 @@ fn a_skipped_field_that_debug_or_hash_shows_keeps_calls_apart() {
 }
 
 #[test]
+fn a_hidden_difference_keeps_calls_apart_however_long_the_rest_is() {
+    request!(Hashed: Hash);
+
+    for length in [2000, 2048, 5000, 100_000] {
+        let long = |text: &str| format!("{0}{text}{0}", "x".repeat(length / 2));
+        assert_eq!(turns!(Mail, |user| Mail::of(&long(user))), APART);
+        assert_eq!(turns!(Hashed, |user| Hashed::of(&long(user))), APART);
+        assert_eq!(turns!(Mail, |user| Mail { folder: long(""), ..Mail::of(user) }), APART);
+        assert_eq!(turns!(Hashed, |user| Hashed { folder: long(""), ..Hashed::of(user) }), APART);
+    }
+}
+
+#[test]
 fn the_variant_of_an_untagged_enum_keeps_calls_apart() {
     macro_rules! owners {
         ($($derive:ident),*) => {{

@@ -61,6 +61,41 @@ fn the_bound_is_about_real_memory() {
 }
 
 #[test]
+fn four_thousand_long_prompts_with_short_answers_fit_in_16_mib() {
+    #[derive(Serialize, Hash)]
+    struct Request {
+        prompt: String,
+    }
+
+    #[a2a_cached]
+    fn of_text(prompt: &str) -> String {
+        prompt[prompt.len() - 500..].to_owned()
+    }
+
+    #[a2a_cached]
+    fn of_struct(request: &Request) -> String {
+        request.prompt[request.prompt.len() - 500..].to_owned()
+    }
+
+    let handlers: [fn(String) -> String; 2] =
+        [|prompt| of_text(&prompt), |prompt| of_struct(&Request { prompt })];
+    for handler in handlers {
+        let backend = InMemoryBackend::new().max_bytes(16 << 20);
+        let cache = CacheManager::builder().backend(backend).build().unwrap();
+        let ask_all = || {
+            for number in (0..4000).map(|number| format!("{number:04}")) {
+                assert!(handler("x".repeat(32 << 10) + &number).ends_with(&number));
+            }
+        };
+        let held = measure(|| cache.scope(ask_all)).bytes_current;
+        assert!(held < 16 << 20, "{held} bytes are held");
+        cache.scope(ask_all);
+        let stats = cache.stats().total();
+        assert_eq!((stats.entries, stats.misses, stats.evictions), (4000, 4000, 0));
+    }
+}
+
+#[test]
 fn values_up_to_the_size_limit_are_held_side_by_side() {
     let large = |n| source(|| produce(n, &|| "x".repeat((16 << 20) - 16)));
     scoped(|| {

@@ -11,7 +11,7 @@ use sha2::Digest;
 use super::answer::Answer;
 use super::{Call, Components, Context, Hit, Miss, PendingCall};
 use crate::backend::Caller;
-use crate::key::{Key, KeyRef, KeyWriter, Witness};
+use crate::key::{Key, KeyRef, KeyWriter, Witness, Written};
 use crate::memory::{Entry, MaxAge};
 use crate::policy::{CacheKey, ExpiryPolicy, MissCause, NoKey};
 use crate::stats::{Counter, Source};
@@ -96,10 +96,7 @@ impl<'a> Handler<'a> {
         }
         KeyWriter::with_witness(cache.settings.limits, write_key, |written| {
             let written = written.map_err(|why| self.without_key(cache, context, why, &why))?;
-            let (bytes, witness) = (written.bytes, written.witness.bytes());
-            let hash = cache.hasher.hash_one((self.id, bytes));
-            let hash = witness.map_or(hash, |witness| cache.hasher.hash_one((hash, witness)));
-            let key = KeyRef { hash, handler: self.id, bytes, witness };
+            let key = KeyRef::new(self.id, &written, &cache.hasher);
             let max_age = MaxAge {
                 ttl: self.policy.ttl.unwrap_or(cache.settings.ttl).duration(),
                 limit: self.max_age,
@@ -112,7 +109,8 @@ impl<'a> Handler<'a> {
             }
             let shows_more = written.needs_review
                 && self.review(cache, context, key, written.witness, write_key)?;
-            Err(self.miss(cache, context, key, shows_more, max_age, codec))
+            let name = self.name(cache, &written, shows_more, codec);
+            Err(self.miss(cache, context, Key::new(key, name, written.witness), max_age, codec))
         })
     }
 
@@ -155,16 +153,15 @@ impl<'a> Handler<'a> {
         Ok(review.shows_more)
     }
 
+    /// The call's name outside the process. To change it is to lose the stored answers.
     #[cold]
-    fn miss(
+    fn name(
         &self,
-        cache: &Arc<Components>,
-        context: &Context,
-        key: KeyRef<'_>,
+        cache: &Components,
+        written: &Written<'_>,
         shows_more: bool,
-        max_age: MaxAge,
         codec: &Codec,
-    ) -> Box<PendingCall> {
+    ) -> CacheKey {
         let stored_type = (codec.type_name)();
         let mut digest = digest_parts(&[
             &cache.settings.namespace,
@@ -173,28 +170,38 @@ impl<'a> Handler<'a> {
             stored_type,
             self.version,
         ]);
-        let is_anonymous = names_a_closure(self.path);
-        if is_anonymous {
+        if names_a_closure(self.path) {
             digest.update(cache.hasher.hash_one(self.id).to_be_bytes());
         }
-        digest.update(key.bytes);
-        if let Some(witness) = key.witness.filter(|_| shows_more) {
+        digest.update(written.bytes);
+        if let Some(witness) = written.witness.bytes().filter(|_| shows_more) {
             digest.update([WITNESS_MARK]);
             digest.update(witness);
         }
-        let name = CacheKey::new(self.agent, digest.finalize().into());
+        CacheKey::new(self.agent, digest.finalize().into())
+    }
+
+    #[cold]
+    fn miss(
+        &self,
+        cache: &Arc<Components>,
+        context: &Context,
+        key: Key,
+        max_age: MaxAge,
+        codec: &Codec,
+    ) -> Box<PendingCall> {
         Box::new(PendingCall::Cached(Call {
             cache: cache.clone(),
             context: context.clone(),
             agent: cache.agents.get(self.agent),
-            key: Arc::new(Key::new(key, name)),
+            key: Arc::new(key),
             tags: Vec::new(),
             max_age,
             policy: *self.policy,
             max_wait: cache.settings.max_wait,
             caller: Caller::Task,
             codec: *codec,
-            is_anonymous,
+            is_anonymous: names_a_closure(self.path),
             stall: Arc::default(),
             expects_late_tags: false,
         }))

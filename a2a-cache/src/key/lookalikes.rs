@@ -26,7 +26,7 @@ impl Lookalikes {
     /// Notes a miss. Once for each handler, returns an argument whose witness differs from that of an
     /// earlier miss that serialized alike.
     pub(crate) fn note(&self, key: KeyRef<'_>, witness: &Witness) -> Option<&'static str> {
-        let serialized = self.hasher.hash_one((key.handler, key.bytes));
+        let serialized = self.hasher.hash_one((key.handler, key.parts));
         let State { notes, warned } = &mut *self.state.lock().unpoison();
         if warned.contains(&key.handler) {
             return None;

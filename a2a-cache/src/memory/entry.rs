@@ -90,9 +90,7 @@ impl Entry {
         let key = token.key.clone();
         let tags = token.tags.iter().map(|tag| TAG_OVERHEAD + allocation(tag.len()));
         let weight = OVERHEAD
-            + allocation(key.borrowed().bytes.len())
-            + allocation(key.borrowed().witness.map_or(0, <[u8]>::len))
-            + allocation(key.name.agent().len())
+            + key.allocations().map(allocation).iter().sum::<usize>()
             + tags.sum::<usize>()
             + value.weight;
         Self {

@@ -73,8 +73,7 @@ fn check(key: &CacheKey, value: &dyn ErasedValue, limits: Limits) -> Option<u128
 }
 
 fn witness(key: &Key) -> Option<String> {
-    let digest = Sha256::new().chain_update(key.name.digest_bytes());
-    Some(hex::encode(digest.chain_update(key.borrowed().witness?).finalize()))
+    key.stored_witness.map(hex::encode)
 }
 
 /// The record of `entry`, if reading it back gives the same value.

@@ -88,7 +88,7 @@ fn literal_length(text: &str) -> Option<usize> {
 pub(crate) fn append_sorted(text: &str, out: &mut Vec<u8>) {
     // A struct's brace is followed by a space.
     let opens_map = |rest: &str| !rest.starts_with([' ', '}']);
-    if !text.split('{').skip(1).any(opens_map) {
+    if !memchr::memchr_iter(b'{', text.as_bytes()).any(|brace| opens_map(&text[brace + 1..])) {
         return out.extend_from_slice(text.as_bytes());
     }
     // For each open bracket: where its entries start in `out`, if it is a map's.

@@ -11,7 +11,7 @@ use super::debug_text::{Token, tokens};
 use super::mask::is_mask;
 use super::outline::A2A_PART;
 use super::plain::paths;
-use super::traits::HashFn;
+use super::traits::{HashFn, HashSink};
 
 /// Longer texts are neither an enum's tag nor something that `Debug` prints without quotes.
 const MAX_NAME_BYTES: usize = 64;
@@ -355,6 +355,8 @@ macro_rules! integers {
         }
     )*};
 }
+
+impl HashSink for Matcher<'_> {}
 
 impl Hasher for Matcher<'_> {
     integers!(write_i8 i8, write_i16 i16, write_i32 i32, write_i64 i64, write_i128 i128);

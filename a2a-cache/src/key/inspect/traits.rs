@@ -12,7 +12,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) type HashFn<T> = fn(&T, &mut dyn Hasher);
+pub(crate) type HashFn<T> = fn(&T, &mut dyn HashSink);
 pub(crate) type DebugFn<T> = fn(&T, &mut Formatter<'_>) -> fmt::Result;
 pub(crate) type EqFn<T> = fn(&T, &T) -> bool;
 pub(crate) type RoundTripFn<T> = fn(&T) -> Option<bool>;
@@ -85,19 +85,26 @@ impl<T: Hash, S> ByHash<HashSet<T, S>> for Probe<HashSet<T, S>> {
 }
 
 /// Hashes `items` alike in whichever order they come.
-fn hash_in_order(items: impl Iterator<Item: Hash>, mut hasher: &mut dyn Hasher) {
+fn hash_in_order(items: impl Iterator<Item: Hash>, sink: &mut dyn HashSink) {
     let mut items: Vec<_> = items.collect();
     items.sort_by_cached_key(|item| {
         let mut bytes = Vec::new();
         item.hash(&mut Transcript(&mut bytes));
         bytes
     });
-    items.hash(&mut hasher);
+    hash_into(&items, sink);
+}
+
+fn hash_into<T: Hash + ?Sized>(value: &T, mut sink: &mut dyn HashSink) {
+    match sink.transcript() {
+        Some(bytes) => value.hash(&mut Transcript(bytes)),
+        None => value.hash(&mut sink),
+    }
 }
 
 impl<T: Hash + ?Sized> ByHash<T> for &Probe<T> {
     fn a2a_hash(&self) -> Option<HashFn<T>> {
-        Some(|value, mut hasher| value.hash(&mut hasher))
+        Some(hash_into)
     }
 }
 
@@ -156,10 +163,25 @@ impl<'de, T: PartialEq + Serialize + Deserialize<'de>> ByRoundTrip<'de, T> for &
     }
 }
 
+/// What a [`HashFn`] writes to.
+pub trait HashSink: Hasher {
+    /// The bytes of a transcript. Every hit fills one, and saves a virtual call on each write this way.
+    fn transcript(&mut self) -> Option<&mut Vec<u8>> {
+        None
+    }
+}
+
 /// Collects all that a `Hash` writes, so that no two different inputs can collide.
 pub(crate) struct Transcript<'a>(pub &'a mut Vec<u8>);
 
+impl HashSink for Transcript<'_> {
+    fn transcript(&mut self) -> Option<&mut Vec<u8>> {
+        Some(self.0)
+    }
+}
+
 impl Hasher for Transcript<'_> {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
