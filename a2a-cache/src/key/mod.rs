@@ -6,6 +6,7 @@ mod encode;
 mod error;
 mod fingerprint;
 pub(crate) mod inspect;
+mod keyed_digest;
 mod lookalikes;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ use serde::ser::{SerializeMap, SerializeStruct};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use super::inspect::traits::Traits;
 use super::*;
 use crate::policy::NoKey;
 
@@ -207,4 +208,29 @@ fn endless_values_are_refused() {
 
     assert_eq!(try_key(LIMITS, &Circle), Err(NoKey::TooDeep));
     assert_eq!(try_key(LIMITS, &Stream), Err(NoKey::TooLarge));
+}
+
+#[test]
+fn a_stored_witness_is_the_sha_256_of_the_name_and_the_whole_witness() {
+    #[derive(Debug, Serialize)]
+    struct Note(String);
+
+    let traits = Traits { debug: Some(<Note as std::fmt::Debug>::fmt), ..Traits::NONE };
+    let argument = Argument { name: "note", origin: Origin::Concrete, traits, round_trip: None };
+    for length in [10, 10_000] {
+        let note = Note("x".repeat(length));
+        let stored = KeyWriter::with_witness(
+            LIMITS,
+            &|key| key.push_argument(&note, &argument),
+            |written| {
+                let written = written.unwrap();
+                let key =
+                    KeyRef::new(TypeId::of::<Note>(), &written, &std::hash::RandomState::new());
+                Key::new(key, CacheKey::new("agent", [7; 32]), written.witness).stored_witness
+            },
+        );
+        let printed = format!("{note:?}");
+        let whole = [&[7; 32], printed.as_bytes(), &(printed.len() as u64).to_be_bytes()].concat();
+        assert_eq!(stored, Some(Sha256::digest(whole).into()));
+    }
 }

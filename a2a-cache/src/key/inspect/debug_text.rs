@@ -27,19 +27,40 @@ struct Page<'a> {
     refusal: EncodeError,
 }
 
-impl Write for Page<'_> {
-    fn write_str(&mut self, piece: &str) -> fmt::Result {
-        // The page lies in the frame of `print`, and `piece` in this one.
-        let stack = ptr::from_ref(self).addr().abs_diff(ptr::from_ref(&piece).addr());
+impl Page<'_> {
+    /// Refuses `bytes` more if they pass the limit, or if `Debug` has gone too deep.
+    #[inline]
+    fn admit(&mut self, bytes: usize) -> fmt::Result {
+        // The page lies in the frame of `print`, and `bytes` in this one.
+        let stack = ptr::from_ref(self).addr().abs_diff(ptr::from_ref(&bytes).addr());
         self.refusal = if stack > MAX_STACK_BYTES {
             EncodeError::TooDeep
-        } else if self.text.len() + piece.len() > self.limit {
+        } else if self.text.len() + bytes > self.limit {
             EncodeError::TooLarge
         } else {
-            self.text.push_str(piece);
             return Ok(());
         };
         Err(fmt::Error)
+    }
+}
+
+impl Write for Page<'_> {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        self.admit(piece.len())?;
+        // Most pieces are punctuation or an escape. With a known length, they need no call to `memcpy`.
+        match piece.len() {
+            0 => {}
+            1 => self.text.push_str(&piece[..1]),
+            2 => self.text.push_str(&piece[..2]),
+            _ => self.text.push_str(piece),
+        }
+        Ok(())
+    }
+
+    fn write_char(&mut self, letter: char) -> fmt::Result {
+        self.admit(letter.len_utf8())?;
+        self.text.push(letter);
+        Ok(())
     }
 }
 

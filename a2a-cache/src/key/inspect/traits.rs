@@ -186,6 +186,11 @@ impl Hasher for Transcript<'_> {
         self.0.extend_from_slice(bytes);
     }
 
+    #[inline]
+    fn write_u8(&mut self, byte: u8) {
+        self.0.push(byte);
+    }
+
     fn finish(&self) -> u64 {
         0
     }
