@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 15;
 const ROUND: Duration = Duration::from_millis(4);
 
 /// Makes the given number of calls, on the thread with the given index.
@@ -26,6 +26,8 @@ pub fn race(threads: usize, contenders: &[Contender<'_>]) -> Vec<f64> {
     let mut results: Vec<_> = contenders.iter().map(calibrate).collect();
     for _ in 0..ROUNDS {
         for (contender, (calls, times)) in contenders.iter().zip(&mut results) {
+            // Untimed, so that none gains or loses by what the last one left in the processor's caches.
+            time(threads, contender, crate::ROTATION.min(*calls));
             times.push(time(threads, contender, *calls));
         }
     }

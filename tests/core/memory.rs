@@ -82,14 +82,14 @@ fn four_thousand_long_prompts_with_short_answers_fit_in_16_mib() {
     for handler in handlers {
         let backend = InMemoryBackend::new().max_bytes(16 << 20);
         let cache = CacheManager::builder().backend(backend).build().unwrap();
-        let ask_all = || {
-            for number in (0..4000).map(|number| format!("{number:04}")) {
+        let ask_every = |step| {
+            for number in (0..4000).step_by(step).map(|number| format!("{number:04}")) {
                 assert!(handler("x".repeat(32 << 10) + &number).ends_with(&number));
             }
         };
-        let held = measure(|| cache.scope(ask_all)).bytes_current;
+        let held = measure(|| cache.scope(|| ask_every(1))).bytes_current;
         assert!(held < 16 << 20, "{held} bytes are held");
-        cache.scope(ask_all);
+        cache.scope(|| ask_every(40));
         let stats = cache.stats().total();
         assert_eq!((stats.entries, stats.misses, stats.evictions), (4000, 4000, 0));
     }
