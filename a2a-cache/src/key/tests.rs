@@ -212,13 +212,13 @@ fn endless_values_are_refused() {
 
 #[test]
 fn a_stored_witness_is_the_sha_256_of_the_name_and_the_whole_witness() {
-    #[derive(Debug, Serialize)]
-    struct Note(String);
+    /// A type of this crate's would be plain, and have no witness.
+    type Note = std::cmp::Reverse<String>;
 
     let traits = Traits { debug: Some(<Note as std::fmt::Debug>::fmt), ..Traits::NONE };
     let argument = Argument { name: "note", origin: Origin::Concrete, traits, round_trip: None };
     for length in [10, 10_000] {
-        let note = Note("x".repeat(length));
+        let note = std::cmp::Reverse("x".repeat(length));
         let stored = KeyWriter::with_witness(
             LIMITS,
             &|key| key.push_argument(&note, &argument),
