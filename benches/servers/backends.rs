@@ -126,6 +126,11 @@ fn cache(url: &str, memory: bool) -> &'static CacheManager {
     Box::leak(Box::new(if memory { builder } else { builder.without_memory() }.build().unwrap()))
 }
 
+/// An argument picks the rows that contain it.
+fn is_chosen(row: &str) -> bool {
+    std::env::args().skip(1).all(|argument| argument.starts_with("--") || row.contains(&argument))
+}
+
 fn calls(redis: &Redis) {
     let runtime = &Runtime::new().unwrap();
     let (bare, layered) = (cache(&redis.url(), false), cache(&redis.url(), true));
@@ -176,6 +181,9 @@ fn calls(redis: &Redis) {
             ("disk hit, sync", on_disk(hits)),
             ("disk miss, sync", on_disk(misses)),
         ] {
+            if !is_chosen(case) {
+                continue;
+            }
             let times = race(1, &contenders);
             let micros = |at: usize| {
                 times.get(at).map_or_else(String::new, |nanos| format!("{:.1}", nanos / 1e3))
@@ -262,6 +270,10 @@ fn main() {
     let redis = Redis::start();
     SERVER.set((redis.url(), redis.path(""))).unwrap();
     calls(&redis);
-    handover(&redis);
-    wide_invalidation(&redis);
+    if is_chosen("waiter") {
+        handover(&redis);
+    }
+    if is_chosen("invalidate") {
+        wide_invalidation(&redis);
+    }
 }

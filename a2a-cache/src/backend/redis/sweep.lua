@@ -1,5 +1,5 @@
 -- Deletes entries that their guards no longer vouch for, and guards that can vouch for nothing. It scans
--- for about 5 ms, and returns the next cursor.
+-- one batch, which takes a few milliseconds, and returns the next cursor.
 -- KEYS: two absent keys of a slot on the node to scan. ARGV: the cursor, the pattern.
 local tokens = {}
 local function token_of(guard)
@@ -23,19 +23,10 @@ local function is_dead_guard(key, guard_prefix)
   return not all or (made_under and made_under ~= string.sub(all, 1, 8))
 end
 
-local function micros()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
+local batch = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 500, 'TYPE', 'string')
+for _, key in ipairs(batch[2]) do
+  local prefix, kind = string.match(key, '^(.-}:)(%a*)')
+  local is_dead = (kind == 'entry' and is_dead_entry) or (kind == 'guard' and is_dead_guard)
+  if is_dead and is_dead(key, prefix .. 'guard:') then redis.call('UNLINK', key) end
 end
-
-local cursor, began = ARGV[1], micros()
-repeat
-  local batch = redis.call('SCAN', cursor, 'MATCH', ARGV[2], 'COUNT', 100, 'TYPE', 'string')
-  for _, key in ipairs(batch[2]) do
-    local prefix, kind = string.match(key, '^(.-}:)(%a*)')
-    local is_dead = (kind == 'entry' and is_dead_entry) or (kind == 'guard' and is_dead_guard)
-    if is_dead and is_dead(key, prefix .. 'guard:') then redis.call('UNLINK', key) end
-  end
-  cursor = batch[1]
-until cursor == '0' or math.abs(micros() - began) > 5000
-return cursor
+return batch[1]

@@ -19,7 +19,7 @@ use crate::util::clock::millis;
 /// How long a process that dies in a sweep keeps the others from sweeping.
 const LOCK_TERM: Duration = Duration::from_secs(5);
 const LOCK_POLL: Duration = Duration::from_millis(100);
-/// After each batch, this leaves Redis to others for as long as the batch took.
+/// After each batch, this leaves Redis to others for about as long as the batch took.
 const PAUSE: Duration = Duration::from_millis(5);
 const PROGRESS_TTL: Duration = Duration::from_hours(24);
 
