@@ -64,7 +64,8 @@ impl Listener {
                 self.new_log = NewLog::MayReplaceOne;
                 self.shared.breaker.open(&error);
             }
-            self.shared.outage.flag(!self.shared.breaker.is_closed());
+            let breaker = &self.shared.breaker;
+            self.shared.outage.flag(!breaker.is_closed() && !breaker.is_stopped());
             if !pause(&self.shared, ROUND.saturating_sub(start.elapsed())).await {
                 return;
             }
