@@ -50,9 +50,12 @@ fn answer(number: usize) -> Vec<u8> {
 }
 
 fn store(backend: &DiskBackend, number: usize) -> Result<(), BackendError> {
-    let (slot, entry) = (slot(number), &answer(number));
-    assert!(backend.claim(&slot, "holder", Duration::from_mins(5))?.granted);
-    assert!(backend.release(&slot, "holder", Release::Stored { entry, keep: Ttl::Never })?);
+    put(backend, &slot(number), &answer(number))
+}
+
+fn put(backend: &DiskBackend, slot: &Slot, entry: &[u8]) -> Result<(), BackendError> {
+    assert!(backend.claim(slot, "holder", Duration::from_mins(5))?.granted);
+    assert!(backend.release(slot, "holder", Release::Stored { entry, keep: Ttl::Never })?);
     Ok(())
 }
 
@@ -82,6 +85,12 @@ fn assert_only_the_kept_are_left(path: &Path, numbers: Range<usize>) {
         let expected = (fate(number) == "kept").then(|| answer(number));
         assert!(backend.get(&slot(number)).unwrap() == expected, "answer {number}");
     }
+}
+
+/// Each `VACUUM` adds one to it.
+fn schema_version(path: &Path) -> u32 {
+    let db = Connection::open(path).unwrap();
+    db.pragma_query_value(None, "schema_version", |row| row.get(0)).unwrap()
 }
 
 fn copy_of(path: &Path) -> PathBuf {
@@ -124,23 +133,58 @@ fn beside(others: &[&(dyn Fn() + Sync)], work: impl FnOnce()) {
 #[test]
 fn a_sweep_leaves_nothing_of_invalidated_answers_or_their_tags_while_others_write() {
     let (dir, path) = place();
-    let (backend, other) = (filled(&path, 0..5000), DiskBackend::new(&path));
-    assert!(fs::metadata(&path).unwrap().len() > 16 << 20, "it takes several batches");
+    let (backend, other) = (filled(&path, 0..2000), DiskBackend::new(&path));
     invalidate_the_doomed(&backend);
     assert_eq!(grep(dir.path(), "doomed").len(), 1);
     let rewrite = || {
-        for number in (0..5000).step_by(97).filter(|number| fate(*number) == "kept") {
+        for number in (0..2000).step_by(97).filter(|number| fate(*number) == "kept") {
             store(&other, number).unwrap();
             thread::sleep(Duration::from_millis(1));
         }
     };
     beside(&[&rewrite], || backend.sweep(NAMESPACE).unwrap());
-    assert_only_the_kept_are_left(&path, 0..5000);
+    assert_only_the_kept_are_left(&path, 0..2000);
     // No connection writes back a page as it was before the sweep.
-    for number in (0..5000).filter(|number| fate(*number) == "kept") {
+    for number in (0..2000).filter(|number| fate(*number) == "kept") {
         store([&backend, &other][number % 2], number).unwrap();
     }
-    assert_only_the_kept_are_left(&path, 0..5000);
+    assert_only_the_kept_are_left(&path, 0..2000);
+}
+
+#[test]
+fn sweeps_leave_nothing_of_a_random_workload_though_its_rows_move_between_pages() {
+    for seed in 0..2 {
+        let ((dir, path), mut random) = (place(), fastrand::Rng::with_seed(seed));
+        let backend = DiskBackend::new(&path);
+        for _ in 0..20 {
+            let user = random.usize(..30);
+            for _ in 0..200 {
+                let (number, owner) = (random.usize(..3000), random.usize(..30));
+                let mark = format!("<user{owner}>");
+                let tags = [format!("{}{mark}", random.u16(..)), mark.clone()];
+                let slot = Slot::new(NAMESPACE, slot(number).key, tags);
+                let most = if random.u8(..10) == 0 { 3000 } else { 120 };
+                put(&backend, &slot, mark.repeat(random.usize(1..most)).as_bytes()).unwrap();
+            }
+            let mark = format!("<user{user}>");
+            assert_eq!(grep(dir.path(), &mark).len(), 1);
+            invalidate(&backend, Target::tag(&mark));
+            backend.sweep(NAMESPACE).unwrap();
+            assert_eq!(grep(dir.path(), &mark), BTreeSet::new(), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_new_file_is_never_vacuumed() {
+    let (_dir, path) = place();
+    let backend = filled(&path, 0..20);
+    let before = schema_version(&path);
+    backend.sweep(NAMESPACE).unwrap();
+    invalidate_the_doomed(&backend);
+    invalidate(&backend, Target::key(slot(1).key));
+    backend.sweep(NAMESPACE).unwrap();
+    assert_eq!(schema_version(&path), before);
 }
 
 #[test]
@@ -163,10 +207,11 @@ fn a_sweep_erases_what_an_earlier_release_deleted_and_logged() {
     backend.sweep(NAMESPACE).unwrap();
     let cursor = backend.changes(NAMESPACE, None).unwrap().cursor;
     // As that release did, this deletes without zeroing, reuses the pages, and logs the tag's text.
+    // The table is dropped as the manual says to after a rollout.
     let earlier = Connection::open(&path).unwrap();
     earlier
         .execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; BEGIN;
+            "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; BEGIN; DROP TABLE swept;
              DELETE FROM entries WHERE instr(entry, CAST('doomed' AS BLOB));
              INSERT INTO entries SELECT NULL, 'other', agent, digest, expires, checksum, entry FROM entries;
              INSERT INTO log (namespace, origin, target) VALUES ('default', 'earlier', 'tag:doomed');
@@ -181,16 +226,29 @@ fn a_sweep_erases_what_an_earlier_release_deleted_and_logged() {
 }
 
 #[test]
-fn a_file_in_format_1_keeps_its_answers_through_a_sweep() {
+fn a_file_in_format_1_is_vacuumed_by_its_first_sweep_alone_and_keeps_its_answers() {
     let (_dir, path) = place();
     fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/backends/golden/disk-1.db"), &path).unwrap();
     let entries = || {
         let sql = "SELECT group_concat(hex(entry)) FROM entries";
         Connection::open(&path).unwrap().query_one(sql, [], |row| row.get::<_, String>(0)).unwrap()
     };
-    let before = entries();
-    DiskBackend::new(&path).sweep(NAMESPACE).unwrap();
-    assert_eq!(entries(), before);
+    let sql = "PRAGMA secure_delete = OFF;
+               INSERT INTO entries VALUES (NULL, 'other', 'a', 'b', NULL, x'', 'doomed');
+               DELETE FROM entries WHERE namespace = 'other'";
+    Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+    let (before, backend) = (entries(), DiskBackend::new(&path));
+    let left = || grep(path.parent().unwrap(), "doomed").len();
+    backend.check(NAMESPACE).unwrap();
+    backend.close().unwrap();
+    assert_eq!(left(), 1);
+
+    backend.sweep(NAMESPACE).unwrap();
+    assert_eq!((left(), entries()), (0, before));
+    let version = schema_version(&path);
+    invalidate(&backend, Target::key(slot(0).key));
+    backend.sweep(NAMESPACE).unwrap();
+    assert_eq!(schema_version(&path), version);
 }
 
 #[test]
@@ -261,6 +319,22 @@ const BOUND: u64 = 2 << 20;
 
 fn size(dir: &Path) -> u64 {
     files(dir).map(|file| file.len()).sum()
+}
+
+#[test]
+fn deleting_after_a_wide_invalidation_does_not_let_the_files_pass_their_bound() {
+    let (dir, path) = place();
+    let backend = DiskBackend::new(&path).max_bytes(BOUND);
+    (0..60).for_each(|number| put(&backend, &slot(number), &vec![b'x'; 40_000]).unwrap());
+    let cursor = backend.changes(NAMESPACE, None).unwrap().cursor;
+    invalidate(&backend, Target::all());
+    // Each request for changes deletes a batch.
+    for _ in 0..60 {
+        assert!(size(dir.path()) <= BOUND);
+        backend.changes(NAMESPACE, Some(&cursor)).unwrap();
+    }
+    let sql = "SELECT count(*) FROM entries";
+    assert_eq!(Connection::open(&path).unwrap().query_one(sql, [], |row| row.get(0)), Ok(0));
 }
 
 #[test]

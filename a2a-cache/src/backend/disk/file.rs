@@ -36,10 +36,6 @@ pub(super) enum Fault {
         "another connection has a transaction open, so the write-ahead log can't be folded into the file"
     )]
     Held,
-    #[error("its pages are damaged or in an unknown layout, so it can't be swept; delete it")]
-    Layout,
-    #[error("it was replaced during a sweep")]
-    Replaced,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -171,42 +167,10 @@ impl File {
         outcome
     }
 
-    /// Runs a transaction that may also change the file's bytes. The write-ahead log is empty when it
-    /// starts, so those bytes are the whole database.
-    pub(super) fn write_directly<T>(
-        &self,
-        change: impl FnOnce(&Transaction<'_>, &fs::File) -> Result<T, Fault>,
-    ) -> Result<T, BackendError> {
-        let inode = platform::inode(&self.path);
-        self.follow_path();
-        self.read(|connection| {
-            let (bytes, start) = (platform::open_directly(&self.path)?, Instant::now());
-            while start.elapsed() < BUSY_WAIT {
-                // A long reader is waited for first, so that it does not hold up this process's writers.
-                wal::checkpoint(connection, Checkpoint::Truncate, BUSY_WAIT)?;
-                let _turn = self.writing.lock().unpoison();
-                match wal::checkpoint(connection, Checkpoint::Truncate, Duration::from_millis(100))
-                {
-                    Err(Fault::Held) => continue,
-                    outcome => outcome?,
-                }
-                let transaction =
-                    connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-                if platform::inode(&self.path) != inode {
-                    return Err(Fault::Replaced);
-                }
-                // Another process may have written since the checkpoint.
-                if wal::length(&transaction, &self.path)? == 0 {
-                    let output = change(&transaction, &bytes)?;
-                    bytes.sync_data()?;
-                    transaction.commit()?;
-                    // This connection's cached pages are from before the change.
-                    connection.execute_batch("PRAGMA shrink_memory")?;
-                    return Ok(output);
-                }
-            }
-            Err(Fault::Held)
-        })
+    /// Rewrites the file with only its live rows. All of it passes through the write-ahead log.
+    pub(super) fn vacuum(&self) -> Result<(), BackendError> {
+        let _turn = self.writing.lock().unpoison();
+        self.read(|connection| Ok(connection.execute_batch("VACUUM")?))
     }
 
     pub(super) fn checkpoint(&self, mode: Checkpoint) -> Result<(), BackendError> {
@@ -275,8 +239,9 @@ impl File {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+        // The bundled SQLite also zeroes what a row leaves when it moves to another page; 3.40 did not.
         connection.execute_batch(&format!(
-            "PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON; PRAGMA secure_delete = FAST;
+            "PRAGMA foreign_keys = ON; PRAGMA cell_size_check = ON; PRAGMA secure_delete = ON;
              PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {};",
             self.wal_bytes / 4096,
             self.wal_bytes,

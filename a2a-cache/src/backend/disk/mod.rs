@@ -4,7 +4,6 @@ mod file;
 #[cfg(feature = "cli")]
 mod inventory;
 mod platform;
-mod scrub;
 mod sweep;
 mod tables;
 mod wal;
@@ -83,14 +82,15 @@ impl Backend for DiskBackend {
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
         self.file.follow_path();
-        self.file.write(true, |db| tables::invalidate(db, namespace, invalidation))
+        self.file
+            .write(true, |db| tables::invalidate(db, namespace, invalidation, self.file.wal_bytes))
     }
 
     fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError> {
         self.file.follow_path();
         if cursor.is_some() && self.file.read(|db| tables::is_untidy(db))? {
             // A failure to tidy must not keep invalidations from being heard.
-            _ = self.file.write(false, |db| tables::tidy(db));
+            _ = self.file.write(false, |db| tables::tidy(db, self.file.wal_bytes));
         }
         self.file.read(|db| tables::changes(db, namespace, cursor))
     }

@@ -51,3 +51,8 @@ CREATE TABLE log (
   target    TEXT NOT NULL
 );
 INSERT INTO log (namespace, origin, target) VALUES ('', '', '');
+
+-- The place in the log up to which the file is swept. A file from an earlier release lacks this table
+-- until its first sweep.
+CREATE TABLE swept (cursor TEXT NOT NULL);
+INSERT INTO swept SELECT id || ':' || nonce FROM log;

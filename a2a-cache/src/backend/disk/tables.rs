@@ -12,8 +12,8 @@ use crate::policy::{Target, Ttl, tag_digest};
 use crate::util::clock::unix_millis;
 
 const LOG_LENGTH: i64 = 1000;
-/// How many void or expired entries are deleted at a time.
-const BATCH: usize = 500;
+/// What deleting an entry adds to the write-ahead log besides its own bytes: about a page of each index.
+const INDEX_BYTES: u64 = 4 * 4096;
 
 type Result<T> = std::result::Result<T, Fault>;
 
@@ -128,7 +128,7 @@ impl<'a> Row<'a> {
         let sql = "DELETE FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
         execute(self.db, sql, at!(self))?;
         let needed = (entry.len() + 2 * tags.len()) as u64;
-        make_room(self.db, room.checked_sub(needed).ok_or(Fault::TooLarge)?)?;
+        make_room(self.db, room, needed)?;
         let expires = if let Ttl::After(keep) = keep { Some(after(keep)) } else { None };
         let sql = "INSERT INTO entries VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)";
         execute(self.db, sql, at!(self, expires, self.checksum(entry), entry))?;
@@ -137,13 +137,14 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Deletes entries until the pages in use fit `room`: void and expired ones, and then the oldest.
-fn make_room(db: &Connection, room: u64) -> Result<()> {
+/// Deletes entries until `needed` more bytes fit in `room`: void and expired ones, and then the oldest.
+fn make_room(db: &Connection, room: u64, needed: u64) -> Result<()> {
+    let room = room.checked_sub(needed).ok_or(Fault::TooLarge)?;
     let used = "SELECT (page_count - freelist_count) * page_size
                 FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     while one::<(i64,)>(db, used, [])?.is_some_and(|(used,)| used.cast_unsigned() > room) {
         let oldest = "DELETE FROM entries WHERE id = (SELECT min(id) FROM entries)";
-        if !tidy(db)? && execute(db, oldest, [])? == 0 {
+        if !tidy(db, needed)? && execute(db, oldest, [])? == 0 {
             return Err(Fault::TooLarge);
         }
     }
@@ -155,38 +156,58 @@ pub(super) fn is_untidy(db: &Connection) -> Result<bool> {
     Ok(one::<(i64,)>(db, sql, [now()])?.is_some())
 }
 
-/// Deletes a batch of void or expired entries. Returns whether there was anything to do.
-pub(super) fn tidy(db: &Connection) -> Result<bool> {
-    let delete = |ids: &str, params: &[&dyn rusqlite::ToSql]| {
-        execute(
-            db,
-            &format!("DELETE FROM entries WHERE id IN (SELECT id FROM {ids} LIMIT {BATCH})"),
-            params,
-        )
-    };
+/// Deletes about `batch_bytes` of void or expired entries. Returns whether there was anything to do.
+pub(super) fn tidy(db: &Connection, batch_bytes: u64) -> Result<bool> {
     let newest = "SELECT rowid, * FROM cuts ORDER BY rowid DESC LIMIT 1";
     let Some((cut, namespace, agent, tag, up_to)) =
         one::<(i64, String, Option<String>, Option<String>, i64)>(db, newest, [])?
     else {
-        return Ok(delete("entries WHERE expires <= ?1", params![now()])? > 0);
+        return delete_batch(db, "entries WHERE expires <= ?1", [now()], batch_bytes);
     };
-    let ids = match (&agent, &tag) {
+    let rows = match (&agent, &tag) {
         (Some(_), _) => "entries WHERE namespace = ?1 AND agent = ?2 AND +id <= ?3",
         (_, Some(_)) => {
             "tags CROSS JOIN entries ON id = tags.entry WHERE namespace = ?1 AND tag = ?2 AND id <= ?3"
         }
         (None, None) => "entries WHERE namespace = ?1 AND +id <= ?3",
     };
-    if delete(ids, params![namespace, agent.or(tag), up_to])? < BATCH {
+    let params = params![namespace, agent.or(tag), up_to];
+    delete_batch(db, rows, params, batch_bytes)?;
+    if !db.prepare_cached(&format!("SELECT 1 FROM {rows}"))?.exists(params)? {
         execute(db, "DELETE FROM cuts WHERE rowid = ?1", [cut])?;
     }
     Ok(true)
+}
+
+/// Deletes some of `rows`, at least one, and returns whether there were any. A batch is measured in
+/// bytes because each freed page is zeroed, and so goes into the write-ahead log.
+fn delete_batch(
+    db: &Connection,
+    rows: &str,
+    params: impl Params,
+    batch_bytes: u64,
+) -> Result<bool> {
+    let (mut ids, mut bytes) = (Vec::<i64>::new(), 0);
+    let mut select = db.prepare_cached(&format!("SELECT id, length(entries.entry) FROM {rows}"))?;
+    for row in select.query_map(params, |row| <(i64, i64)>::try_from(row))? {
+        let (id, length) = row?;
+        bytes += length.cast_unsigned() + INDEX_BYTES;
+        if bytes > batch_bytes && !ids.is_empty() {
+            break;
+        }
+        ids.push(id);
+    }
+    for id in &ids {
+        execute(db, "DELETE FROM entries WHERE id = ?1", [id])?;
+    }
+    Ok(!ids.is_empty())
 }
 
 pub(super) fn invalidate(
     db: &Connection,
     namespace: &str,
     invalidation: &Invalidation,
+    batch_bytes: u64,
 ) -> Result<()> {
     let cut = |agent: Option<&String>, tag: Option<&String>| {
         let params = params![namespace, agent, tag];
@@ -199,7 +220,7 @@ pub(super) fn invalidate(
             "INSERT INTO cuts SELECT ?1, ?2, ?3, coalesce(max(id), 0) FROM entries",
             params,
         )?;
-        tidy(db).map(drop)
+        tidy(db, batch_bytes).map(drop)
     };
     match &invalidation.target {
         Target::Key(key) => {
