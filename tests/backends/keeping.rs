@@ -3,6 +3,7 @@
 //! A manager stands for a process. The one under test has the default settings.
 
 mod background;
+mod backlog;
 mod distance;
 mod eviction;
 mod late_stores;

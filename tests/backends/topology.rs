@@ -101,6 +101,19 @@ fn moving_the_log_drops_nothing_and_its_news_still_arrives() {
 }
 
 #[test]
+fn a_cluster_keeps_its_entries_when_the_log_is_evicted() {
+    let cluster = RedisCluster::start();
+    let cache = bare(&cluster.url());
+    cache.invalidate(Target::all()).unwrap();
+    (0..10).for_each(|n| _ = call(&cache, n));
+    for node in cluster.nodes[..3].iter().filter(|node| !node.keys("*:log").is_empty()) {
+        node.run("DEL a2a-cache:{default}:log");
+    }
+    cache.check().unwrap();
+    assert!((0..10).all(|n| call(&cache, n) == Source::Shared));
+}
+
+#[test]
 fn the_command_lists_every_entry_while_a_slot_is_half_moved() {
     let cluster = RedisCluster::start();
     let cache = bare(&cluster.url());

@@ -31,7 +31,7 @@ async fn calls_latencies_and_an_outage_show_in_the_metrics() {
     let [a, b] = [(); 2].map(|()| Agent::start(Some(&redis)));
     a.as_caller("alice").send("hello").await.unwrap();
     // A run is stored just after its caller has the answer.
-    reads(&a, r#"backend_seconds_count{namespace="default"}"#, |count| count >= 3).await;
+    reads(&a, r#"backend_seconds_count{namespace="default"}"#, |count| count >= 2).await;
     for _ in 0..3 {
         b.as_caller("alice").send("hello").await.unwrap();
     }

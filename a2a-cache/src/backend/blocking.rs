@@ -19,9 +19,30 @@ use crate::util::threads::unblock;
 pub(super) struct Blocking {
     backend: Arc<dyn Backend>,
     timeout: Duration,
-    reads: Arc<Semaphore>,
-    writes: Arc<Semaphore>,
-    upkeep: Arc<Semaphore>,
+    reads: Group,
+    writes: Group,
+    renewals: Group,
+    polls: Group,
+    sweeps: Group,
+}
+
+/// The threads of one kind of work.
+struct Group {
+    /// A request that has timed out leaves these, so that others can take its place.
+    requests: Semaphore,
+    /// Its thread stays in these until the method returns, which may be never.
+    threads: Arc<Semaphore>,
+    timeout: Duration,
+}
+
+impl Group {
+    fn new(at_once: usize, timeout: Duration) -> Self {
+        Self {
+            requests: Semaphore::new(at_once),
+            threads: Semaphore::new(at_once * 8).into(),
+            timeout,
+        }
+    }
 }
 
 fn panicked() -> BackendError {
@@ -30,26 +51,28 @@ fn panicked() -> BackendError {
 
 impl Blocking {
     pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
-        let [reads, writes, upkeep] = [16, 8, 8].map(|threads| Arc::new(Semaphore::new(threads)));
-        Self { timeout: backend.timeout(), backend, reads, writes, upkeep }
+        let timeout = backend.timeout();
+        let [reads, writes, renewals, polls] = [16, 8, 4, 8]
+            .map(|at_once| Group::new(at_once, timeout.saturating_mul(MANAGEMENT_TIMEOUTS)));
+        let sweeps = Group::new(4, Duration::MAX);
+        Self { backend, timeout, reads, writes, renewals, polls, sweeps }
     }
 
     fn run<'a, T: Send + 'static>(
         &'a self,
-        threads: &'a Arc<Semaphore>,
+        group: &'a Group,
         job: impl FnOnce(&dyn Backend) -> Result<T, BackendError> + Send + 'static,
     ) -> Request<'a, T> {
-        Box::pin(async move {
-            let longest = self.timeout.saturating_mul(MANAGEMENT_TIMEOUTS);
-            let permit = within(longest, threads.acquire_arc()).await;
-            let (permit, backend) =
-                (permit.ok_or_else(BackendError::timeout)?, self.backend.clone());
+        let request = async move {
+            let _place = group.requests.acquire().await;
+            let (thread, backend) = (group.threads.acquire_arc().await, self.backend.clone());
             let job = move || {
-                let _permit = permit;
+                let _thread = thread;
                 job(&*backend)
             };
             unblock(job).await.ok_or_else(panicked)?
-        })
+        };
+        Box::pin(async { within(group.timeout, request).await.ok_or_else(BackendError::timeout)? })
     }
 
     async fn quick_get(
@@ -115,7 +138,7 @@ impl Driver for Blocking {
 
     fn renew<'a>(&'a self, lease: &'a LeaseId, term: Duration) -> Request<'a, bool> {
         let LeaseId { slot, holder, .. } = lease.clone();
-        self.run(&self.writes, move |backend| backend.renew(&slot, &holder, term).map(|()| true))
+        self.run(&self.renewals, move |backend| backend.renew(&slot, &holder, term).map(|()| true))
     }
 
     fn release<'a>(
@@ -143,17 +166,17 @@ impl Driver for Blocking {
         cursor: Option<&'a str>,
     ) -> Request<'a, Changes> {
         let (namespace, cursor) = (namespace.clone(), cursor.map(str::to_owned));
-        self.run(&self.upkeep, move |backend| backend.changes(&namespace, cursor.as_deref()))
+        self.run(&self.polls, move |backend| backend.changes(&namespace, cursor.as_deref()))
     }
 
     fn check<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
         let namespace = namespace.clone();
-        self.run(&self.upkeep, move |backend| backend.check(&namespace))
+        self.run(&self.polls, move |backend| backend.check(&namespace))
     }
 
     fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
         let namespace = namespace.clone();
-        self.run(&self.upkeep, move |backend| backend.sweep(&namespace))
+        self.run(&self.sweeps, move |backend| backend.sweep(&namespace))
     }
 
     fn close(&self) -> Request<'_, ()> {

@@ -13,7 +13,8 @@ use crate::policy::Ttl;
 
 pub(crate) type Request<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendError>> + Send + 'a>>;
 
-/// A method that is not described here is as in [`Backend`]. None may block a [`Caller::Task`].
+/// A method that is not described here is as in [`Backend`]. None may block a [`Caller::Task`], and each
+/// request but a sweep times out by itself.
 pub(crate) trait Driver: Send + Sync + 'static {
     fn timeout(&self) -> Duration;
 

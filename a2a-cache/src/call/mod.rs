@@ -70,6 +70,6 @@ pub(crate) struct Call {
 
 impl Call {
     fn shared(&self) -> Option<&Arc<SharedTier>> {
-        self.cache.shared.as_ref().filter(|_| !self.is_anonymous)
+        self.cache.shared.as_ref().filter(|shared| !self.is_anonymous && !shared.is_closing())
     }
 }

@@ -36,8 +36,9 @@ impl LeadingRun {
         let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), token));
         let why_not_shared = match lease {
             Some(lease) => call.share(&entry, lease, provenance).await.err(),
-            None if call.cache.has_backend() => Some(call.keep_local(NotShareable::Anonymous)),
-            None => Some(MissCause::NotStorable(NotStorable::NoRoom)),
+            None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),
+            None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
+            None => Some(MissCause::BackendDown),
         };
         if let (false, Some(cause)) = (local.insert(&entry), why_not_shared) {
             local.history.record(&call.key, cause);
@@ -78,7 +79,9 @@ impl Call {
             provenance,
         };
         match lease.store(paid).await {
-            Ok(StoreOutcome::Stored | StoreOutcome::Superseded) => Ok(()),
+            Ok(StoreOutcome::Stored | StoreOutcome::Superseded | StoreOutcome::LeaseTaken) => {
+                Ok(())
+            }
             Ok(StoreOutcome::Invalidated) => Err(MissCause::Invalidated),
             Ok(StoreOutcome::Pending) => Err(MissCause::BackendDown),
             Err(error) => {

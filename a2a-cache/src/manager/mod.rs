@@ -141,15 +141,16 @@ impl CacheManager {
         Ok(self.components.in_this_process().sweep().await?)
     }
 
-    /// Finishes what this manager is doing in the background, and leaves a disk cache whole in its one
-    /// file. Call it before the program ends, so that no answer that was paid for is lost.
+    /// Finishes this manager's runs and background work, and leaves a disk cache whole in its one file.
+    /// Call it before the program ends, so that the answers that were paid for are stored.
     ///
-    /// It takes about ten times the backend's timeout at most, which is 5 s by default. Afterwards, calls
-    /// on this manager and its clones run their handlers. Without a shared backend it does nothing.
+    /// It waits for ten times the backend's timeout at most, which is 5 s by default. Afterwards, calls on
+    /// this manager and its clones run their handlers, and invalidations fail. Without a shared backend, or
+    /// a second time, it does nothing.
     ///
     /// # Errors
     ///
-    /// If a store, an invalidation or a sweep was not finished in that time. It is closed all the same.
+    /// If a run, a store, an invalidation or a sweep was not finished in that time. It is closed all the same.
     pub fn close(&self) -> Result<(), Error> {
         block_on(self.aclose())
     }

@@ -117,7 +117,7 @@ impl Topology {
             passwords.fold(error.to_string(), |text, password| text.replace(password, "***"));
         // A cluster client wraps the errors of its nodes in text.
         let denied = error.kind() == ErrorKind::AuthenticationFailed
-            || ["AuthenticationFailed", "NOAUTH", "WRONGPASS"]
+            || ["AuthenticationFailed", "NOAUTH", "unauthenticated", "WRONGPASS"]
                 .iter()
                 .any(|word| text.contains(word));
         match error.code() {

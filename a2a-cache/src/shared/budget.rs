@@ -1,5 +1,6 @@
 //! How long a call waits for the backend, and what it means when the time runs out.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -22,9 +23,16 @@ impl Budget {
     pub(super) async fn spend<F: Future>(&mut self, future: F) -> Option<F::Output> {
         let mut future = pin!(future);
         loop {
-            let (step, start) = (self.0.min(STEP), Instant::now());
-            let output = within(step, &mut future).await;
-            self.0 -= step.min(start.elapsed());
+            let (step, start, mut blocked) = (self.0.min(STEP), Instant::now(), Duration::ZERO);
+            // A sync caller's read may block inside a poll, and that time counts in full.
+            let timed = poll_fn(|cx| {
+                let start = Instant::now();
+                let poll = future.as_mut().poll(cx);
+                blocked += start.elapsed();
+                poll
+            });
+            let output = within(step, timed).await;
+            self.0 = self.0.saturating_sub(step.min(start.elapsed()).max(blocked));
             if output.is_some() || self.0.is_zero() {
                 return output;
             }

@@ -63,6 +63,7 @@ impl Listener {
             if let Err(error) = self.round().await {
                 self.new_log = NewLog::MayReplaceOne;
                 self.shared.breaker.open(&error);
+                self.shared.stop_catching_up();
             }
             let breaker = &self.shared.breaker;
             self.shared.outage.flag(!breaker.is_closed() && !breaker.is_stopped());
@@ -85,7 +86,7 @@ impl Listener {
                 _ => {}
             }
         }
-        shared.end_outage().await?;
+        shared.catch_up().await?;
         shared.leases.keep_up();
         Ok(())
     }

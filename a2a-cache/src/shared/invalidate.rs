@@ -1,8 +1,16 @@
 //! This manager's invalidations. One that the backend misses is sent before calls use it again.
+//!
+//! | An invalidation is | Memory is dropped | Meanwhile |
+//! |---|---|---|
+//! | on its way | when it is acknowledged, since the backend could refill memory until then | |
+//! | overdue: its caller has stopped waiting | when it became overdue | the breaker is open |
+//! | in the backlog: it failed | when it failed | the breaker is open |
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+
+use futures_channel::oneshot;
 
 use super::{Budget, SharedTier};
 use crate::backend::{BackendError, Invalidation};
@@ -12,14 +20,30 @@ use crate::util::sync::Unpoison;
 
 /// Past this many, the invalidations in the backlog merge into one of everything.
 const MAX_BACKLOG: usize = 10_000;
+/// How many of the backlog are sent together, between two polls.
+const BATCH: usize = 2000;
 
-/// The invalidations that the backend has not acknowledged.
+/// The invalidations that the backend has not acknowledged. Those that are being sent have a number.
 #[derive(Default)]
 pub(super) struct Unsent {
-    /// These have yet to revoke tokens in this process.
-    pub on_their_way: Vec<Target>,
-    /// These failed. The breaker is open until they are sent.
+    on_their_way: HashMap<u64, Target>,
+    overdue: HashSet<u64>,
     backlog: HashSet<Target>,
+    numbered: u64,
+    /// Whether the backend is back and is being sent the backlog, which is then not to grow.
+    is_catching_up: bool,
+}
+
+impl Unsent {
+    /// Those that have yet to revoke tokens in this process.
+    pub(super) fn on_their_way(&self) -> Vec<Target> {
+        self.on_their_way.values().cloned().collect()
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.numbered += 1;
+        self.numbered
+    }
 }
 
 impl SharedTier {
@@ -33,7 +57,8 @@ impl SharedTier {
         target: &Target,
         budget: &mut Budget,
     ) {
-        if self.is_usable(budget).await {
+        let is_usable = self.is_usable(budget).await;
+        if is_usable || self.unsent.lock().unpoison().is_catching_up {
             _ = self.invalidate_within(target, budget).await;
         } else {
             self.defer(target.clone());
@@ -41,71 +66,107 @@ impl SharedTier {
         }
     }
 
-    /// Invalidates in the backend, and then in memory, which the backend could refill until then.
     async fn invalidate_within(
         self: &Arc<Self>,
         target: &Target,
         budget: &mut Budget,
     ) -> Result<(), BackendError> {
-        let (shared, named) = (self.clone(), target.clone());
-        let (sender, receiver) = futures_channel::oneshot::channel();
-        self.unsent.lock().unpoison().on_their_way.push(target.clone());
-        // In the background, so that it takes effect even if the caller's future is never polled again.
-        background::spawn(async move {
-            let outcome = shared.send(&named).await;
-            shared.local.invalidate(&named);
-            let on_their_way = &mut shared.unsent.lock().unpoison().on_their_way;
-            if let Some(at) = on_their_way.iter().position(|target| *target == named) {
-                on_their_way.swap_remove(at);
-            }
-            _ = sender.send(outcome);
-        });
-        let sent = async { receiver.await.unwrap_or_else(|_| Err(BackendError::timeout())) };
-        self.wait_for(sent, budget).await.inspect_err(|_| self.local.invalidate(target))
-    }
-
-    async fn send(&self, target: &Target) -> Result<(), BackendError> {
-        let invalidation = Invalidation { target: target.clone(), origin: self.origin.clone() };
-        let outcome = self.request(self.driver.invalidate(&self.namespace, &invalidation)).await;
-        if let Err(error) = &outcome {
-            self.breaker.open(error);
-            self.defer(invalidation.target);
+        let number = {
+            let mut unsent = self.unsent.lock().unpoison();
+            let number = unsent.next_number();
+            unsent.on_their_way.insert(number, target.clone());
+            number
+        };
+        let outcome = self.wait_for(self.send(number, target.clone()), budget).await;
+        let mut unsent = self.unsent.lock().unpoison();
+        if unsent.on_their_way.contains_key(&number) {
+            // A refresh's run begins now, and must not be revoked when the acknowledgement comes.
+            self.breaker.open_quietly();
+            unsent.overdue.insert(number);
+            drop(unsent);
+            self.local.invalidate(target);
+            self.unsent.lock().unpoison().on_their_way.remove(&number);
         }
-        self.owes_sweep.store(true, SeqCst);
-        self.needs_sweep.store(true, SeqCst);
         outcome
     }
 
+    /// Sends in the background, so that it takes effect even if the future is never polled.
+    fn send(
+        self: &Arc<Self>,
+        number: u64,
+        target: Target,
+    ) -> impl Future<Output = Result<(), BackendError>> + use<> {
+        let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
+        background::spawn(async move {
+            let invalidation = Invalidation { target, origin: shared.origin.clone() };
+            let Self { driver, namespace, unsent, .. } = &*shared;
+            let outcome = shared.request(driver.invalidate(namespace, &invalidation)).await;
+            let target = invalidation.target;
+            if let Err(error) = &outcome {
+                shared.breaker.open(error);
+                shared.defer(target.clone());
+            }
+            shared.needs_sweep.store(true, SeqCst);
+            shared.owes_sweep.fetch_or(!matches!(target, Target::Key(_)), SeqCst);
+            if !unsent.lock().unpoison().overdue.contains(&number) {
+                shared.local.invalidate(&target);
+            }
+            let mut unsent = unsent.lock().unpoison();
+            unsent.overdue.remove(&number);
+            unsent.on_their_way.remove(&number);
+            drop(unsent);
+            _ = sender.send(outcome);
+        });
+        async { receiver.await.unwrap_or_else(|_| Err(BackendError::timeout())) }
+    }
+
     fn defer(&self, target: Target) {
-        let backlog = &mut self.unsent.lock().unpoison().backlog;
+        let unsent = &mut *self.unsent.lock().unpoison();
         self.breaker.open_quietly();
-        backlog.insert(target);
-        if backlog.len() > MAX_BACKLOG {
-            *backlog = HashSet::from([Target::All]);
+        unsent.is_catching_up = false;
+        unsent.backlog.insert(target);
+        if unsent.backlog.len() > MAX_BACKLOG {
+            unsent.backlog = HashSet::from([Target::All]);
         }
     }
 
     pub(super) fn has_unsent(&self) -> bool {
-        let unsent = self.unsent.lock().unpoison();
-        !unsent.on_their_way.is_empty() || !unsent.backlog.is_empty()
+        let Unsent { on_their_way, overdue, backlog, .. } = &*self.unsent.lock().unpoison();
+        !(on_their_way.is_empty() && overdue.is_empty() && backlog.is_empty())
     }
 
-    /// Sends the backlog, and then closes the breaker.
-    pub(super) async fn end_outage(&self) -> Result<(), BackendError> {
-        let _pending = self.pending.begin();
-        while let Some(target) = self.take_deferred_or_close() {
-            self.send(&target).await?;
-        }
-        Ok(())
+    pub(super) fn stop_catching_up(&self) {
+        self.unsent.lock().unpoison().is_catching_up = false;
     }
 
-    /// Closes under the lock that `defer` opens under, so that no backlog is left behind a closed breaker.
-    fn take_deferred_or_close(&self) -> Option<Target> {
-        let backlog = &mut self.unsent.lock().unpoison().backlog;
-        let next = backlog.extract_if(|_| true).next();
-        if next.is_none() {
+    /// Sends a batch of the backlog, and closes the breaker if nothing is left. The backend must be back.
+    pub(super) async fn catch_up(self: &Arc<Self>) -> Result<(), BackendError> {
+        let batch: Vec<_> = {
+            let unsent = &mut *self.unsent.lock().unpoison();
+            unsent.is_catching_up = true;
+            let room = BATCH.saturating_sub(unsent.overdue.len());
+            let targets: Vec<_> = unsent.backlog.extract_if(|_| true).take(room).collect();
+            let send = |target| {
+                let number = unsent.next_number();
+                unsent.overdue.insert(number);
+                self.send(number, target)
+            };
+            targets.into_iter().map(send).collect()
+        };
+        let all_sent = async {
+            for sent in batch {
+                sent.await?;
+            }
+            Ok::<_, BackendError>(())
+        };
+        // A batch that takes longer goes on while the log is polled.
+        self.budget().spend(all_sent).await.transpose()?;
+        // Under the lock that opens it, so that nothing is left behind a closed breaker.
+        let mut unsent = self.unsent.lock().unpoison();
+        if unsent.backlog.is_empty() && unsent.overdue.is_empty() {
+            unsent.is_catching_up = false;
             self.breaker.close();
         }
-        next
+        Ok(())
     }
 }

@@ -110,6 +110,13 @@ impl Lease {
         (self.is_listed, self.budget) = (true, budget);
     }
 
+    /// Takes it back from the housekeeper.
+    pub(super) fn end_run(&mut self) {
+        if std::mem::take(&mut self.is_listed) {
+            self.shared.leases.0.lock().unpoison().remove(&self.holder);
+        }
+    }
+
     /// Tells the waiters in other processes that the run gave nothing to share.
     pub(crate) fn fail(mut self) {
         self.ending = Some(Ending::Failed);
@@ -118,12 +125,12 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.is_listed {
-            self.shared.leases.0.lock().unpoison().remove(&self.holder);
-        }
+        let pending = self.is_listed.then(|| self.shared.pending.begin());
+        self.end_run();
         let is_held = self.state.try_lock().is_none_or(|state| state.status != Status::NotHeld);
         let Some(ending) = self.ending.take().filter(|_| is_held) else { return };
-        let (state, pending) = (self.state.clone(), self.shared.pending.begin());
+        let (state, pending) =
+            (self.state.clone(), pending.unwrap_or_else(|| self.shared.pending.begin()));
         let exit_delay = self.shared.breaker.is_closed().then(ExitDelay::begin);
         // After its term the lease has expired by itself.
         let caller = self.caller;
@@ -222,6 +229,10 @@ enum Upkeep {
 pub(super) struct Leases(Mutex<HashMap<Arc<str>, Weak<async_lock::Mutex<State>>>>);
 
 impl Leases {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().unpoison().is_empty()
+    }
+
     /// Starts the request that each lease needs, unless it has one under way.
     pub(super) fn keep_up(&self) {
         let all: Vec<_> = self.0.lock().unpoison().values().filter_map(Weak::upgrade).collect();

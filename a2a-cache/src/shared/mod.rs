@@ -62,8 +62,10 @@ pub(crate) struct SharedTier {
     unsent: Mutex<Unsent>,
     /// Whether an invalidation has been made or heard since the last sweep began.
     needs_sweep: AtomicBool,
-    /// Whether this manager has made one, and so sweeps when it is closed.
+    /// Whether this manager has made one of more than a key, and so sweeps when it is closed.
     owes_sweep: AtomicBool,
+    /// Calls that begin once this is set don't use the backend.
+    is_closing: AtomicBool,
     leases: Leases,
     pending: PendingWrites,
     hits_in_a_row: AtomicU32,
@@ -95,6 +97,7 @@ impl SharedTier {
             // A process that has ended may have left a sweep undone.
             needs_sweep: AtomicBool::new(true),
             owes_sweep: AtomicBool::new(false),
+            is_closing: AtomicBool::new(false),
             leases: Leases::default(),
             pending: PendingWrites::default(),
             hits_in_a_row: AtomicU32::new(0),
@@ -120,22 +123,37 @@ impl SharedTier {
         self.breaker.is_stopped()
     }
 
-    /// Finishes pending writes and this manager's sweeps, and stops.
+    /// Takes no new calls, finishes the runs, writes and sweeps that are under way, and stops.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<(), BackendError> {
-        if self.breaker.is_stopped() {
+        if self.is_stopped() {
             return Ok(());
         }
+        self.is_closing.store(true, SeqCst);
         let finished = within(self.management_timeout(), async {
-            while !self.pending.is_empty() || self.has_unsent() {
+            while self.unfinished().is_some() {
                 sleep(Duration::from_millis(2)).await;
             }
             if self.owes_sweep.load(SeqCst) { self.sweep().await } else { Ok(()) }
         });
-        let unfinished = || BackendError::Unavailable("writes to it are unfinished".to_owned());
-        let finished = finished.await.unwrap_or_else(|| Err(unfinished()));
+        let finished = finished.await.unwrap_or_else(|| {
+            let work = self.unfinished().unwrap_or("a sweep");
+            Err(BackendError::Unavailable(format!("{work} was unfinished when it was closed")))
+        });
         self.stop();
-        let closed = within(self.timeout.saturating_mul(2), self.driver.close()).await;
+        let closed = within(self.management_timeout(), self.driver.close()).await;
         finished.and(closed.unwrap_or_else(|| Err(BackendError::timeout())))
+    }
+
+    /// What closing has to wait for. A run's write is pending before its lease leaves the list.
+    fn unfinished(&self) -> Option<&'static str> {
+        let (has_runs, has_writes) = (!self.leases.is_empty(), !self.pending.is_empty());
+        [(self.has_unsent(), "an invalidation"), (has_writes, "a write"), (has_runs, "a run")]
+            .into_iter()
+            .find_map(|(is_unfinished, work)| is_unfinished.then_some(work))
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.is_closing.load(SeqCst)
     }
 
     fn management_timeout(&self) -> Duration {
@@ -189,6 +207,10 @@ impl SharedTier {
         caller: Caller,
         budget: &mut Budget,
     ) -> Result<Option<Vec<u8>>, BackendError> {
+        if !self.breaker.is_closed() {
+            // The backend may have missed an invalidation that came before the caller's token.
+            return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
+        }
         let (shared, slot) = (self.clone(), slot.clone());
         // It runs to its end, since a late reply shows that the backend is slow and not down.
         let read = async move { shared.request(shared.driver.get(&slot, caller)).await };

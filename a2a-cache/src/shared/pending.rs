@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-/// The bounds on the results that wait for an outage to end. Later ones stay in their process.
+/// The bounds on the results that are stored in the background. Later ones stay in their process.
 const MAX_BACKLOG_ENTRIES: usize = 10_000;
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const LONGEST_EXIT_WAIT: Duration = Duration::from_millis(250);
@@ -19,10 +19,13 @@ pub(super) struct PendingWrites {
 /// An amount that is in a total until this is dropped.
 pub(super) struct Share(Arc<AtomicUsize>, usize);
 
+/// A result's place in the backlog.
+pub(super) type Place = [Share; 2];
+
 impl Share {
     fn within(total: &Arc<AtomicUsize>, amount: usize, bound: usize) -> Option<Self> {
         let (before, share) = (total.fetch_add(amount, SeqCst), Self(total.clone(), amount));
-        (before + amount <= bound).then_some(share)
+        (before == 0 || before + amount <= bound).then_some(share)
     }
 }
 
@@ -43,7 +46,7 @@ impl PendingWrites {
     }
 
     /// A place in the backlog, if it has room for a result of this many bytes.
-    pub(super) fn reserve(&self, bytes: usize) -> Option<[Share; 2]> {
+    pub(super) fn reserve(&self, bytes: usize) -> Option<Place> {
         Some([
             Share::within(&self.backlog_entries, 1, MAX_BACKLOG_ENTRIES)?,
             Share::within(&self.backlog_bytes, bytes, MAX_BACKLOG_BYTES)?,

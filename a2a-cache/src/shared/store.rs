@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::lease::{Lease, State, Status, late_claim};
-use super::pending::ExitDelay;
+use super::pending::{ExitDelay, Place};
 use super::record::Record;
 use super::{Provenance, SharedTier, verify};
 use crate::backend::driver::{ClaimMode, Ending};
@@ -16,7 +16,7 @@ use crate::memory::InvalidationToken;
 use crate::policy::{Target, Ttl};
 use crate::util::background::{RunToEnd, spawn};
 use crate::util::clock::unix_millis;
-use crate::util::sync::{Unpoison, within};
+use crate::util::sync::{Unpoison, sleep, within};
 
 /// How often a result is written under a new lease, when a full backend keeps evicting them.
 const MAX_LOST_LEASES: usize = 4;
@@ -24,6 +24,9 @@ const MAX_LOST_LEASES: usize = 4;
 const MAX_FAILED_WRITES: usize = 5;
 /// How often a result in the backlog is checked for having expired or been invalidated.
 const BACKLOG_REVIEW: Duration = Duration::from_secs(5);
+/// For how long, and how often, a result checks whether another process's run has failed.
+const LONGEST_STANDBY: Duration = Duration::from_mins(10);
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 
 /// A result that is ready to be stored.
 pub(crate) struct Paid {
@@ -42,8 +45,10 @@ pub(crate) enum StoreOutcome {
     Stored,
     /// An invalidation named it, or the backend can't show that none did.
     Invalidated,
-    /// Another process holds the lease, or has stored a newer answer.
+    /// Another process has stored a newer answer.
     Superseded,
+    /// Another process holds the lease. This result is stored if that run gives none.
+    LeaseTaken,
     /// It is being stored in the background, or waits for an outage to end.
     Pending,
 }
@@ -62,46 +67,60 @@ impl Lease {
         if self.shared.is_stopped() {
             return Err(BackendError::Unavailable("its manager has been closed".to_owned()));
         }
+        let place = self.shared.pending.reserve(paid.record.len());
+        let no_room = || BackendError::Refused("too many results are waiting for it".to_owned());
         if !self.shared.breaker.is_closed() {
-            return self.store_after_outage(paid);
+            self.store_later(paid, place.ok_or_else(no_room)?);
+            return Ok(StoreOutcome::Pending);
         }
-        let (mut budget, waited_for) =
-            (self.budget, (self.shared.pending.begin(), ExitDelay::begin()));
-        let stored = RunToEnd::new(async move {
+        let (mut budget, has_place) = (self.budget, place.is_some());
+        let waited_for = (self.shared.pending.begin(), ExitDelay::begin());
+        let stored = async move {
             let (mut lease, _waited_for) = (self, waited_for);
-            match lease.try_store(&paid).await {
-                Err(error) if error.is_outage() => lease.store_after_outage(paid).and(Err(error)),
-                outcome => outcome,
+            let outcome = lease.try_store(&paid).await;
+            let may_work_later = outcome.as_ref().map_or_else(BackendError::is_outage, |outcome| {
+                *outcome == StoreOutcome::LeaseTaken
+            });
+            if let Some(place) = place.filter(|_| may_work_later) {
+                lease.store_later(paid, place);
             }
-        });
-        budget.spend(stored).await.unwrap_or(Ok(StoreOutcome::Pending))
+            outcome
+        };
+        if has_place {
+            budget.spend(RunToEnd::new(stored)).await.unwrap_or(Ok(StoreOutcome::Pending))
+        } else {
+            budget.spend(Box::pin(stored)).await.unwrap_or_else(|| Err(no_room()))
+        }
     }
 
-    fn store_after_outage(mut self, paid: Paid) -> Result<StoreOutcome, BackendError> {
-        let shared = self.shared.clone();
-        let is_full = || BackendError::Refused("too many results are waiting for it".to_owned());
-        let place = (
-            shared.pending.reserve(paid.record.len()).ok_or_else(is_full)?,
-            shared.pending.begin(),
-        );
+    /// Tries again when an outage has ended, or another process's run may have.
+    fn store_later(mut self, paid: Paid, place: Place) {
+        let (shared, mut failures) = (self.shared.clone(), 0);
+        let mut waited_for = Some(shared.pending.begin());
         self.caller = Caller::Task;
         spawn(async move {
             let _place = place;
-            let mut failures = 0;
             while failures < MAX_FAILED_WRITES
                 && paid.time_left().is_some()
                 && !paid.token.is_revoked()
             {
                 match within(BACKLOG_REVIEW, shared.breaker.closed()).await {
-                    None => {}
-                    Some(true) if self.try_store(&paid).await.is_err_and(|it| it.is_outage()) => {
-                        failures += 1;
+                    Some(true) => {}
+                    Some(false) => return,
+                    None => continue,
+                }
+                match self.try_store(&paid).await {
+                    Err(error) if error.is_outage() => failures += 1,
+                    Ok(StoreOutcome::LeaseTaken) if paid.ended.elapsed() < LONGEST_STANDBY => {
+                        // The other run will most likely store an answer, so closing does not wait.
+                        self.end_run();
+                        waited_for.take();
+                        sleep(STANDBY_POLL).await;
                     }
-                    Some(_) => return,
+                    _ => return,
                 }
             }
         });
-        Ok(StoreOutcome::Pending)
     }
 
     async fn try_store(&mut self, paid: &Paid) -> Result<StoreOutcome, BackendError> {
@@ -173,7 +192,11 @@ impl Attempt<'_> {
             // This run was taken for dead, so this process goes over to its successor's answer.
             self.paid.token.revoke();
         }
-        Ok(Some(if is_invalidated { StoreOutcome::Invalidated } else { StoreOutcome::Superseded }))
+        Ok(Some(match (is_invalidated, is_newer) {
+            (true, _) => StoreOutcome::Invalidated,
+            (false, true) => StoreOutcome::Superseded,
+            (false, false) => StoreOutcome::LeaseTaken,
+        }))
     }
 
     /// Gives the lease the tags that the run added or inherited. Returns whether it is still held.

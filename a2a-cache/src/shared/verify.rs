@@ -81,7 +81,7 @@ impl SharedTier {
         let changes = self.request(Box::pin(self.changes(Some(cursor)))).await?;
         let Some(logged) = changes.invalidations else { return Ok(vec![Target::All]) };
         let theirs = logged.into_iter().filter(|invalidation| invalidation.origin != self.origin);
-        let ours = self.unsent.lock().unpoison().on_their_way.clone();
+        let ours = self.unsent.lock().unpoison().on_their_way();
         Ok(theirs.map(|invalidation| invalidation.target).chain(ours).collect())
     }
 

@@ -1,6 +1,7 @@
 //! The requests of the shared tier, as commands and scripts on pipelined connections.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join, try_join_all};
@@ -15,6 +16,11 @@ use crate::backend::driver::{
 use crate::backend::{BackendError, Caller, Changes, Invalidation, Slot};
 use crate::redis::{Connection, Lane, Link};
 use crate::util::threads::unblock;
+
+/// A blocking read can't be stopped while bytes keep arriving. So it is used only after this many reads
+/// in a row have been quick, which is also when it saves anything.
+const QUICK_READS_TO_BLOCK: u32 = 64;
+const QUICK_READ: Duration = Duration::from_millis(20);
 
 /// Which connection a request takes.
 #[derive(Clone, Copy)]
@@ -61,7 +67,16 @@ impl RedisBackend {
     }
 
     /// Reads on the caller's thread, which saves two thread switches, if a blocking connection is idle.
-    fn read_here(&self, read: &Read, namespace: &str) -> Option<Result<Found, BackendError>> {
+    fn read_here(
+        &self,
+        read: &Read,
+        namespace: &str,
+        caller: Caller,
+    ) -> Option<Result<Found, BackendError>> {
+        // A blocking cluster connection retries and reconnects past any one timeout.
+        let is_safe =
+            self.quick_reads.load(Relaxed) >= QUICK_READS_TO_BLOCK && !self.link.is_cluster();
+        (caller == Caller::Thread && is_safe).then_some(())?;
         // Asked with a connection in hand, so that the answer covers that connection.
         let is_verified = || self.logs.is_verified(namespace, self.link.opened());
         let reply = self
@@ -89,16 +104,19 @@ impl Driver for RedisBackend {
 
     fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>> {
         Box::pin(async move {
-            let read = Read::new(slot);
-            // A blocking cluster connection retries and reconnects past any one timeout.
-            if caller == Caller::Thread
-                && !self.link.is_cluster()
-                && let Some(Found::Entry(entry)) =
-                    self.read_here(&read, &slot.namespace).transpose()?
-            {
-                return Ok(entry);
+            let (read, start) = (Read::new(slot), Instant::now());
+            let entry = match self.read_here(&read, &slot.namespace, caller).transpose()? {
+                Some(Found::Entry(entry)) => entry,
+                _ => {
+                    self.send(&slot.namespace, Route::For(caller), |redis| read.run(redis)).await?
+                }
+            };
+            if caller == Caller::Thread {
+                let is_quick = start.elapsed() < QUICK_READ;
+                self.quick_reads
+                    .update(Relaxed, Relaxed, |n| if is_quick { n.saturating_add(1) } else { 0 });
             }
-            self.send(&slot.namespace, Route::For(caller), |redis| read.run(redis)).await
+            Ok(entry)
         })
     }
 
@@ -154,9 +172,17 @@ impl Driver for RedisBackend {
         namespace: &'a Arc<str>,
         cursor: Option<&'a str>,
     ) -> Request<'a, Changes> {
-        Box::pin(
-            self.link.send(Lane::Upkeep, move |redis| self.logs.changes(redis, namespace, cursor)),
-        )
+        Box::pin(async move {
+            let poll = |redis| self.logs.changes(redis, namespace, cursor);
+            let changes = self.link.send(Lane::Upkeep, poll).await;
+            // Redis hangs up on a long command from a client that needs a password. A short one gets the reason.
+            if changes.as_ref().is_err_and(|error| *error != BackendError::timeout()) {
+                let ping =
+                    |mut redis| async move { redis::cmd("PING").exec_async(&mut redis).await };
+                self.link.send(Lane::Upkeep, ping).await?;
+            }
+            changes
+        })
     }
 
     fn cursor_at<'a>(

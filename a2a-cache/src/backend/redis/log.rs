@@ -208,8 +208,8 @@ impl Logs {
         found: Option<LogId>,
     ) -> RedisResult<()> {
         let lost = self.heard.read().unpoison().get(namespace).map(|heard| {
-            // A cluster's client reconnects without telling us.
-            heard.lost(found, redis.is_cluster() || heard.opened < redis.link().opened())
+            // A cluster keeps no copies of the newest id, so eviction is what most likely took its log.
+            heard.lost(found, !redis.is_cluster() && heard.opened < redis.link().opened())
         });
         let Some(lost) = lost.filter(|lost| !lost.is_empty()) else { return Ok(()) };
         tracing::info!(

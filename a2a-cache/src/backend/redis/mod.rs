@@ -18,6 +18,7 @@ mod sweep;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use self::driver::Route;
@@ -45,6 +46,8 @@ use crate::util::sync::{block_on, within};
 pub struct RedisBackend {
     link: Arc<Link>,
     logs: Arc<Logs>,
+    /// How many reads in a row by sync callers were quick.
+    quick_reads: Arc<AtomicU32>,
     process: Process,
 }
 
@@ -84,6 +87,7 @@ impl RedisBackend {
         Self {
             link: Link::new(address, timeout),
             logs: Arc::default(),
+            quick_reads: Arc::default(),
             process: Process::default(),
         }
     }
