@@ -4,16 +4,28 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use async_lock::Semaphore;
+
 /// The bounds on the results that are stored in the background. Later ones stay in their process.
 const MAX_BACKLOG_ENTRIES: usize = 10_000;
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// How many of them are sent at a time, so that calls and polls don't queue behind them all.
+const LATE_STORES_AT_ONCE: usize = 200;
 const LONGEST_EXIT_WAIT: Duration = Duration::from_millis(250);
 
-#[derive(Default)]
 pub(super) struct PendingWrites {
     writes: Arc<AtomicUsize>,
     backlog_entries: Arc<AtomicUsize>,
     backlog_bytes: Arc<AtomicUsize>,
+    pub late_stores: Semaphore,
+}
+
+impl Default for PendingWrites {
+    fn default() -> Self {
+        let (writes, backlog_entries, backlog_bytes) = Default::default();
+        let late_stores = Semaphore::new(LATE_STORES_AT_ONCE);
+        Self { writes, backlog_entries, backlog_bytes, late_stores }
+    }
 }
 
 /// An amount that is in a total until this is dropped.

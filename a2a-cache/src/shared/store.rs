@@ -109,7 +109,13 @@ impl Lease {
                     Some(false) => return,
                     None => continue,
                 }
-                match self.try_store(&paid).await {
+                let turn = shared.pending.late_stores.acquire().await;
+                if !shared.breaker.is_closed() {
+                    continue;
+                }
+                let outcome = self.try_store(&paid).await;
+                drop(turn);
+                match outcome {
                     Err(error) if error.is_outage() => failures += 1,
                     Ok(StoreOutcome::LeaseTaken) if paid.ended.elapsed() < LONGEST_STANDBY => {
                         // The other run will most likely store an answer, so closing does not wait.
