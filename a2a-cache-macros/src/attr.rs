@@ -11,7 +11,7 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenth
 use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
-const USAGE: [(&str, &str); 11] = [
+const USAGE: [(&str, &str); 12] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
     ("skip", "skip(self, llm)"),
@@ -22,6 +22,7 @@ const USAGE: [(&str, &str); 11] = [
     ("cache", "cache = self.cache"),
     ("stale_if_error", r#"stale_if_error = "1h""#),
     ("stale_while_revalidate", r#"stale_while_revalidate = "1m""#),
+    ("stream", "stream"),
     ("crate", "crate = path::to::a2a_cache"),
 ];
 
@@ -37,6 +38,7 @@ pub(crate) struct Options {
     pub cache: Option<Expr>,
     pub stale_if_error: Option<Length>,
     pub stale_while_revalidate: Option<Length>,
+    pub stream: bool,
     pub krate: Option<Path>,
 }
 
@@ -71,6 +73,7 @@ impl Options {
             "cache" => self.cache = Some(value.non_literal()?),
             "stale_if_error" => self.stale_if_error = Some(value.stale_window()?),
             "stale_while_revalidate" => self.stale_while_revalidate = Some(value.stale_window()?),
+            "stream" => self.stream = value.flag()?,
             _ => self.krate = Some(value.path()?),
         }
         Ok(())
@@ -86,6 +89,11 @@ struct Value<'a> {
 impl Value<'_> {
     fn usage_error(&self, tokens: impl quote::ToTokens) -> Error {
         Error::new_spanned(tokens, format!("write this option like `{}`", self.usage))
+    }
+
+    fn flag(&self) -> Result<bool> {
+        let is_alone = self.meta.input.is_empty() || self.meta.input.peek(Token![,]);
+        is_alone.then_some(true).ok_or_else(|| self.usage_error(&self.meta.path))
     }
 
     fn expr(&self) -> Result<Expr> {

@@ -11,6 +11,7 @@ use crate::argument::{Argument, Variable};
 use crate::ast::{self, Handler, Style};
 use crate::attr::Options;
 use crate::duration::{Length, Ttl};
+use crate::stream::StreamHandler;
 use crate::{fingerprint, predicate, valid};
 
 pub(crate) fn attribute(options: TokenStream, item: &TokenStream) -> TokenStream {
@@ -25,12 +26,12 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options = Options::parse(options)?;
     let item = ast::parse(item)?;
     let fingerprint = fingerprint::of(&item, &options);
-    let handler = Handler::new(item);
+    let handler = Handler::new(item.clone());
     valid::check(&handler, &options)?;
 
     let expansion =
         Expansion { output: handler.nameable_output(), options: &options, handler: &handler };
-    let lookup = expansion.lookup(&fingerprint);
+    let stream = options.stream.then(|| StreamHandler::new(&expansion, &item)).transpose()?;
     let mut item = handler.item.clone();
     let block = match ast::async_block(&mut item.block) {
         Some(future) if handler.style == Style::AsyncBlock => {
@@ -39,29 +40,32 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         }
         _ => &mut *item.block,
     };
-    let run = expansion.run(block);
-    block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#lookup #run)), None)];
+    let body = stream.map_or_else(
+        || [expansion.lookup(&fingerprint), expansion.run(block)].into_iter().collect(),
+        |stream| stream.expand(&fingerprint, block),
+    );
+    block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
     Ok(item.into_token_stream())
 }
 
-struct Expansion<'a> {
-    options: &'a Options,
-    handler: &'a Handler,
-    output: Type,
+pub(crate) struct Expansion<'a> {
+    pub options: &'a Options,
+    pub handler: &'a Handler,
+    pub output: Type,
 }
 
 /// A name that the user's code can neither see nor shadow.
-fn private_ident(name: &str) -> Ident {
+pub(crate) fn private_ident(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
 /// A [`private_ident`] whose errors are reported at the user's `tokens`.
-fn private_ident_at(name: &str, tokens: &impl Spanned) -> Ident {
+pub(crate) fn private_ident_at(name: &str, tokens: &impl Spanned) -> Ident {
     Ident::new(name, Span::mixed_site().located_at(tokens.span()))
 }
 
 /// A span that makes the compiler report errors in generated code at the user's `tokens`.
-fn error_span(tokens: &impl Spanned) -> Span {
+pub(crate) fn error_span(tokens: &impl Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
 }
 
@@ -71,7 +75,7 @@ fn duration(duration: Duration) -> TokenStream {
 }
 
 impl Expansion<'_> {
-    fn runtime(&self) -> TokenStream {
+    pub(crate) fn runtime(&self) -> TokenStream {
         if let Some(path) = &self.options.krate {
             quote!(#path::__private)
         } else {
@@ -81,7 +85,7 @@ impl Expansion<'_> {
 
     /// The runtime's path, located at `tokens`. If a call and its argument had different spans, the
     /// compiler could report one mistake at each.
-    fn runtime_at(&self, tokens: &impl Spanned) -> TokenStream {
+    pub(crate) fn runtime_at(&self, tokens: &impl Spanned) -> TokenStream {
         let relocate = |mut token: TokenTree| {
             token.set_span(token.span().located_at(tokens.span()));
             token
@@ -91,8 +95,34 @@ impl Expansion<'_> {
 
     /// Code that returns the answer on a hit, and otherwise declares `__miss` for [`Self::run`].
     fn lookup(&self, fingerprint: &str) -> TokenStream {
+        let (runtime, output) = (self.runtime(), &self.output);
+        let [miss, hit, found] = ["__miss", "__hit", "__found"].map(private_ident);
+        let find =
+            self.find(fingerprint, &self.shape(&quote!(::core::marker::PhantomData::<#output>)));
+        let (drop_order, imports, unpack) = (self.drop_order(), self.imports(), self.unpack());
+        let options = self.miss_options();
+        quote! {
+            #drop_order
+            #[allow(unused_mut, clippy::used_underscore_binding)]
+            let mut #miss = {
+                #imports
+                #unpack
+                match #find {
+                    #runtime::Lookup::Hit(#hit) => return #hit.value(),
+                    #runtime::Lookup::Miss(mut #found) => {
+                        #[allow(unused_variables)]
+                        let #miss = &mut #found;
+                        #options
+                        #found
+                    }
+                }
+            };
+        }
+    }
+
+    /// An expression of type `Lookup`.
+    pub(crate) fn find(&self, fingerprint: &str, shape: &TokenStream) -> TokenStream {
         let (runtime, options) = (self.runtime(), self.options);
-        let (miss, hit) = (private_ident("__miss"), private_ident("__hit"));
         let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
         let version =
             options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
@@ -100,35 +130,37 @@ impl Expansion<'_> {
             quote!(::core::option::Option::None),
             |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
         );
-        let drop_order = if self.handler.style == Style::AsyncBlock {
+        let (policy, key) = (self.policy(), self.key());
+        // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
+        // type parameters.
+        quote!(#runtime::lookup(&#runtime::Handler::new(&|| (), #agent, #version, #policy), #cache, #shape, &#key))
+    }
+
+    /// Brings the probes' methods into scope.
+    pub(crate) fn imports(&self) -> TokenStream {
+        let runtime = self.runtime();
+        quote! {
+            #[allow(unused_imports)]
+            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
+        }
+    }
+
+    /// Code that keeps the order in which the arguments drop on a hit.
+    pub(crate) fn drop_order(&self) -> TokenStream {
+        if self.handler.style == Style::AsyncBlock {
             self.capture()
         } else if self.handler.arguments.iter().any(|argument| argument.owned.len() > 1) {
             self.rebind(false)
         } else {
             TokenStream::new()
-        };
-        let (policy, shape, key, tags) = (self.policy(), self.shape(), self.key(), self.tags());
-        let cache_if = options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
-        let unpack = self.unpack();
-        // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
-        // type parameters.
-        quote! {
-            #drop_order
-            #[allow(unused_mut, clippy::used_underscore_binding)]
-            let mut #miss = {
-                #[allow(unused_imports)]
-                use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
-                #unpack
-                match #runtime::lookup(&#runtime::Handler::new(&|| (), #agent, #version, #policy), #cache, #shape, &#key) {
-                    #runtime::Lookup::Hit(#hit) => return #hit.value(),
-                    #runtime::Lookup::Miss(mut #miss) => {
-                        #tags
-                        #cache_if
-                        #miss
-                    }
-                }
-            };
         }
+    }
+
+    /// Code that gives the tags and `cache_if` to `__miss`, a `&mut Miss`.
+    pub(crate) fn miss_options(&self) -> TokenStream {
+        let cache_if = self.options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
+        let tags = self.tags();
+        quote!(#tags #cache_if)
     }
 
     fn cache_if(&self, predicate: &Expr) -> TokenStream {
@@ -143,7 +175,7 @@ impl Expansion<'_> {
         let miss = private_ident_at("__miss", predicate);
         quote_spanned! {span=>
             let #typed: fn(&_) -> ::core::primitive::bool = #predicate;
-            #runtime::cache_if(#typed, &mut #miss);
+            #runtime::cache_if(#typed, #miss);
         }
     }
 
@@ -197,13 +229,14 @@ impl Expansion<'_> {
         })
     }
 
-    fn shape(&self) -> TokenStream {
+    /// The `Shape` of the type in `phantom`, an expression of type `PhantomData`.
+    pub(crate) fn shape(&self, phantom: &TokenStream) -> TokenStream {
         let output = &self.output;
         let (returns, kind) = (private_ident("__returns"), private_ident("__kind"));
         let (probe, traits) = (private_ident("__probe"), self.traits());
         let returns_at_output = private_ident_at("__returns", output);
         quote!({
-            let #returns = ::core::marker::PhantomData::<#output>;
+            let #returns = #phantom;
             let #kind = (&#returns).a2a_kind();
             let #probe = &&#kind.result_probe(#returns);
             #kind.shape(#returns_at_output).compared_by(#traits)
@@ -255,7 +288,7 @@ impl Expansion<'_> {
         tags.map(|expr| quote_spanned!(error_span(expr)=> #miss.tag(&(#expr));)).collect()
     }
 
-    fn unpack(&self) -> TokenStream {
+    pub(crate) fn unpack(&self) -> TokenStream {
         let arguments = self.handler.arguments.iter();
         arguments
             .filter_map(|Argument { cfg, unpack, .. }| unpack.as_ref().map(|u| quote!(#(#cfg)* #u)))
@@ -295,13 +328,21 @@ impl Expansion<'_> {
     }
 
     fn run(&self, body: &Block) -> TokenStream {
-        let (miss, result, output) =
-            (private_ident("__miss"), private_ident("__result"), &self.output);
+        let (miss, body) = (private_ident("__miss"), self.body(body));
+        match self.handler.style {
+            Style::Sync => quote!(#miss.run(move || { #body })),
+            Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
+        }
+    }
+
+    /// The original body, as the statements of a `move` closure or async block.
+    pub(crate) fn body(&self, body: &Block) -> TokenStream {
+        let (result, output) = (private_ident("__result"), &self.output);
         let capture = self.capture();
         let rebind = (self.handler.style != Style::AsyncBlock).then(|| self.rebind(true));
         // The early return fixes the type that `?` and `return` convert to. The `let` ends the
         // temporaries of the body's last expression before the arguments that they may borrow.
-        let body = quote! {
+        quote! {
             #capture
             #rebind
             if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
@@ -311,10 +352,6 @@ impl Expansion<'_> {
             let #result: #output = #body;
             #[allow(unreachable_code)]
             #result
-        };
-        match self.handler.style {
-            Style::Sync => quote!(#miss.run(move || { #body })),
-            Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
         }
     }
 }

@@ -7,6 +7,7 @@ mod duration;
 mod expand;
 mod fingerprint;
 mod predicate;
+mod stream;
 mod valid;
 
 use proc_macro::TokenStream;

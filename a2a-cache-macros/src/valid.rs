@@ -4,6 +4,7 @@ use syn::{Error, Result, Type};
 
 use crate::ast::{self, Handler, Style};
 use crate::attr::Options;
+use crate::stream;
 
 pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     if let Some(token) = &handler.item.sig.constness {
@@ -11,6 +12,14 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     }
     check_skip(handler, options)?;
     check_future(handler)?;
+    if options.stream {
+        return Ok(());
+    }
+    if stream::names_a_stream(&handler.output) {
+        let message =
+            "a stream can't be stored as it is; add the option `stream` to cache its items";
+        return Err(Error::new_spanned(&handler.output, message));
+    }
     check_output(&handler.output)
 }
 

@@ -84,6 +84,26 @@ fn ttl_advice(text: &str) -> String {
     }
 }
 
+/// Why a caller can't have the rest of a stream that it shares with identical calls.
+///
+/// It is the stream's last item, if the item's error type can be made from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// The run gave an error, which went to the caller that started it.
+    #[error("the stream that this call joined has failed")]
+    Failed,
+    /// The run panicked.
+    #[error("the stream that this call joined has panicked")]
+    Panicked,
+    /// The run called [`do_not_cache`](crate::CachedRun::do_not_cache), and went on.
+    #[error("the stream that this call joined called `do_not_cache`, so its rest is not shared")]
+    NotShared,
+    /// The stream is past the size limit, and its fastest reader is too far ahead of this one.
+    #[error("this reader fell too far behind the others of a stream that is over the size limit")]
+    FellBehind,
+}
+
 /// Why a backend did not do what it was asked. The text must hold no password and no payload.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

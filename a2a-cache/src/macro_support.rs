@@ -2,6 +2,7 @@
 
 mod constant;
 mod predicate;
+pub mod stream;
 
 pub use self::constant::{DurationConstant, DurationReader, TtlReader, reader_for};
 pub use self::predicate::{WholeResult, cache_if};
@@ -10,4 +11,4 @@ pub use crate::key::inspect::traits::{ByDebug, ByEq, ByHash, ByRoundTrip, Probe,
 pub use crate::key::{Argument, KeyWriter, Origin};
 pub use crate::manager::lookup;
 pub use crate::policy::{ExpiryPolicy, Ttl};
-pub use crate::value::{FallibleKind, PlainKind};
+pub use crate::value::{Fallible, FallibleKind, Plain, PlainKind};

@@ -31,6 +31,7 @@ mod manual {
     pages! {
         readme: "README.md",
         cache_a_model_call: "docs/guides/cache-a-model-call.md",
+        cache_a_stream: "docs/guides/cache-a-stream.md",
         cache_an_agent: "docs/guides/cache-an-agent.md",
         call_other_agents: "docs/guides/call-other-agents.md",
         deploy: "docs/guides/deploy.md",

@@ -68,6 +68,10 @@ impl Context {
         (Self { observer: Some(observer.clone()), ..context }, observer)
     }
 
+    pub(super) fn is_observed(&self) -> bool {
+        self.observer.is_some()
+    }
+
     #[inline]
     pub(crate) fn report(&self, report: impl Fn() -> Report) {
         for observer in std::iter::successors(self.observer.as_ref(), |inner| inner.outer.as_ref())

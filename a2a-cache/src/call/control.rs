@@ -83,6 +83,15 @@ impl CachedRun {
         }
     }
 
+    pub(super) fn inherit_all(&self, answers: impl IntoIterator<Item = Dependency>) {
+        self.update_nearest(|notes| answers.into_iter().for_each(|answer| notes.inherit(answer)));
+    }
+
+    /// Whether the run has called `do_not_cache`, and its [`news`](RunNotes::news).
+    pub(super) fn progress(&self) -> Option<(bool, Option<Vec<Dependency>>)> {
+        self.update(|notes| (notes.is_unwanted, notes.news()))
+    }
+
     /// The TTL that the run has set.
     #[cfg(feature = "server")]
     pub(crate) fn own_ttl(&self) -> Option<Ttl> {
@@ -100,7 +109,7 @@ impl CachedRun {
         if let Some(run) = self.0.as_ref().filter(|run| run.outer.0.is_some())
             && let Some(Some(answers)) = self.update(RunNotes::news)
         {
-            run.outer.update_nearest(|outer| answers.into_iter().for_each(|it| outer.inherit(it)));
+            run.outer.inherit_all(answers);
         }
     }
 

@@ -6,6 +6,7 @@
 //! | The flight | Its followers |
 //! |---|---|
 //! | is running | wait, or take a stale answer if `stale_while_revalidate` allows |
+//! | is running a stream that they can read live | do the same until its first item, and then read it |
 //! | is running, but is [stalled](super::stall) | unlist it and join again, so that one takes over |
 //! | is running after their `max_wait` | unlist it, and each run alone |
 //! | finished as [`Answered`](FlightOutcome::Answered) | take the answer, or join again if it was invalidated |
@@ -14,11 +15,12 @@
 //! | was cancelled | join again, so that one takes over |
 //! | panicked | join again the first time, and each run alone the second |
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashSet;
 
 use super::StallDetector;
+use super::stream::LiveRun;
 use crate::key::Key;
 use crate::memory::{Entry, InvalidationToken};
 use crate::util::single_flight::{Flight, Leader, Work};
@@ -43,6 +45,8 @@ pub(crate) struct CallWork {
     parent: Option<Arc<CallFlight>>,
     /// An expired answer that the leader found in the backend.
     stale_entry: Mutex<Option<Arc<Entry>>>,
+    /// The run of a stream, if followers can read it as it goes. Its readers own it.
+    live: Mutex<Option<Weak<dyn LiveRun>>>,
     /// The flights that this one's handler, or a call nested in it, is waiting for.
     waits_for: Mutex<Vec<Arc<CallFlight>>>,
 }
@@ -66,7 +70,12 @@ impl CallWork {
         parent: Option<Arc<CallFlight>>,
         stall: Arc<StallDetector>,
     ) -> Self {
-        Self { token, stall, parent, stale_entry: Mutex::default(), waits_for: Mutex::default() }
+        let (stale_entry, live, waits_for) = Default::default();
+        Self { token, stall, parent, stale_entry, live, waits_for }
+    }
+
+    pub(super) fn live(&self) -> Option<Weak<dyn LiveRun>> {
+        self.live.lock().unpoison().clone()
     }
 
     pub(super) fn stale_entry(&self) -> Option<Arc<Entry>> {
@@ -75,6 +84,12 @@ impl CallWork {
 }
 
 impl CallFlight {
+    /// Lets the followers read a stream as it goes.
+    pub(super) fn offer_live(&self, run: &Arc<dyn LiveRun>) {
+        *self.work.live.lock().unpoison() = Some(Arc::downgrade(run));
+        self.wake_followers();
+    }
+
     /// Lets the followers use an expired answer from the backend.
     pub(super) fn offer_stale(&self, entry: Arc<Entry>) {
         let replaced = self.work.stale_entry.lock().unpoison().replace(entry);

@@ -2,9 +2,9 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::flight::{CallLeader, FlightOutcome};
+use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::run_state::ActiveRun;
 use super::{CachedRun, Call, Context, Hit, StallDetector};
 use crate::memory::Entry;
@@ -64,6 +64,55 @@ impl<R> RunGuard<R> {
             End::Substitute(stale) => Finished::Return(rebuild(&*stale.value)),
             End::Store(entry) => Finished::Storing(Storing { entry, rebuild }),
         }
+    }
+
+    /// Finishes with an error. Returns the stale answer that may stand in for it.
+    pub(super) fn fail(self) -> Option<Hit<R>> {
+        match self.run.end(Ok((ResultPart::Err, &|| false))) {
+            End::Substitute(entry) => Some(Hit { entry, rebuild: self.shape.rebuild }),
+            End::Return | End::Store(_) => None,
+        }
+    }
+
+    /// Sends the waiting calls on their way, while the run goes on. It is too late for a stale answer.
+    pub(super) fn give_up(self, reason: NotStorable) -> Option<ActiveRun> {
+        let RunKind::Leading(mut run) = self.run.kind else { return None };
+        run.call.policy.stale_if_error = Duration::ZERO;
+        run.call.agent.time_run(run.started.elapsed());
+        let outcome = if reason == NotStorable::IsErr {
+            FlightOutcome::Failed
+        } else {
+            FlightOutcome::NotStored
+        };
+        Some(run.end_unstored(outcome, reason).1)
+    }
+
+    /// Tells the call's observers of the run now, for a caller that returns before the run ends.
+    pub(super) fn report(&self) {
+        self.run.report();
+    }
+
+    /// The context in which the handler runs.
+    pub(super) fn body(&self) -> Context {
+        self.run.body.clone()
+    }
+
+    /// `None`, as for the next two, if the run is not cached.
+    pub(super) fn call(&self) -> Option<&Call> {
+        self.leading().map(|run| &run.call)
+    }
+
+    pub(super) fn flight(&self) -> Option<&Arc<CallFlight>> {
+        self.leading().map(|run| &run.leader.flight)
+    }
+
+    pub(super) fn started(&self) -> Option<Instant> {
+        self.leading().map(|run| run.started)
+    }
+
+    fn leading(&self) -> Option<&LeadingRun> {
+        let RunKind::Leading(run) = &self.run.kind else { return None };
+        Some(run)
     }
 
     /// Finishes with a copy of what the caller was given, or with the reason why there is none.
@@ -161,12 +210,19 @@ impl Run {
         }
     }
 
-    fn end(self: Box<Self>, result: RunResult<'_>) -> End {
-        match self.kind {
-            RunKind::Uncached(context, report) => {
-                context.report(|| report.clone());
-                End::Return
+    fn report(&self) {
+        match &self.kind {
+            RunKind::Uncached(context, report) => context.report(|| report.clone()),
+            RunKind::Leading(LeadingRun { call, cause, .. }) => {
+                call.context.report(|| Report::ran(Some(call.key.name.clone()), *cause));
             }
+        }
+    }
+
+    fn end(self: Box<Self>, result: RunResult<'_>) -> End {
+        self.report();
+        match self.kind {
+            RunKind::Uncached(..) => End::Return,
             RunKind::Leading(run) => run.end(result),
         }
     }
@@ -176,7 +232,6 @@ impl LeadingRun {
     fn end(self, result: RunResult<'_>) -> End {
         let (call, cost) = (&self.call, self.started.elapsed());
         call.agent.time_run(cost);
-        call.context.report(|| Report::ran(Some(call.key.name.clone()), self.cause));
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
             Verdict::of(part, call.codec, call.cache.settings.limits, wanted)
         });
@@ -193,11 +248,11 @@ impl LeadingRun {
             Verdict::Failed => (FlightOutcome::Failed, NotStorable::IsErr),
             Verdict::Declined(reason) => (FlightOutcome::NotStored, reason),
         };
-        self.end_unstored(outcome, reason)
+        self.end_unstored(outcome, reason).0
     }
 
-    fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> End {
-        let Self { call, lease, leader, .. } = self;
+    fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> (End, ActiveRun) {
+        let Self { call, lease, leader, active, .. } = self;
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);
         }
@@ -209,9 +264,10 @@ impl LeadingRun {
             lease.fail();
         }
         leader.finish(outcome);
-        stale.map_or(End::Return, |answer| {
+        let end = stale.map_or(End::Return, |answer| {
             call.agent.count(Counter::Stale);
             End::Substitute(answer.report(&call.context, &call.cache))
-        })
+        });
+        (end, active)
     }
 }

@@ -1,41 +1,29 @@
 //! Step 3: decides who runs the handler for a call that missed memory, and who waits for whom.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Call;
 use super::answer::Answer;
-use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome, WaitRecord};
+use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
+use super::follow::{Followed, WaitHistory};
 use super::guard::Run;
 use super::read_or_lease::Found;
-use super::stall::STALL;
+use super::stream::Joiner;
 use crate::memory::Entry;
 use crate::policy::{MissCause, Target};
 use crate::shared::Budget;
-use crate::stats::Source;
-use crate::util::single_flight::{Ending, Role};
-use crate::util::sync::within;
+use crate::stats::{Counter, Report};
+use crate::util::single_flight::Role;
 
 /// What a miss comes to.
 pub(super) enum Step {
     Answer(Arc<Entry>),
     Run(Box<Run>),
-}
-
-/// What came of following another caller's flight.
-enum Followed {
-    Answered(Answer),
-    JoinAgain,
-    RunAlone(MissCause),
-}
-
-/// The flights that a caller has followed so far.
-struct WaitHistory {
-    since: Instant,
-    flights: u32,
-    panics: u32,
-    /// Whether it took over from a stalled run, which may still hold the lease.
-    took_over: bool,
+    /// A place in an identical call's stream, which has its first item.
+    Live(Box<dyn Joiner>),
+    /// Another call has the run, and this one may not wait.
+    Busy(Box<Call>),
 }
 
 impl Call {
@@ -51,8 +39,7 @@ impl Call {
                 None => self.cache.local.invalidate(&target),
             }
         }
-        let mut history =
-            WaitHistory { since: Instant::now(), flights: 0, panics: 0, took_over: false };
+        let mut history = WaitHistory::new();
         let (leader, cause) = loop {
             let followed = match self.cache.flights.join(self.work()) {
                 Role::Lead(leader) => {
@@ -63,6 +50,8 @@ impl Call {
             };
             match followed {
                 Followed::Answered(answer) => return self.answer_with(answer),
+                Followed::Live(joiner) => return self.read_live(joiner),
+                Followed::Busy => return Step::Busy(Box::new(self)),
                 Followed::JoinAgain => {}
                 Followed::RunAlone(cause) => {
                     break (self.cache.flights.lead_alone(self.work()), Some(cause));
@@ -83,8 +72,10 @@ impl Call {
         Step::Answer(answer.deliver(&self.context, &self.cache))
     }
 
-    fn time_left(&self, history: &WaitHistory) -> Duration {
-        self.max_wait.saturating_sub(history.since.elapsed())
+    fn read_live(&self, joiner: Box<dyn Joiner>) -> Step {
+        self.agent.count(Counter::Joined);
+        self.context.report(|| Report::joined(self.key.name.clone()));
+        Step::Live(joiner)
     }
 
     /// Looks in memory once more and then in the backend, and otherwise starts the run.
@@ -99,11 +90,17 @@ impl Call {
         let found = match (self.local_answer(&leader.flight, Duration::ZERO), self.shared()) {
             (Some(answer), _) => Found::Answer(answer),
             (None, Some(shared)) => {
+                let max_wait = if self.may_wait { max_wait } else { Duration::ZERO };
                 Box::pin(self.read_or_lease(shared, &leader.flight, budget, max_wait)).await
             }
             (None, None) => Found::Nothing { lease: None, cause: None },
         };
         let (lease, backend_cause) = match found {
+            Found::Nothing { lease: Some(lease), .. }
+                if !self.may_wait && !max_wait.is_zero() && lease.was_refused() =>
+            {
+                return Step::Busy(Box::new(self));
+            }
             Found::Nothing { lease, cause } => (lease, cause),
             // Followers may not accept a stale answer, so they join again and decide for themselves.
             Found::Answer(answer) if answer.stale => return self.answer_with(answer),
@@ -131,63 +128,6 @@ impl Call {
             cause @ MissCause::NotStorable(_) => cause,
             _ if self.local_answer(flight, Duration::MAX).is_some() => MissCause::Expired,
             cause => cause,
-        }
-    }
-
-    async fn follow(&self, flight: &Arc<CallFlight>, history: &mut WaitHistory) -> Followed {
-        let Some(_waiting) = WaitRecord::new(flight, self.context.inside.as_ref()) else {
-            return Followed::RunAlone(MissCause::Reentered);
-        };
-        let ending = loop {
-            let had_stale = flight.work.stale_entry().is_some();
-            if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
-                return Followed::Answered(answer);
-            }
-            let left = self.time_left(history);
-            let has_new_stale = || !had_stale && flight.work.stale_entry().is_some();
-            match within(left.min(STALL), flight.wait(has_new_stale)).await {
-                Some(Some(ending)) => break ending,
-                // This caller has a shorter `max_wait` than the manager, so the run stays open for others to join.
-                None if left <= STALL && self.max_wait < self.cache.settings.max_wait => {
-                    return Followed::RunAlone(MissCause::WaitedTooLong);
-                }
-                None if left <= STALL || flight.work.stall.is_stalled() => {
-                    // The run may never end, and must not hold up every later caller in turn.
-                    self.cache.flights.unlist(flight);
-                    history.took_over = true;
-                    return if left <= STALL {
-                        Followed::RunAlone(MissCause::WaitedTooLong)
-                    } else {
-                        Followed::JoinAgain
-                    };
-                }
-                Some(None) | None => {}
-            }
-        };
-        history.flights += 1;
-        match ending {
-            // Only the first flight can be older than this call, and so miss an invalidation that
-            // came before it.
-            Ending::Finished(FlightOutcome::Answered(entry))
-                if history.flights == 1 && entry.token.is_revoked() =>
-            {
-                Followed::JoinAgain
-            }
-            Ending::Finished(FlightOutcome::Answered(entry)) => {
-                Followed::Answered(Answer { entry, source: Source::Joined, stale: false })
-            }
-            Ending::Finished(FlightOutcome::Failed) => self
-                .local_answer(flight, self.policy.stale_if_error)
-                .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),
-            Ending::Cancelled => Followed::JoinAgain,
-            Ending::Panicked if history.panics == 0 => {
-                history.panics += 1;
-                Followed::JoinAgain
-            }
-            // Taking turns at a handler that keeps failing would make the last caller wait for all.
-            Ending::Finished(FlightOutcome::NotStored) | Ending::Panicked => {
-                Followed::RunAlone(MissCause::NothingShared)
-            }
         }
     }
 }

@@ -204,6 +204,8 @@ impl<'a> Handler<'a> {
             is_anonymous: names_a_closure(self.path),
             stall: Arc::default(),
             expects_late_tags: false,
+            live_type: None,
+            may_wait: true,
         }))
     }
 }

@@ -3,11 +3,13 @@
 //! This and `guard` are the only code past the lookup that is compiled for each handler. Sync and
 //! async callers run the same futures, and a sync caller blocks on them.
 
+use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::guard::{Finished, Run, RunGuard};
 use super::join::Step;
+use super::stream::LiveRun;
 use super::{Call, Context, Hit};
 use crate::backend::Caller;
 use crate::policy::{MissCause, NoKey, Tags, tags};
@@ -15,6 +17,7 @@ use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
 
 /// What is left to do for a call that memory could not answer.
+#[expect(clippy::large_enum_variant, reason = "it is boxed whole")]
 pub(crate) enum PendingCall {
     Cached(Call),
     Uncached {
@@ -63,7 +66,7 @@ impl PendingCall {
 pub struct Miss<R> {
     pending: Box<PendingCall>,
     shape: Shape<R>,
-    wanted: fn(&R) -> bool,
+    pub(super) wanted: fn(&R) -> bool,
 }
 
 /// What a [`Miss`] comes to.
@@ -79,6 +82,7 @@ impl<R> Resolved<R> {
         match step {
             Step::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
             Step::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
+            Step::Live(_) | Step::Busy(_) => unreachable!("only a stream's call asks for these"),
         }
     }
 }
@@ -113,18 +117,53 @@ impl<R> Miss<R> {
         }
     }
 
+    /// Lets the call read a live run of this type.
+    pub(super) fn read_live(&mut self, run_type: TypeId) {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.live_type = Some(run_type);
+        }
+    }
+
+    /// The live run that the call would join now.
+    pub(super) fn live_run(&self) -> Option<Arc<dyn LiveRun>> {
+        let PendingCall::Cached(call) = &*self.pending else { return None };
+        call.live_run(&*call.cache.flights.listed(&call.key)?).filter(|_| !call.context.refresh)
+    }
+
+    pub(super) fn is_observed(&self) -> bool {
+        let (PendingCall::Cached(Call { context, .. }) | PendingCall::Uncached { context, .. }) =
+            &*self.pending;
+        context.is_observed()
+    }
+
     /// Waits for an identical call's answer, or for the right to run the handler.
     pub(crate) async fn resolve(self) -> Resolved<R> {
+        let (shape, wanted) = (self.shape, self.wanted);
+        Resolved::new(self.step().await, shape, wanted)
+    }
+
+    /// [`resolve`](Self::resolve) without the result's type.
+    pub(super) fn step(self) -> Boxed<Step> {
         let stall = if let PendingCall::Cached(call) = &*self.pending {
             call.stall.clone()
         } else {
             Arc::default()
         };
-        Resolved::new(
-            stall.watch(self.pending.resolve(Caller::Task)).await,
-            self.shape,
-            self.wanted,
-        )
+        Box::pin(stall.watch(self.pending.resolve(Caller::Task)))
+    }
+
+    /// Blocks for the backend, but gives the miss back if it would have to wait for another's run.
+    pub(super) fn step_without_waiting(mut self) -> Result<Step, Self> {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.may_wait = false;
+        }
+        match block_on(self.pending.resolve(Caller::Thread)) {
+            Step::Busy(call) => {
+                let pending = Box::new(PendingCall::Cached(Call { may_wait: true, ..*call }));
+                Err(Self { pending, ..self })
+            }
+            step => Ok(step),
+        }
     }
 
     /// Gets the answer, from `body` if need be.

@@ -4,19 +4,21 @@
 //! |---|---|---|---|
 //! | 1 | `lookup` | The arguments become a key, and memory is asked. | a [`Hit`], or a [`Miss`] and 2 |
 //! | 2 | `miss` | The miss is given its tags and `cache_if`, and is resolved. | 3 |
-//! | 3 | `join` | The call follows the `flight` of an identical one, or leads its own. | a follower's `Hit`, or 4 |
+//! | 3 | `join` | The call `follow`s the `flight` of an identical one, or leads its own. | a follower's `Hit`, or 4 |
 //! | 4 | `read_or_lease` | The leader asks the shared backend. | a `Hit`, or a [`RunGuard`] and 5 |
 //! | 5 | `guard` | The guard's holder runs the handler, and finishes the guard with the result. | 6, if it can be stored |
 //! | 6 | `store` | The result goes to the backend, to memory and to the followers. | |
 //!
 //! `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
+//! `stream` takes these steps for a handler that returns a stream.
 
 mod answer;
 mod components;
 mod context;
 mod control;
 mod flight;
+mod follow;
 mod guard;
 mod join;
 mod lookup;
@@ -25,7 +27,9 @@ mod read_or_lease;
 mod run_state;
 mod stall;
 mod store;
+mod stream;
 
+use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +45,7 @@ pub use self::lookup::{Handler, Lookup};
 pub(crate) use self::miss::Resolved;
 pub(crate) use self::miss::{Miss, PendingCall};
 use self::stall::StallDetector;
+pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;
 use crate::key::Key;
 use crate::memory::MaxAge;
@@ -66,6 +71,10 @@ pub(crate) struct Call {
     /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.
     expects_late_tags: bool,
     stall: Arc<StallDetector>,
+    /// The type of the live runs that this call can read, if it is of a stream that can be shared.
+    live_type: Option<TypeId>,
+    /// Whether the call may wait for another's run. If not, it comes to `Step::Busy`.
+    may_wait: bool,
 }
 
 impl Call {

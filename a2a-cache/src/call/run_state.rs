@@ -40,7 +40,6 @@ pub(super) struct RunNotes {
     /// Each is on one of the `used` tokens that the run's own manager issued.
     inherited_tags: BTreeSet<String>,
     /// How many late tags and used answers there were at the last [`news`](Self::news).
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     passed_on: Option<(usize, usize)>,
 }
 
@@ -70,7 +69,6 @@ impl RunNotes {
     }
 
     /// All that the run rests on so far, unless that is as it was the last time.
-    #[cfg(feature = "server")]
     pub(super) fn news(&mut self) -> Option<Vec<Dependency>> {
         let counts = (self.late_tags.len(), self.used.len());
         (self.passed_on.replace(counts) != Some(counts)).then(|| {

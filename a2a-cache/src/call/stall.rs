@@ -31,20 +31,30 @@ impl StallDetector {
         !state.polling && state.woken.is_some_and(|since| since.elapsed() >= STALL)
     }
 
+    /// Notes that the run can go on as soon as it is polled.
+    pub(crate) fn note_ready(&self) {
+        self.0.lock().unpoison().woken = Some(Instant::now());
+    }
+
     /// Polls `future`, and notes when it is woken.
     pub(crate) async fn watch<F: Future + Unpin>(self: Arc<Self>, mut future: F) -> F::Output {
-        let waker = Waker::from(self.clone());
-        poll_fn(|cx| {
-            let polling = State { waker: Some(cx.waker().clone()), polling: true, woken: None };
-            let previous = std::mem::replace(&mut *self.0.lock().unpoison(), polling);
-            drop(previous);
-            let poll = Pin::new(&mut future).poll(&mut Context::from_waker(&waker));
-            let mut state = self.0.lock().unpoison();
-            state.polling = false;
-            state.woken = state.woken.map(|_| Instant::now());
-            poll
-        })
-        .await
+        poll_fn(|cx| self.poll(cx, |cx| Pin::new(&mut future).poll(cx))).await
+    }
+
+    /// One poll of [`watch`](Self::watch).
+    pub(crate) fn poll<T>(
+        self: &Arc<Self>,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> T,
+    ) -> T {
+        let polling = State { waker: Some(cx.waker().clone()), polling: true, woken: None };
+        let previous = std::mem::replace(&mut *self.0.lock().unpoison(), polling);
+        drop(previous);
+        let polled = poll(&mut Context::from_waker(&Waker::from(self.clone())));
+        let mut state = self.0.lock().unpoison();
+        state.polling = false;
+        state.woken = state.woken.map(|_| Instant::now());
+        polled
     }
 }
 

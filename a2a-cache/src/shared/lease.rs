@@ -103,6 +103,12 @@ impl Lease {
         self.shared.wait_for(claim, budget).await
     }
 
+    /// Whether the backend has said that another holds it.
+    pub(crate) fn was_refused(&self) -> bool {
+        let state = self.state.try_lock();
+        state.is_some_and(|state| state.status == Status::NotHeld && state.answered.is_some())
+    }
+
     /// Hands the lease to the housekeeper for the length of the run.
     pub(crate) fn begin_run(&mut self, budget: Budget) {
         let state = Arc::downgrade(&self.state);

@@ -105,9 +105,13 @@ impl AgentCounters {
     /// Counts a call that was spared a run of length `saved`.
     #[inline]
     pub(crate) fn count_saving(&self, counter: Counter, saved: Duration) {
-        let micros = u64::try_from(saved.as_micros()).unwrap_or(u64::MAX);
         self.count(counter);
-        self.add(Counter::SavedMicros, micros);
+        self.count_saved_time(saved);
+    }
+
+    #[inline]
+    pub(crate) fn count_saved_time(&self, saved: Duration) {
+        self.add(Counter::SavedMicros, u64::try_from(saved.as_micros()).unwrap_or(u64::MAX));
     }
 
     /// Counts and logs an error.

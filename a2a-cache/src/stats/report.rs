@@ -28,6 +28,17 @@ impl Report {
         !matches!(self.source, Source::Handler | Source::Uncached)
     }
 
+    /// Of a call that reads an identical call's stream as it goes.
+    pub(crate) fn joined(key: CacheKey) -> Self {
+        Self {
+            source: Source::Joined,
+            age: Duration::ZERO,
+            stale: false,
+            key: Some(key),
+            cause: None,
+        }
+    }
+
     pub(crate) fn ran(key: Option<CacheKey>, cause: MissCause) -> Self {
         let source = if key.is_some() { Source::Handler } else { Source::Uncached };
         Self { source, age: Duration::ZERO, stale: false, key, cause: Some(cause) }

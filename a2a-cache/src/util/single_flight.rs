@@ -127,6 +127,12 @@ impl<W: Work> Flights<W> {
         Role::Lead(leader)
     }
 
+    /// The flight that a call for `key` would follow now.
+    pub(crate) fn listed(&self, key: &W::Key) -> Option<Arc<Flight<W>>> {
+        let listed = self.0.lock().unpoison().get(key).cloned();
+        listed.filter(|flight| flight.work.is_joinable())
+    }
+
     /// Leads a flight that nobody can join.
     pub(crate) fn lead_alone(self: &Arc<Self>, work: W) -> Leader<W> {
         let state = Mutex::new(State { ending: None, wakers: HashMap::default(), waits_so_far: 0 });

@@ -26,6 +26,14 @@ pub struct Shape<R> {
     pub(crate) rebuild: fn(&dyn ErasedValue) -> R,
 }
 
+impl<R> Clone for Shape<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Shape<R> {}
+
 impl<R> Shape<R> {
     /// Sets how a value is compared with what comes back from its JSON.
     #[must_use]

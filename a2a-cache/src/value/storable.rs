@@ -19,7 +19,8 @@ use crate::key::{EncodeError, Encoder};
     note = "if the type is your own, write \
             `#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]` on it",
     note = "if it is another crate's, such as axum's `Json<T>`, cache an inner function that \
-            returns the data, and wrap its result outside"
+            returns the data, and wrap its result outside",
+    note = "if it is a stream, add the option `stream`"
 )]
 pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 

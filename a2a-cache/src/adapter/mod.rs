@@ -1,5 +1,7 @@
 //! Caching for handlers that you can't annotate, or that are chosen at run time.
 
+mod stream;
+
 use std::any::type_name;
 use std::fmt::Debug;
 use std::marker::PhantomData;
@@ -10,12 +12,14 @@ use std::time::Duration;
 use serde::Serialize;
 
 use self::sealed::{Accepts, Identity};
+pub use self::stream::{SharesItems, StoresItems};
 use crate::call::{Handler, Lookup};
 use crate::key::inspect::traits::Traits;
 use crate::key::{Argument, KeyWriter, Origin};
 use crate::manager::{self, CacheManager};
 use crate::policy::ExpiryPolicy;
 use crate::policy::{Tags, Ttl};
+use crate::value::Shape;
 pub use crate::value::{Fallible, Plain, Stores};
 
 /// Caches calls to any function, under one agent.
@@ -83,7 +87,8 @@ mod sealed {
     /// [`StoreAll`](super::StoreAll), or the function given to `cache_if`.
     #[diagnostic::on_unimplemented(
         message = "this adapter's `cache_if` does not take the handler's result, `{R}`",
-        note = "it is given the whole return value, which for a fallible handler is the `Result`"
+        note = "it is given the whole return value, which for a fallible handler is the `Result`, and \
+                for a stream is the `Vec` of its values"
     )]
     pub trait Accepts<R> {
         fn predicate(&self) -> fn(&R) -> bool;
@@ -310,6 +315,17 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         Kind: Stores<R>,
         Filter: Accepts<R>,
     {
+        self.lookup_as::<H, P, R>(payload, Kind::SHAPE)
+    }
+
+    fn lookup_as<H, P: Serialize + Debug + ?Sized, R>(
+        &self,
+        payload: &P,
+        shape: Shape<R>,
+    ) -> Lookup<R>
+    where
+        Filter: Accepts<R>,
+    {
         const {
             assert!(
                 Id::IS_NAMED || size_of::<H>() == 0,
@@ -331,7 +347,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
             key.push_argument(payload, &argument);
         };
         let handler = Handler { id, path, agent, version, policy, max_age: Duration::MAX };
-        let mut lookup = manager::lookup(&handler, Some(cache), Kind::SHAPE, &write_key);
+        let mut lookup = manager::lookup(&handler, Some(cache), shape, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);
             miss.cache_if(self.filter.predicate());

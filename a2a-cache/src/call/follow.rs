@@ -1,0 +1,163 @@
+//! Part of step 3: a call waits for an identical call's run. `flight` has the table of what comes of it.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::Call;
+use super::answer::Answer;
+use super::flight::{CallFlight, FlightOutcome, WaitRecord};
+use super::stall::STALL;
+use super::stream::{FirstItem, Joiner, LiveRun};
+use crate::policy::MissCause;
+use crate::stats::Source;
+use crate::util::single_flight::Ending;
+use crate::util::sync::within;
+
+/// What came of following another caller's flight.
+pub(super) enum Followed {
+    Answered(Answer),
+    Live(Box<dyn Joiner>),
+    /// The call would have to wait, and may not.
+    Busy,
+    JoinAgain,
+    RunAlone(MissCause),
+}
+
+/// The flights that a caller has followed so far.
+pub(super) struct WaitHistory {
+    since: Instant,
+    flights: u32,
+    panics: u32,
+    /// Whether it took over from a run that is still going, and may still hold the lease.
+    pub took_over: bool,
+}
+
+impl WaitHistory {
+    pub(super) fn new() -> Self {
+        Self { since: Instant::now(), flights: 0, panics: 0, took_over: false }
+    }
+}
+
+/// What ends one spell of a follower's wait.
+enum News {
+    Ended(Ending<FlightOutcome>),
+    FirstItem(FirstItem),
+    /// The leader offers a stale answer or a live run.
+    Offer,
+}
+
+impl Call {
+    pub(super) fn time_left(&self, history: &WaitHistory) -> Duration {
+        self.max_wait.saturating_sub(history.since.elapsed())
+    }
+
+    pub(super) fn live_run(&self, flight: &CallFlight) -> Option<Arc<dyn LiveRun>> {
+        let wanted = self.live_type?;
+        let run = flight.work.live()?.upgrade()?;
+        (<dyn Any>::type_id(&*run) == wanted).then_some(run)
+    }
+
+    pub(super) async fn follow(
+        &self,
+        flight: &Arc<CallFlight>,
+        history: &mut WaitHistory,
+    ) -> Followed {
+        let Some(_waiting) = WaitRecord::new(flight, self.context.inside.as_ref()) else {
+            return Followed::RunAlone(MissCause::Reentered);
+        };
+        let offers = || (flight.work.stale_entry().is_some(), flight.work.live().is_some());
+        let mut joiner = None;
+        loop {
+            let known_offers = offers();
+            if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
+                return Followed::Answered(answer);
+            }
+            joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self));
+            let left = self.time_left(history);
+            let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
+                Some(first @ (FirstItem::Ready | FirstItem::Invalidated)) => {
+                    Some(News::FirstItem(first))
+                }
+                _ if !self.may_wait => return Followed::Busy,
+                _ => {
+                    let news = wait_for_news(flight, &mut joiner, || offers() != known_offers);
+                    within(left.min(STALL), news).await
+                }
+            };
+            let take_over = match news {
+                Some(News::Ended(ending)) => return self.after_flight(flight, ending, history),
+                Some(News::FirstItem(FirstItem::Ready)) if let Some(joiner) = joiner => {
+                    return Followed::Live(joiner);
+                }
+                Some(News::FirstItem(_)) => Followed::JoinAgain,
+                // This caller has a shorter `max_wait` than the manager, so the run stays open for others to join.
+                None if left <= STALL && self.max_wait < self.cache.settings.max_wait => {
+                    return Followed::RunAlone(MissCause::WaitedTooLong);
+                }
+                None if left <= STALL => Followed::RunAlone(MissCause::WaitedTooLong),
+                None if joiner.is_none() && flight.work.stall.is_stalled() => Followed::JoinAgain,
+                Some(News::Offer) | None => continue,
+            };
+            // The run may never end, or is out of date. It must not hold up every later caller in turn.
+            self.cache.flights.unlist(flight);
+            history.took_over = true;
+            return take_over;
+        }
+    }
+
+    fn after_flight(
+        &self,
+        flight: &CallFlight,
+        ending: Ending<FlightOutcome>,
+        history: &mut WaitHistory,
+    ) -> Followed {
+        history.flights += 1;
+        match ending {
+            // Only the first flight can be older than this call, and so miss an invalidation that
+            // came before it.
+            Ending::Finished(FlightOutcome::Answered(entry))
+                if history.flights == 1 && entry.token.is_revoked() =>
+            {
+                Followed::JoinAgain
+            }
+            Ending::Finished(FlightOutcome::Answered(entry)) => {
+                Followed::Answered(Answer { entry, source: Source::Joined, stale: false })
+            }
+            Ending::Finished(FlightOutcome::Failed) => self
+                .local_answer(flight, self.policy.stale_if_error)
+                .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),
+            Ending::Cancelled => Followed::JoinAgain,
+            Ending::Panicked if history.panics == 0 => {
+                history.panics += 1;
+                Followed::JoinAgain
+            }
+            // Taking turns at a handler that keeps failing would make the last caller wait for all.
+            Ending::Finished(FlightOutcome::NotStored) | Ending::Panicked => {
+                Followed::RunAlone(MissCause::NothingShared)
+            }
+        }
+    }
+}
+
+/// Waits for the flight, and meanwhile polls the live run that `joiner` has a place in.
+async fn wait_for_news(
+    flight: &CallFlight,
+    joiner: &mut Option<Box<dyn Joiner>>,
+    has_new_offer: impl FnMut() -> bool,
+) -> News {
+    let mut ending = pin!(flight.wait(has_new_offer));
+    poll_fn(|cx| {
+        match joiner.as_ref().map(|joiner| joiner.poll_first_item(cx)) {
+            // Such a run's flight has ended, or is about to.
+            Some(Poll::Ready(FirstItem::Never)) => *joiner = None,
+            Some(Poll::Ready(first)) => return Poll::Ready(News::FirstItem(first)),
+            Some(Poll::Pending) | None => {}
+        }
+        ending.as_mut().poll(cx).map(|ending| ending.map_or(News::Offer, News::Ended))
+    })
+    .await
+}

@@ -1,0 +1,79 @@
+//! The stream that a caller gets.
+
+use std::iter::Map;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::vec;
+
+use futures_core::Stream;
+
+use super::reader::LiveStream;
+use super::{LiveRun, Plan, Solo};
+use crate::call::join::Step;
+use crate::util::sync::{Boxed, Unpoison};
+use crate::value::Storable;
+
+/// The items of a cached stream. It is `Unpin`, and is `Send` and `Sync` if the handler's is `Send`.
+#[must_use = "streams do nothing unless polled"]
+pub struct CachedStream<S, I, T>(
+    /// Never locked. It is here to make the stream `Sync`.
+    Mutex<State<S, I, T>>,
+);
+
+pub(super) enum State<S, I, T> {
+    /// A miss that has yet to learn whether it will run.
+    Pending {
+        step: Boxed<Step>,
+        plan: Plan<S, I, T>,
+        /// The handler's stream, which is polled only if the call runs.
+        source: Option<Pin<Box<S>>>,
+        /// The run that was under way at the call. It must not stop before this stream has joined it.
+        _kept_alive: Option<Arc<dyn LiveRun>>,
+    },
+    Replaying(Map<vec::IntoIter<T>, fn(T) -> I>),
+    Solo(Box<Solo<S, I, T>>),
+    Live(LiveStream<I>),
+    Ended,
+    /// It must not pass for having ended.
+    Panicked,
+}
+
+impl<S, I, T> From<State<S, I, T>> for CachedStream<S, I, T> {
+    fn from(state: State<S, I, T>) -> Self {
+        Self(Mutex::new(state))
+    }
+}
+
+impl<S, I, T> Unpin for CachedStream<S, I, T> {}
+
+impl<S: Stream<Item = I>, I, T: Storable> Stream for CachedStream<S, I, T> {
+    type Item = I;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<I>> {
+        let slot = self.get_mut().0.get_mut().unpoison();
+        // Out of its slot, a run is dropped by a panic, and those who wait for it hear of that at once.
+        let mut state = std::mem::replace(slot, State::Panicked);
+        let poll = state.poll_next(cx);
+        *slot = if matches!(poll, Poll::Ready(None)) { State::Ended } else { state };
+        poll
+    }
+}
+
+impl<S: Stream<Item = I>, I, T: Storable> State<S, I, T> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<I>> {
+        match self {
+            Self::Pending { step, plan, source, .. } => {
+                let step = ready!(step.as_mut().poll(cx));
+                let source = source.take().expect("a call is resolved once");
+                *self = plan.answer_or_guard(step).unwrap_or_else(|guard| plan.run(source, guard));
+                self.poll_next(cx)
+            }
+            Self::Replaying(items) => Poll::Ready(items.next()),
+            Self::Solo(run) => run.poll_next(cx),
+            Self::Live(reader) => Pin::new(reader).poll_next(cx),
+            Self::Ended => Poll::Ready(None),
+            Self::Panicked => panic!("a cached stream was polled after it panicked"),
+        }
+    }
+}
