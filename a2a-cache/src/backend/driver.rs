@@ -32,6 +32,36 @@ pub(crate) trait Driver: Send + Sync + 'static {
         caller: Caller,
     ) -> Request<'a, bool>;
 
+    /// A batch has one reply for each item, in order. Its slots are distinct, and of one namespace. If it
+    /// fails, any of its items may have taken effect.
+    fn get_many<'a>(
+        &'a self,
+        slots: &'a [Arc<Slot>],
+        caller: Caller,
+    ) -> Request<'a, Vec<Option<Vec<u8>>>> {
+        in_turn(slots, move |slot| self.get(slot, caller))
+    }
+
+    fn claim_many<'a>(
+        &'a self,
+        leases: &'a [LeaseId],
+        options: ClaimOptions,
+    ) -> Request<'a, Vec<Claimed>> {
+        in_turn(leases, move |lease| self.claim(lease, options))
+    }
+
+    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
+        in_turn(leases, move |lease| self.renew(lease, term))
+    }
+
+    fn release_many<'a>(
+        &'a self,
+        endings: &'a [(LeaseId, Ending)],
+        caller: Caller,
+    ) -> Request<'a, Vec<bool>> {
+        in_turn(endings, move |(lease, ending)| self.release(lease, ending, caller))
+    }
+
     fn invalidate<'a>(
         &'a self,
         namespace: &'a Arc<str>,
@@ -69,6 +99,19 @@ pub(crate) trait Driver: Send + Sync + 'static {
     fn for_child(&self) -> Option<Arc<dyn Driver>> {
         None
     }
+}
+
+fn in_turn<'a, I: Sync, T: Send + 'a>(
+    items: &'a [I],
+    request: impl Fn(&'a I) -> Request<'a, T> + Send + 'a,
+) -> Request<'a, Vec<T>> {
+    Box::pin(async move {
+        let mut replies = Vec::with_capacity(items.len());
+        for item in items {
+            replies.push(request(item).await?);
+        }
+        Ok(replies)
+    })
 }
 
 pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
