@@ -11,7 +11,7 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenth
 use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
-const USAGE: [(&str, &str); 11] = [
+const USAGE: [(&str, &str); 12] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
     ("skip", "skip(self, llm)"),
@@ -22,6 +22,7 @@ const USAGE: [(&str, &str); 11] = [
     ("cache", "cache = self.cache"),
     ("stale_if_error", r#"stale_if_error = "1h""#),
     ("stale_while_revalidate", r#"stale_while_revalidate = "1m""#),
+    ("each", "each = texts"),
     ("crate", "crate = path::to::a2a_cache"),
 ];
 
@@ -37,6 +38,7 @@ pub(crate) struct Options {
     pub cache: Option<Expr>,
     pub stale_if_error: Option<Length>,
     pub stale_while_revalidate: Option<Length>,
+    pub each: Option<Ident>,
     pub krate: Option<Path>,
 }
 
@@ -71,6 +73,7 @@ impl Options {
             "cache" => self.cache = Some(value.non_literal()?),
             "stale_if_error" => self.stale_if_error = Some(value.stale_window()?),
             "stale_while_revalidate" => self.stale_while_revalidate = Some(value.stale_window()?),
+            "each" => self.each = Some(value.name()?),
             _ => self.krate = Some(value.path()?),
         }
         Ok(())
@@ -119,6 +122,13 @@ impl Value<'_> {
         match self.expr()? {
             Expr::Lit(literal) => Err(self.usage_error(literal)),
             expr => Ok(expr),
+        }
+    }
+
+    fn name(&self) -> Result<Ident> {
+        match &ungroup(self.expr()?) {
+            Expr::Path(expr) if let Some(name) = expr.path.get_ident() => Ok(name.clone()),
+            other => Err(self.usage_error(other)),
         }
     }
 

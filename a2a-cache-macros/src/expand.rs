@@ -11,6 +11,7 @@ use crate::argument::{Argument, Variable};
 use crate::ast::{self, Handler, Style};
 use crate::attr::Options;
 use crate::duration::{Length, Ttl};
+use crate::each::Each;
 use crate::{fingerprint, predicate, valid};
 
 pub(crate) fn attribute(options: TokenStream, item: &TokenStream) -> TokenStream {
@@ -30,7 +31,7 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
 
     let expansion =
         Expansion { output: handler.nameable_output(), options: &options, handler: &handler };
-    let lookup = expansion.lookup(&fingerprint);
+    let each = Each::find(&handler, &options)?;
     let mut item = handler.item.clone();
     let block = match ast::async_block(&mut item.block) {
         Some(future) if handler.style == Style::AsyncBlock => {
@@ -39,29 +40,32 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         }
         _ => &mut *item.block,
     };
-    let run = expansion.run(block);
-    block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#lookup #run)), None)];
+    let code = match &each {
+        Some(each) => expansion.batch(each, &fingerprint, block),
+        None => TokenStream::from_iter([expansion.lookup(&fingerprint), expansion.run(block)]),
+    };
+    block.stmts = vec![Stmt::Expr(Expr::Verbatim(code), None)];
     Ok(item.into_token_stream())
 }
 
-struct Expansion<'a> {
-    options: &'a Options,
-    handler: &'a Handler,
-    output: Type,
+pub(crate) struct Expansion<'a> {
+    pub options: &'a Options,
+    pub handler: &'a Handler,
+    pub output: Type,
 }
 
 /// A name that the user's code can neither see nor shadow.
-fn private_ident(name: &str) -> Ident {
+pub(crate) fn private_ident(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
 /// A [`private_ident`] whose errors are reported at the user's `tokens`.
-fn private_ident_at(name: &str, tokens: &impl Spanned) -> Ident {
+pub(crate) fn private_ident_at(name: &str, tokens: &impl Spanned) -> Ident {
     Ident::new(name, Span::mixed_site().located_at(tokens.span()))
 }
 
 /// A span that makes the compiler report errors in generated code at the user's `tokens`.
-fn error_span(tokens: &impl Spanned) -> Span {
+pub(crate) fn error_span(tokens: &impl Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
 }
 
@@ -71,7 +75,7 @@ fn duration(duration: Duration) -> TokenStream {
 }
 
 impl Expansion<'_> {
-    fn runtime(&self) -> TokenStream {
+    pub(crate) fn runtime(&self) -> TokenStream {
         if let Some(path) = &self.options.krate {
             quote!(#path::__private)
         } else {
@@ -81,7 +85,7 @@ impl Expansion<'_> {
 
     /// The runtime's path, located at `tokens`. If a call and its argument had different spans, the
     /// compiler could report one mistake at each.
-    fn runtime_at(&self, tokens: &impl Spanned) -> TokenStream {
+    pub(crate) fn runtime_at(&self, tokens: &impl Spanned) -> TokenStream {
         let relocate = |mut token: TokenTree| {
             token.set_span(token.span().located_at(tokens.span()));
             token
@@ -91,35 +95,20 @@ impl Expansion<'_> {
 
     /// Code that returns the answer on a hit, and otherwise declares `__miss` for [`Self::run`].
     fn lookup(&self, fingerprint: &str) -> TokenStream {
-        let (runtime, options) = (self.runtime(), self.options);
+        let (runtime, options, output) = (self.runtime(), self.options, &self.output);
         let (miss, hit) = (private_ident("__miss"), private_ident("__hit"));
-        let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
-        let version =
-            options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
-        let cache = options.cache.as_ref().map_or(
-            quote!(::core::option::Option::None),
-            |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
-        );
-        let drop_order = if self.handler.style == Style::AsyncBlock {
-            self.capture()
-        } else if self.handler.arguments.iter().any(|argument| argument.owned.len() > 1) {
-            self.rebind(false)
-        } else {
-            TokenStream::new()
-        };
-        let (policy, shape, key, tags) = (self.policy(), self.shape(), self.key(), self.tags());
+        let (handler, cache) = (self.identity(fingerprint), self.cache());
+        let shape = self.shape(&quote!(::core::marker::PhantomData::<#output>));
+        let (drop_order, key, tags) = (self.drop_order(), self.key(), self.tags());
         let cache_if = options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
-        let unpack = self.unpack();
-        // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
-        // type parameters.
+        let (imports, unpack) = (self.imports(), self.unpack());
         quote! {
             #drop_order
             #[allow(unused_mut, clippy::used_underscore_binding)]
             let mut #miss = {
-                #[allow(unused_imports)]
-                use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
+                #imports
                 #unpack
-                match #runtime::lookup(&#runtime::Handler::new(&|| (), #agent, #version, #policy), #cache, #shape, &#key) {
+                match #runtime::lookup(#handler, #cache, #shape, &#key) {
                     #runtime::Lookup::Hit(#hit) => return #hit.value(),
                     #runtime::Lookup::Miss(mut #miss) => {
                         #tags
@@ -128,6 +117,42 @@ impl Expansion<'_> {
                     }
                 }
             };
+        }
+    }
+
+    /// An expression of type `&Handler`.
+    pub(crate) fn identity(&self, fingerprint: &str) -> TokenStream {
+        let (runtime, options, policy) = (self.runtime(), self.options, self.policy());
+        let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
+        let version =
+            options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
+        // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
+        // type parameters.
+        quote!(&#runtime::Handler::new(&|| (), #agent, #version, #policy))
+    }
+
+    pub(crate) fn cache(&self) -> TokenStream {
+        self.options.cache.as_ref().map_or(
+            quote!(::core::option::Option::None),
+            |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
+        )
+    }
+
+    pub(crate) fn drop_order(&self) -> TokenStream {
+        if self.handler.style == Style::AsyncBlock {
+            self.capture()
+        } else if self.handler.arguments.iter().any(|argument| argument.owned.len() > 1) {
+            self.rebind(false)
+        } else {
+            TokenStream::new()
+        }
+    }
+
+    pub(crate) fn imports(&self) -> TokenStream {
+        let runtime = self.runtime();
+        quote! {
+            #[allow(unused_imports)]
+            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
         }
     }
 
@@ -197,13 +222,14 @@ impl Expansion<'_> {
         })
     }
 
-    fn shape(&self) -> TokenStream {
+    /// `result_type` is a `PhantomData` of the type that is cached.
+    pub(crate) fn shape(&self, result_type: &TokenStream) -> TokenStream {
         let output = &self.output;
         let (returns, kind) = (private_ident("__returns"), private_ident("__kind"));
         let (probe, traits) = (private_ident("__probe"), self.traits());
         let returns_at_output = private_ident_at("__returns", output);
         quote!({
-            let #returns = ::core::marker::PhantomData::<#output>;
+            let #returns = #result_type;
             let #kind = (&#returns).a2a_kind();
             let #probe = &&#kind.result_probe(#returns);
             #kind.shape(#returns_at_output).compared_by(#traits)
@@ -216,11 +242,16 @@ impl Expansion<'_> {
         quote!(#runtime::Traits { hash: #probe.a2a_hash(), debug: #probe.a2a_debug(), eq: #probe.a2a_eq() })
     }
 
-    fn push_argument(&self, argument: &Argument, name: &Ident) -> TokenStream {
+    pub(crate) fn push_argument(
+        &self,
+        argument: &Argument,
+        name: &Ident,
+        is_borrowed: bool,
+    ) -> TokenStream {
         let (runtime, traits, cfg) = (self.runtime(), self.traits(), &argument.cfg);
         let (key, probe, description) =
             (private_ident("__key"), private_ident("__probe"), private_ident("__argument"));
-        let deref = argument.is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
+        let deref = is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
         let value = quote_spanned!(error_span(name)=> &#deref #name);
         let origin = if argument.is_generic { quote!(Generic) } else { quote!(Concrete) };
         let label = name.to_string();
@@ -239,23 +270,33 @@ impl Expansion<'_> {
 
     fn key(&self) -> TokenStream {
         let (runtime, key) = (self.runtime(), private_ident("__key"));
-        let arguments = self.handler.arguments.iter().flat_map(|argument| {
-            let names = argument.names.iter().filter(|name| !self.options.skip.contains(name));
-            names.map(|name| self.push_argument(argument, name))
-        });
-        let extras = self.options.key.iter();
-        let extras =
-            extras.map(|expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr));));
-        quote!(|#key: &mut #runtime::KeyWriter| { #(#arguments)* #(#extras)* })
+        let (arguments, extras) =
+            (self.push_arguments(None), Self::push_expressions(&self.options.key));
+        quote!(|#key: &mut #runtime::KeyWriter| { #arguments #extras })
     }
 
-    fn tags(&self) -> TokenStream {
+    pub(crate) fn push_arguments(&self, except: Option<&Ident>) -> TokenStream {
+        let is_keyed = |name: &&Ident| !self.options.skip.contains(name) && Some(*name) != except;
+        let arguments = self.handler.arguments.iter().flat_map(|argument| {
+            let names = argument.names.iter().filter(is_keyed);
+            names.map(|name| self.push_argument(argument, name, argument.is_borrowed))
+        });
+        arguments.collect()
+    }
+
+    pub(crate) fn push_expressions<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> TokenStream {
+        let key = private_ident("__key");
+        let push = |expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr)););
+        exprs.into_iter().map(push).collect()
+    }
+
+    pub(crate) fn tags(&self) -> TokenStream {
         let miss = private_ident("__miss");
         let tags = self.options.tags.iter();
         tags.map(|expr| quote_spanned!(error_span(expr)=> #miss.tag(&(#expr));)).collect()
     }
 
-    fn unpack(&self) -> TokenStream {
+    pub(crate) fn unpack(&self) -> TokenStream {
         let arguments = self.handler.arguments.iter();
         arguments
             .filter_map(|Argument { cfg, unpack, .. }| unpack.as_ref().map(|u| quote!(#(#cfg)* #u)))
@@ -294,15 +335,16 @@ impl Expansion<'_> {
             .collect()
     }
 
-    fn run(&self, body: &Block) -> TokenStream {
-        let (miss, result, output) =
-            (private_ident("__miss"), private_ident("__result"), &self.output);
+    /// The original body, as the statements of a closure or an async block. `prelude` may replace arguments.
+    pub(crate) fn body(&self, prelude: &TokenStream, body: &Block) -> TokenStream {
+        let (result, output) = (private_ident("__result"), &self.output);
         let capture = self.capture();
         let rebind = (self.handler.style != Style::AsyncBlock).then(|| self.rebind(true));
         // The early return fixes the type that `?` and `return` convert to. The `let` ends the
         // temporaries of the body's last expression before the arguments that they may borrow.
-        let body = quote! {
+        quote! {
             #capture
+            #prelude
             #rebind
             if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
                 return #result;
@@ -311,7 +353,11 @@ impl Expansion<'_> {
             let #result: #output = #body;
             #[allow(unreachable_code)]
             #result
-        };
+        }
+    }
+
+    fn run(&self, body: &Block) -> TokenStream {
+        let (miss, body) = (private_ident("__miss"), self.body(&TokenStream::new(), body));
         match self.handler.style {
             Style::Sync => quote!(#miss.run(move || { #body })),
             Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),

@@ -4,6 +4,7 @@ mod argument;
 mod ast;
 mod attr;
 mod duration;
+mod each;
 mod expand;
 mod fingerprint;
 mod predicate;

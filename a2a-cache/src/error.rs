@@ -84,6 +84,20 @@ fn ttl_advice(text: &str) -> String {
     }
 }
 
+/// A handler with `each` did not return one result for each item that it was given.
+///
+/// Nothing is stored. The caller gets this as its error if the handler's error type is
+/// `From<WrongLength>`, as `anyhow::Error` and `Box<dyn Error>` are. Otherwise the call panics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a batch handler was given {items} items, and returned {results} results")]
+#[non_exhaustive]
+pub struct WrongLength {
+    /// How many items the body was given. Those that were cached or repeated are not among them.
+    pub items: usize,
+    /// How many results it returned.
+    pub results: usize,
+}
+
 /// Why a backend did not do what it was asked. The text must hold no password and no payload.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

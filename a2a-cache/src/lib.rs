@@ -85,6 +85,7 @@ mod value;
 /// | `cache = self.cache` | The [`CacheManager`] to use. | the current one |
 /// | `stale_if_error = "1h"` | How long past its TTL an answer may stand in for an `Err`. | |
 /// | `stale_while_revalidate = "1m"` | How long past its TTL an answer is served while one caller recomputes it. | |
+/// | `each = texts` | Caches each item of this `Vec` or slice apart, and gives the body only the missing ones. The body returns a `Vec` with a result for each, or else it is a [`WrongLength`]. `cache_if` gets one result, and in `key` and `tags` the name is of one item. | |
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
 ///
 /// `ttl` and both stale options take text with a unit, or a constant expression whose type is
@@ -118,7 +119,7 @@ pub use backend::DiskBackend;
 #[cfg(feature = "redis")]
 pub use backend::RedisBackend;
 pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh};
-pub use error::Error;
+pub use error::{Error, WrongLength};
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;
 pub use policy::{CacheKey, MissCause, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};

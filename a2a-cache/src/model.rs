@@ -1,5 +1,7 @@
 //! Model checks of the whole way of a call, under `shuttle`'s schedules of threads and tasks.
 
+mod batches;
+
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;

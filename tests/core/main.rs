@@ -11,6 +11,7 @@
 )]
 
 mod adapter;
+mod batches;
 mod causes;
 mod concurrency;
 mod constants;

@@ -14,7 +14,7 @@
 //! | was cancelled | join again, so that one takes over |
 //! | panicked | join again the first time, and each run alone the second |
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
 
@@ -45,6 +45,8 @@ pub(crate) struct CallWork {
     stale_entry: Mutex<Option<Arc<Entry>>>,
     /// The flights that this one's handler, or a call nested in it, is waiting for.
     waits_for: Mutex<Vec<Arc<CallFlight>>>,
+    /// For the flight of a whole batch, the keys that its handler computes, from when it runs.
+    items: Option<OnceLock<HashSet<Arc<Key>>>>,
 }
 
 impl Work for CallWork {
@@ -66,7 +68,31 @@ impl CallWork {
         parent: Option<Arc<CallFlight>>,
         stall: Arc<StallDetector>,
     ) -> Self {
-        Self { token, stall, parent, stale_entry: Mutex::default(), waits_for: Mutex::default() }
+        Self {
+            token,
+            stall,
+            parent,
+            stale_entry: Mutex::default(),
+            waits_for: Mutex::default(),
+            items: None,
+        }
+    }
+
+    /// Stands for a whole batch, and not for its token's key. Nobody follows it.
+    pub(super) fn for_batch(self) -> Self {
+        Self { items: Some(OnceLock::new()), ..self }
+    }
+
+    /// An item of the batch that is its parent, and so waits for all that the batch waits for.
+    pub(super) fn for_item(self) -> Self {
+        Self { waits_for: Mutex::new(Vec::from_iter(self.parent.clone())), ..self }
+    }
+
+    fn computes(&self, key: &Key) -> bool {
+        match &self.items {
+            Some(items) => items.get().is_some_and(|items| items.contains(key)),
+            None => *self.token.key == *key,
+        }
     }
 
     pub(super) fn stale_entry(&self) -> Option<Arc<Entry>> {
@@ -75,6 +101,12 @@ impl CallWork {
 }
 
 impl CallFlight {
+    pub(super) fn set_items(&self, keys: impl Iterator<Item = Arc<Key>>) {
+        if let Some(items) = &self.work.items {
+            items.get_or_init(|| keys.collect());
+        }
+    }
+
     /// Lets the followers use an expired answer from the backend.
     pub(super) fn offer_stale(&self, entry: Arc<Entry>) {
         let replaced = self.work.stale_entry.lock().unpoison().replace(entry);
@@ -90,7 +122,7 @@ fn enclosing(innermost: Option<&Arc<CallFlight>>) -> impl Iterator<Item = &Arc<C
 
 /// Whether a caller running within `inside` is already computing `key`.
 pub(super) fn reenters(inside: Option<&Arc<CallFlight>>, key: &Key) -> bool {
-    enclosing(inside).any(|flight| *flight.work.token.key == *key)
+    enclosing(inside).any(|flight| flight.work.computes(key))
 }
 
 /// Records, until it is dropped, that the flights around a caller are waiting for another.
@@ -114,16 +146,25 @@ impl<'a> WaitRecord<'a> {
     }
 
     fn closes_a_circle(&self) -> bool {
+        // A batch gives flights up and then waits, so a way through one that has ended since is no circle.
+        std::iter::from_fn(|| self.search())
+            .any(|passed| passed.iter().all(|flight| flight.ending().is_none()))
+    }
+
+    /// The flights that were passed in finding that `flight` waits for the caller, if it does.
+    fn search(&self) -> Option<Vec<Arc<CallFlight>>> {
         let (mut pending, mut seen) = (vec![self.flight.clone()], HashSet::default());
+        let mut passed = Vec::new();
         while let Some(flight) = pending.pop() {
             if enclosing(self.inside).any(|waiter| Arc::ptr_eq(waiter, &flight)) {
-                return true;
+                return Some(passed);
             }
-            if seen.insert(Arc::as_ptr(&flight)) {
+            if flight.ending().is_none() && seen.insert(Arc::as_ptr(&flight)) {
                 pending.extend(flight.work.waits_for.lock().unpoison().iter().cloned());
+                passed.push(flight);
             }
         }
-        false
+        None
     }
 }
 

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::answer::Answer;
 use super::flight::{CallLeader, FlightOutcome};
 use super::run_state::ActiveRun;
 use super::{CachedRun, Call, Context, Hit, StallDetector};
@@ -99,12 +100,16 @@ pub(super) struct LeadingRun {
     pub lease: Option<Lease>,
     pub leader: CallLeader,
     pub active: ActiveRun,
+    /// How many items the handler runs for at once. Each has an equal part of its cost.
+    pub items: u32,
+    /// Whether a stale answer may stand in for an error.
+    pub may_substitute: bool,
     cause: MissCause,
-    started: Instant,
+    pub started: Instant,
 }
 
 /// What the caller does with the handler's result.
-enum End {
+pub(super) enum End {
     Return,
     /// Drops it, and returns this stale answer.
     Substitute(Arc<Entry>),
@@ -150,7 +155,16 @@ impl Run {
         count_miss(&call, cause);
         let active = ActiveRun::begin(&leader.flight.work.token, &call.cache, &call.context.run);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
-        let run = LeadingRun { call, lease, leader, active, cause, started: Instant::now() };
+        let run = LeadingRun {
+            call,
+            lease,
+            leader,
+            active,
+            items: 1,
+            may_substitute: true,
+            cause,
+            started: Instant::now(),
+        };
         Box::new(Self { body, kind: RunKind::Leading(run) })
     }
 
@@ -161,7 +175,14 @@ impl Run {
         }
     }
 
-    fn end(self: Box<Self>, result: RunResult<'_>) -> End {
+    pub(super) fn as_leading(&mut self) -> Option<&mut LeadingRun> {
+        match &mut self.kind {
+            RunKind::Leading(run) => Some(run),
+            RunKind::Uncached(..) => None,
+        }
+    }
+
+    pub(super) fn end(self: Box<Self>, result: RunResult<'_>) -> End {
         match self.kind {
             RunKind::Uncached(context, report) => {
                 context.report(|| report.clone());
@@ -174,7 +195,7 @@ impl Run {
 
 impl LeadingRun {
     fn end(self, result: RunResult<'_>) -> End {
-        let (call, cost) = (&self.call, self.started.elapsed());
+        let (call, cost) = (&self.call, self.started.elapsed() / self.items);
         call.agent.time_run(cost);
         call.context.report(|| Report::ran(Some(call.key.name.clone()), self.cause));
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
@@ -196,15 +217,19 @@ impl LeadingRun {
         self.end_unstored(outcome, reason)
     }
 
+    /// The answer that would stand in for an error.
+    pub(super) fn stale_answer(&self) -> Option<Answer> {
+        let grace = self.may_substitute.then_some(self.call.policy.stale_if_error)?;
+        self.call.local_answer(&self.leader.flight, grace)
+    }
+
     fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> End {
+        let stale = matches!(outcome, FlightOutcome::Failed).then(|| self.stale_answer()).flatten();
         let Self { call, lease, leader, .. } = self;
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);
         }
         call.cache.local.history.record(&call.key, MissCause::NotStorable(reason));
-        let stale = matches!(outcome, FlightOutcome::Failed)
-            .then(|| call.local_answer(&leader.flight, call.policy.stale_if_error))
-            .flatten();
         if let Some(lease) = lease {
             lease.fail();
         }

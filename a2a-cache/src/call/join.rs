@@ -11,7 +11,7 @@ use super::read_or_lease::Found;
 use super::stall::STALL;
 use crate::memory::Entry;
 use crate::policy::{MissCause, Target};
-use crate::shared::Budget;
+use crate::shared::{Budget, Lease};
 use crate::stats::Source;
 use crate::util::single_flight::{Ending, Role};
 use crate::util::sync::within;
@@ -22,44 +22,106 @@ pub(super) enum Step {
     Run(Box<Run>),
 }
 
+/// What a call has once it has asked the other calls and the backend.
+pub(super) enum Acquired {
+    Answer(Arc<Entry>),
+    Right(Right),
+    /// Another call is running it, and this one may not wait.
+    Busy,
+}
+
+/// The right to run the handler. Dropping it lets another call take over, and counts nothing.
+pub(super) enum Right {
+    /// The call is within a run of the same key.
+    Reentered,
+    /// `lease` is first, so that its release is under way before a follower takes over.
+    Leading { lease: Option<Lease>, leader: CallLeader, cause: MissCause },
+}
+
+impl Right {
+    pub(super) fn avoids_a_deadlock(&self) -> bool {
+        matches!(self, Self::Leading { cause: MissCause::Reentered, .. })
+    }
+}
+
 /// What came of following another caller's flight.
 enum Followed {
     Answered(Answer),
     JoinAgain,
     RunAlone(MissCause),
+    Busy,
 }
 
-/// The flights that a caller has followed so far.
-struct WaitHistory {
+/// How far a call has got. An item of a batch keeps this from one try to the next.
+pub(super) struct Progress {
+    /// If not, the call is [`Busy`](Acquired::Busy) where it would wait.
+    pub waits_if_busy: bool,
+    /// Why the call runs alone where it would wait, if it does.
+    runs_alone: Option<MissCause>,
+    /// The flight that the call was last busy with. Its answer may not be kept anywhere else.
+    busy_with: Option<Arc<CallFlight>>,
+    budget: Budget,
     since: Instant,
+    /// How many flights it has followed to their end.
     flights: u32,
     panics: u32,
     /// Whether it took over from a stalled run, which may still hold the lease.
     took_over: bool,
 }
 
+impl Progress {
+    pub(super) fn never_wait(&mut self, cause: MissCause) {
+        self.runs_alone.get_or_insert(cause);
+    }
+}
+
 impl Call {
     pub(super) async fn join(self) -> Step {
-        if flight::reenters(self.context.inside.as_ref(), &self.key) {
-            return Step::Run(Run::reentered(self));
+        let mut progress = self.begin().await;
+        loop {
+            match self.acquire(&mut progress).await {
+                Acquired::Answer(entry) => return Step::Answer(entry),
+                Acquired::Right(right) => return Step::Run(self.run(right)),
+                Acquired::Busy => progress.waits_if_busy = true,
+            }
         }
-        let mut budget = self.shared().map(|shared| shared.budget()).unwrap_or_default();
-        if self.context.refresh {
+    }
+
+    /// Drops the old answer if the call is a refresh.
+    pub(super) async fn begin(&self) -> Progress {
+        let mut budget =
+            self.shared().map(|shared| shared.budget(&self.dispatch)).unwrap_or_default();
+        if self.context.refresh && !self.reenters() {
             let target = Target::Key(self.key.name.clone());
             match self.shared() {
                 Some(shared) => shared.invalidate_for_refresh(&target, &mut budget).await,
                 None => self.cache.local.invalidate(&target),
             }
         }
-        let mut history =
-            WaitHistory { since: Instant::now(), flights: 0, panics: 0, took_over: false };
+        Progress {
+            waits_if_busy: true,
+            runs_alone: self.context.refresh.then_some(MissCause::Refresh),
+            busy_with: None,
+            budget,
+            since: Instant::now(),
+            flights: 0,
+            panics: 0,
+            took_over: false,
+        }
+    }
+
+    pub(super) async fn acquire(&self, history: &mut Progress) -> Acquired {
+        if self.reenters() {
+            return Acquired::Right(Right::Reentered);
+        }
         let (leader, cause) = loop {
-            let followed = match self.cache.flights.join(self.work()) {
-                Role::Lead(leader) => {
-                    break (leader, self.context.refresh.then_some(MissCause::Refresh));
+            let join = || self.cache.flights.join(self.work());
+            let followed = match history.busy_with.take().map_or_else(join, Role::Follow) {
+                Role::Lead(leader) => break (leader, history.runs_alone),
+                Role::Follow(_) if let Some(cause) = history.runs_alone => {
+                    Followed::RunAlone(cause)
                 }
-                Role::Follow(_) if self.context.refresh => Followed::RunAlone(MissCause::Refresh),
-                Role::Follow(flight) => self.follow(&flight, &mut history).await,
+                Role::Follow(flight) => self.follow(&flight, history).await,
             };
             match followed {
                 Followed::Answered(answer) => return self.answer_with(answer),
@@ -67,44 +129,66 @@ impl Call {
                 Followed::RunAlone(cause) => {
                     break (self.cache.flights.lead_alone(self.work()), Some(cause));
                 }
+                Followed::Busy => return Acquired::Busy,
             }
         };
         let is_first_to_lead = cause.is_none() && !history.took_over;
-        let max_wait = if is_first_to_lead { self.time_left(&history) } else { Duration::ZERO };
-        self.lead(leader, cause, budget, max_wait).await
+        let max_wait = if is_first_to_lead { self.time_left(history) } else { Duration::ZERO };
+        self.lead(leader, cause, history, max_wait).await
+    }
+
+    pub(super) fn run(self, right: Right) -> Box<Run> {
+        match right {
+            Right::Reentered => Run::reentered(self),
+            Right::Leading { lease, leader, cause } => Run::leading(self, leader, lease, cause),
+        }
+    }
+
+    fn reenters(&self) -> bool {
+        flight::reenters(self.context.inside.as_ref(), &self.key)
     }
 
     fn work(&self) -> CallWork {
         let token = self.cache.local.issue_token(self.key.clone(), &self.tags);
-        CallWork::new(token, self.context.inside.clone(), self.stall.clone())
+        let work = CallWork::new(token, self.context.inside.clone(), self.stall.clone());
+        if self.is_item { work.for_item() } else { work }
     }
 
-    fn answer_with(&self, answer: Answer) -> Step {
-        Step::Answer(answer.deliver(&self.context, &self.cache))
+    fn answer_with(&self, answer: Answer) -> Acquired {
+        Acquired::Answer(answer.deliver(&self.context, &self.cache))
     }
 
-    fn time_left(&self, history: &WaitHistory) -> Duration {
+    fn time_left(&self, history: &Progress) -> Duration {
         self.max_wait.saturating_sub(history.since.elapsed())
     }
 
-    /// Looks in memory once more and then in the backend, and otherwise starts the run.
+    /// Looks in memory once more and then in the backend, and otherwise has the right to run.
     async fn lead(
-        self,
+        &self,
         mut leader: CallLeader,
         cause: Option<MissCause>,
-        budget: Budget,
+        history: &Progress,
         max_wait: Duration,
-    ) -> Step {
+    ) -> Acquired {
+        let Progress { budget, waits_if_busy, .. } = *history;
         // Another flight may have finished between the lookup and the start of this one.
         let found = match (self.local_answer(&leader.flight, Duration::ZERO), self.shared()) {
             (Some(answer), _) => Found::Answer(answer),
             (None, Some(shared)) => {
-                Box::pin(self.read_or_lease(shared, &leader.flight, budget, max_wait)).await
+                Box::pin(self.read_or_lease(
+                    shared,
+                    &leader.flight,
+                    budget,
+                    max_wait,
+                    waits_if_busy,
+                ))
+                .await
             }
             (None, None) => Found::Nothing { lease: None, cause: None },
         };
         let (lease, backend_cause) = match found {
             Found::Nothing { lease, cause } => (lease, cause),
+            Found::Busy => return Acquired::Busy,
             // Followers may not accept a stale answer, so they join again and decide for themselves.
             Found::Answer(answer) if answer.stale => return self.answer_with(answer),
             Found::Answer(answer) => {
@@ -122,7 +206,7 @@ impl Call {
             }
         }
         let cause = cause.or(backend_cause).unwrap_or_else(|| self.explain_miss(&leader.flight));
-        Step::Run(Run::leading(self, leader, lease, cause))
+        Acquired::Right(Right::Leading { lease, leader, cause })
     }
 
     fn explain_miss(&self, flight: &CallFlight) -> MissCause {
@@ -134,16 +218,24 @@ impl Call {
         }
     }
 
-    async fn follow(&self, flight: &Arc<CallFlight>, history: &mut WaitHistory) -> Followed {
-        let Some(_waiting) = WaitRecord::new(flight, self.context.inside.as_ref()) else {
+    async fn follow(&self, flight: &Arc<CallFlight>, history: &mut Progress) -> Followed {
+        let waiter = self.context.inside.as_ref().filter(|_| history.waits_if_busy);
+        let Some(_waiting) = WaitRecord::new(flight, waiter) else {
             return Followed::RunAlone(MissCause::Reentered);
         };
         let ending = loop {
+            if let Some(ending) = flight.ending() {
+                break ending;
+            }
             let had_stale = flight.work.stale_entry().is_some();
             if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
                 return Followed::Answered(answer);
             }
             let left = self.time_left(history);
+            if !history.waits_if_busy && !left.is_zero() && !flight.work.stall.is_stalled() {
+                history.busy_with = Some(flight.clone());
+                return Followed::Busy;
+            }
             let has_new_stale = || !had_stale && flight.work.stale_entry().is_some();
             match within(left.min(STALL), flight.wait(has_new_stale)).await {
                 Some(Some(ending)) => break ending,

@@ -14,6 +14,7 @@ use crate::backend::Caller;
 use crate::key::{Key, KeyRef, KeyWriter, Witness, Written};
 use crate::memory::{Entry, MaxAge};
 use crate::policy::{CacheKey, ExpiryPolicy, MissCause, NoKey};
+use crate::shared::Dispatch;
 use crate::stats::{Counter, Source};
 use crate::util::digest::digest_parts;
 use crate::value::{Codec, Shape};
@@ -204,6 +205,8 @@ impl<'a> Handler<'a> {
             is_anonymous: names_a_closure(self.path),
             stall: Arc::default(),
             expects_late_tags: false,
+            is_item: false,
+            dispatch: Dispatch::Alone,
         }))
     }
 }

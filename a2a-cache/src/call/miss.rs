@@ -32,8 +32,8 @@ impl PendingCall {
         Box::new(Self::Uncached { context: context.clone(), cause, tags: Vec::new() })
     }
 
-    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
-    fn resolve(mut self: Box<Self>, caller: Caller) -> Boxed<Step> {
+    /// A call whose tags are past the limits is not cached.
+    pub(super) fn with_checked_tags(mut self: Box<Self>) -> Box<Self> {
         if let Self::Cached(call) = &mut *self
             && !tags::normalize(&mut call.tags)
         {
@@ -43,8 +43,13 @@ impl PendingCall {
                 Self::uncached(call.key.name.agent(), &call.context, MissCause::NoKey(NoKey::Tags));
             *self.tags() = tags;
         }
+        self
+    }
+
+    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
+    fn resolve(self: Box<Self>, caller: Caller) -> Boxed<Step> {
         Box::pin(async move {
-            match *self {
+            match *self.with_checked_tags() {
                 Self::Cached(call) => Call { caller, ..call }.join().await,
                 Self::Uncached { context, cause, tags } => {
                     Step::Run(Run::uncached(context, cause, &tags))
@@ -61,7 +66,7 @@ impl PendingCall {
 
 /// A call that memory could not answer.
 pub struct Miss<R> {
-    pending: Box<PendingCall>,
+    pub(super) pending: Box<PendingCall>,
     shape: Shape<R>,
     wanted: fn(&R) -> bool,
 }

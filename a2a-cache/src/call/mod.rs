@@ -11,8 +11,10 @@
 //!
 //! `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
+//! `batch` takes many calls through these steps together.
 
 mod answer;
+mod batch;
 mod components;
 mod context;
 mod control;
@@ -30,6 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::answer::Hit;
+pub use self::batch::{Batch, BatchOutput, Missing};
 pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
@@ -45,7 +48,7 @@ use crate::backend::Caller;
 use crate::key::Key;
 use crate::memory::MaxAge;
 use crate::policy::ExpiryPolicy;
-use crate::shared::SharedTier;
+use crate::shared::{Dispatch, SharedTier};
 use crate::stats::AgentCounters;
 use crate::value::Codec;
 
@@ -66,6 +69,9 @@ pub(crate) struct Call {
     /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.
     expects_late_tags: bool,
     stall: Arc<StallDetector>,
+    /// Whether it is an item of a batch, whose flight is then the one that it is inside.
+    is_item: bool,
+    dispatch: Dispatch,
 }
 
 impl Call {

@@ -27,6 +27,8 @@ const POLL_SPACING: Duration = Duration::from_micros(200);
 /// What the leader found.
 pub(super) enum Found {
     Answer(Answer),
+    /// Another process holds the lease, and the call may not wait.
+    Busy,
     Nothing {
         /// `None` if the call does not use the backend.
         lease: Option<Lease>,
@@ -47,10 +49,11 @@ struct Reader<'a> {
     token: Arc<InvalidationToken>,
     /// Whether an unreadable entry has been counted.
     counted_unreadable: bool,
+    waits_if_busy: bool,
 }
 
-/// An answer, or else why the call is to run if it is not a plain miss.
-type Outcome = ControlFlow<Answer, Option<MissCause>>;
+/// What keeps the call from running, or else why it is to run if it is not a plain miss.
+type Outcome = ControlFlow<Found, Option<MissCause>>;
 
 impl Call {
     /// Waits for another process's run for `max_wait` at most.
@@ -60,18 +63,28 @@ impl Call {
         flight: &CallFlight,
         budget: Budget,
         max_wait: Duration,
+        waits_if_busy: bool,
     ) -> Found {
         let slot = Arc::new(Slot::new(shared.namespace.clone(), self.key.name.clone(), &self.tags));
         let (call, token, lease) = (self, flight.work.token.clone(), None);
-        let mut reader =
-            Reader { call, flight, shared, slot, lease, budget, token, counted_unreadable: false };
+        let mut reader = Reader {
+            call,
+            flight,
+            shared,
+            slot,
+            lease,
+            budget,
+            token,
+            counted_unreadable: false,
+            waits_if_busy,
+        };
         let outcome = reader.read_or_lease(max_wait).await.unwrap_or_else(|error| {
             self.agent.record_error("the backend was passed over", &error);
             Continue(Some(MissCause::BackendDown))
         });
-        shared.note_lookup(outcome.is_break());
+        shared.note_lookup(matches!(outcome, Break(Found::Answer(_))));
         match outcome {
-            Break(answer) => Found::Answer(answer),
+            Break(found) => found,
             Continue(cause) => {
                 let mut lease = reader.take_lease();
                 lease.begin_run(reader.budget);
@@ -90,15 +103,16 @@ impl Reader<'_> {
         let mut mode = ClaimMode::UnlessStored;
         if call.context.refresh {
             mode = ClaimMode::WithoutReading;
-        } else if shared.expects_hit() {
-            let entry = shared.get(&self.slot, call.caller, &mut self.budget).await?;
+        } else if call.is_item || shared.expects_hit() {
+            let entry =
+                shared.get(&self.slot, call.caller, &call.dispatch, &mut self.budget).await?;
             if let Some(answer) = self.accept(entry, Source::Shared).await? {
-                return Ok(Break(answer));
+                return Ok(Break(Found::Answer(answer)));
             }
             mode = ClaimMode::AndRead;
         }
         match self.claim(&mut mode, Source::Shared).await? {
-            Break(answer) => Ok(Break(answer)),
+            Break(found) => Ok(Break(found)),
             Continue(claim) if claim.granted => Ok(Continue(None)),
             Continue(claim) => Ok(self.wait_for_holder(claim, mode, max_wait).await),
         }
@@ -121,7 +135,7 @@ impl Reader<'_> {
             }
             if let Some(answer) = call.local_answer(self.flight, call.policy.stale_while_revalidate)
             {
-                return Break(answer);
+                return Break(Found::Answer(answer));
             }
             if cause.is_some() || max_wait.is_zero() {
                 return Continue(cause);
@@ -132,8 +146,11 @@ impl Reader<'_> {
             if answered.elapsed() >= TERM {
                 return Continue(Some(MissCause::BackendDown));
             }
+            if !self.waits_if_busy {
+                return Break(Found::Busy);
+            }
             wait.pause().await;
-            self.budget = shared.budget();
+            self.budget = shared.budget(&call.dispatch);
             if shared.is_usable(&mut self.budget).await
                 && let Ok(found) = self.claim(&mut mode, Source::Joined).await
             {
@@ -144,7 +161,8 @@ impl Reader<'_> {
 
     fn take_lease(&mut self) -> Lease {
         let new = || {
-            self.shared.lease(self.slot.clone(), self.flight.work.token.clone(), self.call.caller)
+            let (call, token) = (self.call, self.flight.work.token.clone());
+            self.shared.lease(self.slot.clone(), token, call.caller, call.dispatch.clone())
         };
         self.lease.take().unwrap_or_else(new)
     }
@@ -154,13 +172,13 @@ impl Reader<'_> {
         &mut self,
         mode: &mut ClaimMode,
         source: Source,
-    ) -> Result<ControlFlow<Answer, Claim>, BackendError> {
+    ) -> Result<ControlFlow<Found, Claim>, BackendError> {
         loop {
             let lease = self.take_lease();
             let lease = self.lease.insert(lease);
             let claimed = lease.claim(*mode, self.call.expects_late_tags, &mut self.budget).await?;
             match (self.accept(claimed.entry, source).await?, claimed.claim) {
-                (Some(answer), _) => return Ok(Break(answer)),
+                (Some(answer), _) => return Ok(Break(Found::Answer(answer))),
                 (None, Some(claim)) => return Ok(Continue(claim)),
                 // The entry is stale or unreadable, so the lease is needed all the same.
                 (None, None) => *mode = ClaimMode::AndRead,
@@ -180,7 +198,8 @@ impl Reader<'_> {
             // An invalidation of those tags could have slipped by, so read again under them.
             self.token = local.issue_token(call.key.clone(), &loaded.tags);
             let slot = Arc::new(Slot { tags: loaded.tags, ..Slot::clone(&self.slot) });
-            let entry = self.shared.get(&slot, call.caller, &mut self.budget).await?;
+            let entry =
+                self.shared.get(&slot, call.caller, &call.dispatch, &mut self.budget).await?;
             match self.load(entry) {
                 Some(again) if self.covers(&again) => loaded = again,
                 _ => return Ok(None),

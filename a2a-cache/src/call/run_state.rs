@@ -21,6 +21,9 @@ use crate::policy::{NotStorable, Ttl};
 use crate::shared::{Dependency, Provenance};
 use crate::util::sync::Unpoison;
 
+/// Past this many, one token stands for the answers that a batch used, as each item has to check them.
+const MAX_USED_PER_ITEM: usize = 32;
+
 pub(super) struct RunState {
     /// The run whose handler made this call.
     pub outer: CachedRun,
@@ -78,6 +81,20 @@ impl RunNotes {
         })
     }
 
+    /// Replaces the answers of each manager with one token that has all their tags.
+    fn merge_used(&mut self) {
+        let mut rest: Vec<_> = self.used.drain().map(|(_, answer)| answer).collect();
+        while let Some(first) = rest.first().cloned() {
+            let same = rest.extract_if(.., |other| other.token.has_same_manager(&first.token));
+            let tokens: Vec<_> = same.map(|answer| answer.token).collect();
+            let mut tags = tokens.iter().flat_map(|token| &token.tags).cloned().collect();
+            tags::normalize(&mut tags);
+            let merged =
+                first.token.with_inherited_tags(&tags, tokens.iter().map(|token| &**token));
+            self.used.insert(Arc::as_ptr(&merged).addr(), first.with_token(merged));
+        }
+    }
+
     /// The run's token, with the tags that the handler added.
     fn declared(&self) -> Arc<InvalidationToken> {
         let mut tags = [&self.own.token.tags, &self.late_tags[..]].concat();
@@ -109,6 +126,22 @@ impl ActiveRun {
 
     pub(super) fn handle(&self) -> CachedRun {
         CachedRun(Some(self.0.clone()))
+    }
+
+    /// Gives all that this run of a batch has learned to the run of one of its items.
+    pub(super) fn pass_to_item(&self, item: &Self) {
+        let (mut batch, mut item) =
+            (self.0.notes.lock().unpoison(), item.0.notes.lock().unpoison());
+        let (Some(batch), Some(item)) = (&mut *batch, &mut *item) else { return };
+        if batch.used.len() > MAX_USED_PER_ITEM {
+            batch.merge_used();
+        }
+        // One tag too many is enough to keep every item out.
+        tags::normalize(&mut batch.late_tags);
+        batch.late_tags.truncate(MAX_TAGS + 1);
+        item.late_tags.clone_from(&batch.late_tags);
+        (item.ttl, item.is_unwanted) = (batch.ttl, batch.is_unwanted);
+        batch.used.values().for_each(|answer| item.inherit(answer.clone()));
     }
 
     /// An error says why the run's result is not to be stored.

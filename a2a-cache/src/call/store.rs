@@ -19,7 +19,7 @@ impl LeadingRun {
         cost: Duration,
         findings: Findings,
     ) -> Arc<Entry> {
-        let Self { call, lease, leader, active, .. } = self;
+        let Self { call, lease, leader, active, started, .. } = self;
         let (Findings { ttl, provenance }, local) = (findings, &call.cache.local);
         let now = local.clock.now();
         let freshness = Freshness {
@@ -35,7 +35,7 @@ impl LeadingRun {
         active.end_with(&token);
         let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), token));
         let why_not_shared = match lease {
-            Some(lease) => call.share(&entry, lease, provenance).await.err(),
+            Some(lease) => call.share(&entry, lease, provenance, started).await.err(),
             None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),
             None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
             None => Some(MissCause::BackendDown),
@@ -60,6 +60,7 @@ impl Call {
         entry: &Entry,
         lease: Lease,
         provenance: Provenance,
+        started: Instant,
     ) -> Result<(), MissCause> {
         let record = match record::write(entry, self.codec, self.cache.settings.limits) {
             Ok(record) => record,
@@ -69,11 +70,11 @@ impl Call {
             }
         };
         entry.token.note_record(&record);
-        let Freshness { ttl, grace, created, cost, .. } = entry.freshness;
+        let Freshness { ttl, grace, created, .. } = entry.freshness;
         let paid = Paid {
             record: record.into(),
             keep: ttl.checked_add(grace).filter(|keep| *keep != Duration::MAX),
-            began: created - cost,
+            began: created - started.elapsed(),
             ended: Instant::now(),
             token: entry.token.clone(),
             provenance,

@@ -101,6 +101,12 @@ impl Witness {
         if self.bytes.len() > limits.printed_bytes() { Err(NoKey::TooLarge) } else { Ok(()) }
     }
 
+    /// Adds the digest of a witness that was written elsewhere.
+    pub(super) fn add_digest(&mut self, name: &'static str, digest: &[u8; 32]) {
+        self.bytes.extend(digest);
+        self.ends.push((name, self.bytes.len()));
+    }
+
     /// Writes the length so far, so that no piece can run into the next.
     fn end_piece(&mut self) {
         self.bytes.extend((self.bytes.len() as u64).to_be_bytes());

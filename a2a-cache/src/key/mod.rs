@@ -2,6 +2,7 @@
 
 mod argument;
 mod buffer;
+mod common;
 mod encode;
 mod error;
 mod fingerprint;
@@ -19,6 +20,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::argument::Witness;
 pub use self::argument::{Argument, Origin};
+pub use self::common::CommonParts;
 pub(crate) use self::encode::Encoder;
 pub(crate) use self::error::{EncodeError, catch_panic};
 use self::fingerprint::Fingerprint;

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use serde::Serialize;
 
 use super::inspect::is_plain;
-use super::{Argument, EncodeError, Encoder, Witness, argument, catch_panic};
+use super::{Argument, CommonParts, EncodeError, Encoder, Witness, argument, catch_panic};
 use crate::policy::{Limits, NoKey};
 
 /// The most that a thread keeps allocated between calls for writing keys.
@@ -94,6 +94,24 @@ impl KeyWriter {
                 self.review_with(argument.name, || argument.review(value, limits));
             } else {
                 self.failure = self.witness.add(value, argument, limits).err();
+            }
+        }
+    }
+
+    /// Begins the key of a batch's item with the parts that all its items have.
+    pub fn push_common(&mut self, common: &CommonParts<'_>) {
+        match common.digests(self.limits) {
+            Err(why) => self.failure = Some(*why),
+            Ok(_) if self.review.is_some() => {
+                let (review, failure) = common.review(self.limits);
+                (self.review, self.failure) = (Some(review), failure);
+            }
+            Ok(digests) => {
+                self.push(&digests.parts);
+                self.needs_review |= digests.needs_review;
+                for (name, digest) in &digests.witnesses {
+                    self.witness.add_digest(name, digest);
+                }
             }
         }
     }

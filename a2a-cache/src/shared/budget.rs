@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::SharedTier;
+use super::{Dispatch, SharedTier};
 use crate::backend::BackendError;
 use crate::util::clock::millis;
 use crate::util::sync::within;
@@ -13,6 +13,9 @@ use crate::util::sync::within;
 /// The most that one wait is charged. A caller whose own executor is blocked for longer than this has
 /// not lost that time to the backend.
 const STEP: Duration = Duration::from_millis(125);
+
+/// A batch has one more timeout for this many items, whose bytes take time on a healthy backend too.
+const ITEMS_PER_TIMEOUT: u32 = 1000;
 
 /// The time that a call may still lose to the backend.
 #[derive(Clone, Copy, Default)]
@@ -81,8 +84,12 @@ impl Liveness {
 }
 
 impl SharedTier {
-    pub(crate) fn budget(&self) -> Budget {
-        Budget(self.timeout)
+    /// The items of a batch wait at the same time, so that it spends this once.
+    pub(crate) fn budget(&self, dispatch: &Dispatch) -> Budget {
+        let others = u32::try_from(dispatch.other_items()).unwrap_or(u32::MAX);
+        Budget(
+            self.timeout.saturating_add((self.timeout / ITEMS_PER_TIMEOUT).saturating_mul(others)),
+        )
     }
 
     pub(super) fn management_budget(&self) -> Budget {

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use futures_channel::oneshot;
 
-use super::{Budget, SharedTier};
+use super::{Budget, Dispatch, SharedTier};
 use crate::backend::{BackendError, Invalidation};
 use crate::policy::Target;
 use crate::util::background;
@@ -160,7 +160,7 @@ impl SharedTier {
             Ok::<_, BackendError>(())
         };
         // A batch that takes longer goes on while the log is polled.
-        self.budget().spend(all_sent).await.transpose()?;
+        self.budget(&Dispatch::Alone).spend(all_sent).await.transpose()?;
         // Under the lock that opens it, so that nothing is left behind a closed breaker.
         let mut unsent = self.unsent.lock().unpoison();
         if unsent.backlog.is_empty() && unsent.overdue.is_empty() {

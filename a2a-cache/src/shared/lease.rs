@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::pending::ExitDelay;
-use super::{Budget, SharedTier};
+use super::{Budget, Dispatch, SharedTier};
 use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
@@ -39,6 +39,7 @@ pub(crate) struct Lease {
 
 pub(super) struct State {
     shared: Arc<SharedTier>,
+    pub dispatch: Dispatch,
     pub id: LeaseId,
     /// The run's token. A run that has been invalidated keeps nobody waiting.
     token: Arc<InvalidationToken>,
@@ -66,10 +67,12 @@ impl SharedTier {
         slot: Arc<Slot>,
         token: Arc<InvalidationToken>,
         caller: Caller,
+        dispatch: Dispatch,
     ) -> Lease {
         let (shared, holder) = (self.clone(), Arc::<str>::from(unique_id()));
         let state = State {
             shared: shared.clone(),
+            dispatch,
             id: LeaseId { slot, holder: holder.clone(), grant: None },
             token,
             status: Status::NotHeld,
@@ -151,7 +154,7 @@ impl Drop for Lease {
 impl State {
     pub(super) async fn claim(&mut self, options: ClaimOptions) -> Result<Claimed, BackendError> {
         let before = std::mem::replace(&mut self.status, Status::Unknown);
-        let claimed = self.shared.request(self.shared.driver.claim(&self.id, options)).await;
+        let claimed = self.dispatch.claim(&self.shared, &self.id, options).await;
         match &claimed {
             Ok(Claimed { claim: Some(claim), grant, cursor, .. }) => {
                 self.status = if claim.granted { Status::HeldLate } else { Status::NotHeld };
@@ -168,7 +171,7 @@ impl State {
     /// Adds the tags of `slot` to the lease. Returns whether it is still held, as far as is known.
     pub(super) async fn renew(&mut self, slot: Arc<Slot>) -> Result<bool, BackendError> {
         let id = LeaseId { slot, ..self.id.clone() };
-        let is_held = self.shared.request(self.shared.driver.renew(&id, TERM)).await?;
+        let is_held = self.dispatch.renew(&self.shared, id).await?;
         self.answered = is_held.then(Instant::now);
         if !is_held {
             self.status = Status::NotHeld;
@@ -182,8 +185,7 @@ impl State {
         ending: &Ending,
         caller: Caller,
     ) -> Result<bool, BackendError> {
-        let release = self.shared.driver.release(&self.id, ending, caller);
-        let was_held = self.shared.request(release).await?;
+        let was_held = self.dispatch.release(&self.shared, &self.id, ending, caller).await?;
         (self.status, self.answered) = (Status::NotHeld, None);
         Ok(was_held)
     }

@@ -3,10 +3,11 @@
 //! A call waits for the backend only while its `budget` lasts, and what is unfinished then goes on in
 //! the background. Every run has a `lease`, even one that the backend has yet to grant, and its result
 //! is written by `store`, late if need be. The `housekeeper` reads the log of invalidations and ends
-//! outages.
+//! outages. The items of a batch each do all this, and `gather` sends their requests together.
 
 mod breaker;
 mod budget;
+mod gather;
 mod housekeeper;
 mod invalidate;
 mod lease;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 use self::breaker::Breaker;
 pub(crate) use self::budget::Budget;
 use self::budget::Liveness;
+pub(crate) use self::gather::{Dispatch, Hold};
 use self::invalidate::Unsent;
 use self::lease::Leases;
 pub(crate) use self::lease::{Lease, TERM};
@@ -205,15 +207,16 @@ impl SharedTier {
         self: &Arc<Self>,
         slot: &Arc<Slot>,
         caller: Caller,
+        dispatch: &Dispatch,
         budget: &mut Budget,
     ) -> Result<Option<Vec<u8>>, BackendError> {
         if !self.breaker.is_closed() {
             // The backend may have missed an invalidation that came before the caller's token.
             return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
         }
-        let (shared, slot) = (self.clone(), slot.clone());
+        let (shared, slot, dispatch) = (self.clone(), slot.clone(), dispatch.clone());
         // It runs to its end, since a late reply shows that the backend is slow and not down.
-        let read = async move { shared.request(shared.driver.get(&slot, caller)).await };
+        let read = async move { dispatch.get(&shared, &slot, caller).await };
         self.wait_for(RunToEnd::new(read), budget).await
     }
 

@@ -223,19 +223,19 @@ impl Attempt<'_> {
         } else if *declared.tags != self.state.id.slot.tags {
             let heard = || self.shared.cursor.lock().unpoison().clone();
             let cursor = self.state.cursor.clone().or_else(heard);
-            let since = self.shared.unheard_since(cursor.as_deref()).await?;
+            let since = self.shared.unheard_since(cursor.as_deref(), &self.state.dispatch).await?;
             let names =
                 |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));
             since.iter().any(names) || declared.is_revoked()
         } else {
             false
         };
-        Ok(is_named || !verify::are_valid(used).await?)
+        Ok(is_named || !verify::are_valid(used, &self.state.dispatch).await?)
     }
 
     async fn is_named_in_log(&self) -> Result<bool, BackendError> {
         let token = &self.paid.token;
-        Ok(self.shared.unheard().await?.iter().any(|it| token.is_named_by(it))
+        Ok(self.shared.unheard(&self.state.dispatch).await?.iter().any(|it| token.is_named_by(it))
             || token.is_revoked())
     }
 }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::SharedTier;
+use super::{Dispatch, SharedTier};
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
 use crate::policy::Target;
@@ -36,13 +36,16 @@ impl Dependency {
 }
 
 /// The run's lease must have the answers' tags already, so that a later invalidation voids it.
-pub(super) async fn are_valid(used: &[Dependency]) -> Result<bool, BackendError> {
+pub(super) async fn are_valid(
+    used: &[Dependency],
+    dispatch: &Dispatch,
+) -> Result<bool, BackendError> {
     let mut rest: Vec<_> = used.iter().collect();
     while let Some(&first) = rest.first() {
         let same_manager = rest.extract_if(.., |other| other.token.has_same_manager(&first.token));
         let tokens: Vec<_> = same_manager.map(|answer| &*answer.token).collect();
         let valid = match &first.tier {
-            Some(tier) => tier.vouches_for(&tokens).await?,
+            Some(tier) => tier.vouches_for(&tokens, dispatch).await?,
             None => !tokens.iter().any(|token| token.is_revoked()),
         };
         if !valid {
@@ -53,8 +56,12 @@ pub(super) async fn are_valid(used: &[Dependency]) -> Result<bool, BackendError>
 }
 
 impl SharedTier {
-    async fn vouches_for(&self, tokens: &[&InvalidationToken]) -> Result<bool, BackendError> {
-        let unheard = self.unheard().await?;
+    async fn vouches_for(
+        &self,
+        tokens: &[&InvalidationToken],
+        dispatch: &Dispatch,
+    ) -> Result<bool, BackendError> {
+        let unheard = self.unheard(dispatch).await?;
         for token in tokens {
             let is_doubtful =
                 unheard.iter().any(|target| token.is_named_by(target)) || token.is_revoked();
@@ -67,18 +74,19 @@ impl SharedTier {
 
     /// The invalidations that have not revoked tokens here. Look at the tokens afterwards, and each
     /// invalidation shows in one or the other.
-    pub(super) async fn unheard(&self) -> Result<Vec<Target>, BackendError> {
+    pub(super) async fn unheard(&self, dispatch: &Dispatch) -> Result<Vec<Target>, BackendError> {
         let cursor = self.cursor.lock().unpoison().clone();
-        self.unheard_since(cursor.as_deref()).await
+        self.unheard_since(cursor.as_deref(), dispatch).await
     }
 
     /// Other processes' invalidations since `cursor`, and those of ours that have yet to revoke tokens here.
     pub(super) async fn unheard_since(
         &self,
         cursor: Option<&str>,
+        dispatch: &Dispatch,
     ) -> Result<Vec<Target>, BackendError> {
         let Some(cursor) = cursor else { return Ok(vec![Target::All]) };
-        let changes = self.request(Box::pin(self.changes(Some(cursor)))).await?;
+        let changes = dispatch.changes(self, cursor).await?;
         let Some(logged) = changes.invalidations else { return Ok(vec![Target::All]) };
         let theirs = logged.into_iter().filter(|invalidation| invalidation.origin != self.origin);
         let ours = self.unsent.lock().unpoison().on_their_way();

@@ -66,6 +66,16 @@ impl<W: Work> Drop for Wait<'_, W> {
 }
 
 impl<W: Work> Flight<W> {
+    pub(crate) fn new(work: W) -> Arc<Self> {
+        let state = Mutex::new(State { ending: None, wakers: HashMap::default(), waits_so_far: 0 });
+        Arc::new(Self { work, state })
+    }
+
+    /// `None` while it is under way.
+    pub(crate) fn ending(&self) -> Option<Ending<W::Outcome>> {
+        self.state.lock().unpoison().ending.clone()
+    }
+
     /// Waits for the flight's end, or returns `None` as soon as `has_news`. Whoever makes that true
     /// must then call [`wake_followers`](Self::wake_followers).
     pub(crate) async fn wait(
@@ -129,8 +139,7 @@ impl<W: Work> Flights<W> {
 
     /// Leads a flight that nobody can join.
     pub(crate) fn lead_alone(self: &Arc<Self>, work: W) -> Leader<W> {
-        let state = Mutex::new(State { ending: None, wakers: HashMap::default(), waits_so_far: 0 });
-        Leader { flights: self.clone(), flight: Arc::new(Flight { work, state }), outcome: None }
+        Leader { flights: self.clone(), flight: Flight::new(work), outcome: None }
     }
 
     /// Keeps later callers from joining `flight`.

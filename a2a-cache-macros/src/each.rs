@@ -1,0 +1,182 @@
+//! The generated body for `each`: look every item up, and hand the body those that are missing.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Block, Error, Expr, FnArg, GenericArgument, Pat, PathArguments, Result, Type};
+
+use crate::argument::Argument;
+use crate::ast::{Handler, Style};
+use crate::attr::Options;
+use crate::expand::{Expansion, error_span, private_ident, private_ident_at};
+
+/// The argument that holds the items.
+pub(crate) struct Each<'a> {
+    position: usize,
+    argument: &'a Argument,
+    /// As the signature has it, which is how the body knows it.
+    name: &'a Ident,
+    form: Form,
+    /// Whether the items are references. The key then looks at what they refer to.
+    holds_references: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Vec,
+    BorrowedVec,
+    Slice,
+}
+
+impl<'a> Each<'a> {
+    pub(crate) fn find(handler: &'a Handler, options: &Options) -> Result<Option<Self>> {
+        let Some(wanted) = &options.each else { return Ok(None) };
+        let mut inputs = handler.item.sig.inputs.iter().enumerate();
+        let found = inputs.find_map(|(position, input)| match input {
+            FnArg::Typed(typed) => match &*typed.pat {
+                Pat::Ident(it) if it.ident == *wanted => Some((position, &it.ident, &*typed.ty)),
+                _ => None,
+            },
+            FnArg::Receiver(_) => None,
+        });
+        let Some((position, name, ty)) = found else {
+            let message = format!(
+                "no argument is named `{wanted}`; write the name of the `Vec` or slice of items"
+            );
+            return Err(Error::new(wanted.span(), message));
+        };
+        if let Some(skipped) = options.skip.iter().find(|skipped| *skipped == wanted) {
+            let message = format!("each item of `{wanted}` is a key; remove it from `skip`");
+            return Err(Error::new(skipped.span(), message));
+        }
+        let (form, list) = match ungroup(ty) {
+            Type::Reference(reference) if reference.mutability.is_some() => {
+                let message =
+                    "changes to the items would be lost on a hit; write `&[T]` or `Vec<T>`";
+                return Err(Error::new_spanned(ty, message));
+            }
+            Type::Reference(reference) => match ungroup(&reference.elem) {
+                list @ Type::Slice(_) => (Form::Slice, list),
+                list => (Form::BorrowedVec, list),
+            },
+            list => (Form::Vec, list),
+        };
+        if !matches!(list, Type::Slice(_) | Type::Path(_) | Type::Macro(_)) {
+            let message = "`each` needs a `Vec` or a slice; write `Vec<T>` or `&[T]`";
+            return Err(Error::new_spanned(ty, message));
+        }
+        let holds_references = matches!(element(list).map(ungroup), Some(Type::Reference(_)));
+        let argument = &handler.arguments[position];
+        Ok(Some(Self { position, argument, name, form, holds_references }))
+    }
+
+    /// Whether `expr` may use the item. A format string names it within a literal, so this goes by text.
+    fn may_be_in(&self, expr: &Expr) -> bool {
+        let name = self.name.to_string();
+        expr.to_token_stream().to_string().contains(name.trim_start_matches("r#"))
+    }
+}
+
+fn ungroup(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungroup(&group.elem),
+        other => other,
+    }
+}
+
+/// The `T` of `[T]` or `Vec<T>`.
+fn element(list: &Type) -> Option<&Type> {
+    match list {
+        Type::Slice(slice) => Some(&slice.elem),
+        Type::Path(path)
+            if let Some(last) = path.path.segments.last().filter(|last| last.ident == "Vec")
+                && let PathArguments::AngleBracketed(generics) = &last.arguments
+                && let Some(GenericArgument::Type(element)) = generics.args.first() =>
+        {
+            Some(element)
+        }
+        _ => None,
+    }
+}
+
+impl Expansion<'_> {
+    pub(crate) fn batch(&self, each: &Each<'_>, fingerprint: &str, body: &Block) -> TokenStream {
+        let (batch, missing) = (private_ident("__batch"), private_ident("__missing"));
+        let (runtime, output) = (self.runtime(), &self.output);
+        let (drop_order, lookups) = (self.drop_order(), self.look_up_items(each, fingerprint));
+        let body = self.body(&self.narrow(each), body);
+        let wrong_length = quote!({
+            #[allow(unused_imports)]
+            use #runtime::{PanicsOnWrongLength as _, ReturnsWrongLength as _};
+            (&::core::marker::PhantomData::<#output>).a2a_wrong_length()
+        });
+        let run = match self.handler.style {
+            Style::Sync => quote!(#batch.run(#wrong_length, move |#missing| { #body })),
+            Style::Async | Style::AsyncBlock => {
+                quote!(#batch.arun(#wrong_length, move |#missing| async move { #body }).await)
+            }
+        };
+        quote! {
+            #drop_order
+            #[allow(unused_mut, unused_variables, clippy::used_underscore_binding)]
+            let #batch = { #lookups };
+            #run
+        }
+    }
+
+    /// A block's statements that give a `Batch`. In `key(…)` and `tags(…)`, the name is of one item.
+    fn look_up_items(&self, each: &Each<'_>, fingerprint: &str) -> TokenStream {
+        let Each { position, argument, name, .. } = *each;
+        let (runtime, options, output) = (self.runtime(), self.options, &self.output);
+        let [batch, common, item, key, miss] =
+            ["__batch", "__common", "__item", "__key", "__miss"].map(private_ident);
+        let (own, shared): (Vec<_>, Vec<_>) = options.key.iter().partition(|it| each.may_be_in(it));
+        let (own, shared) = (Self::push_expressions(own), Self::push_expressions(shared));
+        let (others, position) = (self.push_arguments(Some(name)), position as u64);
+        let push_item = self.push_argument(argument, name, true);
+        let (imports, unpack, tags) = (self.imports(), self.unpack(), self.tags());
+        let (handler, cache) = (self.identity(fingerprint), self.cache());
+        let (at_output, at_name) = (self.runtime_at(output), self.runtime_at(name));
+        let shape = self.shape(&quote_spanned! {error_span(output)=>
+            #at_output::item_type(::core::marker::PhantomData::<#output>)
+        });
+        let cache_if = options.cache_if.as_ref().map(|predicate| {
+            let batch = private_ident_at("__batch", predicate);
+            quote_spanned!(error_span(predicate)=> #batch.cache_if(#predicate);)
+        });
+        let borrow = (each.form == Form::Vec).then(|| quote_spanned!(error_span(name)=> &));
+        let items = quote_spanned!(error_span(name)=> #at_name::Items::items(#borrow #name));
+        let one = if each.holds_references { quote!(&**#item) } else { quote!(#item) };
+        quote! {
+            #imports
+            #unpack
+            let mut #batch = #runtime::Batch::new(#shape);
+            #cache_if
+            let #common = |#key: &mut #runtime::KeyWriter| { #key.push_expression(&#position); #others #shared };
+            let #common = #runtime::CommonParts::new(&#common);
+            for #item in #items {
+                let #name = #one;
+                let #key = |#key: &mut #runtime::KeyWriter| { #key.push_common(&#common); #push_item #own };
+                #batch.push(#runtime::lookup(#handler, #cache, #batch.shape(), &#key), |#miss| { #tags });
+            }
+            #batch
+        }
+    }
+
+    /// Declares the argument again, with only the missing items.
+    fn narrow(&self, each: &Each<'_>) -> TokenStream {
+        let (name, runtime) = (each.name, self.runtime_at(each.name));
+        let (missing, kept) = (private_ident("__missing"), private_ident("__kept"));
+        let clones = quote_spanned!(error_span(name)=> #runtime::clone_missing(#name, #missing));
+        let (kept_items, argument) = match each.form {
+            Form::Vec => (quote!(#missing.keep(#name)), quote!(#kept)),
+            Form::BorrowedVec => (clones, quote!(&#kept)),
+            Form::Slice => (clones, quote!(#kept.as_slice())),
+        };
+        quote! {
+            #[allow(clippy::used_underscore_binding)]
+            let #kept = #kept_items;
+            #[allow(unused_mut, unused_variables)]
+            let mut #name = #argument;
+        }
+    }
+}

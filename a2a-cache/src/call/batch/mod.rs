@@ -1,0 +1,251 @@
+//! A call with many items, each of which is a [`Call`](super::Call) of its own.
+//!
+//! | File | What happens |
+//! |---|---|
+//! | this one | Each item is looked up, repeats are set aside, and the results are put in order. |
+//! | `acquire` | The items that missed take steps 3 and 4, in an order that rules out deadlock. |
+//! | `run` | The handler runs once for those that are left, and each takes steps 5 and 6. |
+//! | `together` | The items' futures are polled in step, so that their requests travel together. |
+
+mod acquire;
+mod run;
+mod together;
+
+use std::collections::hash_map;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::run::BatchRun;
+use super::guard::End;
+use super::{Lookup, Miss, PendingCall, StallDetector};
+use crate::backend::Caller;
+use crate::error::WrongLength;
+use crate::key::Key;
+use crate::memory::Entry;
+use crate::util::sync::{Boxed, block_on};
+use crate::value::{Shape, Storable};
+
+/// What a handler with `each` returns.
+#[diagnostic::on_unimplemented(
+    message = "with `each`, a handler returns one result for each item, and not `{Self}`",
+    label = "write `Vec<T>` or `Result<Vec<T>, E>`"
+)]
+pub trait BatchOutput: Sized {
+    /// The result for one item.
+    type Item;
+
+    /// The results.
+    ///
+    /// # Errors
+    ///
+    /// The output itself, if it is an `Err`.
+    fn into_items(self) -> Result<Vec<Self::Item>, Self>;
+
+    /// The output that holds `items`.
+    fn from_items(items: Vec<Self::Item>) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> BatchOutput for Vec<T> {
+    type Item = T;
+
+    fn into_items(self) -> Result<Self, Self> {
+        Ok(self)
+    }
+
+    fn from_items(items: Self) -> Self {
+        items
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E> BatchOutput for Result<Vec<T>, E> {
+    type Item = T;
+
+    fn into_items(self) -> Result<Vec<T>, Self> {
+        self.map_err(Err)
+    }
+
+    fn from_items(items: Vec<T>) -> Self {
+        Ok(items)
+    }
+}
+
+/// The positions of the items that the handler is to be given, in ascending order.
+pub struct Missing(Vec<usize>);
+
+impl Missing {
+    /// The missing ones of `items`.
+    #[must_use]
+    pub fn keep<I>(self, items: Vec<I>) -> Vec<I> {
+        let mut missing = self.0.into_iter().peekable();
+        let items = items.into_iter().enumerate();
+        items.filter_map(|(at, item)| missing.next_if_eq(&at).map(|_| item)).collect()
+    }
+
+    pub(crate) fn positions(self) -> impl Iterator<Item = usize> {
+        self.0.into_iter()
+    }
+}
+
+/// Where the result at one position comes from.
+enum Place<T> {
+    Missing,
+    Answered(Arc<Entry>),
+    Computed(T),
+    /// The item is the same as the one at this earlier position.
+    Repeats(usize),
+}
+
+/// The items of one call, whose results are of type `T`.
+pub struct Batch<T> {
+    places: Vec<Place<T>>,
+    pending: Vec<(usize, Box<PendingCall>)>,
+    first_positions: HashMap<Arc<Key>, usize>,
+    shape: Shape<T>,
+    wanted: fn(&T) -> bool,
+}
+
+impl<T: Storable> Batch<T> {
+    /// A batch with no items yet.
+    #[must_use]
+    pub fn new(shape: Shape<T>) -> Self {
+        let (places, pending, first_positions) = Default::default();
+        Self { places, pending, first_positions, shape, wanted: |_| true }
+    }
+
+    /// How to look an item up.
+    #[must_use]
+    pub fn shape(&self) -> Shape<T> {
+        Shape { ..self.shape }
+    }
+
+    /// Stores only the results that `wanted` accepts.
+    pub fn cache_if(&mut self, wanted: fn(&T) -> bool) {
+        self.wanted = wanted;
+    }
+
+    /// Adds the next item. If it missed, `describe` gives it its tags.
+    pub fn push(&mut self, lookup: Lookup<T>, describe: impl FnOnce(&mut Miss<T>)) {
+        let place = match lookup {
+            Lookup::Hit(hit) => Place::Answered(hit.entry),
+            Lookup::Miss(mut miss) => {
+                describe(&mut miss);
+                self.add_miss(miss.pending)
+            }
+        };
+        self.places.push(place);
+    }
+
+    fn add_miss(&mut self, pending: Box<PendingCall>) -> Place<T> {
+        let position = self.places.len();
+        if let PendingCall::Cached(call) = &*pending {
+            match self.first_positions.entry(call.key.clone()) {
+                hash_map::Entry::Occupied(first) => return Place::Repeats(*first.get()),
+                hash_map::Entry::Vacant(first) => _ = first.insert(position),
+            }
+        }
+        self.pending.push((position, pending.with_checked_tags()));
+        Place::Missing
+    }
+
+    /// Gets every item's result, from `body` if need be.
+    pub fn run<R: BatchOutput<Item = T>>(
+        mut self,
+        wrong_length: fn(WrongLength) -> R,
+        body: impl FnOnce(Missing) -> R,
+    ) -> R {
+        if let Some(run) = block_on(self.resolve(Caller::Thread, Arc::default())) {
+            let output = run.enter(|| body(run.missing()));
+            match self.finish(run, output, wrong_length) {
+                Ok(storing) => block_on(storing),
+                Err(error) => return error,
+            }
+        }
+        R::from_items(self.into_results())
+    }
+
+    /// [`run`](Self::run) for a future.
+    pub fn arun<R: BatchOutput<Item = T>, F: Future<Output = R>>(
+        mut self,
+        wrong_length: fn(WrongLength) -> R,
+        body: impl FnOnce(Missing) -> F,
+    ) -> impl Future<Output = R> {
+        Box::pin(async move {
+            let stall = Arc::<StallDetector>::default();
+            let resolved = Box::pin(self.resolve(Caller::Task, stall.clone()));
+            if let Some(run) = stall.clone().watch(resolved).await {
+                let output = stall.watch(Box::pin(run.drive(body(run.missing())))).await;
+                let storing = match self.finish(run, output, wrong_length) {
+                    Ok(storing) => storing,
+                    Err(error) => return error,
+                };
+                storing.await;
+            }
+            R::from_items(self.into_results())
+        })
+    }
+
+    /// Takes the answers that others have, and returns the run for the rest, if there are any.
+    async fn resolve(&mut self, caller: Caller, stall: Arc<StallDetector>) -> Option<BatchRun> {
+        if self.pending.is_empty() {
+            return None;
+        }
+        let (answers, run) = acquire::all(std::mem::take(&mut self.pending), caller, stall).await;
+        for (position, entry) in answers {
+            self.places[position] = Place::Answered(entry);
+        }
+        run
+    }
+
+    /// Ends each item's run. Returns the stores to wait for, or else the caller's error.
+    fn finish<R: BatchOutput<Item = T>>(
+        &mut self,
+        mut run: BatchRun,
+        output: R,
+        wrong_length: fn(WrongLength) -> R,
+    ) -> Result<Boxed<()>, R> {
+        let results = match output.into_items() {
+            Ok(results) if results.len() == run.len() => results,
+            Ok(results) => {
+                let error = WrongLength { items: run.len(), results: results.len() };
+                run.fail();
+                return Err(wrong_length(error));
+            }
+            Err(error) => {
+                for (position, stale) in run.fail_to_stale().ok_or(error)? {
+                    self.places[position] = Place::Answered(stale);
+                }
+                return Ok(Box::pin(async {}));
+            }
+        };
+        let mut stores = Vec::new();
+        for result in results {
+            let Some((position, item)) = run.next_item() else { break };
+            let end = item.end(Ok(((self.shape.split)(&result), &|| (self.wanted)(&result))));
+            self.places[position] = match end {
+                End::Return => Place::Computed(result),
+                End::Substitute(stale) => Place::Answered(stale),
+                End::Store(store) => {
+                    stores.push(store);
+                    Place::Computed(result)
+                }
+            };
+        }
+        Ok(run.store(stores))
+    }
+
+    fn into_results(self) -> Vec<T> {
+        let mut results = Vec::<T>::with_capacity(self.places.len());
+        for place in self.places {
+            results.push(match place {
+                Place::Answered(entry) => (self.shape.rebuild)(&*entry.value),
+                Place::Computed(result) => result,
+                Place::Repeats(first) => results[first].clone(),
+                Place::Missing => unreachable!("an item is either answered or run"),
+            });
+        }
+        results
+    }
+}

@@ -1,0 +1,106 @@
+//! One run of a handler, on behalf of the runs of a batch's missing items.
+
+use std::cmp::Reverse;
+use std::pin::pin;
+use std::sync::Arc;
+
+use super::Missing;
+use super::acquire::Answers;
+use super::together::Together;
+use crate::call::flight::CallFlight;
+use crate::call::guard::{End, Run};
+use crate::call::run_state::ActiveRun;
+use crate::call::{CachedRun, Context};
+use crate::memory::Entry;
+use crate::shared::Hold;
+use crate::util::sync::Boxed;
+use crate::value::ResultPart;
+
+pub(super) struct BatchRun {
+    /// Each item's position and run, from the last position to the first.
+    runs: Together<(usize, Box<Run>)>,
+    body: Context,
+    /// What the handler says and uses, which holds for every item. `None` if no item is cached.
+    active: Option<ActiveRun>,
+    /// Taken when the first item ends, so that the leases that fail are released together.
+    hold: Option<Hold>,
+}
+
+impl BatchRun {
+    pub(super) fn new(
+        mut runs: Together<(usize, Box<Run>)>,
+        around: &Context,
+        flight: Option<&Arc<CallFlight>>,
+    ) -> Self {
+        runs.items.sort_unstable_by_key(|(position, _)| Reverse(*position));
+        let (count, mut active) = (u32::try_from(runs.items.len()).unwrap_or(u32::MAX), None);
+        for run in runs.items.iter_mut().filter_map(|(_, run)| run.as_leading()) {
+            run.items = count;
+            active.get_or_insert_with(|| {
+                let token = run.leader.flight.work.token.reissue(&[]);
+                ActiveRun::begin(&token, &run.call.cache, &around.run)
+            });
+        }
+        let uncached = || CachedRun::uncached_within(&around.run);
+        let body =
+            around.for_body(flight, active.as_ref().map_or_else(uncached, ActiveRun::handle));
+        Self { runs, body, active, hold: None }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.runs.items.len()
+    }
+
+    pub(super) fn missing(&self) -> Missing {
+        Missing(self.runs.items.iter().rev().map(|(position, _)| *position).collect())
+    }
+
+    pub(super) fn enter<T>(&self, handler: impl FnOnce() -> T) -> T {
+        self.body.clone().enter(handler)
+    }
+
+    pub(super) async fn drive<F: Future>(&self, handler: F) -> F::Output {
+        self.body.clone().drive(pin!(handler)).await
+    }
+
+    /// The next item's position and run, for the caller to end. The handler must have returned.
+    pub(super) fn next_item(&mut self) -> Option<(usize, Box<Run>)> {
+        self.hold = self.hold.take().or_else(|| self.runs.dispatch.hold());
+        let (position, mut run) = self.runs.items.pop()?;
+        if let (Some(batch), Some(run)) = (&self.active, run.as_leading()) {
+            batch.pass_to_item(&run.active);
+        }
+        Some((position, run))
+    }
+
+    pub(super) fn store(self, stores: Vec<Boxed<Arc<Entry>>>) -> Boxed<()> {
+        let stores = Together::new(stores, &self.runs.dispatch);
+        Box::pin(async { _ = stores.join().await })
+    }
+
+    /// Ends every item's run as failed.
+    pub(super) fn fail(mut self) {
+        while let Some((_, mut run)) = self.next_item() {
+            if let Some(run) = run.as_leading() {
+                run.may_substitute = false;
+            }
+            run.end(Ok((ResultPart::Err, &|| false)));
+        }
+    }
+
+    /// As [`fail`](Self::fail), and returns stale answers in place of the error if every item has one.
+    pub(super) fn fail_to_stale(mut self) -> Option<Answers> {
+        let mut runs = self.runs.items.iter_mut();
+        if !runs.all(|(_, run)| run.as_leading().is_some_and(|run| run.stale_answer().is_some())) {
+            self.fail();
+            return None;
+        }
+        let (count, mut answers) = (self.len(), Answers::new());
+        while let Some((position, run)) = self.next_item() {
+            if let End::Substitute(stale) = run.end(Ok((ResultPart::Err, &|| false))) {
+                answers.push((position, stale));
+            }
+        }
+        (answers.len() == count).then_some(answers)
+    }
+}

@@ -1,0 +1,80 @@
+//! What a handler with `each` needs to know of its argument and its output.
+
+use std::marker::PhantomData;
+
+use crate::call::{BatchOutput, Missing};
+use crate::error::WrongLength;
+
+/// The argument that `each` names.
+#[diagnostic::on_unimplemented(
+    message = "`each` needs a `Vec` or a slice, and not `{Self}`",
+    label = "write `Vec<T>` or `&[T]`"
+)]
+pub trait Items {
+    /// One item.
+    type Item;
+
+    /// All of them.
+    fn items(&self) -> &[Self::Item];
+}
+
+#[diagnostic::do_not_recommend]
+impl<I> Items for Vec<I> {
+    type Item = I;
+
+    fn items(&self) -> &[I] {
+        self
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<I> Items for [I] {
+    type Item = I;
+
+    fn items(&self) -> &[I] {
+        self
+    }
+}
+
+/// An item of a borrowed batch. It exists for its error message.
+#[diagnostic::on_unimplemented(
+    message = "the missing items of a borrowed batch are cloned, and `{Self}` is not `Clone`",
+    label = "derive `Clone` for it, or take a `Vec` or a slice of references"
+)]
+pub trait BorrowedItem: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<I: Clone> BorrowedItem for I {}
+
+/// Clones the missing ones of `items`.
+pub fn clone_missing<I: BorrowedItem>(items: &[I], missing: Missing) -> Vec<I> {
+    missing.positions().map(|position| items[position].clone()).collect()
+}
+
+/// The type of one item's result.
+#[must_use]
+pub fn item_type<R: BatchOutput>(_: PhantomData<R>) -> PhantomData<R::Item> {
+    PhantomData
+}
+
+/// With [`PanicsOnWrongLength`], lets method resolution find whether an output can hold the error.
+pub trait ReturnsWrongLength<R> {
+    /// What becomes of a result of the wrong length.
+    fn a2a_wrong_length(&self) -> fn(WrongLength) -> R;
+}
+
+impl<T, E: From<WrongLength>> ReturnsWrongLength<Result<T, E>> for PhantomData<Result<T, E>> {
+    fn a2a_wrong_length(&self) -> fn(WrongLength) -> Result<T, E> {
+        |error| Err(error.into())
+    }
+}
+
+/// See [`ReturnsWrongLength`].
+pub trait PanicsOnWrongLength<R> {
+    /// What becomes of a result of the wrong length.
+    fn a2a_wrong_length(&self) -> fn(WrongLength) -> R {
+        |error| panic!("{error}")
+    }
+}
+
+impl<R> PanicsOnWrongLength<R> for &PhantomData<R> {}
