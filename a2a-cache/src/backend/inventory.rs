@@ -1,7 +1,7 @@
 //! What the operator's command needs of a backend, beyond what calls do.
 
 use super::{Backend, BackendError};
-use crate::policy::{CacheKey, Target};
+use crate::policy::CacheKey;
 
 pub(crate) trait Inventory: Backend {
     /// Visits the namespace and key of each entry, at least once. Some may no longer be valid.
@@ -10,11 +10,6 @@ pub(crate) trait Inventory: Backend {
         namespace: Option<&str>,
         visit: &mut dyn FnMut(String, CacheKey),
     ) -> Result<(), BackendError>;
-
-    /// Frees the space of invalidated entries, where no later process would.
-    fn free(&self, _namespace: &str, _target: &Target) -> Result<(), BackendError> {
-        Ok(())
-    }
 
     /// The ways in which the store can lose data. Damage is an error.
     fn risks(&self) -> Result<Vec<Risk>, BackendError>;

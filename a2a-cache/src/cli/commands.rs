@@ -99,7 +99,7 @@ pub(super) fn purge(
         confirm(&format!("Purge {what}? Entries: {count}."))?;
     }
     store.0.invalidate(namespace, &Invalidation { target: target.clone(), origin: unique_id() })?;
-    store.0.free(namespace, target)?;
+    store.0.sweep(namespace)?;
     Ok(output.one(
         &json!({"purged": target.to_string(), "namespace": namespace}),
         [format!("purged {what}")],

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::DiskBackend;
 use super::file::File;
-use crate::backend::{Backend, BackendError, Inventory, Risk};
-use crate::policy::{CacheKey, Target};
+use crate::backend::{BackendError, Inventory, Risk};
+use crate::policy::CacheKey;
 
 impl DiskBackend {
     /// Leaves a damaged or empty file as it is.
@@ -18,10 +18,6 @@ impl DiskBackend {
 }
 
 impl Inventory for DiskBackend {
-    fn free(&self, namespace: &str, _target: &Target) -> Result<(), BackendError> {
-        self.sweep(namespace)
-    }
-
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {
         let verdict: String = self
             .file

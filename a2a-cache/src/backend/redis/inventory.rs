@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use redis::cluster_routing::Slot;
 use redis::{FromRedisValue, InfoDict, Script, Value};
 
-use super::{RedisBackend, names, sweep};
+use super::{RedisBackend, names};
 use crate::backend::{BackendError, Inventory, Risk};
-use crate::policy::{CacheKey, Target};
+use crate::policy::CacheKey;
 use crate::redis::is_slot_moving;
 
 const SCAN: &str =
@@ -95,10 +95,6 @@ impl Inventory for RedisBackend {
             }
         }
         Ok(())
-    }
-
-    fn free(&self, namespace: &str, _: &Target) -> Result<(), BackendError> {
-        sweep::sweep(&self.link, namespace)
     }
 
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {
