@@ -132,9 +132,7 @@ impl Topology {
                 )
             }
             _ if is_slot_moving(error) => BackendError::Refused(text),
-            _ if error.is_timeout() => {
-                BackendError::Unavailable("it did not answer in time".to_owned())
-            }
+            _ if error.is_timeout() => BackendError::timeout(),
             _ => BackendError::Unavailable(text),
         }
     }

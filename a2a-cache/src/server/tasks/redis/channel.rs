@@ -95,7 +95,7 @@ impl Channel {
         if is_moving {
             return Err(LedgerError::Moving);
         }
-        let reply = reply.unwrap_or_else(|_| Err(unavailable("it did not answer in time")));
+        let reply = reply.unwrap_or_else(|_| Err(BackendError::timeout()));
         let reply = reply.and_then(|reply| {
             T::from_redis_value(reply).map_err(|_| unavailable("its reply has another shape"))
         });
