@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use async_lock::Semaphore;
 
+use super::batch::{Transactional, side_by_side};
 use super::contract::MANAGEMENT_TIMEOUTS;
-use super::driver::{ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Request};
+use super::driver::{ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Progress, Request};
 use super::{Backend, BackendError, Caller, Changes, Invalidation, Slot};
 use crate::util::sync::within;
 use crate::util::threads::unblock;
@@ -18,6 +19,9 @@ use crate::util::threads::unblock;
 /// Each kind of work has threads of its own, so that a method that hangs holds up no other kind.
 pub(super) struct Blocking {
     backend: Arc<dyn Backend>,
+    /// The same backend, if it can take a batch whole.
+    transactional: Option<Arc<dyn Transactional>>,
+    progress: Progress,
     timeout: Duration,
     reads: Group,
     writes: Group,
@@ -28,6 +32,7 @@ pub(super) struct Blocking {
 
 /// The threads of one kind of work.
 struct Group {
+    at_once: usize,
     /// A request that has timed out leaves these, so that others can take its place.
     requests: Semaphore,
     /// Its thread stays in these until the method returns, which may be never.
@@ -38,6 +43,7 @@ struct Group {
 impl Group {
     fn new(at_once: usize, timeout: Duration) -> Self {
         Self {
+            at_once,
             requests: Semaphore::new(at_once),
             threads: Semaphore::new(at_once * 8).into(),
             timeout,
@@ -50,12 +56,29 @@ fn panicked() -> BackendError {
 }
 
 impl Blocking {
-    pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
+    pub(super) fn new(
+        backend: Arc<dyn Backend>,
+        transactional: Option<Arc<dyn Transactional>>,
+    ) -> Self {
         let timeout = backend.timeout();
         let [reads, writes, renewals, polls] = [16, 8, 4, 8]
             .map(|at_once| Group::new(at_once, timeout.saturating_mul(MANAGEMENT_TIMEOUTS)));
         let sweeps = Group::new(4, Duration::MAX);
-        Self { backend, timeout, reads, writes, renewals, polls, sweeps }
+        let progress = Progress::default();
+        Self { backend, transactional, progress, timeout, reads, writes, renewals, polls, sweeps }
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        group: &Group,
+        job: impl FnOnce() -> Result<T, BackendError> + Send + 'static,
+    ) -> Result<T, BackendError> {
+        let _place = group.requests.acquire().await;
+        let thread = group.threads.acquire_arc().await;
+        let job = move || {
+            let _thread = thread;
+            job()
+        };
+        unblock(job).await.ok_or_else(panicked)?
     }
 
     fn run<'a, T: Send + 'static>(
@@ -63,16 +86,34 @@ impl Blocking {
         group: &'a Group,
         job: impl FnOnce(&dyn Backend) -> Result<T, BackendError> + Send + 'static,
     ) -> Request<'a, T> {
-        let request = async move {
-            let _place = group.requests.acquire().await;
-            let (thread, backend) = (group.threads.acquire_arc().await, self.backend.clone());
-            let job = move || {
-                let _thread = thread;
-                job(&*backend)
-            };
-            unblock(job).await.ok_or_else(panicked)?
-        };
+        let backend = self.backend.clone();
+        let request = Self::on_thread(group, move || job(&*backend));
         Box::pin(async { within(group.timeout, request).await.ok_or_else(BackendError::timeout)? })
+    }
+
+    /// Makes a batch's requests in one transaction if the backend can, and otherwise singly.
+    async fn run_batch<'a, I: Clone + Send + Sync + 'static, T: Send + 'static>(
+        &'a self,
+        group: &'a Group,
+        items: &'a [I],
+        single: impl Fn(&'a I) -> Request<'a, T> + Send + Sync,
+        whole: impl FnOnce(&dyn Transactional, &[I], &Progress) -> Result<Vec<T>, BackendError>
+        + Send
+        + 'static,
+    ) -> Result<Vec<T>, BackendError> {
+        let Some(backend) = self.transactional.clone().filter(|_| items.len() > 1) else {
+            return side_by_side(items, group.at_once, &self.progress, single).await;
+        };
+        let (items, progress) = (items.to_vec(), self.progress.clone());
+        let mut request = pin!(Self::on_thread(group, move || whole(&*backend, &items, &progress)));
+        loop {
+            let before = self.progress.count();
+            match within(group.timeout, &mut request).await {
+                Some(outcome) => return outcome,
+                None if self.progress.count() == before => return Err(BackendError::timeout()),
+                None => {}
+            }
+        }
     }
 
     async fn quick_get(
@@ -149,6 +190,72 @@ impl Driver for Blocking {
     ) -> Request<'a, bool> {
         let (LeaseId { slot, holder, .. }, ending) = (lease.clone(), ending.clone());
         self.run(&self.writes, move |backend| backend.release(&slot, &holder, ending.as_release()))
+    }
+
+    fn get_many<'a>(
+        &'a self,
+        slots: &'a [Arc<Slot>],
+        caller: Caller,
+    ) -> Request<'a, Vec<Option<Vec<u8>>>> {
+        Box::pin(self.run_batch(
+            &self.reads,
+            slots,
+            move |slot| self.get(slot, caller),
+            |backend, slots, progress| backend.get_many(slots, progress),
+        ))
+    }
+
+    fn claim_many<'a>(
+        &'a self,
+        leases: &'a [LeaseId],
+        options: ClaimOptions,
+    ) -> Request<'a, Vec<Claimed>> {
+        let ClaimOptions { mode, term, wants_cursor, .. } = options;
+        let claims = self.run_batch(
+            &self.reads,
+            leases,
+            move |lease| self.claim(lease, ClaimOptions { wants_cursor: false, ..options }),
+            move |backend, leases, progress| backend.claim_many(leases, mode, term, progress),
+        );
+        Box::pin(async move {
+            let mut all = claims.await?;
+            let is_granted = |claimed: &Claimed| claimed.claim.is_some_and(|claim| claim.granted);
+            if wants_cursor && all.iter().any(is_granted) {
+                let namespace = leases[0].slot.namespace.clone();
+                let log = self.run(&self.reads, move |backend| backend.changes(&namespace, None));
+                let cursor = log.await?.cursor;
+                for claimed in all.iter_mut().filter(|claimed| is_granted(claimed)) {
+                    claimed.cursor = Some(cursor.clone());
+                }
+            }
+            Ok(all)
+        })
+    }
+
+    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
+        Box::pin(self.run_batch(
+            &self.renewals,
+            leases,
+            move |lease| self.renew(lease, term),
+            move |backend, leases, progress| backend.renew_many(leases, term, progress),
+        ))
+    }
+
+    fn release_many<'a>(
+        &'a self,
+        endings: &'a [(LeaseId, Ending)],
+        caller: Caller,
+    ) -> Request<'a, Vec<bool>> {
+        Box::pin(self.run_batch(
+            &self.writes,
+            endings,
+            move |(lease, ending)| self.release(lease, ending, caller),
+            |backend, endings, progress| backend.release_many(endings, progress),
+        ))
+    }
+
+    fn progress(&self) -> &Progress {
+        &self.progress
     }
 
     fn invalidate<'a>(

@@ -5,6 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::blocking::Blocking;
@@ -38,29 +39,23 @@ pub(crate) trait Driver: Send + Sync + 'static {
         &'a self,
         slots: &'a [Arc<Slot>],
         caller: Caller,
-    ) -> Request<'a, Vec<Option<Vec<u8>>>> {
-        in_turn(slots, move |slot| self.get(slot, caller))
-    }
+    ) -> Request<'a, Vec<Option<Vec<u8>>>>;
 
     fn claim_many<'a>(
         &'a self,
         leases: &'a [LeaseId],
         options: ClaimOptions,
-    ) -> Request<'a, Vec<Claimed>> {
-        in_turn(leases, move |lease| self.claim(lease, options))
-    }
+    ) -> Request<'a, Vec<Claimed>>;
 
-    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
-        in_turn(leases, move |lease| self.renew(lease, term))
-    }
+    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>>;
 
     fn release_many<'a>(
         &'a self,
         endings: &'a [(LeaseId, Ending)],
         caller: Caller,
-    ) -> Request<'a, Vec<bool>> {
-        in_turn(endings, move |(lease, ending)| self.release(lease, ending, caller))
-    }
+    ) -> Request<'a, Vec<bool>>;
+
+    fn progress(&self) -> &Progress;
 
     fn invalidate<'a>(
         &'a self,
@@ -101,25 +96,31 @@ pub(crate) trait Driver: Send + Sync + 'static {
     }
 }
 
-fn in_turn<'a, I: Sync, T: Send + 'a>(
-    items: &'a [I],
-    request: impl Fn(&'a I) -> Request<'a, T> + Send + 'a,
-) -> Request<'a, Vec<T>> {
-    Box::pin(async move {
-        let mut replies = Vec::with_capacity(items.len());
-        for item in items {
-            replies.push(request(item).await?);
-        }
-        Ok(replies)
-    })
-}
-
 pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
     #[cfg(feature = "redis")]
     if let Some(redis) = (&backend as &dyn std::any::Any).downcast_ref::<super::RedisBackend>() {
         return redis.driver();
     }
-    Arc::new(Blocking::new(Arc::new(backend)))
+    #[cfg(feature = "disk")]
+    if let Some(disk) = (&backend as &dyn std::any::Any).downcast_ref::<super::DiskBackend>() {
+        let disk = Arc::new(disk.clone());
+        return Arc::new(Blocking::new(disk.clone(), Some(disk)));
+    }
+    Arc::new(Blocking::new(Arc::new(backend), None))
+}
+
+/// Counts the parts of batches that a backend has answered. A batch may take any time while this rises.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Arc<AtomicU64>);
+
+impl Progress {
+    pub(super) fn advance(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 /// One holder's lease on one slot.
@@ -153,7 +154,8 @@ pub(crate) enum ClaimMode {
 #[derive(Default)]
 pub(crate) struct Claimed {
     pub entry: Option<Vec<u8>>,
-    /// `None` if the lease was not asked for, as there is an entry.
+    /// `None` if the lease was not asked for, as there is an entry, or if Redis refused just this item
+    /// of a batch.
     pub claim: Option<Claim>,
     pub grant: Option<u64>,
     pub cursor: Option<String>,

@@ -2,6 +2,7 @@
 //!
 //! To add one, implement [`Backend`] and run [`conformance::check`] on it.
 
+mod batch;
 mod blocking;
 pub mod conformance;
 pub(crate) mod contract;

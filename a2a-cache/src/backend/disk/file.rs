@@ -286,7 +286,7 @@ impl File {
         Ok(connection.execute_batch("VACUUM")?)
     }
 
-    fn explain(&self, fault: &Fault) -> BackendError {
+    pub(super) fn explain(&self, fault: &Fault) -> BackendError {
         let text = |fault: &Fault| format!("{}: {fault}", self.path.display());
         if fault.is_damage() && !self.is_borrowed {
             let emptied = format!("{}; it was emptied", text(fault));

@@ -1,5 +1,6 @@
 //! Answers in a SQLite file.
 
+mod batch;
 mod file;
 #[cfg(feature = "cli")]
 mod inventory;
@@ -54,6 +55,12 @@ impl DiskBackend {
     fn sized(path: PathBuf, max_bytes: u64) -> Self {
         Self { file: Arc::new(File::new(path, (max_bytes / 16).min(4 << 20))), max_bytes }
     }
+
+    /// How many bytes the file's pages may take.
+    fn room(&self) -> u64 {
+        // The log grows to twice its size and one transaction, and there is its index besides.
+        self.max_bytes - 4 * self.file.wal_bytes
+    }
 }
 
 impl Backend for DiskBackend {
@@ -75,9 +82,7 @@ impl Backend for DiskBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        // The log grows to twice its size and one transaction, and there is its index besides.
-        let room = self.max_bytes - 4 * self.file.wal_bytes;
-        self.file.write(false, |db| Row::new(db, slot).release(holder, release, room))
+        self.file.write(false, |db| Row::new(db, slot).release(holder, release, self.room()))
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {

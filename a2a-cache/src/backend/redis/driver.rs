@@ -1,5 +1,6 @@
 //! The requests of the shared tier, as commands and scripts on pipelined connections.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use super::lease::{self, Action, ClaimReply};
 use super::read::{self, Found, Read};
 use super::{RedisBackend, check, log, sweep};
 use crate::backend::driver::{
-    ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Request,
+    ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Progress, Request,
 };
 use crate::backend::{BackendError, Caller, Changes, Invalidation, Slot};
 use crate::redis::{Connection, Lane, Link};
@@ -31,7 +32,7 @@ pub(super) enum Route {
 
 impl RedisBackend {
     /// Runs `commands`, which must be safe to repeat, on a connection to a Redis that has lost nothing.
-    async fn send<T, F: Future<Output = RedisResult<T>>>(
+    pub(super) async fn send<T, F: Future<Output = RedisResult<T>>>(
         &self,
         namespace: &str,
         route: Route,
@@ -64,6 +65,42 @@ impl RedisBackend {
         let call = &lease::call(lease, action);
         let invoke = |mut redis| async move { call.invoke_async(&mut redis).await };
         self.send(&lease.slot.namespace, route, invoke).await
+    }
+
+    /// Fails for a refusal only if that leaves nothing to return.
+    async fn claim_all(
+        &self,
+        leases: &[LeaseId],
+        ClaimOptions { mode, term, caller, wants_cursor }: ClaimOptions,
+    ) -> Result<Vec<Claimed>, BackendError> {
+        let Some(first) = leases.first() else { return Ok(Vec::new()) };
+        let (route, namespace) = (Route::For(caller), &*first.slot.namespace);
+        let newest =
+            || Box::pin(self.send(namespace, route, |redis| log::newest(redis, namespace)));
+        let calls: Vec<_> = leases.iter().map(|id| (id, Action::Claim(term, mode))).collect();
+        let claims = self.on_leases::<ClaimReply>(&calls, route);
+        let (replies, cursor) = join(claims, OptionFuture::from(wants_cursor.then(newest))).await;
+        let cursor = cursor.and_then(Result::ok).flatten();
+
+        let (mut all, mut unread, mut refusal) = (Vec::new(), Vec::new(), None);
+        for (index, reply) in replies?.into_iter().enumerate() {
+            // While its slot is being moved, a claim is refused but the entry can be read.
+            let is_readable = reply.is_err() && mode == ClaimMode::UnlessStored;
+            let (stored, lease) = reply.map_err(|error| refusal = Some(error)).unwrap_or_default();
+            let entry = stored.map(read::without_guards);
+            if is_readable || entry == Some(None) {
+                unread.push(index);
+            }
+            let (claim, grant) = lease.map(lease::claim_of).unzip();
+            all.push(Claimed { entry: entry.flatten(), claim, grant, cursor: cursor.clone() });
+        }
+        let slots: Vec<_> = unread.iter().map(|index| leases[*index].slot.clone()).collect();
+        let entries = Box::pin(self.read_all(&slots, Caller::Task)).await?;
+        for (index, entry) in unread.into_iter().zip(entries) {
+            all[index].entry = entry;
+        }
+        let is_in_vain = all.iter().all(|it| it.entry.is_none() && it.claim.is_none());
+        refusal.filter(|_| is_in_vain).map_or(Ok(all), Err)
     }
 
     /// Reads on the caller's thread, which saves two thread switches, if a blocking connection is idle.
@@ -105,11 +142,12 @@ impl Driver for RedisBackend {
     fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>> {
         Box::pin(async move {
             let (read, start) = (Read::new(slot), Instant::now());
-            let entry = match self.read_here(&read, &slot.namespace, caller).transpose()? {
-                Some(Found::Entry(entry)) => entry,
-                _ => {
-                    self.send(&slot.namespace, Route::For(caller), |redis| read.run(redis)).await?
-                }
+            let found = self.read_here(&read, &slot.namespace, caller).transpose()?;
+            let entry = if let Some(Found::Entry(entry)) = found {
+                entry
+            } else {
+                let run = |redis| read::run(redis, slice::from_ref(&read));
+                self.send(&slot.namespace, Route::For(caller), run).await?.pop().flatten()
             };
             if caller == Caller::Thread {
                 let is_quick = start.elapsed() < QUICK_READ;
@@ -120,29 +158,10 @@ impl Driver for RedisBackend {
         })
     }
 
-    fn claim<'a>(&'a self, id: &'a LeaseId, options: ClaimOptions) -> Request<'a, Claimed> {
-        let ClaimOptions { mode, term, caller, wants_cursor } = options;
-        let (route, namespace) = (Route::For(caller), &*id.slot.namespace);
-        Box::pin(async move {
-            let newest =
-                || Box::pin(self.send(namespace, route, |redis| log::newest(redis, namespace)));
-            let claim = self.on_lease::<ClaimReply>(id, Action::Claim(term, mode), route);
-            let (reply, cursor) = join(claim, OptionFuture::from(wants_cursor.then(newest))).await;
-            let (stored, lease) = match reply {
-                // While its slot is being moved, a claim is refused but the entry can be read.
-                Err(refused @ BackendError::Refused(_)) if mode == ClaimMode::UnlessStored => {
-                    let entry = Some(self.get(&id.slot, Caller::Task).await?.ok_or(refused)?);
-                    return Ok(Claimed { entry, ..Claimed::default() });
-                }
-                reply => reply?,
-            };
-            let entry = match stored.map(read::without_guards) {
-                Some(None) => self.get(&id.slot, Caller::Task).await?,
-                entry => entry.flatten(),
-            };
-            let (claim, grant) = lease.map(lease::claim_of).unzip();
-            Ok(Claimed { entry, claim, grant, cursor: cursor.and_then(Result::ok).flatten() })
-        })
+    fn claim<'a>(&'a self, lease: &'a LeaseId, options: ClaimOptions) -> Request<'a, Claimed> {
+        Box::pin(
+            async move { Ok(self.claim_all(slice::from_ref(lease), options).await?.remove(0)) },
+        )
     }
 
     fn renew<'a>(&'a self, lease: &'a LeaseId, term: Duration) -> Request<'a, bool> {
@@ -156,6 +175,42 @@ impl Driver for RedisBackend {
         caller: Caller,
     ) -> Request<'a, bool> {
         Box::pin(self.on_lease(lease, Action::Release(ending.as_release()), Route::For(caller)))
+    }
+
+    fn get_many<'a>(
+        &'a self,
+        slots: &'a [Arc<Slot>],
+        caller: Caller,
+    ) -> Request<'a, Vec<Option<Vec<u8>>>> {
+        Box::pin(self.read_all(slots, caller))
+    }
+
+    fn claim_many<'a>(
+        &'a self,
+        leases: &'a [LeaseId],
+        options: ClaimOptions,
+    ) -> Request<'a, Vec<Claimed>> {
+        Box::pin(self.claim_all(leases, options))
+    }
+
+    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
+        let calls: Vec<_> = leases.iter().map(|lease| (lease, Action::Renew(term))).collect();
+        Box::pin(async move { self.on_leases(&calls, Route::Upkeep).await?.into_iter().collect() })
+    }
+
+    fn release_many<'a>(
+        &'a self,
+        endings: &'a [(LeaseId, Ending)],
+        caller: Caller,
+    ) -> Request<'a, Vec<bool>> {
+        let calls: Vec<_> =
+            endings.iter().map(|(lease, end)| (lease, Action::Release(end.as_release()))).collect();
+        let route = Route::For(caller);
+        Box::pin(async move { self.on_leases(&calls, route).await?.into_iter().collect() })
+    }
+
+    fn progress(&self) -> &Progress {
+        &self.progress
     }
 
     fn invalidate<'a>(

@@ -5,6 +5,7 @@
 //! is to delete a guard, which takes the same time for one entry as for a million, works when Redis is
 //! out of memory, and means that evicting a guard never revives an entry.
 
+mod batch;
 mod check;
 mod driver;
 mod heard;
@@ -25,7 +26,7 @@ use self::driver::Route;
 use self::lease::Action;
 use self::log::Logs;
 use super::contract::DEFAULT_TIMEOUT;
-use super::driver::{ClaimMode, Driver, LeaseId};
+use super::driver::{ClaimMode, Driver, LeaseId, Progress};
 use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::error::Error;
 use crate::redis::{Address, Link};
@@ -48,6 +49,7 @@ pub struct RedisBackend {
     logs: Arc<Logs>,
     /// How many reads in a row by sync callers were quick.
     quick_reads: Arc<AtomicU32>,
+    progress: Progress,
     process: Process,
 }
 
@@ -88,6 +90,7 @@ impl RedisBackend {
             link: Link::new(address, timeout),
             logs: Arc::default(),
             quick_reads: Arc::default(),
+            progress: Progress::default(),
             process: Process::default(),
         }
     }

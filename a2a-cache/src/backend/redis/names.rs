@@ -18,6 +18,10 @@ pub(super) fn escape(name: &str) -> Cow<'_, str> {
     utf8_percent_encode(name, ESCAPED).into()
 }
 
+pub(super) fn shard(digest: &str) -> char {
+    char::from(digest.as_bytes()[0])
+}
+
 /// The start of every key in a shard.
 pub(super) fn prefix(namespace: &str, shard: char) -> String {
     ["a2a-cache:{", &escape(namespace), ":", shard.encode_utf8(&mut [0; 4]), "}:"].concat()
@@ -85,7 +89,7 @@ pub(super) struct Keys {
 impl Keys {
     pub(super) fn new(namespace: &str, key: &CacheKey) -> Self {
         let digest = key.digest();
-        let prefix = prefix(namespace, char::from(digest.as_bytes()[0]));
+        let prefix = prefix(namespace, shard(&digest));
         Self { prefix, name: [&escape(key.agent()), ":", &digest].concat() }
     }
 

@@ -12,7 +12,7 @@ use crate::redis::{Connection, following_redirects, is_slot_moving};
 
 type Values = Vec<Option<Vec<u8>>>;
 
-/// One `MGET` of an entry and the guards that the reader expects it to have.
+/// The keys of an entry and of the guards that the reader expects it to have, for one `MGET`.
 pub(super) struct Read {
     keys: Keys,
     guards: Vec<String>,
@@ -85,29 +85,43 @@ impl Read {
         stored.drain(..start);
         Found::Entry(Some(stored))
     }
+}
 
-    pub(super) async fn run(&self, redis: Connection) -> RedisResult<Option<Vec<u8>>> {
-        #[derive(Deserialize)]
-        struct Guarded<'a> {
-            guards: BTreeMap<String, String>,
-            #[serde(borrow)]
-            entry: &'a RawValue,
-        }
+#[derive(Deserialize)]
+struct Guarded<'a> {
+    guards: BTreeMap<String, String>,
+    #[serde(borrow)]
+    entry: &'a RawValue,
+}
 
-        let stored = match self.found(get_all(&redis, &self.keys()).await?) {
-            Found::Entry(entry) => return Ok(entry),
-            Found::Doubtful(stored) => stored,
-        };
-        match serde_json::from_slice::<Guarded<'_>>(&stored) {
-            Ok(Guarded { guards, entry }) if guards.contains_key("all") => {
-                let keys: Vec<_> = guards.keys().map(|guard| self.keys.guard(guard)).collect();
-                let tokens = get_all(&redis, &keys).await?;
-                let valid =
-                    tokens.into_iter().eq(guards.into_values().map(|t| Some(t.into_bytes())));
-                Ok(valid.then(|| entry.get().into()))
+/// Reads entries of one shard with one `MGET`, and with a second the guards of those that are doubtful.
+pub(super) async fn run(redis: Connection, reads: &[Read]) -> RedisResult<Values> {
+    let keys: Vec<_> = reads.iter().flat_map(Read::keys).collect();
+    let mut values = get_all(&redis, &keys).await?.into_iter();
+    let (mut entries, mut doubts, mut guard_keys) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, read) in reads.iter().enumerate() {
+        let reply = values.by_ref().take(1 + read.guards.len()).collect();
+        entries.push(match read.found(reply) {
+            Found::Entry(entry) => entry,
+            Found::Doubtful(stored) => match serde_json::from_slice::<Guarded<'_>>(&stored) {
+                Ok(Guarded { guards, entry }) if guards.contains_key("all") => {
+                    guard_keys.extend(guards.keys().map(|guard| read.keys.guard(guard)));
+                    doubts.push((index, guards));
+                    Some(entry.get().into())
+                }
+                // An empty entry is one that the cache counts as corrupt.
+                _ => Some(Vec::new()),
+            },
+        });
+    }
+    if !doubts.is_empty() {
+        let mut tokens = get_all(&redis, &guard_keys).await?.into_iter();
+        for (index, guards) in doubts {
+            let present: Values = tokens.by_ref().take(guards.len()).collect();
+            if !present.into_iter().eq(guards.into_values().map(|token| Some(token.into_bytes()))) {
+                entries[index] = None;
             }
-            // An empty entry is one that the cache counts as corrupt.
-            _ => Ok(Some(Vec::new())),
         }
     }
+    Ok(entries)
 }

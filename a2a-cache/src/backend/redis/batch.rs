@@ -1,0 +1,140 @@
+//! Many slots in one round trip.
+//!
+//! A batch is cut into small parts, each within one shard and so on one node of a cluster. All parts are
+//! sent before any reply is awaited, so each node gets one pipeline, and no command keeps it busy for long.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use redis::aio::ConnectionLike;
+use redis::{FromRedisValue, Pipeline, RedisError, RedisResult, Value};
+
+use super::driver::Route;
+use super::lease::{self, Action};
+use super::read::{self, Read};
+use super::{RedisBackend, names};
+use crate::backend::driver::LeaseId;
+use crate::backend::{BackendError, Caller, Slot};
+use crate::redis::Connection;
+
+const PART_LENGTH: usize = 32;
+
+pub(super) type Call<'a> = (&'a LeaseId, Action<'a>);
+
+impl RedisBackend {
+    pub(super) async fn read_all(
+        &self,
+        slots: &[Arc<Slot>],
+        caller: Caller,
+    ) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
+        let send = |part: &[usize]| {
+            let reads: Vec<_> = part.iter().map(|index| Read::new(&slots[*index])).collect();
+            let (namespace, route) = (&slots[0].namespace, Route::For(caller));
+            async move { self.send(namespace, route, |redis| read::run(redis, &reads)).await }
+        };
+        let parts = parts(slots.iter().map(|slot| &**slot));
+        self.gather(parts, send).await
+    }
+
+    /// Runs `lease.lua` once for each call. An inner error is a refusal of that call alone.
+    pub(super) async fn on_leases<T: FromRedisValue>(
+        &self,
+        calls: &[Call<'_>],
+        route: Route,
+    ) -> Result<Vec<Result<T, BackendError>>, BackendError> {
+        if let [(lease, action)] = calls {
+            return Ok(vec![unless_outage(self.on_lease(lease, *action, route).await)?]);
+        }
+        let send = |part: &[usize]| {
+            let part: Vec<_> = part.iter().map(|index| calls[*index]).collect();
+            let mut pipeline = Pipeline::with_capacity(part.len());
+            for (lease, action) in &part {
+                pipeline.invoke_script(&lease::call(lease, *action));
+            }
+            async move {
+                let namespace = &calls[0].0.slot.namespace;
+                self.send(namespace, route, |redis| invoke_all(redis, &pipeline, &part)).await
+            }
+        };
+        let parts = parts(calls.iter().map(|(lease, _)| &*lease.slot));
+        let replies = Box::pin(self.gather(parts, send)).await?.into_iter().map(|reply| {
+            let reply = reply.and_then(|value| Ok(T::from_redis_value(value)?));
+            unless_outage(reply.map_err(|error| self.link.fault(&error)))
+        });
+        replies.collect()
+    }
+
+    /// Sends all the parts, and puts their replies back in the order of the batch.
+    async fn gather<T, F: Future<Output = Result<Vec<T>, BackendError>>>(
+        &self,
+        parts: Vec<Vec<usize>>,
+        send: impl Fn(&[usize]) -> F,
+    ) -> Result<Vec<T>, BackendError> {
+        let mut requests = Vec::with_capacity(parts.len());
+        for part in parts {
+            let request = send(&part);
+            requests.push(async move {
+                let replies = request.await?;
+                self.progress.advance();
+                Ok::<_, BackendError>(part.into_iter().zip(replies))
+            });
+        }
+        let mut replies = Vec::new();
+        for part in join_all(requests).await {
+            replies.extend(part?);
+        }
+        replies.sort_unstable_by_key(|(index, _)| *index);
+        Ok(replies.into_iter().map(|(_, reply)| reply).collect())
+    }
+}
+
+fn unless_outage<T>(
+    reply: Result<T, BackendError>,
+) -> Result<Result<T, BackendError>, BackendError> {
+    match reply {
+        Err(error) if error.is_outage() => Err(error),
+        reply => Ok(reply),
+    }
+}
+
+/// The positions in the batch of each part's slots.
+fn parts<'a>(slots: impl Iterator<Item = &'a Slot>) -> Vec<Vec<usize>> {
+    let mut shards = BTreeMap::<char, Vec<usize>>::new();
+    for (index, slot) in slots.enumerate() {
+        shards.entry(names::shard(&slot.key.digest())).or_default().push(index);
+    }
+    shards.values().flat_map(|shard| shard.chunks(PART_LENGTH)).map(<[usize]>::to_vec).collect()
+}
+
+/// Sends `pipeline`, which has `calls`, and then by itself each call that failed. Only then does the client
+/// load a missing script or follow a redirection. One call goes ahead, to do that for the others.
+async fn invoke_all(
+    mut redis: Connection,
+    pipeline: &Pipeline,
+    calls: &[Call<'_>],
+) -> RedisResult<Vec<RedisResult<Value>>> {
+    let mut replies: Vec<_> = match redis.req_packed_commands(pipeline, 0, calls.len()).await {
+        Ok(values) => values.into_iter().map(Value::extract_error).collect(),
+        // A cluster's client may give one call's error for the whole pipeline.
+        Err(error) if error.code().is_some() => vec![Err(error); calls.len()],
+        Err(error) => return Err(error),
+    };
+    let mut repeats = Vec::new();
+    for ((lease, action), reply) in calls.iter().zip(&mut replies) {
+        if reply.is_err() {
+            let (call, mut redis) = (lease::call(lease, *action), redis.clone());
+            repeats.push(async move { *reply = call.invoke_async(&mut redis).await });
+        }
+    }
+    if let Some(ahead) = repeats.pop() {
+        ahead.await;
+    }
+    join_all(repeats).await;
+    // A lost connection fails the part, which is then sent again.
+    let is_lost = |error: &&RedisError| error.is_io_error();
+    match replies.iter().find_map(|reply| reply.as_ref().err().filter(is_lost)) {
+        Some(error) => Err(error.clone()),
+        None => Ok(replies),
+    }
+}
