@@ -30,6 +30,7 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        cache_a_batch: "docs/guides/cache-a-batch.md",
         cache_a_model_call: "docs/guides/cache-a-model-call.md",
         cache_an_agent: "docs/guides/cache-an-agent.md",
         call_other_agents: "docs/guides/call-other-agents.md",

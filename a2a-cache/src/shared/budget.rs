@@ -14,19 +14,23 @@ use crate::util::sync::within;
 /// not lost that time to the backend.
 const STEP: Duration = Duration::from_millis(125);
 
-/// A batch has one more timeout for this many items, whose bytes take time on a healthy backend too.
-const ITEMS_PER_TIMEOUT: u32 = 1000;
+/// A batch has one more timeout for this many items, since it takes time to make their requests.
+const ITEMS_PER_TIMEOUT: u32 = 5000;
 
 /// The time that a call may still lose to the backend.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Budget(Duration);
+pub(crate) struct Budget {
+    left: Duration,
+    /// What an item of a batch gets anew whenever the backend has answered a part of a batch.
+    refill: Option<Duration>,
+}
 
 impl Budget {
     /// The output of `future`, or `None` if the budget runs out first.
     pub(super) async fn spend<F: Future>(&mut self, future: F) -> Option<F::Output> {
         let mut future = pin!(future);
         loop {
-            let (step, start, mut blocked) = (self.0.min(STEP), Instant::now(), Duration::ZERO);
+            let (step, start, mut blocked) = (self.left.min(STEP), Instant::now(), Duration::ZERO);
             // A sync caller's read may block inside a poll, and that time counts in full.
             let timed = poll_fn(|cx| {
                 let start = Instant::now();
@@ -35,8 +39,8 @@ impl Budget {
                 poll
             });
             let output = within(step, timed).await;
-            self.0 = self.0.saturating_sub(step.min(start.elapsed()).max(blocked));
-            if output.is_some() || self.0.is_zero() {
+            self.left = self.left.saturating_sub(step.min(start.elapsed()).max(blocked));
+            if output.is_some() || self.left.is_zero() {
                 return output;
             }
         }
@@ -86,14 +90,34 @@ impl Liveness {
 impl SharedTier {
     /// The items of a batch wait at the same time, so that it spends this once.
     pub(crate) fn budget(&self, dispatch: &Dispatch) -> Budget {
-        let others = u32::try_from(dispatch.other_items()).unwrap_or(u32::MAX);
-        Budget(
-            self.timeout.saturating_add((self.timeout / ITEMS_PER_TIMEOUT).saturating_mul(others)),
-        )
+        let refill = dispatch.items().map(|items| {
+            let items = u32::try_from(items).unwrap_or(u32::MAX);
+            self.timeout.saturating_add((self.timeout / ITEMS_PER_TIMEOUT).saturating_mul(items))
+        });
+        Budget { left: refill.unwrap_or(self.timeout), refill }
     }
 
     pub(super) fn management_budget(&self) -> Budget {
-        Budget(self.management_timeout())
+        Budget { left: self.management_timeout(), refill: None }
+    }
+
+    /// As [`Budget::spend`], but a big batch on a healthy backend may take as long as its bytes need.
+    pub(super) async fn spend<F: Future>(
+        &self,
+        future: F,
+        budget: &mut Budget,
+    ) -> Option<F::Output> {
+        let (mut future, progress) = (pin!(future), self.driver.progress());
+        loop {
+            let before = progress.count();
+            let output = budget.spend(future.as_mut()).await;
+            if let Some(refill) = budget.refill.filter(|_| progress.count() != before) {
+                budget.left = refill;
+            }
+            if output.is_some() || budget.left.is_zero() {
+                return output;
+            }
+        }
     }
 
     /// Waits for a request while the budget lasts.
@@ -103,7 +127,7 @@ impl SharedTier {
         budget: &mut Budget,
     ) -> Result<T, BackendError> {
         let sent = Instant::now();
-        budget.spend(request).await.unwrap_or_else(|| {
+        self.spend(request, budget).await.unwrap_or_else(|| {
             if self.liveness.note_timeout(sent, self.timeout) {
                 self.breaker.open(&BackendError::timeout());
                 Err(BackendError::timeout())

@@ -82,11 +82,11 @@ impl Dispatch {
         }
     }
 
-    /// How many items besides the caller's may be in one request.
-    pub(super) fn other_items(&self) -> usize {
+    /// How many items the batch has, if this is for one.
+    pub(super) fn items(&self) -> Option<usize> {
         match self {
-            Self::Alone => 0,
-            Self::Gathered(gatherer) => gatherer.items.saturating_sub(1),
+            Self::Alone => None,
+            Self::Gathered(gatherer) => Some(gatherer.items),
         }
     }
 
@@ -118,10 +118,15 @@ impl Dispatch {
         id: &LeaseId,
         options: ClaimOptions,
     ) -> Reply<Claimed> {
-        match self.gatherer(shared).filter(|_| !options.wants_cursor) {
-            Some(gatherer) => gatherer.ask(id.clone(), |queues| queues.claims(options.mode)).await,
-            None => shared.request(shared.driver.claim(id, options)).await,
+        let Some(gatherer) = self.gatherer(shared).filter(|_| !options.wants_cursor) else {
+            return shared.request(shared.driver.claim(id, options)).await;
+        };
+        let claimed = gatherer.ask(id.clone(), |queues| queues.claims(options.mode)).await?;
+        let was_not_needed = options.mode == ClaimMode::UnlessStored && claimed.entry.is_some();
+        if claimed.claim.is_none() && !was_not_needed {
+            return Err(BackendError::Refused("it turned down an item of a batch".to_owned()));
         }
+        Ok(claimed)
     }
 
     pub(super) async fn renew(&self, shared: &SharedTier, id: LeaseId) -> Reply<bool> {

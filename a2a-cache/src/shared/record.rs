@@ -112,18 +112,43 @@ pub(crate) fn read(
         format: u32,
     }
 
-    let record = match serde_json::from_slice::<Record<'_>>(bytes) {
-        Ok(record) if record.format == FORMAT => record,
-        _ => match serde_json::from_slice(bytes) {
-            Ok(Versioned { format }) if format != FORMAT => return Err(Unreadable::Format(format)),
-            _ => return Err(Unreadable::Corrupt),
-        },
+    if let Some((head, value)) = split_off_value(bytes)
+        && let Some(record) = Record::inspect(&head)
+        && let Ok(loaded) = load(record, value, key, codec, limits, now)
+    {
+        return Ok(loaded);
+    }
+    let Some(record) = Record::inspect(bytes) else {
+        return Err(match serde_json::from_slice(bytes) {
+            Ok(Versioned { format }) if format != FORMAT => Unreadable::Format(format),
+            _ => Unreadable::Corrupt,
+        });
     };
+    let value = record.value.get();
+    load(record, value, key, codec, limits, now)
+}
+
+/// The record with a zero for its value, and the value, if that comes last as [`write`] puts it.
+/// A large value is then scanned only once.
+fn split_off_value(bytes: &[u8]) -> Option<(Vec<u8>, &str)> {
+    const FIELD: &[u8] = br#","value":"#;
+    let (head, rest) = bytes.split_at(memchr::memmem::find(bytes, FIELD)? + FIELD.len());
+    Some(([head, b"0}"].concat(), str::from_utf8(rest.strip_suffix(b"}")?).ok()?))
+}
+
+fn load(
+    record: Record<'_>,
+    value: &str,
+    key: &Key,
+    codec: Codec,
+    limits: Limits,
+    now: SystemTime,
+) -> Result<Loaded, Unreadable> {
     // A record without a witness is of a call that had none, or is older than witnesses.
     if record.witness.is_some() && record.witness != witness(key) {
         return Err(Unreadable::OtherArguments);
     }
-    let value = catch_panic(|| Ok((codec.from_json)(record.value).ok())).ok().flatten();
+    let value = catch_panic(|| Ok((codec.from_json)(value).ok())).ok().flatten();
     let expected = u128::from_str_radix(record.check, 16).map_err(|_| Unreadable::Corrupt)?;
     let value = value.filter(|value| check(&key.name, &**value, limits) == Some(expected));
     let value = value.ok_or(Unreadable::Shape)?;

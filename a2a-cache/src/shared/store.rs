@@ -73,7 +73,7 @@ impl Lease {
             self.store_later(paid, place.ok_or_else(no_room)?);
             return Ok(StoreOutcome::Pending);
         }
-        let (mut budget, has_place) = (self.budget, place.is_some());
+        let (shared, mut budget, has_place) = (self.shared.clone(), self.budget, place.is_some());
         let waited_for = (self.shared.pending.begin(), ExitDelay::begin());
         let stored = async move {
             let (mut lease, _waited_for) = (self, waited_for);
@@ -87,9 +87,12 @@ impl Lease {
             outcome
         };
         if has_place {
-            budget.spend(RunToEnd::new(stored)).await.unwrap_or(Ok(StoreOutcome::Pending))
+            shared
+                .spend(RunToEnd::new(stored), &mut budget)
+                .await
+                .unwrap_or(Ok(StoreOutcome::Pending))
         } else {
-            budget.spend(Box::pin(stored)).await.unwrap_or_else(|| Err(no_room()))
+            shared.spend(Box::pin(stored), &mut budget).await.unwrap_or_else(|| Err(no_room()))
         }
     }
 

@@ -4,8 +4,6 @@ use std::any::{Any, type_name};
 use std::fmt::Debug;
 use std::marker::PhantomData;
 
-use serde_json::value::RawValue;
-
 use super::round_trip::{Comparison, ResultProbe, debug_of};
 use super::{ErasedValue, Storable};
 use crate::key::inspect::traits::Traits;
@@ -46,7 +44,7 @@ impl<R> Shape<R> {
 #[derive(Clone, Copy)]
 pub(crate) struct Codec {
     pub type_name: fn() -> &'static str,
-    pub from_json: fn(&RawValue) -> serde_json::Result<Box<dyn ErasedValue>>,
+    pub from_json: fn(&str) -> serde_json::Result<Box<dyn ErasedValue>>,
     pub comparison: Comparison,
 }
 
@@ -54,7 +52,7 @@ impl Codec {
     const fn of<T: Storable>() -> Self {
         Self {
             type_name: type_name::<T>,
-            from_json: |json| Ok(Box::new(serde_json::from_str::<T>(json.get())?)),
+            from_json: |json| Ok(Box::new(serde_json::from_str::<T>(json)?)),
             comparison: Comparison::of::<T>(),
         }
     }
