@@ -60,7 +60,7 @@ impl<'a> Each<'a> {
             },
             list => (Form::Vec, list),
         };
-        if !matches!(list, Type::Slice(_) | Type::Path(_) | Type::Macro(_)) {
+        if !may_be_a_list(list) {
             let message = "`each` needs a `Vec` or a slice; write `Vec<T>` or `&[T]`";
             return Err(Error::new_spanned(ty, message));
         }
@@ -80,6 +80,14 @@ fn ungroup(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => ungroup(&group.elem),
         other => other,
+    }
+}
+
+/// A path may be an alias of a `Vec`, which the runtime's trait bounds check.
+fn may_be_a_list(ty: &Type) -> bool {
+    match ty {
+        Type::Path(ty) => !ty.path.is_ident("str") && !ty.path.is_ident("String"),
+        other => matches!(other, Type::Slice(_) | Type::Macro(_)),
     }
 }
 

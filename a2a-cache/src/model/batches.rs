@@ -5,10 +5,10 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 
+use a2a_cache_macros::a2a_cached;
 use shuttle::future;
 
 use super::{World, check};
-use crate::a2a_cached;
 use crate::policy::Target;
 
 impl World {
