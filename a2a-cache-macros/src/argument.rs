@@ -5,6 +5,8 @@ use quote::{ToTokens, format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Block, Expr, FnArg, Generics, Ident, Local, Pat, Stmt, Type, parse_quote};
 
+use crate::ast::ungrouped;
+
 pub(crate) struct Argument {
     /// The `#[cfg]`s that decide whether the argument exists.
     pub cfg: Vec<Attribute>,
@@ -91,10 +93,7 @@ fn cfg_attributes(attrs: &[Attribute]) -> Vec<Attribute> {
 }
 
 fn is_reference(ty: &Type) -> bool {
-    match ty {
-        Type::Group(group) => is_reference(&group.elem),
-        other => matches!(other, Type::Reference(_)),
-    }
+    matches!(ungrouped(ty), Type::Reference(_))
 }
 
 fn is_generic(ty: TokenStream, generics: &Generics) -> bool {

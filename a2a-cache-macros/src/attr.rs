@@ -11,7 +11,7 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenth
 use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
-const USAGE: [(&str, &str); 12] = [
+const USAGE: [(&str, &str); 13] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
     ("skip", "skip(self, llm)"),
@@ -23,6 +23,7 @@ const USAGE: [(&str, &str); 12] = [
     ("stale_if_error", r#"stale_if_error = "1h""#),
     ("stale_while_revalidate", r#"stale_while_revalidate = "1m""#),
     ("stream", "stream"),
+    ("each", "each = texts"),
     ("crate", "crate = path::to::a2a_cache"),
 ];
 
@@ -39,6 +40,7 @@ pub(crate) struct Options {
     pub stale_if_error: Option<Length>,
     pub stale_while_revalidate: Option<Length>,
     pub stream: bool,
+    pub each: Option<Ident>,
     pub krate: Option<Path>,
 }
 
@@ -74,6 +76,7 @@ impl Options {
             "stale_if_error" => self.stale_if_error = Some(value.stale_window()?),
             "stale_while_revalidate" => self.stale_while_revalidate = Some(value.stale_window()?),
             "stream" => self.stream = value.flag()?,
+            "each" => self.each = Some(value.name()?),
             _ => self.krate = Some(value.path()?),
         }
         Ok(())
@@ -127,6 +130,13 @@ impl Value<'_> {
         match self.expr()? {
             Expr::Lit(literal) => Err(self.usage_error(literal)),
             expr => Ok(expr),
+        }
+    }
+
+    fn name(&self) -> Result<Ident> {
+        match &ungroup(self.expr()?) {
+            Expr::Path(expr) if let Some(name) = expr.path.get_ident() => Ok(name.clone()),
+            other => Err(self.usage_error(other)),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::argument::{Argument, Variable};
 use crate::ast::{self, Handler, Style};
 use crate::attr::Options;
 use crate::duration::{Length, Ttl};
+use crate::each::Each;
 use crate::stream::StreamHandler;
 use crate::{fingerprint, predicate, valid};
 
@@ -31,6 +32,7 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
 
     let expansion =
         Expansion { output: handler.nameable_output(), options: &options, handler: &handler };
+    let each = Each::find(&handler, &options)?;
     let stream = options.stream.then(|| StreamHandler::new(&expansion, &item)).transpose()?;
     let mut item = handler.item.clone();
     let block = match ast::async_block(&mut item.block) {
@@ -40,11 +42,12 @@ fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         }
         _ => &mut *item.block,
     };
-    let body = stream.map_or_else(
-        || [expansion.lookup(&fingerprint), expansion.run(block)].into_iter().collect(),
-        |stream| stream.expand(&fingerprint, block),
-    );
-    block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
+    let code = match (&each, &stream) {
+        (Some(each), _) => expansion.batch(each, &fingerprint, block),
+        (_, Some(stream)) => stream.expand(&fingerprint, block),
+        _ => TokenStream::from_iter([expansion.lookup(&fingerprint), expansion.run(block)]),
+    };
+    block.stmts = vec![Stmt::Expr(Expr::Verbatim(code), None)];
     Ok(item.into_token_stream())
 }
 
@@ -122,30 +125,36 @@ impl Expansion<'_> {
 
     /// An expression of type `Lookup`.
     pub(crate) fn find(&self, fingerprint: &str, shape: &TokenStream) -> TokenStream {
-        let (runtime, options) = (self.runtime(), self.options);
+        let (runtime, handler) = (self.runtime(), self.identity(fingerprint));
+        let (cache, key) = (self.cache(), self.key());
+        quote!(#runtime::lookup(#handler, #cache, #shape, &#key))
+    }
+
+    /// Code that gives the tags and `cache_if` to `__miss`, a `&mut Miss`.
+    pub(crate) fn miss_options(&self) -> TokenStream {
+        let cache_if = self.options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
+        let tags = self.tags();
+        quote!(#tags #cache_if)
+    }
+
+    /// An expression of type `&Handler`.
+    pub(crate) fn identity(&self, fingerprint: &str) -> TokenStream {
+        let (runtime, options, policy) = (self.runtime(), self.options, self.policy());
         let agent = options.agent_id.as_ref().map_or(quote!("default"), |id| quote!(const { #id }));
         let version =
             options.version.as_ref().map_or(quote!(#fingerprint), |v| quote!(const { #v }));
-        let cache = options.cache.as_ref().map_or(
-            quote!(::core::option::Option::None),
-            |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
-        );
-        let (policy, key) = (self.policy(), self.key());
         // The type of `|| ()` identifies the handler: it differs for each function, `Self` and set of
         // type parameters.
-        quote!(#runtime::lookup(&#runtime::Handler::new(&|| (), #agent, #version, #policy), #cache, #shape, &#key))
+        quote!(&#runtime::Handler::new(&|| (), #agent, #version, #policy))
     }
 
-    /// Brings the probes' methods into scope.
-    pub(crate) fn imports(&self) -> TokenStream {
-        let runtime = self.runtime();
-        quote! {
-            #[allow(unused_imports)]
-            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
-        }
+    pub(crate) fn cache(&self) -> TokenStream {
+        self.options.cache.as_ref().map_or(
+            quote!(::core::option::Option::None),
+            |cache| quote_spanned!(error_span(cache)=> ::core::option::Option::Some(&(#cache))),
+        )
     }
 
-    /// Code that keeps the order in which the arguments drop on a hit.
     pub(crate) fn drop_order(&self) -> TokenStream {
         if self.handler.style == Style::AsyncBlock {
             self.capture()
@@ -156,11 +165,12 @@ impl Expansion<'_> {
         }
     }
 
-    /// Code that gives the tags and `cache_if` to `__miss`, a `&mut Miss`.
-    pub(crate) fn miss_options(&self) -> TokenStream {
-        let cache_if = self.options.cache_if.as_ref().map(|predicate| self.cache_if(predicate));
-        let tags = self.tags();
-        quote!(#tags #cache_if)
+    pub(crate) fn imports(&self) -> TokenStream {
+        let runtime = self.runtime();
+        quote! {
+            #[allow(unused_imports)]
+            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
+        }
     }
 
     fn cache_if(&self, predicate: &Expr) -> TokenStream {
@@ -229,14 +239,14 @@ impl Expansion<'_> {
         })
     }
 
-    /// The `Shape` of the type in `phantom`, an expression of type `PhantomData`.
-    pub(crate) fn shape(&self, phantom: &TokenStream) -> TokenStream {
+    /// `result_type` is a `PhantomData` of the type that is cached.
+    pub(crate) fn shape(&self, result_type: &TokenStream) -> TokenStream {
         let output = &self.output;
         let (returns, kind) = (private_ident("__returns"), private_ident("__kind"));
         let (probe, traits) = (private_ident("__probe"), self.traits());
         let returns_at_output = private_ident_at("__returns", output);
         quote!({
-            let #returns = #phantom;
+            let #returns = #result_type;
             let #kind = (&#returns).a2a_kind();
             let #probe = &&#kind.result_probe(#returns);
             #kind.shape(#returns_at_output).compared_by(#traits)
@@ -249,11 +259,16 @@ impl Expansion<'_> {
         quote!(#runtime::Traits { hash: #probe.a2a_hash(), debug: #probe.a2a_debug(), eq: #probe.a2a_eq() })
     }
 
-    fn push_argument(&self, argument: &Argument, name: &Ident) -> TokenStream {
+    pub(crate) fn push_argument(
+        &self,
+        argument: &Argument,
+        name: &Ident,
+        is_borrowed: bool,
+    ) -> TokenStream {
         let (runtime, traits, cfg) = (self.runtime(), self.traits(), &argument.cfg);
         let (key, probe, description) =
             (private_ident("__key"), private_ident("__probe"), private_ident("__argument"));
-        let deref = argument.is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
+        let deref = is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
         let value = quote_spanned!(error_span(name)=> &#deref #name);
         let origin = if argument.is_generic { quote!(Generic) } else { quote!(Concrete) };
         let label = name.to_string();
@@ -272,17 +287,27 @@ impl Expansion<'_> {
 
     fn key(&self) -> TokenStream {
         let (runtime, key) = (self.runtime(), private_ident("__key"));
-        let arguments = self.handler.arguments.iter().flat_map(|argument| {
-            let names = argument.names.iter().filter(|name| !self.options.skip.contains(name));
-            names.map(|name| self.push_argument(argument, name))
-        });
-        let extras = self.options.key.iter();
-        let extras =
-            extras.map(|expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr));));
-        quote!(|#key: &mut #runtime::KeyWriter| { #(#arguments)* #(#extras)* })
+        let (arguments, extras) =
+            (self.push_arguments(None), Self::push_expressions(&self.options.key));
+        quote!(|#key: &mut #runtime::KeyWriter| { #arguments #extras })
     }
 
-    fn tags(&self) -> TokenStream {
+    pub(crate) fn push_arguments(&self, except: Option<&Ident>) -> TokenStream {
+        let is_keyed = |name: &&Ident| !self.options.skip.contains(name) && Some(*name) != except;
+        let arguments = self.handler.arguments.iter().flat_map(|argument| {
+            let names = argument.names.iter().filter(is_keyed);
+            names.map(|name| self.push_argument(argument, name, argument.is_borrowed))
+        });
+        arguments.collect()
+    }
+
+    pub(crate) fn push_expressions<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> TokenStream {
+        let key = private_ident("__key");
+        let push = |expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr)););
+        exprs.into_iter().map(push).collect()
+    }
+
+    pub(crate) fn tags(&self) -> TokenStream {
         let miss = private_ident("__miss");
         let tags = self.options.tags.iter();
         tags.map(|expr| quote_spanned!(error_span(expr)=> #miss.tag(&(#expr));)).collect()
@@ -327,16 +352,8 @@ impl Expansion<'_> {
             .collect()
     }
 
-    fn run(&self, body: &Block) -> TokenStream {
-        let (miss, body) = (private_ident("__miss"), self.body(body));
-        match self.handler.style {
-            Style::Sync => quote!(#miss.run(move || { #body })),
-            Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
-        }
-    }
-
-    /// The original body, as the statements of a `move` closure or async block.
-    pub(crate) fn body(&self, body: &Block) -> TokenStream {
+    /// The original body, as the statements of a closure or an async block. `prelude` may replace arguments.
+    pub(crate) fn body(&self, prelude: &TokenStream, body: &Block) -> TokenStream {
         let (result, output) = (private_ident("__result"), &self.output);
         let capture = self.capture();
         let rebind = (self.handler.style != Style::AsyncBlock).then(|| self.rebind(true));
@@ -344,6 +361,7 @@ impl Expansion<'_> {
         // temporaries of the body's last expression before the arguments that they may borrow.
         quote! {
             #capture
+            #prelude
             #rebind
             if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
                 return #result;
@@ -352,6 +370,14 @@ impl Expansion<'_> {
             let #result: #output = #body;
             #[allow(unreachable_code)]
             #result
+        }
+    }
+
+    fn run(&self, body: &Block) -> TokenStream {
+        let (miss, body) = (private_ident("__miss"), self.body(&TokenStream::new(), body));
+        match self.handler.style {
+            Style::Sync => quote!(#miss.run(move || { #body })),
+            Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
         }
     }
 }

@@ -12,6 +12,12 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     }
     check_skip(handler, options)?;
     check_future(handler)?;
+    if let Some(each) = options.each.as_ref().filter(|_| options.stream) {
+        return Err(Error::new(
+            each.span(),
+            "a batch can't be a stream; remove `each` or `stream`",
+        ));
+    }
     if options.stream {
         return Ok(());
     }

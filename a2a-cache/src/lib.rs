@@ -86,6 +86,7 @@ mod value;
 /// | `stale_if_error = "1h"` | How long past its TTL an answer may stand in for an `Err`. | |
 /// | `stale_while_revalidate = "1m"` | How long past its TTL an answer is served while one caller recomputes it. | |
 /// | `stream` | Caches the items of the stream that the handler returns. `cache_if` gets a `Vec` of their values. | |
+/// | `each = texts` | Caches each item of this `Vec` or slice apart, and gives the body only the missing ones. The body returns a `Vec` with a result for each, or else it is a [`WrongLength`]. `cache_if` gets one result, and in `key` and `tags` the name is of one item. | |
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |
 ///
 /// `ttl` and both stale options take text with a unit, or a constant expression whose type is
@@ -119,7 +120,7 @@ pub use backend::DiskBackend;
 #[cfg(feature = "redis")]
 pub use backend::RedisBackend;
 pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh};
-pub use error::{Error, StreamError};
+pub use error::{Error, StreamError, WrongLength};
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;
 pub use policy::{CacheKey, MissCause, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};

@@ -167,7 +167,7 @@ impl<'a> StreamHandler<'a> {
                 let wait = copy.sig.asyncness.map(|_| quote!(.await));
                 quote!(#name(#(#arguments),*) #wait)
             }
-            None => self.expansion.body(body),
+            None => self.expansion.body(&TokenStream::new(), body),
         };
         let Some(texts) = &self.deferred else {
             return if style == Style::Sync {

@@ -8,6 +8,8 @@ use syn::{
     TypeImplTrait, TypeParamBound,
 };
 
+use crate::ast::ungrouped;
+
 /// The `impl Stream` in a handler's output.
 pub(crate) struct Opaque {
     pub item: Type,
@@ -58,14 +60,6 @@ fn item_of(bound: &TypeParamBound) -> Option<Type> {
         GenericArgument::AssocType(item) if item.ident == "Item" => Some(item.ty.clone()),
         _ => None,
     })
-}
-
-fn ungrouped(ty: &Type) -> &Type {
-    match ty {
-        Type::Group(group) => ungrouped(&group.elem),
-        Type::Paren(paren) => ungrouped(&paren.elem),
-        other => other,
-    }
 }
 
 /// Whether `ty` is written as a stream. An alias of one can't be told from any other name.

@@ -5,6 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::blocking::Blocking;
@@ -31,6 +32,30 @@ pub(crate) trait Driver: Send + Sync + 'static {
         ending: &'a Ending,
         caller: Caller,
     ) -> Request<'a, bool>;
+
+    /// A batch has one reply for each item, in order. Its slots are distinct, and of one namespace. If it
+    /// fails, any of its items may have taken effect.
+    fn get_many<'a>(
+        &'a self,
+        slots: &'a [Arc<Slot>],
+        caller: Caller,
+    ) -> Request<'a, Vec<Option<Vec<u8>>>>;
+
+    fn claim_many<'a>(
+        &'a self,
+        leases: &'a [LeaseId],
+        options: ClaimOptions,
+    ) -> Request<'a, Vec<Claimed>>;
+
+    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>>;
+
+    fn release_many<'a>(
+        &'a self,
+        endings: &'a [(LeaseId, Ending)],
+        caller: Caller,
+    ) -> Request<'a, Vec<bool>>;
+
+    fn progress(&self) -> &Progress;
 
     fn invalidate<'a>(
         &'a self,
@@ -76,7 +101,26 @@ pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
     if let Some(redis) = (&backend as &dyn std::any::Any).downcast_ref::<super::RedisBackend>() {
         return redis.driver();
     }
-    Arc::new(Blocking::new(Arc::new(backend)))
+    #[cfg(feature = "disk")]
+    if let Some(disk) = (&backend as &dyn std::any::Any).downcast_ref::<super::DiskBackend>() {
+        let disk = Arc::new(disk.clone());
+        return Arc::new(Blocking::new(disk.clone(), Some(disk)));
+    }
+    Arc::new(Blocking::new(Arc::new(backend), None))
+}
+
+/// Counts the parts of batches that a backend has answered. A batch may take any time while this rises.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Arc<AtomicU64>);
+
+impl Progress {
+    pub(super) fn advance(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 /// One holder's lease on one slot.
@@ -110,7 +154,8 @@ pub(crate) enum ClaimMode {
 #[derive(Default)]
 pub(crate) struct Claimed {
     pub entry: Option<Vec<u8>>,
-    /// `None` if the lease was not asked for, as there is an entry.
+    /// `None` if the lease was not asked for, as there is an entry, or if Redis refused just this item
+    /// of a batch.
     pub claim: Option<Claim>,
     pub grant: Option<u64>,
     pub cursor: Option<String>,

@@ -5,11 +5,12 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Call;
 use super::answer::Answer;
 use super::flight::{CallFlight, FlightOutcome, WaitRecord};
+use super::join::Progress;
 use super::stall::STALL;
 use super::stream::{FirstItem, Joiner, LiveRun};
 use crate::policy::MissCause;
@@ -27,21 +28,6 @@ pub(super) enum Followed {
     RunAlone(MissCause),
 }
 
-/// The flights that a caller has followed so far.
-pub(super) struct WaitHistory {
-    since: Instant,
-    flights: u32,
-    panics: u32,
-    /// Whether it took over from a run that is still going, and may still hold the lease.
-    pub took_over: bool,
-}
-
-impl WaitHistory {
-    pub(super) fn new() -> Self {
-        Self { since: Instant::now(), flights: 0, panics: 0, took_over: false }
-    }
-}
-
 /// What ends one spell of a follower's wait.
 enum News {
     Ended(Ending<FlightOutcome>),
@@ -51,8 +37,8 @@ enum News {
 }
 
 impl Call {
-    pub(super) fn time_left(&self, history: &WaitHistory) -> Duration {
-        self.max_wait.saturating_sub(history.since.elapsed())
+    pub(super) fn time_left(&self, progress: &Progress) -> Duration {
+        self.max_wait.saturating_sub(progress.since.elapsed())
     }
 
     pub(super) fn live_run(&self, flight: &CallFlight) -> Option<Arc<dyn LiveRun>> {
@@ -64,32 +50,44 @@ impl Call {
     pub(super) async fn follow(
         &self,
         flight: &Arc<CallFlight>,
-        history: &mut WaitHistory,
+        progress: &mut Progress,
     ) -> Followed {
-        let Some(_waiting) = WaitRecord::new(flight, self.context.inside.as_ref()) else {
+        let waiter = self.context.inside.as_ref().filter(|_| progress.waits_if_busy);
+        let Some(_waiting) = WaitRecord::new(flight, waiter) else {
             return Followed::RunAlone(MissCause::Reentered);
         };
         let offers = || (flight.work.stale_entry().is_some(), flight.work.live().is_some());
+        // A follower that can read a run can also poll it.
+        let is_stalled = |can_read: bool| !can_read && flight.work.stall.is_stalled();
         let mut joiner = None;
         loop {
+            if let Some(ending) = flight.ending() {
+                return self.after_flight(flight, ending, progress);
+            }
             let known_offers = offers();
             if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
                 return Followed::Answered(answer);
             }
             joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self));
-            let left = self.time_left(history);
+            let left = self.time_left(progress);
             let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
                 Some(first @ (FirstItem::Ready | FirstItem::Invalidated)) => {
                     Some(News::FirstItem(first))
                 }
-                _ if !self.may_wait => return Followed::Busy,
+                _ if !progress.waits_if_busy => {
+                    if !left.is_zero() && !is_stalled(joiner.is_some()) {
+                        progress.busy_with = Some(flight.clone());
+                        return Followed::Busy;
+                    }
+                    None
+                }
                 _ => {
                     let news = wait_for_news(flight, &mut joiner, || offers() != known_offers);
                     within(left.min(STALL), news).await
                 }
             };
             let take_over = match news {
-                Some(News::Ended(ending)) => return self.after_flight(flight, ending, history),
+                Some(News::Ended(ending)) => return self.after_flight(flight, ending, progress),
                 Some(News::FirstItem(FirstItem::Ready)) if let Some(joiner) = joiner => {
                     return Followed::Live(joiner);
                 }
@@ -99,12 +97,12 @@ impl Call {
                     return Followed::RunAlone(MissCause::WaitedTooLong);
                 }
                 None if left <= STALL => Followed::RunAlone(MissCause::WaitedTooLong),
-                None if joiner.is_none() && flight.work.stall.is_stalled() => Followed::JoinAgain,
+                None if is_stalled(joiner.is_some()) => Followed::JoinAgain,
                 Some(News::Offer) | None => continue,
             };
             // The run may never end, or is out of date. It must not hold up every later caller in turn.
             self.cache.flights.unlist(flight);
-            history.took_over = true;
+            progress.took_over = true;
             return take_over;
         }
     }
@@ -113,14 +111,14 @@ impl Call {
         &self,
         flight: &CallFlight,
         ending: Ending<FlightOutcome>,
-        history: &mut WaitHistory,
+        progress: &mut Progress,
     ) -> Followed {
-        history.flights += 1;
+        progress.flights += 1;
         match ending {
             // Only the first flight can be older than this call, and so miss an invalidation that
             // came before it.
             Ending::Finished(FlightOutcome::Answered(entry))
-                if history.flights == 1 && entry.token.is_revoked() =>
+                if progress.flights == 1 && entry.token.is_revoked() =>
             {
                 Followed::JoinAgain
             }
@@ -131,8 +129,8 @@ impl Call {
                 .local_answer(flight, self.policy.stale_if_error)
                 .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),
             Ending::Cancelled => Followed::JoinAgain,
-            Ending::Panicked if history.panics == 0 => {
-                history.panics += 1;
+            Ending::Panicked if progress.panics == 0 => {
+                progress.panics += 1;
                 Followed::JoinAgain
             }
             // Taking turns at a handler that keeps failing would make the last caller wait for all.

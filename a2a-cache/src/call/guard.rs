@@ -2,8 +2,9 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::answer::Answer;
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::run_state::ActiveRun;
 use super::{CachedRun, Call, Context, Hit, StallDetector};
@@ -77,7 +78,7 @@ impl<R> RunGuard<R> {
     /// Sends the waiting calls on their way, while the run goes on. It is too late for a stale answer.
     pub(super) fn give_up(self, reason: NotStorable) -> Option<ActiveRun> {
         let RunKind::Leading(mut run) = self.run.kind else { return None };
-        run.call.policy.stale_if_error = Duration::ZERO;
+        run.may_substitute = false;
         run.call.agent.time_run(run.started.elapsed());
         let outcome = if reason == NotStorable::IsErr {
             FlightOutcome::Failed
@@ -148,12 +149,16 @@ pub(super) struct LeadingRun {
     pub lease: Option<Lease>,
     pub leader: CallLeader,
     pub active: ActiveRun,
+    /// How many items the handler runs for at once. Each has an equal part of its cost.
+    pub items: u32,
+    /// Whether a stale answer may stand in for an error.
+    pub may_substitute: bool,
     cause: MissCause,
-    started: Instant,
+    pub started: Instant,
 }
 
 /// What the caller does with the handler's result.
-enum End {
+pub(super) enum End {
     Return,
     /// Drops it, and returns this stale answer.
     Substitute(Arc<Entry>),
@@ -199,7 +204,16 @@ impl Run {
         count_miss(&call, cause);
         let active = ActiveRun::begin(&leader.flight.work.token, &call.cache, &call.context.run);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
-        let run = LeadingRun { call, lease, leader, active, cause, started: Instant::now() };
+        let run = LeadingRun {
+            call,
+            lease,
+            leader,
+            active,
+            items: 1,
+            may_substitute: true,
+            cause,
+            started: Instant::now(),
+        };
         Box::new(Self { body, kind: RunKind::Leading(run) })
     }
 
@@ -219,7 +233,14 @@ impl Run {
         }
     }
 
-    fn end(self: Box<Self>, result: RunResult<'_>) -> End {
+    pub(super) fn as_leading(&mut self) -> Option<&mut LeadingRun> {
+        match &mut self.kind {
+            RunKind::Leading(run) => Some(run),
+            RunKind::Uncached(..) => None,
+        }
+    }
+
+    pub(super) fn end(self: Box<Self>, result: RunResult<'_>) -> End {
         self.report();
         match self.kind {
             RunKind::Uncached(..) => End::Return,
@@ -230,7 +251,7 @@ impl Run {
 
 impl LeadingRun {
     fn end(self, result: RunResult<'_>) -> End {
-        let (call, cost) = (&self.call, self.started.elapsed());
+        let (call, cost) = (&self.call, self.started.elapsed() / self.items);
         call.agent.time_run(cost);
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
             Verdict::of(part, call.codec, call.cache.settings.limits, wanted)
@@ -251,15 +272,19 @@ impl LeadingRun {
         self.end_unstored(outcome, reason).0
     }
 
+    /// The answer that would stand in for an error.
+    pub(super) fn stale_answer(&self) -> Option<Answer> {
+        let grace = self.may_substitute.then_some(self.call.policy.stale_if_error)?;
+        self.call.local_answer(&self.leader.flight, grace)
+    }
+
     fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> (End, ActiveRun) {
+        let stale = matches!(outcome, FlightOutcome::Failed).then(|| self.stale_answer()).flatten();
         let Self { call, lease, leader, active, .. } = self;
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);
         }
         call.cache.local.history.record(&call.key, MissCause::NotStorable(reason));
-        let stale = matches!(outcome, FlightOutcome::Failed)
-            .then(|| call.local_answer(&leader.flight, call.policy.stale_if_error))
-            .flatten();
         if let Some(lease) = lease {
             lease.fail();
         }

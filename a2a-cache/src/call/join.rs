@@ -1,18 +1,18 @@
 //! Step 3: decides who runs the handler for a call that missed memory, and who waits for whom.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
 use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
-use super::follow::{Followed, WaitHistory};
+use super::follow::Followed;
 use super::guard::Run;
 use super::read_or_lease::Found;
 use super::stream::Joiner;
 use crate::memory::Entry;
 use crate::policy::{MissCause, Target};
-use crate::shared::Budget;
+use crate::shared::{Budget, Lease};
 use crate::stats::{Counter, Report};
 use crate::util::single_flight::Role;
 
@@ -22,86 +22,171 @@ pub(super) enum Step {
     Run(Box<Run>),
     /// A place in an identical call's stream, which has its first item.
     Live(Box<dyn Joiner>),
-    /// Another call has the run, and this one may not wait.
-    Busy(Box<Call>),
+}
+
+/// What a call has once it has asked the other calls and the backend.
+pub(super) enum Acquired {
+    Answer(Arc<Entry>),
+    Right(Right),
+    Live(Box<dyn Joiner>),
+    /// Another call is running it, and this one may not wait.
+    Busy,
+}
+
+/// The right to run the handler. Dropping it lets another call take over, and counts nothing.
+pub(super) enum Right {
+    /// The call is within a run of the same key.
+    Reentered,
+    /// `lease` is first, so that its release is under way before a follower takes over.
+    Leading { lease: Option<Lease>, leader: CallLeader, cause: MissCause },
+}
+
+impl Right {
+    pub(super) fn avoids_a_deadlock(&self) -> bool {
+        matches!(self, Self::Leading { cause: MissCause::Reentered, .. })
+    }
+}
+
+/// How far a call has got. An item of a batch keeps this from one try to the next.
+pub(super) struct Progress {
+    /// If not, the call is [`Busy`](Acquired::Busy) where it would wait.
+    pub waits_if_busy: bool,
+    /// Why the call runs alone where it would wait, if it does.
+    runs_alone: Option<MissCause>,
+    /// The flight that the call was last busy with. Its answer may not be kept anywhere else.
+    pub busy_with: Option<Arc<CallFlight>>,
+    budget: Budget,
+    pub since: Instant,
+    /// How many flights it has followed to their end.
+    pub flights: u32,
+    pub panics: u32,
+    /// Whether it took over from a run that is still going, and may still hold the lease.
+    pub took_over: bool,
+}
+
+impl Progress {
+    pub(super) fn never_wait(&mut self, cause: MissCause) {
+        self.runs_alone.get_or_insert(cause);
+    }
 }
 
 impl Call {
-    pub(super) async fn join(self) -> Step {
-        if flight::reenters(self.context.inside.as_ref(), &self.key) {
-            return Step::Run(Run::reentered(self));
+    /// If the call may not wait for another's run, and would have to, it comes back as the error.
+    pub(super) async fn join(self, may_wait: bool) -> Result<Step, Self> {
+        let mut progress = Progress { waits_if_busy: may_wait, ..self.begin().await };
+        match self.acquire(&mut progress).await {
+            Acquired::Answer(entry) => Ok(Step::Answer(entry)),
+            Acquired::Right(right) => Ok(Step::Run(self.run(right))),
+            Acquired::Live(joiner) => Ok(Step::Live(joiner)),
+            Acquired::Busy => Err(self),
         }
-        let mut budget = self.shared().map(|shared| shared.budget()).unwrap_or_default();
-        if self.context.refresh {
+    }
+
+    /// Drops the old answer if the call is a refresh.
+    pub(super) async fn begin(&self) -> Progress {
+        let mut budget =
+            self.shared().map(|shared| shared.budget(&self.dispatch)).unwrap_or_default();
+        if self.context.refresh && !self.reenters() {
             let target = Target::Key(self.key.name.clone());
             match self.shared() {
                 Some(shared) => shared.invalidate_for_refresh(&target, &mut budget).await,
                 None => self.cache.local.invalidate(&target),
             }
         }
-        let mut history = WaitHistory::new();
+        Progress {
+            waits_if_busy: true,
+            runs_alone: self.context.refresh.then_some(MissCause::Refresh),
+            busy_with: None,
+            budget,
+            since: Instant::now(),
+            flights: 0,
+            panics: 0,
+            took_over: false,
+        }
+    }
+
+    pub(super) async fn acquire(&self, progress: &mut Progress) -> Acquired {
+        if self.reenters() {
+            return Acquired::Right(Right::Reentered);
+        }
         let (leader, cause) = loop {
-            let followed = match self.cache.flights.join(self.work()) {
-                Role::Lead(leader) => {
-                    break (leader, self.context.refresh.then_some(MissCause::Refresh));
+            let join = || self.cache.flights.join(self.work());
+            let followed = match progress.busy_with.take().map_or_else(join, Role::Follow) {
+                Role::Lead(leader) => break (leader, progress.runs_alone),
+                Role::Follow(_) if let Some(cause) = progress.runs_alone => {
+                    Followed::RunAlone(cause)
                 }
-                Role::Follow(_) if self.context.refresh => Followed::RunAlone(MissCause::Refresh),
-                Role::Follow(flight) => self.follow(&flight, &mut history).await,
+                Role::Follow(flight) => self.follow(&flight, progress).await,
             };
             match followed {
                 Followed::Answered(answer) => return self.answer_with(answer),
                 Followed::Live(joiner) => return self.read_live(joiner),
-                Followed::Busy => return Step::Busy(Box::new(self)),
                 Followed::JoinAgain => {}
                 Followed::RunAlone(cause) => {
                     break (self.cache.flights.lead_alone(self.work()), Some(cause));
                 }
+                Followed::Busy => return Acquired::Busy,
             }
         };
-        let is_first_to_lead = cause.is_none() && !history.took_over;
-        let max_wait = if is_first_to_lead { self.time_left(&history) } else { Duration::ZERO };
-        self.lead(leader, cause, budget, max_wait).await
+        let is_first_to_lead = cause.is_none() && !progress.took_over;
+        let max_wait = if is_first_to_lead { self.time_left(progress) } else { Duration::ZERO };
+        self.lead(leader, cause, progress, max_wait).await
+    }
+
+    pub(super) fn run(self, right: Right) -> Box<Run> {
+        match right {
+            Right::Reentered => Run::reentered(self),
+            Right::Leading { lease, leader, cause } => Run::leading(self, leader, lease, cause),
+        }
+    }
+
+    fn reenters(&self) -> bool {
+        flight::reenters(self.context.inside.as_ref(), &self.key)
     }
 
     fn work(&self) -> CallWork {
         let token = self.cache.local.issue_token(self.key.clone(), &self.tags);
-        CallWork::new(token, self.context.inside.clone(), self.stall.clone())
+        let work = CallWork::new(token, self.context.inside.clone(), self.stall.clone());
+        if self.is_item { work.for_item() } else { work }
     }
 
-    fn answer_with(&self, answer: Answer) -> Step {
-        Step::Answer(answer.deliver(&self.context, &self.cache))
+    fn answer_with(&self, answer: Answer) -> Acquired {
+        Acquired::Answer(answer.deliver(&self.context, &self.cache))
     }
 
-    fn read_live(&self, joiner: Box<dyn Joiner>) -> Step {
+    fn read_live(&self, joiner: Box<dyn Joiner>) -> Acquired {
         self.agent.count(Counter::Joined);
         self.context.report(|| Report::joined(self.key.name.clone()));
-        Step::Live(joiner)
+        Acquired::Live(joiner)
     }
 
-    /// Looks in memory once more and then in the backend, and otherwise starts the run.
+    /// Looks in memory once more and then in the backend, and otherwise has the right to run.
     async fn lead(
-        self,
+        &self,
         mut leader: CallLeader,
         cause: Option<MissCause>,
-        budget: Budget,
+        progress: &Progress,
         max_wait: Duration,
-    ) -> Step {
+    ) -> Acquired {
+        let Progress { budget, waits_if_busy, .. } = *progress;
         // Another flight may have finished between the lookup and the start of this one.
         let found = match (self.local_answer(&leader.flight, Duration::ZERO), self.shared()) {
             (Some(answer), _) => Found::Answer(answer),
             (None, Some(shared)) => {
-                let max_wait = if self.may_wait { max_wait } else { Duration::ZERO };
-                Box::pin(self.read_or_lease(shared, &leader.flight, budget, max_wait)).await
+                Box::pin(self.read_or_lease(
+                    shared,
+                    &leader.flight,
+                    budget,
+                    max_wait,
+                    waits_if_busy,
+                ))
+                .await
             }
             (None, None) => Found::Nothing { lease: None, cause: None },
         };
         let (lease, backend_cause) = match found {
-            Found::Nothing { lease: Some(lease), .. }
-                if !self.may_wait && !max_wait.is_zero() && lease.was_refused() =>
-            {
-                return Step::Busy(Box::new(self));
-            }
             Found::Nothing { lease, cause } => (lease, cause),
+            Found::Busy => return Acquired::Busy,
             // Followers may not accept a stale answer, so they join again and decide for themselves.
             Found::Answer(answer) if answer.stale => return self.answer_with(answer),
             Found::Answer(answer) => {
@@ -119,7 +204,7 @@ impl Call {
             }
         }
         let cause = cause.or(backend_cause).unwrap_or_else(|| self.explain_miss(&leader.flight));
-        Step::Run(Run::leading(self, leader, lease, cause))
+        Acquired::Right(Right::Leading { lease, leader, cause })
     }
 
     fn explain_miss(&self, flight: &CallFlight) -> MissCause {

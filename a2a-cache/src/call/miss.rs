@@ -35,8 +35,8 @@ impl PendingCall {
         Box::new(Self::Uncached { context: context.clone(), cause, tags: Vec::new() })
     }
 
-    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
-    fn resolve(mut self: Box<Self>, caller: Caller) -> Boxed<Step> {
+    /// A call whose tags are past the limits is not cached.
+    pub(super) fn with_checked_tags(mut self: Box<Self>) -> Box<Self> {
         if let Self::Cached(call) = &mut *self
             && !tags::normalize(&mut call.tags)
         {
@@ -46,13 +46,31 @@ impl PendingCall {
                 Self::uncached(call.key.name.agent(), &call.context, MissCause::NoKey(NoKey::Tags));
             *self.tags() = tags;
         }
-        Box::pin(async move {
-            match *self {
-                Self::Cached(call) => Call { caller, ..call }.join().await,
-                Self::Uncached { context, cause, tags } => {
-                    Step::Run(Run::uncached(context, cause, &tags))
-                }
+        self
+    }
+
+    /// Gives itself back if it may not wait for another's run, and would have to.
+    async fn try_resolve(
+        self: Box<Self>,
+        caller: Caller,
+        may_wait: bool,
+    ) -> Result<Step, Box<Self>> {
+        match *self.with_checked_tags() {
+            Self::Cached(call) => {
+                let joined = Call { caller, ..call }.join(may_wait).await;
+                joined.map_err(|call| Box::new(Self::Cached(call)))
             }
+            Self::Uncached { context, cause, tags } => {
+                Ok(Step::Run(Run::uncached(context, cause, &tags)))
+            }
+        }
+    }
+
+    /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
+    fn resolve(self: Box<Self>, caller: Caller) -> Boxed<Step> {
+        Box::pin(async move {
+            let resolved = self.try_resolve(caller, true).await;
+            resolved.unwrap_or_else(|_| unreachable!("a call that may wait is never busy"))
         })
     }
 
@@ -64,7 +82,7 @@ impl PendingCall {
 
 /// A call that memory could not answer.
 pub struct Miss<R> {
-    pending: Box<PendingCall>,
+    pub(super) pending: Box<PendingCall>,
     shape: Shape<R>,
     pub(super) wanted: fn(&R) -> bool,
 }
@@ -82,7 +100,7 @@ impl<R> Resolved<R> {
         match step {
             Step::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
             Step::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
-            Step::Live(_) | Step::Busy(_) => unreachable!("only a stream's call asks for these"),
+            Step::Live(_) => unreachable!("only a stream's call reads live"),
         }
     }
 }
@@ -153,17 +171,9 @@ impl<R> Miss<R> {
     }
 
     /// Blocks for the backend, but gives the miss back if it would have to wait for another's run.
-    pub(super) fn step_without_waiting(mut self) -> Result<Step, Self> {
-        if let PendingCall::Cached(call) = &mut *self.pending {
-            call.may_wait = false;
-        }
-        match block_on(self.pending.resolve(Caller::Thread)) {
-            Step::Busy(call) => {
-                let pending = Box::new(PendingCall::Cached(Call { may_wait: true, ..*call }));
-                Err(Self { pending, ..self })
-            }
-            step => Ok(step),
-        }
+    pub(super) fn step_without_waiting(self) -> Result<Step, Self> {
+        let resolved = block_on(Box::pin(self.pending.try_resolve(Caller::Thread, false)));
+        resolved.map_err(|pending| Self { pending, ..self })
     }
 
     /// Gets the answer, from `body` if need be.

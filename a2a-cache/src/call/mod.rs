@@ -12,8 +12,10 @@
 //! `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
 //! `stream` takes these steps for a handler that returns a stream.
+//! `batch` takes many calls through these steps together.
 
 mod answer;
+mod batch;
 mod components;
 mod context;
 mod control;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::answer::Hit;
+pub use self::batch::{Batch, BatchOutput, Missing};
 pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
@@ -50,7 +53,7 @@ use crate::backend::Caller;
 use crate::key::Key;
 use crate::memory::MaxAge;
 use crate::policy::ExpiryPolicy;
-use crate::shared::SharedTier;
+use crate::shared::{Dispatch, SharedTier};
 use crate::stats::AgentCounters;
 use crate::value::Codec;
 
@@ -73,8 +76,9 @@ pub(crate) struct Call {
     stall: Arc<StallDetector>,
     /// The type of the live runs that this call can read, if it is of a stream that can be shared.
     live_type: Option<TypeId>,
-    /// Whether the call may wait for another's run. If not, it comes to `Step::Busy`.
-    may_wait: bool,
+    /// Whether it is an item of a batch, whose flight is then the one that it is inside.
+    is_item: bool,
+    dispatch: Dispatch,
 }
 
 impl Call {

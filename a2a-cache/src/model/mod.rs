@@ -1,5 +1,6 @@
 //! Model checks of the whole way of a call, under `shuttle`'s schedules of threads and tasks.
 
+mod batches;
 mod streams;
 
 use std::future::poll_fn;

@@ -73,7 +73,7 @@ impl Lease {
             self.store_later(paid, place.ok_or_else(no_room)?);
             return Ok(StoreOutcome::Pending);
         }
-        let (mut budget, has_place) = (self.budget, place.is_some());
+        let (shared, mut budget, has_place) = (self.shared.clone(), self.budget, place.is_some());
         let waited_for = (self.shared.pending.begin(), ExitDelay::begin());
         let stored = async move {
             let (mut lease, _waited_for) = (self, waited_for);
@@ -87,9 +87,12 @@ impl Lease {
             outcome
         };
         if has_place {
-            budget.spend(RunToEnd::new(stored)).await.unwrap_or(Ok(StoreOutcome::Pending))
+            shared
+                .spend(RunToEnd::new(stored), &mut budget)
+                .await
+                .unwrap_or(Ok(StoreOutcome::Pending))
         } else {
-            budget.spend(Box::pin(stored)).await.unwrap_or_else(|| Err(no_room()))
+            shared.spend(Box::pin(stored), &mut budget).await.unwrap_or_else(|| Err(no_room()))
         }
     }
 
@@ -223,19 +226,19 @@ impl Attempt<'_> {
         } else if *declared.tags != self.state.id.slot.tags {
             let heard = || self.shared.cursor.lock().unpoison().clone();
             let cursor = self.state.cursor.clone().or_else(heard);
-            let since = self.shared.unheard_since(cursor.as_deref()).await?;
+            let since = self.shared.unheard_since(cursor.as_deref(), &self.state.dispatch).await?;
             let names =
                 |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));
             since.iter().any(names) || declared.is_revoked()
         } else {
             false
         };
-        Ok(is_named || !verify::are_valid(used).await?)
+        Ok(is_named || !verify::are_valid(used, &self.state.dispatch).await?)
     }
 
     async fn is_named_in_log(&self) -> Result<bool, BackendError> {
         let token = &self.paid.token;
-        Ok(self.shared.unheard().await?.iter().any(|it| token.is_named_by(it))
+        Ok(self.shared.unheard(&self.state.dispatch).await?.iter().any(|it| token.is_named_by(it))
             || token.is_revoked())
     }
 }
