@@ -32,9 +32,9 @@ struct Tables {
 }
 
 #[derive(Clone, Default)]
-struct InProcess {
+pub(crate) struct InProcess {
     tables: Arc<Mutex<Tables>>,
-    before_get: Arc<Mutex<Option<Fault>>>,
+    pub before_get: Arc<Mutex<Option<Fault>>>,
     before_quick_get: Arc<Mutex<Option<Fault>>>,
     forgets_leases_on_invalidation: bool,
 }

@@ -1,5 +1,6 @@
 //! Shared backends, against real servers, files and processes.
 
+mod batches;
 mod causes;
 mod closing;
 mod command;
