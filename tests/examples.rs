@@ -1,9 +1,13 @@
 //! The examples, run as a user runs them.
 
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use a2a_cache_tests::{Redis, Runs, example};
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -14,6 +18,14 @@ fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Serves `routes` under `/v1`, and returns that base URL.
+fn serve(runtime: &Runtime, routes: Router) -> String {
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let base_url = format!("http://{}/v1/", listener.local_addr().unwrap());
+    runtime.spawn(axum::serve(listener, Router::new().nest("/v1", routes)).into_future());
+    base_url
 }
 
 /// The stages that missed, hit the backend, and hit memory.
@@ -54,12 +66,7 @@ fn the_llm_example_pays_once_for_each_model_and_prompt_and_stores_no_error() {
             .then_some(Json(reply))
             .ok_or(StatusCode::UNAUTHORIZED)
     };
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let base_url = format!("http://{}/v1/", listener.local_addr().unwrap());
-    runtime.spawn(
-        axum::serve(listener, Router::new().route("/v1/chat/completions", post(complete)))
-            .into_future(),
-    );
+    let base_url = serve(&runtime, Router::new().route("/chat/completions", post(complete)));
 
     let llm = |model, api_key| {
         let mut command = example("llm");
@@ -86,4 +93,135 @@ fn the_llm_example_pays_once_for_each_model_and_prompt_and_stores_no_error() {
     );
     assert!(stdout(&mut llm("large", "good")).contains("\"large\" on"));
     assert_eq!(requests.count(), 3);
+}
+
+/// What a [`MockOpenAi`] was asked.
+#[derive(Default)]
+struct Requests {
+    chats: Runs,
+    batches: Mutex<Vec<Vec<String>>>,
+}
+
+/// Streams the prompt back, a word in each chunk. At the word "cut" it ends cleanly, with no finish
+/// reason, and after the word "long" the reason is `length`.
+async fn stream_chat(
+    State(requests): State<Arc<Requests>>,
+    Json(chat): Json<Value>,
+) -> impl IntoResponse {
+    requests.chats.tick();
+    let event = |delta: Value, finish_reason: Option<&str>| {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
+        let chunk = json!({
+            "id": "chat-1", "object": "chat.completion.chunk", "created": 1,
+            "model": chat["model"], "choices": [choice],
+        });
+        format!("data: {chunk}\n\n")
+    };
+    let prompt = chat["messages"][0]["content"].as_str().unwrap();
+    let words = prompt.split_inclusive(' ').take_while(|word| word.trim() != "cut");
+    let mut body: String = words.map(|word| event(json!({"content": word}), None)).collect();
+    if !prompt.contains("cut") {
+        body += &event(json!({}), Some(if prompt.ends_with("long") { "length" } else { "stop" }));
+        body += "data: [DONE]\n\n";
+    }
+    ([(CONTENT_TYPE, "text/event-stream")], body)
+}
+
+/// A text's vector starts with its length. The vectors come last to first, and the one for "twin"
+/// always has the index 0.
+async fn embed(State(requests): State<Arc<Requests>>, Json(batch): Json<Value>) -> Json<Value> {
+    let texts: Vec<String> = serde_json::from_value(batch["input"].clone()).unwrap();
+    let embedding = |(index, text): (usize, &String)| {
+        let index = if text == "twin" { 0 } else { index };
+        json!({"object": "embedding", "index": index, "embedding": [text.len(), 0.1]})
+    };
+    let data: Vec<_> = texts.iter().enumerate().rev().map(embedding).collect();
+    requests.batches.lock().unwrap().push(texts);
+    let usage = json!({"prompt_tokens": 1, "total_tokens": 1});
+    Json(json!({"object": "list", "model": batch["model"], "data": data, "usage": usage}))
+}
+
+/// An endpoint for the `openai` example.
+struct MockOpenAi {
+    base_url: String,
+    requests: Arc<Requests>,
+    _runtime: Runtime,
+}
+
+impl MockOpenAi {
+    fn start() -> Self {
+        let (runtime, requests) = (Runtime::new().unwrap(), Arc::<Requests>::default());
+        let routes = Router::new()
+            .route("/chat/completions", post(stream_chat))
+            .route("/embeddings", post(embed))
+            .with_state(requests.clone());
+        Self { base_url: serve(&runtime, routes), requests, _runtime: runtime }
+    }
+
+    fn example(&self, cache_url: &str, arguments: &[&str]) -> Command {
+        let mut command = example("openai");
+        command.args(arguments).env("A2A_CACHE_URL", cache_url);
+        command.env("OPENAI_BASE_URL", &self.base_url).env("OPENAI_API_KEY", "key");
+        command.env("OPENAI_MODEL", "small").env("OPENAI_EMBEDDING_MODEL", "tiny");
+        command
+    }
+
+    fn batches(&self) -> Vec<String> {
+        self.requests.batches.lock().unwrap().iter().map(|texts| texts.join(" ")).collect()
+    }
+}
+
+#[test]
+fn the_openai_example_pays_once_for_a_stream_and_once_for_each_text() {
+    let redis = Redis::start();
+    for url in [redis.url(), format!("disk://{}", redis.path("cache.db").display())] {
+        let mock = MockOpenAi::start();
+        for _ in 0..2 {
+            let output = stdout(&mut mock.example(&url, &["why is it blue?", "a", "bb"]));
+            assert_eq!(output, "why is it blue?\na: [1.0, 0.1]…\nbb: [2.0, 0.1]…\n");
+            assert_eq!((mock.requests.chats.count(), mock.batches().len()), (1, 1), "{url}");
+        }
+
+        let output = stdout(&mut mock.example(&url, &["why?", "dddd", "a", "ccc", "dddd"]));
+        assert_eq!(
+            output,
+            "why?\ndddd: [4.0, 0.1]…\na: [1.0, 0.1]…\nccc: [3.0, 0.1]…\ndddd: [4.0, 0.1]…\n"
+        );
+        assert_eq!(mock.requests.chats.count(), 2);
+        assert_eq!(mock.batches(), ["a bb", "dddd ccc"]);
+    }
+}
+
+#[test]
+fn the_openai_example_shares_nothing_between_endpoints() {
+    let redis = Redis::start();
+    for mock in &[MockOpenAi::start(), MockOpenAi::start()] {
+        stdout(&mut mock.example(&redis.url(), &["why?", "a"]));
+        assert_eq!((mock.requests.chats.count(), mock.batches().len()), (1, 1));
+    }
+}
+
+#[test]
+fn the_openai_example_stores_no_stream_that_was_cut_off() {
+    let (redis, mock) = (Redis::start(), MockOpenAi::start());
+    for (prompt, answer, requests) in [
+        ("it is whole", "it is whole\n", 1),
+        ("it is cut off", "it is \n", 2),
+        ("too long", "too long\n", 2),
+    ] {
+        let before = mock.requests.chats.count();
+        for _ in 0..2 {
+            assert_eq!(stdout(&mut mock.example(&redis.url(), &[prompt])), answer);
+        }
+        assert_eq!(mock.requests.chats.count() - before, requests, "{prompt}");
+    }
+}
+
+#[test]
+fn the_openai_example_stores_no_batch_whose_indexes_repeat() {
+    let (redis, mock) = (Redis::start(), MockOpenAi::start());
+    let output = mock.example(&redis.url(), &["why?", "a", "twin"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("an index is missing"), "{output:?}");
+    stdout(&mut mock.example(&redis.url(), &["why?", "a"]));
+    assert_eq!(mock.batches(), ["a twin", "a"]);
 }
