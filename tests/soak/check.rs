@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::history::{Call, Health, History, Invalidation, TTL};
+use crate::history::{
+    Batch, Call, Ending, Health, History, Invalidation, PIECES, Piece, Reading, TTL,
+};
 
 /// For a busy machine to get round to a thread.
 const SLACK: Duration = Duration::from_millis(500);
@@ -21,6 +23,11 @@ pub(crate) enum Violation {
     Expired(Call),
     NotRefreshed(Call),
     Invalidated(Call, Invalidation),
+    WrongStream(Reading),
+    Splice(Reading),
+    EarlyEnd(Reading),
+    NeedlessError(Reading),
+    WrongIndex(Batch),
     Hang(Health),
     MemoryGrowth([usize; 2]),
     FileGrowth([usize; 2]),
@@ -57,6 +64,30 @@ fn judge(history: &History, by_start: &[Invalidation], call: Call) -> Option<Vio
         .map(|invalidation| Violation::Invalidated(call, *invalidation))
 }
 
+fn judge_reading(reading: &Reading) -> Option<Violation> {
+    let Reading { question, pieces, ending, .. } = reading;
+    let run = |piece: &Piece| (piece.answer.worker, piece.answer.run.began);
+    let is_in_place =
+        |(at, piece): (usize, &Piece)| piece.index == at && run(piece) == run(&pieces[0]);
+    let violation = if pieces.iter().any(|piece| piece.answer.question != *question) {
+        Violation::WrongStream
+    } else if !pieces.iter().enumerate().all(is_in_place) {
+        Violation::Splice
+    } else if *ending == Ending::Finished && pieces.len() < PIECES {
+        Violation::EarlyEnd
+    } else if *ending == Ending::Failed && pieces.iter().any(|piece| !piece.run_will_fail) {
+        Violation::NeedlessError
+    } else {
+        return None;
+    };
+    Some(violation(reading.clone()))
+}
+
+fn judge_batch(batch: &Batch) -> Option<Violation> {
+    let is_lined_up = batch.answers.iter().map(|answer| &answer.question).eq(&batch.questions);
+    (!is_lined_up).then(|| Violation::WrongIndex(batch.clone()))
+}
+
 /// The peaks of the first and second half of the run, in the worker that is never killed.
 pub(crate) fn peaks(history: &History, worker: u32, measure: fn(&Health) -> usize) -> [usize; 2] {
     let samples: Vec<_> =
@@ -69,6 +100,8 @@ pub(crate) fn violations(history: &History, survivor: u32) -> Vec<Violation> {
     let mut by_start = history.invalidations.clone();
     by_start.sort_by_key(|it| it.span.began);
     let answers = history.calls.iter().filter_map(|call| judge(history, &by_start, *call));
+    let readings = history.readings.iter().filter_map(judge_reading);
+    let batches = history.batches.iter().filter_map(judge_batch);
     // In a short run no call can wait that long, so there it is enough to wait for most of it.
     let hang = HANG.min(history.length * 4 / 5);
     let hangs = history.health.iter().filter(|it| it.waiting > hang).map(|it| Violation::Hang(*it));
@@ -77,5 +110,5 @@ pub(crate) fn violations(history: &History, survivor: u32) -> Vec<Violation> {
     };
     let memory = growth(|it| it.resident_kib, MEMORY_SLACK_KIB).map(Violation::MemoryGrowth);
     let files = growth(|it| it.open_files, FILE_SLACK).map(Violation::FileGrowth);
-    answers.chain(hangs).chain(memory).chain(files).collect()
+    answers.chain(readings).chain(batches).chain(hangs).chain(memory).chain(files).collect()
 }

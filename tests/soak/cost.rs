@@ -68,9 +68,10 @@ mod tests {
     use std::time::Duration;
 
     use super::{Cost, History, Question, Span};
-    use crate::history::{Answer, Call, Invalidation, Scope};
+    use crate::history::{Answer, Call, Handler, Invalidation, Scope};
 
-    const QUESTION: Question = Question { is_async: false, caller: 0, doc: 0, once: None };
+    const QUESTION: Question =
+        Question { handler: Handler::Sync, caller: 0, doc: 0, item: 0, once: None };
 
     fn span(began: u64, ended: u64) -> Span {
         Span { began: Duration::from_millis(began), ended: Duration::from_millis(ended) }

@@ -4,10 +4,12 @@
 
 #![cfg(target_os = "linux")]
 
+mod batches;
 mod check;
 mod cost;
 mod faults;
 mod history;
+mod streams;
 mod worker;
 
 use std::process::Stdio;
@@ -22,7 +24,7 @@ use tempfile::NamedTempFile;
 use self::check::{Violation, peaks, violations};
 use self::cost::Cost;
 use self::faults::Fault;
-use self::history::{History, now};
+use self::history::{Ending, History, now};
 use self::worker::Orders;
 
 const ORDERS: &str = "SOAK_ORDERS";
@@ -81,7 +83,7 @@ fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'))
         {
-            history.add(&serde_json::from_str(line).unwrap());
+            history.add(serde_json::from_str(line).unwrap());
         }
     }
     (history, survivor)
@@ -109,11 +111,22 @@ fn no_fault_brings_a_wrong_answer_a_hang_or_a_leak() {
         peaks(&history, survivor, |health| health.resident_kib),
         peaks(&history, survivor, |health| health.open_files),
     );
+    let ended = |ending| history.readings.iter().filter(|it| it.ending == ending).count();
+    let kinds = [
+        ("streams read whole", ended(Ending::Finished)),
+        ("streams dropped", ended(Ending::Dropped)),
+        ("streams that failed", ended(Ending::Failed)),
+        ("streams joined live", history.readings.iter().filter(|it| it.joined_live()).count()),
+        ("batches", history.batches.len()),
+        ("batches that joined a run", history.batches.iter().filter(|it| it.joined()).count()),
+    ];
+    println!("seed {seed}: {}", kinds.map(|(kind, count)| format!("{count} {kind}")).join(", "));
     println!("seed {seed}: {}", Cost::of(&history));
     let found = violations(&history, survivor);
     assert!(found.is_empty(), "{} violations, such as {:#?}", found.len(), found[0]);
     let shared = history.calls.iter().filter(|call| call.answer.worker != call.worker).count();
     assert!(shared > 100 && !history.invalidations.is_empty(), "too little happened");
+    assert!(kinds.iter().all(|(_, count)| *count > 0), "too little happened: {kinds:?}");
 }
 
 #[test]
@@ -129,6 +142,11 @@ fn the_checker_catches_planted_faults() {
     for is_own in [true, false] {
         assert!(found.iter().any(|it| matches!(it, Violation::Invalidated(call, by) if (call.worker == by.worker) == is_own)));
     }
+    assert!(found.iter().any(|it| matches!(it, Violation::WrongStream(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::Splice(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::EarlyEnd(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::NeedlessError(_))));
+    assert!(found.iter().any(|it| matches!(it, Violation::WrongIndex(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::Hang(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::MemoryGrowth(_))));
     assert!(found.iter().any(|it| matches!(it, Violation::FileGrowth(_))));

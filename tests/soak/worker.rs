@@ -12,11 +12,14 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use crate::history::{Answer, Call, Event, Health, Invalidation, Question, Scope, Span, TTL, now};
+use crate::history::{
+    Answer, Call, Event, Handler, Health, Invalidation, Question, Scope, Span, TTL, now,
+};
+use crate::{batches, streams};
 
 const LANES: usize = 6;
 const DOCS: u8 = 16;
-const RUN_TIME: Duration = Duration::from_millis(15);
+pub(crate) const RUN_TIME: Duration = Duration::from_millis(15);
 
 static LOG: OnceLock<File> = OnceLock::new();
 
@@ -27,16 +30,17 @@ pub(crate) struct Orders {
     pub seed: u64,
     /// Plants a fault for each rule: a key without the caller, too long a TTL, invalidations and
     /// refreshes that do nothing, a call that never ends, and leaks of memory and files.
+    /// `streams` and `batches` plant their own.
     pub is_faulty: bool,
 }
 
 /// In one write, so that lines never mix.
-fn record(event: &Event) {
+pub(crate) fn record(event: &Event) {
     let line = serde_json::to_string(event).unwrap() + "\n";
     LOG.get().unwrap().write_all(line.as_bytes()).unwrap();
 }
 
-fn finish_run(question: Question, began: Duration) -> Answer {
+pub(crate) fn finish_run(question: Question, began: Duration) -> Answer {
     let answer = Answer { question, worker: process::id(), run: Span::since(began) };
     record(&Event::Run(answer));
     answer
@@ -72,8 +76,10 @@ impl Worker {
     fn invalidate(&self, rng: &mut Rng) {
         let (scope, target) = match rng.u8(..40) {
             0 => (Scope::All, Target::all()),
-            1 => (Scope::Agent { is_async: false }, Target::agent("sync")),
-            2 => (Scope::Agent { is_async: true }, Target::agent("async")),
+            1..4 => {
+                let handler = rng.choice(Handler::ALL).unwrap();
+                (Scope::AgentOf(handler), Target::agent(handler.agent_id()))
+            }
             other => (Scope::Doc(other % DOCS), Target::tag((other % DOCS).to_string())),
         };
         let began = now();
@@ -83,12 +89,27 @@ impl Worker {
     }
 
     fn call(&self, rng: &mut Rng) {
-        let (kind, once) = (rng.u8(..100), (rng.u8(..10) == 0).then(|| rng.u64(..)));
+        let (handler, once) =
+            (rng.choice(Handler::ALL).unwrap(), (rng.u8(..10) == 0).then(|| rng.u64(..)));
         let question =
-            Question { is_async: rng.bool(), caller: rng.u8(..3), doc: rng.u8(..DOCS), once };
+            Question { handler, caller: rng.u8(..3), doc: rng.u8(..DOCS), item: 0, once };
+        match handler {
+            Handler::Sync | Handler::Async => self.call_plain(question, rng),
+            Handler::LiveStream | Handler::ReplayedStream => {
+                self.runtime.block_on(streams::call(question, self.is_faulty, rng));
+            }
+            Handler::SyncBatch | Handler::AsyncBatch => {
+                batches::call(&self.runtime, question, self.is_faulty, rng);
+            }
+        }
+    }
+
+    fn call_plain(&self, question: Question, rng: &mut Rng) {
+        // A short run must meet the planted refresh, so it comes far more often than a real one.
+        let kind = if self.is_faulty && rng.u8(..5) == 0 { 0 } else { rng.u8(..100) };
         let later = || answer_later(question, (!self.is_faulty).then_some(question.caller));
         let began = now();
-        let answered = match (question.is_async, kind) {
+        let answered = match (question.handler == Handler::Async, kind) {
             (false, 0) if !self.is_faulty => Some(refresh(|| answer(question))),
             (false, _) => Some(answer(question)),
             (true, 0) => Some(self.runtime.block_on(arefresh(later()))),
@@ -114,7 +135,7 @@ impl Worker {
         }
         loop {
             self.steps.lock().unwrap()[lane] = now();
-            if rng.u8(..200) == 0 {
+            if rng.u8(..100) == 0 {
                 self.invalidate(&mut rng);
             } else {
                 self.call(&mut rng);
