@@ -8,6 +8,6 @@ mod table;
 mod timing;
 
 pub use floor::read_once;
-pub use payload::{Chat, Message, ROTATION, Reply, chats, prompts};
+pub use payload::{Chat, Message, ROTATION, Reply, chats, prompts, tokens};
 pub use table::Table;
-pub use timing::{Contender, race};
+pub use timing::{Contender, race, race_slow};

@@ -1,4 +1,4 @@
-//! Chat requests, and the answer to one.
+//! Chat requests, and the answer to one, whole or streamed.
 
 use serde::{Deserialize, Serialize};
 
@@ -68,4 +68,9 @@ pub fn chats(bytes: usize) -> Vec<Chat> {
 pub fn prompts(bytes: usize) -> Vec<String> {
     let start: String = PROSE.chars().cycle().take(bytes - 3).collect();
     numbers(bytes).map(|number| format!("{start}{number:03}")).collect()
+}
+
+/// The items of a streamed answer, a word in each.
+pub fn tokens(count: usize) -> impl Iterator<Item = String> + Send {
+    PROSE.split_inclusive(' ').cycle().take(count).map(str::to_owned)
 }

@@ -38,6 +38,23 @@ pub fn race(threads: usize, contenders: &[Contender<'_>]) -> Vec<f64> {
     results.into_iter().map(median).collect()
 }
 
+/// [`race`] for calls that take milliseconds or more: each round times one call of each contender.
+#[must_use]
+pub fn race_slow<const N: usize>(rounds: usize, contenders: [&dyn Fn(); N]) -> [Duration; N] {
+    let mut times = contenders.map(|contender| {
+        contender();
+        Vec::new()
+    });
+    for _ in 0..rounds {
+        for (contender, times) in contenders.iter().zip(&mut times) {
+            let start = Instant::now();
+            contender();
+            times.push(start.elapsed());
+        }
+    }
+    times.map(|mut times| *times.select_nth_unstable(rounds / 2).1)
+}
+
 fn time(threads: usize, contender: &Contender<'_>, calls: usize) -> Duration {
     let start_line = &Barrier::new(threads);
     let lap = |thread| {
