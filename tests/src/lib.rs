@@ -11,6 +11,7 @@ mod proxy;
 mod redis_server;
 pub mod replica;
 mod runs;
+pub mod script;
 
 pub use logs::Logs;
 pub use process::{Process, child, example, is_child, isolated, operator_command};

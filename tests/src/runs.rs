@@ -64,7 +64,7 @@ impl Gate {
 }
 
 /// How long a test waits for what must happen before it calls it a hang.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Waits until `condition` holds.
 #[track_caller]
