@@ -69,7 +69,7 @@ fn a_failed_stream_is_not_stored_and_its_joiner_gets_an_error_or_a_run_of_its_ow
     for (call, is_live) in CALLS {
         let (adapter, script) = (adapter(), Script::new(&["a", "x."]));
         let mut readers = [(); 2].map(|()| call(&adapter, script.clone()));
-        readers.each_mut().map(Reader::ready);
+        assert_eq!(readers.each_mut().map(Reader::ready)[0], "a");
         script.feed(1, "!.");
         assert_eq!(readers.each_mut().map(Reader::rest), ["!.", if is_live { "!." } else { "x." }]);
         assert_eq!(call(&adapter, script).ready(), "x.");

@@ -207,14 +207,19 @@ fn a_joiner_that_has_seen_no_item_runs_by_itself_if_the_run_is_of_no_use() {
 #[test]
 fn a_new_call_does_not_join_a_run_that_has_failed_or_is_private_or_invalidated() {
     for steps in ["a!", "a-", "a-b", "a+", "+a"] {
-        for_each(&[&LIVE[..], &WAITING].concat(), &[steps, "x."], |call, script| {
-            let mut first = begin(call(script), &steps.replace(['-', '+'], ""));
-            invalidate("added");
-            assert_eq!(read(call(script)), "x.");
-            script.feed(1, "c.");
-            assert_eq!(first.ready(), "c.");
-            begin(call(script), "x.");
-        });
+        // As with any call, one that can't read live learns of an added tag only when the run ends.
+        let waiting = if steps.contains('+') { "" } else { "x." };
+        for (calls, at_once) in [(&LIVE[..], "x."), (&WAITING, waiting)] {
+            for_each(calls, &[steps, "x."], |call, script| {
+                let mut first = begin(call(script), &steps.replace(['-', '+'], ""));
+                invalidate("added");
+                let mut late = begin(call(script), at_once);
+                script.feed(1, "c.");
+                assert_eq!(first.ready(), "c.");
+                assert_eq!(at_once.to_owned() + &late.ready(), "x.");
+                begin(call(script), "x.");
+            });
+        }
     }
 }
 

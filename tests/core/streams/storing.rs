@@ -2,7 +2,7 @@
 
 use a2a_cache::{CacheManager, MissCause, NotStorable, a2a_cached, observe};
 use a2a_cache_tests::Runs;
-use a2a_cache_tests::script::{Script, Token, read};
+use a2a_cache_tests::script::{Reader, Script, Token, read};
 use futures::executor::{block_on, block_on_stream};
 use futures::{Stream, StreamExt, stream};
 
@@ -111,7 +111,7 @@ fn cache_if_sees_all_the_items_and_its_refusal_cuts_no_reader_short() {
         let script = Script::new(&["a", "abz."]);
         let mut readers = [(); 2].map(|()| begin(checked(script.clone()), "a"));
         script.feed(1, "b.");
-        assert_eq!(readers.each_mut().map(|reader| reader.ready()), ["b."; 2]);
+        assert_eq!(readers.each_mut().map(Reader::ready), ["b."; 2]);
         let (steps, report) = observe(|| read(checked(script.clone())));
         let refused = Some(MissCause::NotStorable(NotStorable::CacheIf));
         assert_eq!((&*steps, report.unwrap().cause), ("abz.", refused));
