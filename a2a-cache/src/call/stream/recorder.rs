@@ -1,6 +1,7 @@
 //! Polls a handler's stream within its run, and finishes the run's guard when the stream ends or fails.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::Instant;
 use std::vec;
@@ -8,9 +9,9 @@ use std::vec;
 use futures_core::Stream;
 
 use super::Items;
-use crate::call::Context;
 use crate::call::guard::{Finished, RunGuard};
 use crate::call::run_state::ActiveRun;
+use crate::call::{Context, StallDetector};
 use crate::key::{Encoder, catch_panic};
 use crate::policy::{Limits, NotStorable};
 use crate::shared::Dependency;
@@ -21,6 +22,7 @@ pub(super) struct Recorder<S: ?Sized, I, T> {
     source: Pin<Box<S>>,
     pub items: Items<I, T>,
     body: Context,
+    pub stall: Arc<StallDetector>,
     stage: Stage<T>,
     /// Measures each item as the size limit does.
     encoder: Encoder,
@@ -58,6 +60,7 @@ pub(super) enum Event<I, T> {
 impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     pub(super) fn new(source: Pin<Box<S>>, items: Items<I, T>, guard: RunGuard<Vec<T>>) -> Self {
         let (body, limits) = (guard.body(), guard.call().map(|call| call.cache.settings.limits));
+        let stall = guard.call().map(|call| call.stall.clone()).unwrap_or_default();
         let started = guard.started().unwrap_or_else(Instant::now);
         let stage =
             if limits.is_some() { Stage::Recording(guard) } else { Stage::Passing { _run: None } };
@@ -66,6 +69,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             source,
             items,
             body,
+            stall,
             stage,
             encoder,
             limits,
@@ -89,7 +93,8 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
         values: impl FnOnce() -> Vec<T>,
     ) -> Poll<Event<I, T>> {
         if let Stage::Recording(_) | Stage::Passing { .. } = self.stage {
-            let poll = self.body.enter(|| self.source.as_mut().poll_next(cx));
+            let (body, source) = (&mut self.body, self.source.as_mut());
+            let poll = self.stall.poll(cx, |cx| body.enter(|| source.poll_next(cx)));
             self.note_progress();
             match ready!(poll) {
                 Some(item) => return Poll::Ready(self.record(item)),
