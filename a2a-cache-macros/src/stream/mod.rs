@@ -94,6 +94,7 @@ impl<'a> StreamHandler<'a> {
                 }
                 #runtime::stream::StreamCall::new(#lookup, #items, #sharing.sharing())
             };
+            #[allow(clippy::used_underscore_binding)]
             let #opened = #open;
             #boxed
             #runtime::stream::Opens::join(&#kind, #returns, #opened)

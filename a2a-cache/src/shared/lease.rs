@@ -106,6 +106,11 @@ impl Lease {
         self.shared.wait_for(claim, budget).await
     }
 
+    /// Keeps its later requests from blocking.
+    pub(crate) fn pass_to_task(&mut self) {
+        self.caller = Caller::Task;
+    }
+
     /// Hands the lease to the housekeeper for the length of the run.
     pub(crate) fn begin_run(&mut self, budget: Budget) {
         let state = Arc::downgrade(&self.state);

@@ -167,8 +167,12 @@ impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
         }
     }
 
-    fn run(&self, source: Pin<Box<S>>, guard: RunGuard<Vec<T>>) -> State<S, I, T> {
+    fn run(&self, source: Pin<Box<S>>, mut guard: RunGuard<Vec<T>>) -> State<S, I, T> {
         guard.report();
+        // A sync function may have opened the stream, but a task reads it.
+        if let Some(lease) = guard.run.as_leading().and_then(|run| run.lease.as_mut()) {
+            lease.pass_to_task();
+        }
         match &self.sharing {
             Some(sharing) if guard.call().is_some() => {
                 State::Live((sharing.lead)(source, self.items, guard))
