@@ -145,7 +145,7 @@ impl Expansion<'_> {
             quote_spanned!(error_span(predicate)=> #batch.cache_if(#predicate);)
         });
         let borrow = (each.form == Form::Vec).then(|| quote_spanned!(error_span(name)=> &));
-        let items = quote_spanned!(error_span(name)=> #at_name::Items::items(#borrow #name));
+        let items = quote_spanned!(error_span(name)=> #at_name::ItemList::items(#borrow #name));
         let one = if each.holds_references { quote!(&**#item) } else { quote!(#item) };
         quote! {
             #imports

@@ -7,7 +7,7 @@ pub mod stream;
 
 pub use self::constant::{DurationConstant, DurationReader, TtlReader, reader_for};
 pub use self::each::{
-    BorrowedItem, Items, PanicsOnWrongLength, ReturnsWrongLength, clone_missing, item_type,
+    BorrowedItem, ItemList, PanicsOnWrongLength, ReturnsWrongLength, clone_missing, item_type,
 };
 pub use self::predicate::{WholeResult, cache_if};
 pub use crate::call::{Batch, BatchOutput, Handler, Lookup, Missing};

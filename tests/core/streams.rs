@@ -2,6 +2,7 @@
 
 mod adapter;
 mod joining;
+mod late;
 mod options;
 mod signatures;
 mod storing;

@@ -71,7 +71,7 @@ impl Call {
             joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self));
             let left = self.time_left(progress);
             let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
-                Some(first @ (FirstItem::Ready | FirstItem::Invalidated)) => {
+                Some(first @ (FirstItem::Ready | FirstItem::Outdated)) => {
                     Some(News::FirstItem(first))
                 }
                 _ if !progress.waits_if_busy => {

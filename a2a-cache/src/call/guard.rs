@@ -88,6 +88,13 @@ impl<R> RunGuard<R> {
         Some(run.end_unstored(outcome, reason).1)
     }
 
+    /// Lets a waiting call take over, and goes on as a run that is not cached.
+    pub(super) fn without_storing(self) -> Self {
+        let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
+        let report = Report::ran(Some(call.key.name.clone()), *cause);
+        Self { run: Run::without_storing(call.context.clone(), report, &call.tags), ..self }
+    }
+
     /// Tells the call's observers of the run now, for a caller that returns before the run ends.
     pub(super) fn report(&self) {
         self.run.report();

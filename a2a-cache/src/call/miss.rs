@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::guard::{Finished, Run, RunGuard};
 use super::join::Step;
 use super::stream::LiveRun;
-use super::{Call, Context, Hit};
+use super::{CachedRun, Call, Context, Hit};
 use crate::backend::Caller;
 use crate::policy::{MissCause, NoKey, Tags, tags};
 use crate::util::sync::{Boxed, block_on};
@@ -149,9 +149,19 @@ impl<R> Miss<R> {
     }
 
     pub(super) fn is_observed(&self) -> bool {
+        self.context().is_observed()
+    }
+
+    /// Runs the handler as for a call that is not cached.
+    pub(super) fn outside_a_run<T>(&self, handler: impl FnOnce() -> T) -> T {
+        let context = self.context();
+        context.for_body(None, CachedRun::uncached_within(&context.run)).enter(handler)
+    }
+
+    fn context(&self) -> &Context {
         let (PendingCall::Cached(Call { context, .. }) | PendingCall::Uncached { context, .. }) =
             &*self.pending;
-        context.is_observed()
+        context
     }
 
     /// Waits for an identical call's answer, or for the right to run the handler.

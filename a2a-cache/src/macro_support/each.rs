@@ -10,7 +10,7 @@ use crate::error::WrongLength;
     message = "`each` needs a `Vec` or a slice, and not `{Self}`",
     label = "write `Vec<T>` or `&[T]`"
 )]
-pub trait Items {
+pub trait ItemList {
     /// One item.
     type Item;
 
@@ -19,7 +19,7 @@ pub trait Items {
 }
 
 #[diagnostic::do_not_recommend]
-impl<I> Items for Vec<I> {
+impl<I> ItemList for Vec<I> {
     type Item = I;
 
     fn items(&self) -> &[I] {
@@ -28,7 +28,7 @@ impl<I> Items for Vec<I> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<I> Items for [I] {
+impl<I> ItemList for [I] {
     type Item = I;
 
     fn items(&self) -> &[I] {

@@ -9,7 +9,7 @@ use std::vec;
 use futures_core::Stream;
 
 use super::reader::LiveStream;
-use super::{LiveRun, Plan, Solo};
+use super::{LiveRun, Opened, Plan, Solo};
 use crate::call::join::Step;
 use crate::util::sync::{Boxed, Unpoison};
 use crate::value::Storable;
@@ -28,6 +28,7 @@ pub(super) enum State<S, I, T> {
         plan: Plan<S, I, T>,
         /// The handler's stream, which is polled only if the call runs.
         source: Option<Pin<Box<S>>>,
+        opened: Opened,
         /// The run that was under way at the call. It must not stop before this stream has joined it.
         _kept_alive: Option<Arc<dyn LiveRun>>,
     },
@@ -63,10 +64,10 @@ impl<S: Stream<Item = I>, I, T: Storable> Stream for CachedStream<S, I, T> {
 impl<S: Stream<Item = I>, I, T: Storable> State<S, I, T> {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<I>> {
         match self {
-            Self::Pending { step, plan, source, .. } => {
+            Self::Pending { step, plan, source, opened, .. } => {
                 let step = ready!(step.as_mut().poll(cx));
                 let source = source.take().expect("a call is resolved once");
-                *self = plan.answer_or_guard(step).unwrap_or_else(|guard| plan.run(source, guard));
+                *self = plan.resume(step, source, *opened);
                 self.poll_next(cx)
             }
             Self::Replaying(items) => Poll::Ready(items.next()),

@@ -35,7 +35,7 @@ impl<F: FnOnce() -> S, S: Stream> Stream for Deferred<F, S> {
     }
 }
 
-/// The items that a future [forwards](Outlet::forward). The future can own the text that its stream
+/// The items that a future puts in its `Outlet`. The future can own the text that its stream
 /// borrows, which makes the whole `'static`.
 pub struct Owning<F, I> {
     future: Option<Pin<Box<F>>>,

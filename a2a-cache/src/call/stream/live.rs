@@ -8,21 +8,21 @@
 //! |---|---|---|
 //! | going, and may be stored | start at the first value | is whole |
 //! | going, but is past the size limit | are turned away | keeps what some reader has yet to read |
-//! | [`Whole`](Ending::Whole) | as before its end | is read to its end |
-//! | [`Broken`](Ending::Broken) | are turned away | is read to its end. The first caller then goes on alone, and the others fail. |
+//! | [`Whole`](StreamEnd::Whole) | as before its end | is read to its end |
+//! | [`Broken`](StreamEnd::Broken) | are turned away | is read to its end. The first caller then goes on alone, and the others fail. |
 
 use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_core::Stream;
 
 use super::Items;
-use super::reader::{Joiner, Reader};
+use super::reader::{Joiner, Reader, ReadingCall};
 use super::recorder::{Event, Recorder};
 use crate::call::Call;
 use crate::error::StreamError;
@@ -53,6 +53,7 @@ pub(super) struct Live<I, T> {
     /// Wakes all who are `waiting`, since any one of them may have stopped polling.
     waker: Waker,
     max_lag: usize,
+    pub started: Instant,
 }
 
 pub(super) struct State<I, T> {
@@ -67,7 +68,7 @@ pub(super) struct State<I, T> {
     pub places: HashMap<ReaderId, usize>,
     readers_so_far: ReaderId,
     pub is_open: bool,
-    pub ending: Option<Ending<I>>,
+    pub ending: Option<StreamEnd<I>>,
     /// The tagged answers that the run rests on. It is replaced whenever they change.
     pub dependencies: Arc<[Dependency]>,
     pub is_unwanted: bool,
@@ -75,7 +76,7 @@ pub(super) struct State<I, T> {
     pub took: Duration,
 }
 
-pub(super) enum Ending<I> {
+pub(super) enum StreamEnd<I> {
     Whole,
     /// What came after the log is not for joiners.
     Broken {
@@ -117,6 +118,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
         let waiting = Arc::<Waiting>::default();
         Self {
             items: recorder.items,
+            started: recorder.started,
             state: Mutex::new(State {
                 recorder: Some(Box::new(recorder)),
                 log: VecDeque::new(),
@@ -154,7 +156,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
             Err(panic) => {
                 let next = Some(Next::Panic(panic));
                 state.is_open = false;
-                state.ending = Some(Ending::Broken { why: StreamError::Panicked, next });
+                state.ending = Some(StreamEnd::Broken { why: StreamError::Panicked, next });
                 drop(state);
                 self.waker.wake_by_ref();
                 return Poll::Ready(());
@@ -178,7 +180,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
         };
         let trimmed = self.apply(&mut state, event, &recorder);
         let mut recorder = Some(recorder);
-        if !matches!(state.ending, Some(Ending::Whole)) {
+        if !matches!(state.ending, Some(StreamEnd::Whole)) {
             state.recorder = recorder.take();
         }
         drop(state);
@@ -197,7 +199,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
         let (why, next) = match event {
             Event::End => {
                 state.is_open &= !recorder.is_unwanted;
-                (state.ending, state.took) = (Some(Ending::Whole), recorder.started.elapsed());
+                (state.ending, state.took) = (Some(StreamEnd::Whole), recorder.started.elapsed());
                 return Vec::new();
             }
             Event::Value(value, _) if recorder.is_unwanted => {
@@ -214,7 +216,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
             }
             Event::Failure(item) => (StreamError::Failed, item.map(Next::Error)),
         };
-        (state.is_open, state.ending) = (false, Some(Ending::Broken { why, next }));
+        (state.is_open, state.ending) = (false, Some(StreamEnd::Broken { why, next }));
         Vec::new()
     }
 
@@ -235,28 +237,34 @@ impl<I: Send + 'static, T: Storable> LiveRun for Live<I, T> {
             state.places.insert(id, 0);
             id
         };
-        Some(Box::new(Reader::new(self, id, call)))
+        Some(Box::new(Reader::new(self, id, ReadingCall::of(call))))
     }
 }
 
 /// The readers that wait for the run's next event.
 #[derive(Default)]
-pub(super) struct Waiting(Mutex<(HashMap<ReaderId, Waker>, u64)>);
+pub(super) struct Waiting(Mutex<Wakers>);
+
+#[derive(Default)]
+struct Wakers {
+    by_reader: HashMap<ReaderId, Waker>,
+    wakes: u64,
+}
 
 impl Waiting {
     pub(super) fn add(&self, reader: ReaderId, waker: &Waker) {
-        let replaced = self.0.lock().unpoison().0.insert(reader, waker.clone());
+        let replaced = self.0.lock().unpoison().by_reader.insert(reader, waker.clone());
         drop(replaced);
     }
 
     pub(super) fn remove(&self, reader: ReaderId) {
-        let waker = self.0.lock().unpoison().0.remove(&reader);
+        let waker = self.0.lock().unpoison().by_reader.remove(&reader);
         drop(waker);
     }
 
     /// How often they have been woken.
     fn wakes(&self) -> u64 {
-        self.0.lock().unpoison().1
+        self.0.lock().unpoison().wakes
     }
 }
 
@@ -267,8 +275,8 @@ impl Wake for Waiting {
 
     fn wake_by_ref(self: &Arc<Self>) {
         let mut waiting = self.0.lock().unpoison();
-        waiting.1 += 1;
-        let wakers: Vec<_> = waiting.0.drain().map(|(_, waker)| waker).collect();
+        waiting.wakes += 1;
+        let wakers: Vec<_> = waiting.by_reader.drain().map(|(_, waker)| waker).collect();
         drop(waiting);
         wakers.into_iter().for_each(Waker::wake);
     }

@@ -50,6 +50,14 @@ struct Plan<S, I, T> {
     cache_if: fn(&Vec<T>) -> bool,
 }
 
+/// Whether a handler's body has run by the time that its call learns that it has to.
+#[derive(Clone, Copy)]
+enum Opened {
+    Not,
+    /// No run saw its tags, its `do_not_cache` or the invalidations since, so its stream is not shared.
+    OutsideARun,
+}
+
 impl<S: Stream<Item = I>, I, T: Storable> StreamCall<S, I, T> {
     /// `sharing` is given if the stream is `Send + 'static`.
     #[must_use]
@@ -75,13 +83,16 @@ impl<S: Stream<Item = I>, I, T: Storable> StreamCall<S, I, T> {
     /// For a stream that does nothing until it is polled. The call does not block, unless it is
     /// observed and so has to say where its answer comes from.
     pub fn lazy(self, source: S) -> CachedStream<S, I, T> {
-        match self.lookup {
-            Lookup::Miss(miss) if !miss.is_observed() => self.plan.pending(miss, source).into(),
-            _ => {
-                let Ok(stream) = self.open(|| Ok::<_, std::convert::Infallible>(source));
-                stream
-            }
+        let Self { lookup, plan } = self;
+        match lookup {
+            Lookup::Hit(hit) => plan.replay(&hit),
+            Lookup::Miss(miss) if !miss.is_observed() => plan.pending(miss, source, Opened::Not),
+            Lookup::Miss(miss) => match miss.step_without_waiting() {
+                Ok(step) => plan.resume(step, Box::pin(source), Opened::Not),
+                Err(miss) => plan.pending(miss, source, Opened::Not),
+            },
         }
+        .into()
     }
 
     /// For a body that has to run during the call, as it borrows or may fail.
@@ -99,7 +110,10 @@ impl<S: Stream<Item = I>, I, T: Storable> StreamCall<S, I, T> {
                     Err(guard) => plan.begin(guard.enter(body).map(Box::pin), guard)?,
                 },
                 // To block would hold up the thread that may have to poll the other call's stream.
-                Err(miss) => plan.pending(miss, body()?),
+                Err(miss) => {
+                    let source = miss.outside_a_run(body)?;
+                    plan.pending(miss, source, Opened::OutsideARun)
+                }
             },
         };
         Ok(state.into())
@@ -135,12 +149,13 @@ impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
         State::Replaying(hit.value().into_iter().map(self.items.wrap))
     }
 
-    fn pending(self, miss: Miss<Vec<T>>, source: S) -> State<S, I, T> {
+    fn pending(self, miss: Miss<Vec<T>>, source: S, opened: Opened) -> State<S, I, T> {
         let kept_alive = miss.live_run();
         State::Pending {
             step: miss.step(),
             plan: self,
             source: Some(Box::pin(source)),
+            opened,
             _kept_alive: kept_alive,
         }
     }
@@ -153,6 +168,14 @@ impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
             (Step::Live(joiner), Some(sharing)) => Ok(State::Live((sharing.join)(joiner))),
             (Step::Live(_), None) => unreachable!("only a stream that can be shared reads live"),
         }
+    }
+
+    /// Goes on from `step`, for a call that already has its handler's stream.
+    fn resume(&self, step: Step, source: Pin<Box<S>>, opened: Opened) -> State<S, I, T> {
+        self.answer_or_guard(step).unwrap_or_else(|guard| match opened {
+            Opened::Not => self.run(source, guard),
+            Opened::OutsideARun => self.run(source, guard.without_storing()),
+        })
     }
 
     /// Starts the run on the stream that the body gave, or ends it on the body's error.

@@ -5,10 +5,11 @@ use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_core::Stream;
 
-use super::live::{Ending, FIRST_CALLER, Live, Next, ReaderId, Source};
+use super::live::{FIRST_CALLER, Live, Next, ReaderId, Source, StreamEnd};
 use super::recorder::Recorder;
 use super::{Items, LiveRun, Solo};
 use crate::call::guard::RunGuard;
@@ -55,8 +56,9 @@ pub(crate) trait Joiner: Any + Send {
 
 pub(crate) enum FirstItem {
     Ready,
-    /// The run rests on something that has been invalidated.
-    Invalidated,
+    /// The run rests on something that has been invalidated, or was older than `max_wait` when the
+    /// call came, and so may never end.
+    Outdated,
     /// The run will share no item.
     Never,
 }
@@ -64,13 +66,28 @@ pub(crate) enum FirstItem {
 pub(super) struct Reader<I, T> {
     live: Arc<Live<I, T>>,
     id: ReaderId,
-    /// The run whose handler made the call.
-    outer: CachedRun,
-    /// What `outer` has been given.
+    call: ReadingCall,
+    /// Whether the run was older than `max_wait` when this reader came.
+    is_late: bool,
+    /// What the enclosing run has been given.
     inherited: Arc<[Dependency]>,
-    agent: Arc<AgentCounters>,
     /// Set once the reader has left the log.
     after: Option<After<I, T>>,
+}
+
+/// What a reader keeps of its call.
+pub(super) struct ReadingCall {
+    /// The run whose handler made the call.
+    outer: CachedRun,
+    agent: Arc<AgentCounters>,
+    max_wait: Duration,
+}
+
+impl ReadingCall {
+    pub(super) fn of(call: &Call) -> Self {
+        let max_wait = call.cache.settings.max_wait;
+        Self { outer: call.context.run.clone(), agent: call.agent.clone(), max_wait }
+    }
 }
 
 enum After<I, T> {
@@ -79,18 +96,18 @@ enum After<I, T> {
 }
 
 impl<I: Send + 'static, T: Storable> Reader<I, T> {
-    pub(super) fn new(live: Arc<Live<I, T>>, id: ReaderId, call: &Call) -> Self {
-        let (outer, agent) = (call.context.run.clone(), call.agent.clone());
-        Self { live, id, outer, inherited: Arc::default(), agent, after: None }
+    pub(super) fn new(live: Arc<Live<I, T>>, id: ReaderId, call: ReadingCall) -> Self {
+        let is_late = live.started.elapsed() > call.max_wait;
+        Self { live, id, call, is_late, inherited: Arc::default(), after: None }
     }
 
     fn lead(source: Pin<Box<Source<I>>>, items: Items<I, T>, guard: RunGuard<Vec<T>>) -> Self {
         let (call, flight) = guard.call().zip(guard.flight()).expect("only a leader is joined");
-        let (outer, agent) = (call.context.run.clone(), call.agent.clone());
+        let reading = ReadingCall::of(call);
         let (flight, size_limit) = (flight.clone(), call.cache.settings.limits.bytes);
         let live = Arc::new(Live::new(Recorder::new(source, items, guard), size_limit));
         flight.offer_live(&(live.clone() as Arc<dyn LiveRun>));
-        Self { live, id: FIRST_CALLER, outer, inherited: Arc::default(), agent, after: None }
+        Self::new(live, FIRST_CALLER, reading)
     }
 
     /// The next value, or else how the log ends for this reader.
@@ -104,8 +121,8 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
                     Ok(value)
                 }
                 _ if place < state.dropped => Err(Some(StreamError::FellBehind)),
-                (None, Some(Ending::Whole)) => Err(None),
-                (None, Some(Ending::Broken { why, .. })) => Err(Some(*why)),
+                (None, Some(StreamEnd::Whole)) => Err(None),
+                (None, Some(StreamEnd::Broken { why, .. })) => Err(Some(*why)),
                 (None, None) => {
                     let Some(recorder) = state.recorder.take() else {
                         self.live.waiting.add(self.id, cx.waker());
@@ -121,11 +138,11 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
                 .then(|| state.dependencies.clone());
             drop(state);
             if let Some(news) = news {
-                self.outer.inherit_all(news.iter().cloned());
+                self.call.outer.inherit_all(news.iter().cloned());
                 self.inherited = news;
             }
             if is_unwanted {
-                self.outer.do_not_cache();
+                self.call.outer.do_not_cache();
             }
             return Poll::Ready(next);
         }
@@ -135,12 +152,13 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
     fn go_on_alone(&mut self) -> Option<I> {
         let mut state = self.live.state.lock().unpoison();
         let recorder = state.recorder.take();
-        let Some(Ending::Broken { next, .. }) = &mut state.ending else { return None };
+        let Some(StreamEnd::Broken { next, .. }) = &mut state.ending else { return None };
         let copy = self.copy_of(next.as_ref()).map(Next::Error);
         let next = std::mem::replace(next, copy);
         drop(state);
         if let Some(recorder) = recorder {
-            self.after = Some(After::Alone(Box::new(Solo::resume(*recorder, self.outer.clone()))));
+            self.after =
+                Some(After::Alone(Box::new(Solo::resume(*recorder, self.call.outer.clone()))));
         }
         match next? {
             Next::Error(item) | Next::Private(item) => Some(item),
@@ -158,7 +176,7 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
         let mut state = self.live.state.lock().unpoison();
         let has_first_caller = state.places.contains_key(&FIRST_CALLER);
         if why == StreamError::Failed
-            && let Some(Ending::Broken { next, .. }) = &mut state.ending
+            && let Some(StreamEnd::Broken { next, .. }) = &mut state.ending
         {
             if let Some(copy) = self.copy_of(next.as_ref()) {
                 return copy;
@@ -194,7 +212,7 @@ impl<I: Send + 'static, T: Storable> Stream for Reader<I, T> {
         Poll::Ready(match why {
             None if this.id == FIRST_CALLER => None,
             None => {
-                this.agent.count_saved_time(this.live.state.lock().unpoison().took);
+                this.call.agent.count_saved_time(this.live.state.lock().unpoison().took);
                 None
             }
             Some(why) if this.id == FIRST_CALLER && why != StreamError::FellBehind => {
@@ -208,10 +226,10 @@ impl<I: Send + 'static, T: Storable> Stream for Reader<I, T> {
 impl<I: Send + 'static, T: Storable> Joiner for Reader<I, T> {
     fn first_item(&self) -> Option<FirstItem> {
         let state = self.live.state.lock().unpoison();
-        if state.dependencies.iter().any(|answer| answer.token.is_revoked()) {
-            return Some(FirstItem::Invalidated);
+        if self.is_late || state.dependencies.iter().any(|answer| answer.token.is_revoked()) {
+            return Some(FirstItem::Outdated);
         }
-        let is_broken = matches!(state.ending, Some(Ending::Broken { .. }));
+        let is_broken = matches!(state.ending, Some(StreamEnd::Broken { .. }));
         if is_broken || state.is_unwanted || state.dropped > 0 {
             return Some(FirstItem::Never);
         }

@@ -18,6 +18,9 @@ use crate::shared::Dependency;
 use crate::util::sync::Boxed;
 use crate::value::Storable;
 
+/// A stream with more items is not stored. Each takes some memory, however few bytes it encodes to.
+const MAX_ITEMS: usize = 1 << 20;
+
 pub(super) struct Recorder<S: ?Sized, I, T> {
     source: Pin<Box<S>>,
     pub items: Items<I, T>,
@@ -29,7 +32,7 @@ pub(super) struct Recorder<S: ?Sized, I, T> {
     /// `None` if the call is not cached.
     limits: Option<Limits>,
     bytes: usize,
-    has_yielded: bool,
+    count: usize,
     pub started: Instant,
     /// Whether the run has called `do_not_cache`.
     pub is_unwanted: bool,
@@ -64,7 +67,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
         let started = guard.started().unwrap_or_else(Instant::now);
         let stage =
             if limits.is_some() { Stage::Recording(guard) } else { Stage::Passing { _run: None } };
-        let (encoder, bytes, has_yielded, is_unwanted, dependencies) = Default::default();
+        let (encoder, bytes, count, is_unwanted, dependencies) = Default::default();
         Self {
             source,
             items,
@@ -74,7 +77,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             encoder,
             limits,
             bytes,
-            has_yielded,
+            count,
             started,
             is_unwanted,
             dependencies,
@@ -124,7 +127,8 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     }
 
     fn record(&mut self, item: I) -> Event<I, T> {
-        let is_first = !std::mem::replace(&mut self.has_yielded, true);
+        self.count += 1;
+        let is_first = self.count == 1;
         let value = match (self.items.split)(item) {
             Ok(value) => value,
             Err(error) => return self.fail(error, is_first),
@@ -140,7 +144,9 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
         self.bytes = self.bytes.saturating_add(size);
         match encoded {
             Err(error) => self.give_up(error.into()),
-            Ok(()) if self.bytes > limits.bytes => self.give_up(NotStorable::TooLarge),
+            Ok(()) if self.bytes > limits.bytes || self.count > MAX_ITEMS => {
+                self.give_up(NotStorable::TooLarge);
+            }
             Ok(()) => {}
         }
         Event::Value(value, size)
