@@ -210,7 +210,7 @@ fn a_new_call_does_not_join_a_run_that_has_failed_or_is_private_or_invalidated()
         // As with any call, one that can't read live learns of an added tag only when the run ends.
         let waiting = if steps.contains('+') { "" } else { "x." };
         for (calls, at_once) in [(&LIVE[..], "x."), (&WAITING, waiting)] {
-            for_each(calls, &[steps, "x."], |call, script| {
+            for_each(calls, &[steps, "x.", "x."], |call, script| {
                 let mut first = begin(call(script), &steps.replace(['-', '+'], ""));
                 invalidate("added");
                 let mut late = begin(call(script), at_once);
