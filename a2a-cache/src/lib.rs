@@ -22,7 +22,7 @@
 //! | drop answers | [`CacheManager::invalidate`], [`Target`] |
 //! | steer or inspect one call | [`bypass`], [`refresh`], [`observe`] |
 //! | set a run's TTL or tags from within, or keep it out | [`CachedRun`] |
-//! | see what the cache saves | [`CacheManager::stats`] |
+//! | see what the cache saves | [`spent`], [`CacheManager::stats`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
 //! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
@@ -119,7 +119,7 @@ pub use adapter::A2aCacheAdapter;
 pub use backend::DiskBackend;
 #[cfg(feature = "redis")]
 pub use backend::RedisBackend;
-pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh};
+pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh, spent};
 pub use error::{Error, StreamError, WrongLength};
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;

@@ -26,6 +26,8 @@ impl Answer {
             _ => Counter::MemoryHits,
         };
         self.entry.agent.count_saving(counter, self.entry.freshness.cost);
+        self.entry.count_saved();
+        context.run.add_cost(self.entry.spending());
         self.report(context, cache)
     }
 

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use super::run_state::{RunNotes, RunState};
 use super::{Components, Context};
 use crate::memory::InvalidationToken;
-use crate::policy::{Tags, Ttl};
+use crate::policy::{Spending, Tags, Ttl};
 use crate::shared::Dependency;
+use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
 
 /// Lets a handler or an executor say how its run is to be cached, at any time before its end.
@@ -68,10 +69,42 @@ impl CachedRun {
         }
     }
 
+    /// [`spent`] for this run, from any thread or task.
+    pub fn spent(&self, unit: &str, amount: f64) {
+        let Some(agent) = self.and_enclosing().find_map(|run| run.agent.as_ref()) else { return };
+        match Spending::of(unit, amount) {
+            Ok(spending) if agent.count_spent(&spending) => self.add_cost(&spending),
+            Ok(_) => {}
+            Err(why) => agent.record_ignored(why),
+        }
+    }
+
+    /// Adds to the cost of this run, and of those that enclose it.
+    #[inline]
+    pub(super) fn add_cost(&self, spending: &Spending) {
+        for run in self.and_enclosing().take_while(|_| !spending.is_empty()) {
+            if let Some(notes) = &mut *run.notes.lock().unpoison() {
+                notes.cost.add(spending);
+            }
+        }
+    }
+
+    /// Counts that this run's handler was spared `spending`, in a call to `agent`.
+    pub(super) fn count_saved(&self, agent: &AgentCounters, spending: &Spending) {
+        agent.count_saved(&agent.columns(spending));
+        self.add_cost(spending);
+    }
+
+    /// What the run has cost so far.
+    pub(crate) fn cost(&self) -> Spending {
+        self.update(|notes| notes.cost.clone()).unwrap_or_default()
+    }
+
     /// The handle for the body of a call that is not cached. It passes on to `outer` all but a TTL.
-    pub(super) fn uncached_within(outer: &Self) -> Self {
-        let outer = Some(outer.nearest_active()).filter(|outer| outer.0.is_some());
-        Self(outer.map(|outer| Arc::new(RunState { outer, notes: Mutex::new(None) })))
+    pub(crate) fn uncached_within(outer: &Self, agent: Option<Arc<AgentCounters>>) -> Self {
+        let outer = if agent.is_some() { outer.nearest_active() } else { outer.clone() };
+        let is_needed = agent.is_some() || outer.0.is_some();
+        Self(is_needed.then(|| Arc::new(RunState { outer, agent, notes: Mutex::new(None) })))
     }
 
     /// Notes that the run uses the answer that holds `token`.
@@ -87,9 +120,14 @@ impl CachedRun {
         self.update_nearest(|notes| answers.into_iter().for_each(|answer| notes.inherit(answer)));
     }
 
-    /// Whether the run has called `do_not_cache`, and its [`news`](RunNotes::news).
-    pub(super) fn progress(&self) -> Option<(bool, Option<Vec<Dependency>>)> {
-        self.update(|notes| (notes.is_unwanted, notes.news()))
+    /// Whether the run has called `do_not_cache`, its [`news`](RunNotes::news), and its cost unless that is `known`.
+    pub(super) fn progress(
+        &self,
+        known: &Spending,
+    ) -> Option<(bool, Option<Vec<Dependency>>, Option<Spending>)> {
+        self.update(|notes| {
+            (notes.is_unwanted, notes.news(), (notes.cost != *known).then(|| notes.cost.clone()))
+        })
     }
 
     /// The TTL that the run has set.
@@ -155,6 +193,34 @@ impl CachedRun {
         let mut runs = self.and_enclosing().map(|run| run.notes.lock().unpoison());
         runs.find(|notes| notes.is_some())?.as_mut().map(change)
     }
+}
+
+/// Records that the running handler has spent `amount`, in any `unit`, such as `"tokens"` or `"usd"`.
+///
+/// The sum is stored with the answer, and each hit or joined call counts it as
+/// [saved](crate::AgentStats::saved). Outside a handler this does nothing; on a thread or task that
+/// the handler spawned, use [`CachedRun::spent`].
+///
+/// ```
+/// use a2a_cache::{CacheManager, a2a_cached, spent};
+///
+/// #[a2a_cached]
+/// fn answer(question: &str) -> String {
+///     spent("tokens", 1200.0);
+///     format!("an answer to {question}")
+/// }
+///
+/// for _ in 0..3 {
+///     answer("why?");
+/// }
+/// let total = CacheManager::current().stats().total();
+/// assert_eq!((total.spent("tokens"), total.saved("tokens")), (1200.0, 2400.0));
+/// ```
+///
+/// A manager counts `tokens`, `usd` and the first 14 other units, whose names have up to 32 bytes. Any
+/// other amount is ignored and logged, as is one that is negative or not finite.
+pub fn spent(unit: &str, amount: f64) {
+    CachedRun::current().spent(unit, amount);
 }
 
 impl fmt::Debug for CachedRun {

@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use super::answer::Answer;
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
+use super::miss::UncachedCall;
 use super::run_state::ActiveRun;
 use super::{CachedRun, Call, Context, Hit, StallDetector};
 use crate::memory::Entry;
 use crate::policy::{MissCause, NotStorable};
 use crate::shared::Lease;
-use crate::stats::{Counter, Report};
+use crate::stats::{AgentCounters, Counter, Report};
 use crate::util::sync::Boxed;
 use crate::value::{ErasedValue, ResultPart, Shape, Verdict};
 
@@ -92,7 +93,15 @@ impl<R> RunGuard<R> {
     pub(super) fn without_storing(self) -> Self {
         let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
         let report = Report::ran(Some(call.key.name.clone()), *cause);
-        Self { run: Run::without_storing(call.context.clone(), report, &call.tags), ..self }
+        Self {
+            run: Run::without_storing(
+                call.context.clone(),
+                Some(call.agent.clone()),
+                report,
+                &call.tags,
+            ),
+            ..self
+        }
     }
 
     /// Tells the call's observers of the run now, for a caller that returns before the run ends.
@@ -182,19 +191,25 @@ fn count_miss(call: &Call, cause: MissCause) {
 }
 
 impl Run {
-    pub(super) fn uncached(context: Context, cause: MissCause, tags: &[String]) -> Box<Self> {
-        Self::without_storing(context, Report::ran(None, cause), tags)
+    pub(super) fn uncached(call: UncachedCall) -> Box<Self> {
+        let UncachedCall { context, agent, cause, tags } = call;
+        Self::without_storing(context, agent, Report::ran(None, cause), &tags)
     }
 
     /// A run within a run of the same key. Only the outer one's result is stored.
     pub(super) fn reentered(call: Call) -> Box<Self> {
         count_miss(&call, MissCause::Reentered);
         let report = Report::ran(Some(call.key.name.clone()), MissCause::Reentered);
-        Self::without_storing(call.context, report, &call.tags)
+        Self::without_storing(call.context, Some(call.agent), report, &call.tags)
     }
 
-    fn without_storing(context: Context, report: Report, tags: &[String]) -> Box<Self> {
-        let run = CachedRun::uncached_within(&context.run);
+    fn without_storing(
+        context: Context,
+        agent: Option<Arc<AgentCounters>>,
+        report: Report,
+        tags: &[String],
+    ) -> Box<Self> {
+        let run = CachedRun::uncached_within(&context.run, agent);
         run.tags(tags);
         Box::new(Self {
             body: context.for_body(None, run),
@@ -209,7 +224,7 @@ impl Run {
         cause: MissCause,
     ) -> Box<Self> {
         count_miss(&call, cause);
-        let active = ActiveRun::begin(&leader.flight.work.token, &call.cache, &call.context.run);
+        let active = ActiveRun::begin(&leader.flight.work.token, &call, &call.context.run);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
         let run = LeadingRun {
             call,
@@ -238,6 +253,11 @@ impl Run {
                 call.context.report(|| Report::ran(Some(call.key.name.clone()), *cause));
             }
         }
+    }
+
+    /// Whose run it is, unless the cache is disabled.
+    pub(super) fn agent(&self) -> Option<Arc<AgentCounters>> {
+        self.body.run.0.as_ref()?.agent.clone()
     }
 
     pub(super) fn as_leading(&mut self) -> Option<&mut LeadingRun> {

@@ -89,11 +89,11 @@ impl<'a> Handler<'a> {
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<PendingCall>> {
         if cache.settings.disabled {
-            return Err(PendingCall::uncached(self.agent, context, MissCause::Disabled));
+            return Err(PendingCall::uncached(cache, self.agent, context, MissCause::Disabled));
         }
         if context.bypass {
             cache.agents.get(self.agent).count(Counter::Bypassed);
-            return Err(PendingCall::uncached(self.agent, context, MissCause::Bypassed));
+            return Err(PendingCall::uncached(cache, self.agent, context, MissCause::Bypassed));
         }
         KeyWriter::with_witness(cache.settings.limits, write_key, |written| {
             let written = written.map_err(|why| self.without_key(cache, context, why, &why))?;
@@ -124,7 +124,7 @@ impl<'a> Handler<'a> {
         reason: &dyn Display,
     ) -> Box<PendingCall> {
         cache.agents.get(self.agent).record_error("a call has no key", reason);
-        PendingCall::uncached(self.agent, context, MissCause::NoKey(why))
+        PendingCall::uncached(cache, self.agent, context, MissCause::NoKey(why))
     }
 
     /// Whether an argument shows more than it serializes. An error means that the call has no key.

@@ -10,29 +10,45 @@ use std::time::Duration;
 use super::guard::{Finished, Run, RunGuard};
 use super::join::Step;
 use super::stream::LiveRun;
-use super::{CachedRun, Call, Context, Hit};
+use super::{CachedRun, Call, Components, Context, Hit};
 use crate::backend::Caller;
 use crate::policy::{MissCause, NoKey, Tags, tags};
+use crate::stats::AgentCounters;
 use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
 
 /// What is left to do for a call that memory could not answer.
-#[expect(clippy::large_enum_variant, reason = "it is boxed whole")]
 pub(crate) enum PendingCall {
     Cached(Call),
-    Uncached {
-        context: Context,
-        cause: MissCause,
-        /// The enclosing run inherits them.
-        tags: Vec<String>,
-    },
+    Uncached(UncachedCall),
+}
+
+/// A call that runs its handler, and stores nothing.
+pub(crate) struct UncachedCall {
+    pub(super) context: Context,
+    /// `None` on a disabled cache, which counts nothing.
+    pub(super) agent: Option<Arc<AgentCounters>>,
+    pub(super) cause: MissCause,
+    /// The enclosing run inherits them.
+    pub(super) tags: Vec<String>,
 }
 
 impl PendingCall {
     #[cold]
-    pub(super) fn uncached(agent: &str, context: &Context, cause: MissCause) -> Box<Self> {
+    pub(super) fn uncached(
+        cache: &Components,
+        agent: &str,
+        context: &Context,
+        cause: MissCause,
+    ) -> Box<Self> {
         tracing::debug!(agent, ?cause, "cache miss");
-        Box::new(Self::Uncached { context: context.clone(), cause, tags: Vec::new() })
+        let agent = (!cache.settings.disabled).then(|| cache.agents.get(agent));
+        Box::new(Self::Uncached(UncachedCall {
+            context: context.clone(),
+            agent,
+            cause,
+            tags: Vec::new(),
+        }))
     }
 
     /// A call whose tags are past the limits is not cached.
@@ -42,8 +58,12 @@ impl PendingCall {
         {
             call.agent.record_error("a call has no key", &NoKey::Tags);
             let tags = std::mem::take(&mut call.tags);
-            self =
-                Self::uncached(call.key.name.agent(), &call.context, MissCause::NoKey(NoKey::Tags));
+            self = Self::uncached(
+                &call.cache,
+                call.key.name.agent(),
+                &call.context,
+                MissCause::NoKey(NoKey::Tags),
+            );
             *self.tags() = tags;
         }
         self
@@ -60,9 +80,7 @@ impl PendingCall {
                 let joined = Call { caller, ..call }.join(may_wait).await;
                 joined.map_err(|call| Box::new(Self::Cached(call)))
             }
-            Self::Uncached { context, cause, tags } => {
-                Ok(Step::Run(Run::uncached(context, cause, &tags)))
-            }
+            Self::Uncached(call) => Ok(Step::Run(Run::uncached(call))),
         }
     }
 
@@ -75,7 +93,7 @@ impl PendingCall {
     }
 
     fn tags(&mut self) -> &mut Vec<String> {
-        let (Self::Cached(Call { tags, .. }) | Self::Uncached { tags, .. }) = self;
+        let (Self::Cached(Call { tags, .. }) | Self::Uncached(UncachedCall { tags, .. })) = self;
         tags
     }
 }
@@ -155,12 +173,16 @@ impl<R> Miss<R> {
     /// Runs the handler as for a call that is not cached.
     pub(super) fn outside_a_run<T>(&self, handler: impl FnOnce() -> T) -> T {
         let context = self.context();
-        context.for_body(None, CachedRun::uncached_within(&context.run)).enter(handler)
+        let agent = match &*self.pending {
+            PendingCall::Cached(call) => Some(call.agent.clone()),
+            PendingCall::Uncached(call) => call.agent.clone(),
+        };
+        context.for_body(None, CachedRun::uncached_within(&context.run, agent)).enter(handler)
     }
 
     fn context(&self) -> &Context {
-        let (PendingCall::Cached(Call { context, .. }) | PendingCall::Uncached { context, .. }) =
-            &*self.pending;
+        let (PendingCall::Cached(Call { context, .. })
+        | PendingCall::Uncached(UncachedCall { context, .. })) = &*self.pending;
         context
     }
 

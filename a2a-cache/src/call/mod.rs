@@ -40,7 +40,7 @@ pub use self::batch::{Batch, BatchOutput, Missing};
 pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
-pub use self::control::CachedRun;
+pub use self::control::{CachedRun, spent};
 #[cfg(feature = "server")]
 pub(crate) use self::guard::RunGuard;
 pub use self::lookup::{Handler, Lookup};

@@ -205,13 +205,19 @@ impl Reader<'_> {
                 _ => return Ok(None),
             }
         }
-        let Loaded { value, freshness, .. } = loaded;
+        let Loaded { value, freshness, spending, .. } = loaded;
         let value = match local.keeps_answers().then(|| catch_panic(|| value.copy())) {
             Some(Ok(value)) => value,
             Some(Err(_)) => return Ok(None),
             None => WeighedValue { value, weight: 0 },
         };
-        let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), self.token.clone()));
+        let entry = Arc::new(Entry::new(
+            value,
+            freshness,
+            spending,
+            call.agent.clone(),
+            self.token.clone(),
+        ));
         local.insert(&entry);
         let answer = call.accept(entry.clone(), source, freshness.received, Duration::ZERO);
         if answer.is_none() {

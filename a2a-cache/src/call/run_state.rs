@@ -1,4 +1,4 @@
-//! What a run learns as it goes: its TTL, its tags, the answers that it uses, and "don't store".
+//! What a run learns as it goes: its TTL, its tags, its cost, the answers that it uses, and "don't store".
 //!
 //! A run inherits the tags of the answers that it uses, by keeping their invalidation tokens. An
 //! invalidation between the use and the store revokes such a token, and an earlier one does not.
@@ -14,11 +14,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
-use super::{CachedRun, Components};
+use super::{CachedRun, Call};
 use crate::memory::InvalidationToken;
 use crate::policy::tags::{self, MAX_TAGS};
-use crate::policy::{NotStorable, Ttl};
+use crate::policy::{NotStorable, Spending, Ttl};
 use crate::shared::{Dependency, Provenance};
+use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
 
 /// Past this many, one token stands for the answers that a batch used, as each item has to check them.
@@ -27,6 +28,8 @@ const MAX_USED_PER_ITEM: usize = 32;
 pub(super) struct RunState {
     /// The run whose handler made this call.
     pub outer: CachedRun,
+    /// Who spends what the handler reports. `None` on a disabled cache, where that is the enclosing run's agent.
+    pub agent: Option<Arc<AgentCounters>>,
     /// `None` if the run has ended, or is not cached. What it is told then goes to `outer`.
     pub notes: Mutex<Option<RunNotes>>,
 }
@@ -35,6 +38,8 @@ pub(super) struct RunNotes {
     /// The token that the run took when it began.
     own: Dependency,
     pub ttl: Option<Ttl>,
+    /// What the run would have cost so far with no cache: its own spending, and that of its calls.
+    pub cost: Spending,
     /// What the handler added. They count as if the run had had them from the start.
     pub late_tags: Vec<String>,
     pub is_unwanted: bool,
@@ -104,6 +109,7 @@ impl RunNotes {
 /// What a run has learned by its end.
 pub(super) struct Findings {
     pub ttl: Option<Ttl>,
+    pub spending: Spending,
     pub provenance: Provenance,
 }
 
@@ -111,23 +117,22 @@ pub(super) struct Findings {
 pub(super) struct ActiveRun(Arc<RunState>);
 
 impl ActiveRun {
-    pub(super) fn begin(
-        token: &Arc<InvalidationToken>,
-        cache: &Components,
-        outer: &CachedRun,
-    ) -> Self {
-        let own = Dependency { token: token.clone(), tier: cache.shared.clone() };
-        let (ttl, late_tags, is_unwanted, used, inherited_tags, passed_on) = Default::default();
-        let notes = RunNotes { own, ttl, late_tags, is_unwanted, used, inherited_tags, passed_on };
-        Self(Arc::new(RunState { outer: outer.nearest_active(), notes: Mutex::new(Some(notes)) }))
+    pub(super) fn begin(token: &Arc<InvalidationToken>, call: &Call, outer: &CachedRun) -> Self {
+        let own = Dependency { token: token.clone(), tier: call.cache.shared.clone() };
+        let (ttl, cost, late_tags, is_unwanted, used, inherited_tags, passed_on) =
+            Default::default();
+        let notes =
+            RunNotes { own, ttl, cost, late_tags, is_unwanted, used, inherited_tags, passed_on };
+        let (outer, agent) = (outer.nearest_active(), Some(call.agent.clone()));
+        Self(Arc::new(RunState { outer, agent, notes: Mutex::new(Some(notes)) }))
     }
 
     pub(super) fn handle(&self) -> CachedRun {
         CachedRun(Some(self.0.clone()))
     }
 
-    /// Gives all that this run of a batch has learned to the run of one of its items.
-    pub(super) fn pass_to_item(&self, item: &Self) {
+    /// Gives all that this run of a batch has learned to the run of one of its `items`.
+    pub(super) fn pass_to_item(&self, item: &Self, items: u32) {
         let (mut batch, mut item) =
             (self.0.notes.lock().unpoison(), item.0.notes.lock().unpoison());
         let (Some(batch), Some(item)) = (&mut *batch, &mut *item) else { return };
@@ -137,6 +142,7 @@ impl ActiveRun {
         // One tag too many is enough to keep every item out.
         tags::normalize(&mut batch.late_tags);
         batch.late_tags.truncate(MAX_TAGS + 1);
+        item.cost = batch.cost.part(items);
         item.late_tags.clone_from(&batch.late_tags);
         (item.ttl, item.is_unwanted) = (batch.ttl, batch.is_unwanted);
         batch.used.values().for_each(|answer| item.inherit(answer.clone()));
@@ -154,7 +160,7 @@ impl ActiveRun {
         }
         let provenance =
             Provenance { declared, tags, used: notes.used.values().cloned().collect() };
-        Ok(Findings { ttl: notes.ttl, provenance })
+        Ok(Findings { ttl: notes.ttl, spending: notes.cost.iter().collect(), provenance })
     }
 
     /// Ends the run with the token of its answer, which stands for all that it used of its own manager.

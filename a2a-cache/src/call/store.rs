@@ -20,7 +20,7 @@ impl LeadingRun {
         findings: Findings,
     ) -> Arc<Entry> {
         let Self { call, lease, leader, active, started, .. } = self;
-        let (Findings { ttl, provenance }, local) = (findings, &call.cache.local);
+        let (Findings { ttl, spending, provenance }, local) = (findings, &call.cache.local);
         let now = local.clock.now();
         let freshness = Freshness {
             created: now,
@@ -33,7 +33,7 @@ impl LeadingRun {
         let used = provenance.used.iter().map(|dependency| &*dependency.token);
         let token = provenance.declared.with_inherited_tags(&provenance.tags, used);
         active.end_with(&token);
-        let entry = Arc::new(Entry::new(value, freshness, call.agent.clone(), token));
+        let entry = Arc::new(Entry::new(value, freshness, spending, call.agent.clone(), token));
         let why_not_shared = match lease {
             Some(lease) => call.share(&entry, lease, provenance, started).await.err(),
             None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),

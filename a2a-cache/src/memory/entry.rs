@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::InvalidationToken;
 use super::store::EvictionState;
 use crate::key::Key;
-use crate::stats::AgentCounters;
+use crate::policy::{Spending, Unit};
+use crate::stats::{AgentCounters, Columns};
 use crate::util::clock::unix_millis;
 use crate::value::{ErasedValue, WeighedValue, allocation};
 
@@ -23,10 +24,17 @@ pub(crate) struct Entry {
     created_ms: u64,
     pub received_ms: u64,
     pub agent: Arc<AgentCounters>,
+    /// What its run reported spending, if anything.
+    price: Option<Box<Price>>,
     pub token: Arc<InvalidationToken>,
     /// The memory that the entry occupies, with everything that exists for its sake.
     pub(super) weight: usize,
     pub(super) eviction: EvictionState,
+}
+
+struct Price {
+    spending: Spending,
+    columns: Columns,
 }
 
 /// When an answer was made, what it cost, and how long it lasts.
@@ -84,12 +92,22 @@ impl Entry {
     pub(crate) fn new(
         value: WeighedValue,
         freshness: Freshness,
+        spending: Spending,
         agent: Arc<AgentCounters>,
         token: Arc<InvalidationToken>,
     ) -> Self {
         let key = token.key.clone();
         let tags = token.tags.iter().map(|tag| TAG_OVERHEAD + allocation(tag.len()));
+        let units = spending.iter().len();
+        let price_weight = [
+            size_of::<Price>(),
+            units * size_of::<(Unit, f64)>(),
+            units * size_of::<(usize, f64)>(),
+        ];
+        let price =
+            (units > 0).then(|| Box::new(Price { columns: agent.columns(&spending), spending }));
         let weight = OVERHEAD
+            + price.as_ref().map_or(0, |_| price_weight.map(allocation).iter().sum())
             + key.allocations().map(allocation).iter().sum::<usize>()
             + tags.sum::<usize>()
             + value.weight;
@@ -100,9 +118,25 @@ impl Entry {
             created_ms: unix_millis(freshness.created),
             received_ms: unix_millis(freshness.received),
             agent,
+            price,
             token,
             weight,
             eviction: EvictionState::default(),
+        }
+    }
+
+    /// What its run reported spending, with the cached calls that the run made.
+    #[inline]
+    pub(crate) fn spending(&self) -> &Spending {
+        const NOTHING: &Spending = &Spending::NONE;
+        self.price.as_ref().map_or(NOTHING, |price| &price.spending)
+    }
+
+    /// Counts its spending as saved once.
+    #[inline]
+    pub(crate) fn count_saved(&self) {
+        if let Some(price) = &self.price {
+            self.agent.count_saved(&price.columns);
         }
     }
 

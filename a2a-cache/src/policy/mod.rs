@@ -1,7 +1,8 @@
-//! Plain data: how long answers last, what names them, their limits, and why a call missed.
+//! Plain data: how long answers last, what names them, what they cost, their limits, and why a call missed.
 
 mod reasons;
 mod settings;
+mod spending;
 pub(crate) mod tags;
 mod target;
 mod ttl;
@@ -9,6 +10,7 @@ mod ttl;
 pub use self::reasons::{MissCause, NoKey, NotShareable, NotStorable};
 pub use self::settings::ExpiryPolicy;
 pub(crate) use self::settings::{Limits, Settings};
+pub(crate) use self::spending::{InvalidSpending, MAX_UNITS, Spending, Unit, add_amounts};
 pub use self::tags::Tags;
 pub(crate) use self::target::tag_digest;
 pub use self::target::{CacheKey, Target};

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::key::{Key, KeyWriter, catch_panic};
 use crate::memory::{Entry, Freshness};
-use crate::policy::{CacheKey, Limits, NotShareable};
+use crate::policy::{CacheKey, Limits, NotShareable, Spending};
 use crate::util::clock::{millis, unix_millis};
 use crate::value::{Codec, ErasedValue};
 
@@ -25,6 +25,8 @@ pub(crate) struct Record<'a> {
     ttl_is_own: bool,
     grace_ms: u64,
     cost_us: u64,
+    #[serde(default, skip_serializing_if = "Spending::is_empty")]
+    pub spent: Spending,
     pub tags: Vec<String>,
     check: &'a str,
     /// A digest of what the arguments' `Hash` and `Debug` show, if they have a witness.
@@ -59,6 +61,7 @@ pub(crate) enum Unreadable {
 pub(crate) struct Loaded {
     pub value: Box<dyn ErasedValue>,
     pub freshness: Freshness,
+    pub spending: Spending,
     pub tags: Vec<String>,
 }
 
@@ -88,6 +91,7 @@ pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u
             ttl_is_own: freshness.ttl_is_own,
             grace_ms: millis(freshness.grace),
             cost_us: u64::try_from(freshness.cost.as_micros()).ok()?,
+            spent: entry.spending().clone(),
             tags: token.tags.to_vec(),
             check: &format!("{:032x}", check(&key.name, &**value, limits)?),
             witness: witness(key),
@@ -165,5 +169,5 @@ fn load(
         ttl_is_own: record.ttl_is_own,
         grace: Duration::from_millis(record.grace_ms),
     };
-    Ok(Loaded { value, freshness, tags })
+    Ok(Loaded { value, freshness, spending: record.spent, tags })
 }

@@ -7,9 +7,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::amounts::{Columns, Sums, Units};
 use super::stripes::Stripes;
 use super::{AgentStats, Meter, Series, Stats};
 use crate::key::Lookalikes;
+use crate::policy::{InvalidSpending, Spending};
 use crate::util::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -66,6 +68,11 @@ pub(crate) struct AgentCounters {
     pub lookalikes: Lookalikes,
     counters: Stripes<COUNTERS>,
     meters: Meters,
+    spent: Sums,
+    saved: Sums,
+    would_save: Sums,
+    /// How many amounts have been ignored.
+    ignored: AtomicU64,
     errors: AtomicU64,
     unshared: AtomicU64,
     entries: AtomicU64,
@@ -73,13 +80,17 @@ pub(crate) struct AgentCounters {
 }
 
 impl AgentCounters {
-    fn new(name: &str) -> Self {
-        let (errors, unshared, entries, bytes) = Default::default();
+    fn new(name: &str, units: &Arc<Units>) -> Self {
+        let (ignored, errors, unshared, entries, bytes) = Default::default();
         Self {
             name: name.to_owned(),
             lookalikes: Lookalikes::default(),
             counters: Stripes::new(),
             meters: Meters::new(name),
+            spent: Sums::new(units, Series::AMOUNT_SPENT, name),
+            saved: Sums::new(units, Series::AMOUNT_SAVED, name),
+            would_save: Sums::new(units, Series::WOULD_SAVE, name),
+            ignored,
             errors,
             unshared,
             entries,
@@ -112,6 +123,32 @@ impl AgentCounters {
     #[inline]
     pub(crate) fn count_saved_time(&self, saved: Duration) {
         self.add(Counter::SavedMicros, u64::try_from(saved.as_micros()).unwrap_or(u64::MAX));
+    }
+
+    /// Returns whether the manager keeps count of its units.
+    pub(crate) fn count_spent(&self, spending: &Spending) -> bool {
+        let (columns, outcome) = self.spent.columns(spending);
+        self.spent.add(&columns);
+        outcome.inspect_err(|why| self.record_ignored(*why)).is_ok()
+    }
+
+    /// Prepares `spending` for [`count_saved`](Self::count_saved).
+    pub(crate) fn columns(&self, spending: &Spending) -> Columns {
+        self.saved.columns(spending).0
+    }
+
+    #[inline]
+    pub(crate) fn count_saved(&self, spending: &Columns) {
+        self.saved.add(spending);
+    }
+
+    #[expect(dead_code)]
+    pub(crate) fn count_would_save(&self, spending: &Spending) {
+        self.would_save.add(&self.columns(spending));
+    }
+
+    pub(crate) fn record_ignored(&self, why: InvalidSpending) {
+        self.log(&self.ignored, "an amount given to `spent` was ignored", &why);
     }
 
     /// Counts and logs an error.
@@ -161,30 +198,39 @@ impl AgentCounters {
             entries: self.entries.load(Relaxed),
             bytes: self.bytes.load(Relaxed),
             time_saved: Duration::from_micros(sum(Counter::SavedMicros)),
+            spent: self.spent.snapshot(),
+            saved: self.saved.snapshot(),
+            would_save: self.would_save.snapshot(),
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct AgentTable(RwLock<BTreeMap<String, Arc<AgentCounters>>>);
+pub(crate) struct AgentTable {
+    agents: RwLock<BTreeMap<String, Arc<AgentCounters>>>,
+    units: Arc<Units>,
+}
 
 impl AgentTable {
     pub(crate) fn get(&self, name: &str) -> Arc<AgentCounters> {
-        if let Some(agent) = self.0.read().unpoison().get(name) {
+        if let Some(agent) = self.agents.read().unpoison().get(name) {
             return agent.clone();
         }
-        let mut agents = self.0.write().unpoison();
+        let mut agents = self.agents.write().unpoison();
         let name =
             if agents.len() < MAX_AGENTS || agents.contains_key(name) { name } else { OTHERS };
-        agents.entry(name.to_owned()).or_insert_with(|| Arc::new(AgentCounters::new(name))).clone()
+        agents
+            .entry(name.to_owned())
+            .or_insert_with(|| Arc::new(AgentCounters::new(name, &self.units)))
+            .clone()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.read().unpoison().is_empty()
+        self.agents.read().unpoison().is_empty()
     }
 
     pub(crate) fn snapshot(&self) -> Stats {
-        let agents = self.0.read().unpoison();
+        let agents = self.agents.read().unpoison();
         Stats {
             agents: agents.iter().map(|(name, agent)| (name.clone(), agent.snapshot())).collect(),
         }

@@ -28,6 +28,9 @@ impl Series {
     pub(crate) const UNSHARED: Self = Self(Kind::Counter, "a2a_cache_unshared_total", "Answers kept out of the backend.");
     pub(crate) const EVICTIONS: Self = Self(Kind::Counter, "a2a_cache_evictions_total", "Answers pushed out of memory.");
     pub(crate) const SAVED: Self = Self(Kind::Counter, "a2a_cache_saved_microseconds_total", "Run time that hits were spared.");
+    pub(crate) const AMOUNT_SPENT: Self = Self(Kind::Gauge, "a2a_cache_spent", "What runs have reported spending.");
+    pub(crate) const AMOUNT_SAVED: Self = Self(Kind::Gauge, "a2a_cache_saved", "What hits were spared spending.");
+    pub(crate) const WOULD_SAVE: Self = Self(Kind::Gauge, "a2a_cache_would_save", "What a dry run's hits would have been spared spending.");
     pub(crate) const HANDLER: Self = Self(Kind::Histogram, "a2a_cache_handler_seconds", "Runs after a miss.");
     pub(crate) const BACKEND: Self = Self(Kind::Histogram, "a2a_cache_backend_seconds", "Requests to the backend.");
     pub(crate) const BREAKER: Self = Self(Kind::Gauge, "a2a_cache_breaker_open", "1 while calls go on without the backend.");
@@ -59,6 +62,12 @@ impl Meter {
     pub(crate) fn add(&self, amount: u64) {
         #[cfg(feature = "metrics")]
         with_recorder(|recorder| recorder.register_counter(&self.key, &SOURCE)).increment(amount);
+    }
+
+    /// The facade's counters hold only whole numbers, so this is for a gauge.
+    pub(crate) fn add_float(&self, amount: f64) {
+        #[cfg(feature = "metrics")]
+        with_recorder(|recorder| recorder.register_gauge(&self.key, &SOURCE)).increment(amount);
     }
 
     pub(crate) fn time(&self, took: Duration) {

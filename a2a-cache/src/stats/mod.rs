@@ -1,16 +1,19 @@
 //! What a cache has done and holds, by agent.
 
+mod amounts;
 mod counters;
 mod meter;
 mod report;
 mod stripes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
+use self::amounts::Amounts;
+pub(crate) use self::amounts::{Columns, format_amount};
 pub(crate) use self::counters::{AgentCounters, AgentTable, Counter};
 pub(crate) use self::meter::{Meter, Series};
 pub use self::report::{Report, Source};
@@ -54,6 +57,38 @@ pub struct AgentStats {
     /// How long the handler would have run for the calls that it was spared.
     #[serde(rename = "seconds_saved", serialize_with = "seconds")]
     pub time_saved: Duration,
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub(crate) spent: Amounts,
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub(crate) saved: Amounts,
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub(crate) would_save: Amounts,
+}
+
+impl AgentStats {
+    /// What the agent's own runs reported with [`spent`](crate::spent), failed ones included.
+    #[must_use]
+    pub fn spent(&self, unit: &str) -> f64 {
+        self.spent.get(unit)
+    }
+
+    /// What its hits and joined calls were spared. That includes the cached calls that their runs made.
+    #[must_use]
+    pub fn saved(&self, unit: &str) -> f64 {
+        self.saved.get(unit)
+    }
+
+    /// In a dry run, the part of the spending that hits would have been spared.
+    #[must_use]
+    pub fn would_save(&self, unit: &str) -> f64 {
+        self.would_save.get(unit)
+    }
+
+    /// The units in which any of those three is above zero, in order.
+    pub fn units(&self) -> impl Iterator<Item = &str> {
+        let all = [&self.spent, &self.saved, &self.would_save];
+        all.into_iter().flat_map(Amounts::units).collect::<BTreeSet<_>>().into_iter()
+    }
 }
 
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -83,6 +118,9 @@ impl Stats {
             entries: sum.entries + agent.entries,
             bytes: sum.bytes + agent.bytes,
             time_saved: sum.time_saved + agent.time_saved,
+            spent: sum.spent.plus(&agent.spent),
+            saved: sum.saved.plus(&agent.saved),
+            would_save: sum.would_save.plus(&agent.would_save),
         })
     }
 }
@@ -104,18 +142,50 @@ const COLUMNS: &[Column] = &[
     ("time saved", |agent| format!("{:.1?}", agent.time_saved)),
 ];
 
+type AmountColumn = (&'static str, fn(&AgentStats, &str) -> f64);
+
+const AMOUNT_COLUMNS: [AmountColumn; 3] = [
+    ("spent", AgentStats::spent),
+    ("saved", AgentStats::saved),
+    ("would save", AgentStats::would_save),
+];
+
+impl Stats {
+    /// A table with a row for each agent and unit. It is empty if no run has reported its spending.
+    fn amount_rows(&self, agents: &[(String, AgentStats)]) -> Vec<Vec<String>> {
+        let has_dry_run = self.agents.values().any(|agent| !agent.would_save.is_empty());
+        let columns = &AMOUNT_COLUMNS[..if has_dry_run { 3 } else { 2 }];
+        let header = ["agent", "unit"].into_iter().chain(columns.iter().map(|column| column.0));
+        let mut rows = vec![header.map(str::to_owned).collect()];
+        for (name, agent) in agents {
+            for unit in agent.units() {
+                let amounts = columns.iter().map(|column| format_amount(column.1(agent, unit)));
+                let labels = [name.clone(), unit.escape_debug().to_string()];
+                rows.push(labels.into_iter().chain(amounts).collect());
+            }
+        }
+        if rows.len() > 1 { rows } else { Vec::new() }
+    }
+}
+
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named =
+            self.agents.iter().map(|(name, agent)| (name.escape_debug().to_string(), *agent));
+        let total = (self.agents.len() > 1).then(|| ("total".to_owned(), self.total()));
+        let agents: Vec<_> = named.chain(total).collect();
+
         let row = |name: &str, cell: &dyn Fn(&Column) -> String| -> Vec<String> {
-            std::iter::once(name.escape_debug().to_string())
-                .chain(COLUMNS.iter().map(cell))
-                .collect()
+            std::iter::once(name.to_owned()).chain(COLUMNS.iter().map(cell)).collect()
         };
         let mut rows = vec![row("agent", &|column| column.0.to_owned())];
-        rows.extend(self.agents.iter().map(|(name, agent)| row(name, &|column| column.1(agent))));
-        if self.agents.len() > 1 {
-            rows.push(row("total", &|column| column.1(&self.total())));
+        rows.extend(agents.iter().map(|(name, agent)| row(name, &|column| column.1(agent))));
+        let mut lines: Vec<_> = table::lines(&rows, 1).collect();
+        let amounts = self.amount_rows(&agents);
+        if !amounts.is_empty() {
+            lines.push(String::new());
+            lines.extend(table::lines(&amounts, 2));
         }
-        f.write_str(&table::lines(&rows, 1).collect::<Vec<_>>().join("\n"))
+        f.write_str(&lines.join("\n"))
     }
 }

@@ -50,9 +50,9 @@ pub(super) async fn all(
     for (position, pending) in pending {
         match *pending {
             PendingCall::Cached(call) => calls.push((position, call)),
-            PendingCall::Uncached { context, cause, tags } => {
-                around.get_or_insert_with(|| context.clone());
-                runs.push((position, Run::uncached(context, cause, &tags)));
+            PendingCall::Uncached(call) => {
+                around.get_or_insert_with(|| call.context.clone());
+                runs.push((position, Run::uncached(call)));
             }
         }
     }

@@ -18,11 +18,13 @@ use foldhash::HashMap;
 
 use self::run::BatchRun;
 use super::guard::End;
-use super::{Lookup, Miss, PendingCall, StallDetector};
+use super::{CachedRun, Lookup, Miss, PendingCall, StallDetector};
 use crate::backend::Caller;
 use crate::error::WrongLength;
 use crate::key::Key;
 use crate::memory::Entry;
+use crate::policy::Spending;
+use crate::stats::AgentCounters;
 use crate::util::sync::{Boxed, block_on};
 use crate::value::{Shape, Storable};
 
@@ -103,6 +105,9 @@ pub struct Batch<T> {
     places: Vec<Place<T>>,
     pending: Vec<(usize, Box<PendingCall>)>,
     first_positions: HashMap<Arc<Key>, usize>,
+    /// The run that made the call, and the agent that repeats are counted for, if there are any.
+    repeats_for: Option<(CachedRun, Arc<AgentCounters>)>,
+    cost_per_item: Spending,
     shape: Shape<T>,
     wanted: fn(&T) -> bool,
 }
@@ -111,8 +116,16 @@ impl<T: Storable> Batch<T> {
     /// A batch with no items yet.
     #[must_use]
     pub fn new(shape: Shape<T>) -> Self {
-        let (places, pending, first_positions) = Default::default();
-        Self { places, pending, first_positions, shape, wanted: |_| true }
+        let (places, pending, first_positions, repeats_for, cost_per_item) = Default::default();
+        Self {
+            places,
+            pending,
+            first_positions,
+            repeats_for,
+            cost_per_item,
+            shape,
+            wanted: |_| true,
+        }
     }
 
     /// How to look an item up.
@@ -142,7 +155,11 @@ impl<T: Storable> Batch<T> {
         let position = self.places.len();
         if let PendingCall::Cached(call) = &*pending {
             match self.first_positions.entry(call.key.clone()) {
-                hash_map::Entry::Occupied(first) => return Place::Repeats(*first.get()),
+                hash_map::Entry::Occupied(first) => {
+                    self.repeats_for
+                        .get_or_insert_with(|| (call.context.run.clone(), call.agent.clone()));
+                    return Place::Repeats(*first.get());
+                }
                 hash_map::Entry::Vacant(first) => _ = first.insert(position),
             }
         }
@@ -206,6 +223,7 @@ impl<T: Storable> Batch<T> {
         output: R,
         wrong_length: fn(WrongLength) -> R,
     ) -> Result<Boxed<()>, R> {
+        self.cost_per_item = run.cost_per_item();
         let results = match output.into_items() {
             Ok(results) if results.len() == run.len() => results,
             Ok(results) => {
@@ -236,7 +254,20 @@ impl<T: Storable> Batch<T> {
         Ok(run.store(stores))
     }
 
+    /// With no cache, the handler would have been given the repeats too.
+    fn count_repeats(&self) {
+        let Some((outer, agent)) = &self.repeats_for else { return };
+        for place in &self.places {
+            let Place::Repeats(first) = place else { continue };
+            match &self.places[*first] {
+                Place::Answered(entry) => outer.count_saved(agent, entry.spending()),
+                _ => outer.count_saved(agent, &self.cost_per_item),
+            }
+        }
+    }
+
     fn into_results(self) -> Vec<T> {
+        self.count_repeats();
         let mut results = Vec::<T>::with_capacity(self.places.len());
         for place in self.places {
             results.push(match place {

@@ -12,6 +12,7 @@ use crate::call::guard::{End, Run};
 use crate::call::run_state::ActiveRun;
 use crate::call::{CachedRun, Context};
 use crate::memory::Entry;
+use crate::policy::Spending;
 use crate::shared::Hold;
 use crate::util::sync::Boxed;
 use crate::value::ResultPart;
@@ -38,10 +39,11 @@ impl BatchRun {
             run.items = count;
             active.get_or_insert_with(|| {
                 let token = run.leader.flight.work.token.reissue(&[]);
-                ActiveRun::begin(&token, &run.call.cache, &around.run)
+                ActiveRun::begin(&token, &run.call, &around.run)
             });
         }
-        let uncached = || CachedRun::uncached_within(&around.run);
+        let agent = || runs.items.first().and_then(|(_, run)| run.agent());
+        let uncached = || CachedRun::uncached_within(&around.run, agent());
         let body =
             around.for_body(flight, active.as_ref().map_or_else(uncached, ActiveRun::handle));
         Self { runs, body, active, hold: None }
@@ -49,6 +51,11 @@ impl BatchRun {
 
     pub(super) fn len(&self) -> usize {
         self.runs.items.len()
+    }
+
+    /// What the handler has cost for each item.
+    pub(super) fn cost_per_item(&self) -> Spending {
+        self.body.run.cost().part(u32::try_from(self.len()).unwrap_or(u32::MAX))
     }
 
     pub(super) fn missing(&self) -> Missing {
@@ -68,7 +75,7 @@ impl BatchRun {
         self.hold = self.hold.take().or_else(|| self.runs.dispatch.hold());
         let (position, mut run) = self.runs.items.pop()?;
         if let (Some(batch), Some(run)) = (&self.active, run.as_leading()) {
-            batch.pass_to_item(&run.active);
+            batch.pass_to_item(&run.active, run.items);
         }
         Some((position, run))
     }

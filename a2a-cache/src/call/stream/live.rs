@@ -26,6 +26,7 @@ use super::reader::{Joiner, Reader, ReadingCall};
 use super::recorder::{Event, Recorder};
 use crate::call::Call;
 use crate::error::StreamError;
+use crate::policy::Spending;
 use crate::shared::Dependency;
 use crate::util::sync::{Mutex, Unpoison};
 use crate::value::Storable;
@@ -71,6 +72,8 @@ pub(super) struct State<I, T> {
     pub ending: Option<StreamEnd<I>>,
     /// The tagged answers that the run rests on. It is replaced whenever they change.
     pub dependencies: Arc<[Dependency]>,
+    /// What the run has cost so far. It is replaced in the same way.
+    pub cost: Arc<Spending>,
     pub is_unwanted: bool,
     /// How long a whole run took, which is what it saved each joiner.
     pub took: Duration,
@@ -129,6 +132,7 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
                 is_open: true,
                 ending: None,
                 dependencies: Arc::default(),
+                cost: Arc::default(),
                 is_unwanted: false,
                 took: Duration::ZERO,
             }),
@@ -163,6 +167,9 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
             }
         };
         state.is_unwanted = recorder.is_unwanted;
+        if !Arc::ptr_eq(&state.cost, &recorder.cost) {
+            state.cost = recorder.cost.clone();
+        }
         if let Some(dependencies) = recorder.dependencies.take() {
             state.dependencies = dependencies.into();
         }

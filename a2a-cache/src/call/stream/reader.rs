@@ -15,6 +15,7 @@ use super::{Items, LiveRun, Solo};
 use crate::call::guard::RunGuard;
 use crate::call::{CachedRun, Call};
 use crate::error::StreamError;
+use crate::policy::Spending;
 use crate::shared::Dependency;
 use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
@@ -71,6 +72,8 @@ pub(super) struct Reader<I, T> {
     is_late: bool,
     /// What the enclosing run has been given.
     inherited: Arc<[Dependency]>,
+    /// How much of the run's cost a joiner has counted as saved.
+    saved: Arc<Spending>,
     /// Set once the reader has left the log.
     after: Option<After<I, T>>,
 }
@@ -98,7 +101,15 @@ enum After<I, T> {
 impl<I: Send + 'static, T: Storable> Reader<I, T> {
     pub(super) fn new(live: Arc<Live<I, T>>, id: ReaderId, call: ReadingCall) -> Self {
         let is_late = live.started.elapsed() > call.max_wait;
-        Self { live, id, call, is_late, inherited: Arc::default(), after: None }
+        Self {
+            live,
+            id,
+            call,
+            is_late,
+            inherited: Arc::default(),
+            saved: Arc::default(),
+            after: None,
+        }
     }
 
     fn lead(source: Pin<Box<Source<I>>>, items: Items<I, T>, guard: RunGuard<Vec<T>>) -> Self {
@@ -136,7 +147,13 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
             let is_unwanted = state.is_unwanted;
             let news = (!Arc::ptr_eq(&self.inherited, &state.dependencies))
                 .then(|| state.dependencies.clone());
+            let is_saving = self.id != FIRST_CALLER && !Arc::ptr_eq(&self.saved, &state.cost);
+            let cost = is_saving.then(|| state.cost.clone());
             drop(state);
+            if let Some(cost) = cost {
+                self.call.outer.count_saved(&self.call.agent, &cost.since(&self.saved));
+                self.saved = cost;
+            }
             if let Some(news) = news {
                 self.call.outer.inherit_all(news.iter().cloned());
                 self.inherited = news;

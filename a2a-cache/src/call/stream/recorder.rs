@@ -13,7 +13,7 @@ use crate::call::guard::{Finished, RunGuard};
 use crate::call::run_state::ActiveRun;
 use crate::call::{Context, StallDetector};
 use crate::key::{Encoder, catch_panic};
-use crate::policy::{Limits, NotStorable};
+use crate::policy::{Limits, NotStorable, Spending};
 use crate::shared::Dependency;
 use crate::util::sync::Boxed;
 use crate::value::Storable;
@@ -38,6 +38,8 @@ pub(super) struct Recorder<S: ?Sized, I, T> {
     pub is_unwanted: bool,
     /// All that the run rests on, if that has changed since this was last taken.
     pub dependencies: Option<Vec<Dependency>>,
+    /// What the run has cost so far. It is replaced whenever that changes.
+    pub cost: Arc<Spending>,
 }
 
 enum Stage<T> {
@@ -67,7 +69,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
         let started = guard.started().unwrap_or_else(Instant::now);
         let stage =
             if limits.is_some() { Stage::Recording(guard) } else { Stage::Passing { _run: None } };
-        let (encoder, bytes, count, is_unwanted, dependencies) = Default::default();
+        let (encoder, bytes, count, is_unwanted, dependencies, cost) = Default::default();
         Self {
             source,
             items,
@@ -81,6 +83,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             started,
             is_unwanted,
             dependencies,
+            cost,
         }
     }
 
@@ -118,7 +121,10 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     }
 
     fn note_progress(&mut self) {
-        let Some((is_unwanted, news)) = self.body.run.progress() else { return };
+        let Some((is_unwanted, news, cost)) = self.body.run.progress(&self.cost) else { return };
+        if let Some(cost) = cost {
+            self.cost = Arc::new(cost);
+        }
         self.is_unwanted = is_unwanted;
         self.dependencies = news.or(self.dependencies.take());
         if is_unwanted {
