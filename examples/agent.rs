@@ -95,6 +95,8 @@ impl AgentExecutor for Reciter {
             ))])
             .boxed();
         }
+        // An agent with a model would report its tokens, and a hit counts them as saved.
+        a2a_cache::spent("words", u32::try_from(words.len()).map_or(0.0, f64::from));
         let paced = stream::iter(chunks(&context, &words)).then(async |chunk| {
             tokio::time::sleep(PACE).await;
             chunk

@@ -59,6 +59,20 @@ fn golden_redis() -> BTreeMap<String, String> {
 }
 
 #[test]
+fn an_entry_opens_with_its_spending_or_without() {
+    for (field, saved) in [("", None), (r#""spent":{"tokens":1200.0,"usd":0.5},"#, Some(0.5))] {
+        let redis = Redis::start();
+        for (key, value) in golden_redis() {
+            let value = value.replace(r#""tags":"#, &format!(r#"{field}"tags":"#));
+            redis.connect().set::<_, _, ()>(key, value).unwrap();
+        }
+        let cache = CacheManager::builder().url(&redis.url()).namespace("my:app").build().unwrap();
+        assert_eq!(cache.scope(|| observe(|| fingerprinted(3))).1.unwrap().source, Source::Shared);
+        assert_eq!(Some(cache.stats().total().saved("usd")).filter(|usd| *usd > 0.0), saved);
+    }
+}
+
+#[test]
 fn format_1_in_redis_opens() {
     let redis = Redis::start();
     for (key, value) in golden_redis() {

@@ -18,6 +18,7 @@ mod inheritance;
 mod keeping;
 mod processes;
 mod redis_keys;
+mod spending;
 mod streams;
 mod tiers;
 mod topology;

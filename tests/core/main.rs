@@ -28,6 +28,7 @@ mod memory;
 mod mistakes;
 mod predicates;
 mod results;
+mod spending;
 mod streams;
 
 use a2a_cache::{CacheManager, Source, observe};

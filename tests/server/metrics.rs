@@ -40,6 +40,8 @@ async fn calls_latencies_and_an_outage_show_in_the_metrics() {
     reads(&b, r#"calls_total{agent="reciter",outcome="shared_hit"}"#, |count| count == 1).await;
     reads(&b, r#"calls_total{agent="reciter",outcome="memory_hit"}"#, |count| count == 2).await;
     reads(&b, r#"saved_microseconds_total{agent="reciter"}"#, |micros| micros >= 150_000).await;
+    reads(&a, r#"spent{agent="reciter",unit="words"}"#, |words| words == 1).await;
+    reads(&b, r#"saved{agent="reciter",unit="words"}"#, |words| words == 3).await;
 
     let message = a2a::Message::new(a2a::Role::User, vec![a2a::Part::text("hello")]);
     let send =
