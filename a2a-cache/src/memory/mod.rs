@@ -1,9 +1,11 @@
 //! Answers in this process's memory, and how an invalidation finds them.
 
 mod entry;
+mod eviction;
 mod history;
 mod store;
 mod token;
+pub(crate) mod worth;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,15 +1,13 @@
-//! The table of entries, and their eviction.
+//! The table of entries.
 //!
 //! Lookups go through sharded tables, while one budget covers all the shards, so that an entry may
-//! be as large as the whole bound. New entries wait in one queue, and those used again move to a
-//! second that a scan of one-off calls can't flush.
+//! be as large as the whole bound. `eviction` chooses the entries that make room.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
+pub(super) use super::eviction::EvictionState;
+use super::eviction::Queues;
 use crate::key::KeyRef;
 use crate::memory::{Entry, InvalidationToken};
 use crate::stats::Counter;
@@ -49,14 +47,6 @@ impl Default for InMemoryBackend {
     }
 }
 
-/// What eviction knows of an entry.
-#[derive(Default)]
-pub(super) struct EvictionState {
-    used: AtomicBool,
-    /// The entry's place in its queue. Only touched under the queues' lock.
-    place: AtomicU64,
-}
-
 /// The entry is larger than the whole bound.
 pub(super) struct NoRoom;
 
@@ -70,72 +60,11 @@ pub(super) struct Store {
     queues: Mutex<Queues>,
 }
 
-#[derive(Default)]
-struct Queues {
-    new: Queue,
-    proven: Queue,
-    places: u64,
-}
-
-#[derive(Default)]
-struct Queue {
-    entries: BTreeMap<u64, Arc<Entry>>,
-    bytes: usize,
-}
-
-impl Queue {
-    fn push(&mut self, entry: Arc<Entry>, places: &mut u64) {
-        *places += 1;
-        entry.eviction.place.store(*places, Relaxed);
-        self.bytes += entry.weight;
-        self.entries.insert(*places, entry);
-    }
-
-    fn remove(&mut self, entry: &Entry) {
-        if self.entries.remove(&entry.eviction.place.load(Relaxed)).is_some() {
-            self.bytes -= entry.weight;
-        }
-    }
-
-    fn oldest(&self) -> Option<&Arc<Entry>> {
-        self.entries.values().next()
-    }
-}
-
-impl Queues {
-    fn remove(&mut self, entry: &Entry) {
-        self.new.remove(entry);
-        self.proven.remove(entry);
-    }
-
-    /// The next entry to go so that `room` bytes are enough: an expired one even if they are.
-    fn victim(&mut self, room: usize, now: SystemTime) -> Option<Arc<Entry>> {
-        // Hits may mark entries as fast as this clears them, so the second chances are counted.
-        let mut chances = self.new.entries.len() + self.proven.entries.len();
-        loop {
-            let mut oldest = self.new.oldest().into_iter().chain(self.proven.oldest());
-            if let Some(expired) = oldest.find(|entry| entry.freshness.is_over(now)) {
-                return Some(expired.clone());
-            }
-            if self.new.bytes + self.proven.bytes <= room {
-                return None;
-            }
-            let queue = if self.new.bytes >= self.proven.bytes { &self.new } else { &self.proven };
-            let entry = queue.oldest()?.clone();
-            if chances == 0 || !entry.eviction.used.swap(false, Relaxed) {
-                return Some(entry);
-            }
-            chances -= 1;
-            self.remove(&entry);
-            self.proven.push(entry, &mut self.places);
-        }
-    }
-}
-
 impl Store {
     pub(super) fn new(config: &InMemoryBackend) -> Self {
         let shards = Box::new(std::array::from_fn(|_| Padded::default()));
-        Self { max_bytes: config.max_bytes, shards, queues: Mutex::default() }
+        let queues = Mutex::new(Queues::new(config.max_bytes));
+        Self { max_bytes: config.max_bytes, shards, queues }
     }
 
     #[inline]
@@ -150,9 +79,7 @@ impl Store {
         if entry.key.borrowed() != key {
             return None;
         }
-        if !entry.eviction.used.load(Relaxed) {
-            entry.eviction.used.store(true, Relaxed);
-        }
+        entry.eviction.count_hit();
         Some(entry)
     }
 
@@ -163,7 +90,9 @@ impl Store {
         entry: &Arc<Entry>,
         now: SystemTime,
     ) -> Result<Vec<Arc<Entry>>, NoRoom> {
-        let room = self.max_bytes.checked_sub(entry.weight).ok_or(NoRoom)?;
+        if entry.weight > self.max_bytes {
+ return Err(NoRoom);
+}
         let mut gone = Vec::new();
         let mut queues = self.queues.lock().unpoison();
         // An invalidation revokes first and takes the lock second: it is seen here, or sees this.
@@ -176,15 +105,14 @@ impl Store {
             replaced.agent.release(replaced.weight);
             gone.push(replaced);
         }
-        while let Some(victim) = queues.victim(room, now) {
+        while let Some(victim) = queues.victim(entry.weight, now) {
             if !victim.freshness.is_over(now) {
                 victim.agent.count(Counter::Evictions);
             }
             self.unlink(&mut queues, &victim);
             gone.push(victim);
         }
-        let Queues { new, places, .. } = &mut *queues;
-        new.push(entry.clone(), places);
+        queues.push(entry);
         entry.agent.hold(entry.weight);
         Ok(gone)
     }
@@ -200,7 +128,7 @@ impl Store {
         drop(queues);
     }
 
-    fn unlink(&self, queues: &mut Queues, entry: &Entry) {
+    fn unlink(&self, queues: &mut Queues, entry: &Arc<Entry>) {
         queues.remove(entry);
         self.shard(entry.key.hash).write().unpoison().remove(&entry.key.hash);
         entry.agent.release(entry.weight);
