@@ -6,7 +6,7 @@
 mod two_queues;
 mod workload;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, DefaultHasher};
 
 use a2a_cache::{CacheManager, InMemoryBackend, a2a_cached, observe, spent};
@@ -37,9 +37,8 @@ fn paid(calls: &[Call], mut misses: impl FnMut(&Call) -> bool) -> f64 {
 }
 
 fn paid_by_us(calls: &[Call]) -> f64 {
-    let misses = |call: &Call| {
-        !observe(|| answer(call.key, call.length, call.cost)).1.unwrap().is_hit()
-    };
+    let misses =
+        |call: &Call| !observe(|| answer(call.key, call.length, call.cost)).1.unwrap().is_hit();
     bounded().scope(|| paid(calls, misses))
 }
 
@@ -59,17 +58,42 @@ fn paid_by_moka(calls: &[Call], weights: &HashMap<usize, usize>) -> f64 {
     })
 }
 
+/// What the calls cost if the keys that save the most for their bytes were known beforehand and kept.
+fn paid_with_hindsight(calls: &[Call], weights: &HashMap<usize, usize>) -> f64 {
+    let mut keys = BTreeMap::new();
+    for call in calls {
+        let weight = u32::try_from(weights[&call.length]).unwrap();
+        keys.entry(call.key).or_insert((-call.cost, f64::from(weight))).0 += call.cost;
+    }
+    let mut savings: Vec<_> = keys.into_values().collect();
+    savings.sort_by(|a, b| (b.0 / b.1).total_cmp(&(a.0 / a.1)));
+    let mut room = f64::from(u32::try_from(BOUND).unwrap());
+    let kept = savings.into_iter().take_while(|(_, weight)| {
+        room -= weight;
+        room >= 0.0
+    });
+    paid(calls, |_| true) - kept.map(|(saved, _)| saved).sum::<f64>()
+}
+
 fn main() {
     let seed = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1);
     let weights = HashMap::from(LENGTHS.map(|length| (length, weight(length))));
     let header = [
-        "costs", "sizes", "calls ", "no bound", "a2a-cache", "moka ", "two queues", "÷ moka", "aim        ",
+        "costs",
+        "sizes",
+        "calls ",
+        "best fixed set",
+        "a2a-cache",
+        "moka ",
+        "two queues",
+        "÷ moka",
+        "aim        ",
     ];
     let title = "Synthetic workloads: the cost paid for misses, in % of the cost with no cache.";
     let table = Table::new(title, &header);
     for workload in Workload::all() {
         let calls = workload.calls(seed);
-        let (mut seen, mut queues) = (HashSet::new(), TwoQueues::default());
+        let mut queues = TwoQueues::default();
         let (ours, moka) = (paid_by_us(&calls), paid_by_moka(&calls, &weights));
         let uncached = paid(&calls, |_| true);
         let percent = |paid: f64| format!("{:.1}", 100.0 * paid / uncached);
@@ -79,7 +103,7 @@ fn main() {
             spread(workload.costs_vary),
             spread(workload.sizes_vary),
             format!("{:?}", workload.pattern),
-            percent(paid(&calls, |call| seen.insert(call.key))),
+            percent(paid_with_hindsight(&calls, &weights)),
             percent(ours),
             percent(moka),
             percent(paid(&calls, |call| queues.call(call.key, weights[&call.length]))),

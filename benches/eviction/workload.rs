@@ -45,12 +45,19 @@ impl Workload {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         let kinds = [(true, true), (true, false), (false, true), (false, false)];
         kinds.into_iter().flat_map(|(costs_vary, sizes_vary)| {
-            [Pattern::Zipf, Pattern::Scans, Pattern::Shifts]
-                .map(|pattern| Self { pattern, sizes_vary, costs_vary })
+            [Pattern::Zipf, Pattern::Scans, Pattern::Shifts].map(|pattern| Self {
+                pattern,
+                sizes_vary,
+                costs_vary,
+            })
         })
     }
 
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "small and positive")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "small and positive"
+    )]
     pub(crate) fn calls(self, seed: u64) -> Vec<Call> {
         let mut total = 0.0;
         let cumulative: Vec<f64> = (1..=KEYS)

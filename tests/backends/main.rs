@@ -8,6 +8,7 @@ mod connecting;
 mod control;
 mod custom;
 mod disk;
+mod disk_eviction;
 mod disk_files;
 mod erasing;
 mod faults;

@@ -17,6 +17,7 @@ mod concurrency;
 mod constants;
 mod control;
 mod drop_order;
+mod eviction;
 mod expiry;
 mod forms;
 mod hidden;

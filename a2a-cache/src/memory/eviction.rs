@@ -21,11 +21,9 @@ use super::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
 
 /// Hits stop counting here until they are collected, so a hot entry is only read.
-const MAX_HITS: u8 = 63;
+const MAX_HITS: u8 = 15;
 /// How many entries have their hits collected at each insert.
 const COLLECTED_PER_INSERT: usize = 2;
-/// A generation of [`PastDemand`] has this many keys for each entry held.
-const PAST_KEYS_PER_ENTRY: usize = 2;
 
 /// What eviction knows of an entry.
 #[derive(Default)]
@@ -88,6 +86,7 @@ impl Unit {
 }
 
 /// The demand for keys that have left, by their hashes, so that one that returns goes on from there.
+/// Each generation has about as many keys as there are entries.
 #[derive(Default)]
 struct PastDemand {
     newer: foldhash::HashMap<u64, f64>,
@@ -96,7 +95,7 @@ struct PastDemand {
 
 impl PastDemand {
     fn put(&mut self, hash: u64, demand: f64, entries: usize) {
-        if self.newer.len() > entries * PAST_KEYS_PER_ENTRY {
+        if self.newer.len() > entries {
             self.older = std::mem::take(&mut self.newer);
         }
         self.newer.insert(hash, demand);
@@ -152,7 +151,9 @@ impl Queues {
         let rank = Rank {
             serial: self.serials,
             cost_per_byte: cost.per_byte(bytes),
-            demand: past.map_or(self.clock, |demand| worth::add_calls(demand, 1, self.clock)),
+            demand: past.map_or(worth::first_call(self.clock), |demand| {
+                worth::add_calls(demand, 1, self.clock)
+            }),
             unit,
             is_proven: past.is_some(),
             is_recent: true,

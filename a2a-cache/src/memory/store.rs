@@ -91,8 +91,8 @@ impl Store {
         now: SystemTime,
     ) -> Result<Vec<Arc<Entry>>, NoRoom> {
         if entry.weight > self.max_bytes {
- return Err(NoRoom);
-}
+            return Err(NoRoom);
+        }
         let mut gone = Vec::new();
         let mut queues = self.queues.lock().unpoison();
         // An invalidation revokes first and takes the lock second: it is seen here, or sees this.

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::policy::Spending;
 
 /// Demand halves each time that this many times the bound has been stored.
@@ -26,7 +28,7 @@ const UNITS: [&str; 21] = [
 ];
 
 /// What it takes to make an answer again.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Cost {
     pub unit: &'static str,
     pub amount: f64,
@@ -35,9 +37,9 @@ pub(crate) struct Cost {
 impl Cost {
     /// Money if the run spent any, else tokens, else its time.
     pub(crate) fn of(spending: &Spending, time: Duration) -> Self {
-        let mut reported = UNITS.into_iter().map(|unit| (unit, spending.get(unit)));
-        let (unit, amount) = reported
-            .find(|(_, amount)| amount.is_normal() && *amount > 0.0)
+        let (unit, amount) = UNITS
+            .into_iter()
+            .find_map(|unit| Some((unit, spending.get(unit)?)))
             .unwrap_or(("seconds", time.saturating_add(LEAST_TIME).as_secs_f64()));
         Self { unit, amount: amount.log2() }
     }
@@ -49,7 +51,7 @@ impl Cost {
 }
 
 /// The geometric mean of a unit's costs. Worths in different units compare once it is taken off.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct TypicalCost {
     pub amount: f64,
     pub samples: u32,
@@ -65,6 +67,12 @@ impl TypicalCost {
 /// How far the clock moves when `bytes` are stored.
 pub(crate) fn time_to_store(bytes: u64, bound: u64) -> f64 {
     float(bytes) / float(bound) / HALF_LIFE
+}
+
+/// The demand for a key that is new at the time `clock`. Its call counts half, since most keys are
+/// never asked for again.
+pub(crate) fn first_call(clock: f64) -> f64 {
+    clock - 1.0
 }
 
 /// `demand` after more `calls` at the time `clock`.

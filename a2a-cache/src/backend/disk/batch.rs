@@ -26,7 +26,7 @@ impl Transactional for DiskBackend {
     ) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
         self.file.read(|connection| {
             let db = connection.transaction()?;
-            each(slots, progress, |slot| Row::new(&db, slot).get())
+            each(slots, progress, |slot| Row::new(&db, slot).get(&self.file.hits))
         })
     }
 
@@ -51,7 +51,7 @@ impl Transactional for DiskBackend {
                 each(missing, progress, |(lease, claimed)| {
                     let row = Row::new(db, &lease.slot);
                     if mode != ClaimMode::WithoutReading {
-                        claimed.entry = row.get()?;
+                        claimed.entry = row.get(&self.file.hits)?;
                     }
                     if mode != ClaimMode::UnlessStored || claimed.entry.is_none() {
                         claimed.claim = Some(row.claim(&lease.holder, term)?);
@@ -85,7 +85,7 @@ impl Transactional for DiskBackend {
             each(endings, progress, |(LeaseId { slot, holder, .. }, ending)| {
                 // An entry that is too large is undone alone, with whatever was deleted to fit it.
                 db.execute_batch("SAVEPOINT item")?;
-                let outcome = Row::new(db, slot).release(holder, ending.as_release(), self.room());
+                let outcome = Row::new(db, slot).release(holder, ending.as_release(), self);
                 match outcome {
                     Ok(_) => db.execute_batch("RELEASE item")?,
                     Err(Fault::TooLarge) => db.execute_batch("ROLLBACK TO item; RELEASE item")?,

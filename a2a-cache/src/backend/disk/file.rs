@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
+use super::hits::Hits;
 use super::platform;
 use super::wal::{self, Checkpoint};
 use crate::backend::BackendError;
@@ -65,6 +66,7 @@ pub(super) struct File {
     pub wal_bytes: u64,
     /// Whether it is only being looked into, and so is neither made ours nor emptied.
     pub is_borrowed: bool,
+    pub hits: Hits,
     pool: Mutex<Pool>,
     /// This process's writers queue here, since SQLite makes them sleep and retry.
     writing: Mutex<Writer>,
@@ -97,6 +99,7 @@ impl File {
             path,
             wal_bytes,
             is_borrowed: false,
+            hits: Hits::default(),
             pool: Mutex::default(),
             writing: Mutex::default(),
         }
@@ -153,6 +156,28 @@ impl File {
             transaction.commit()?;
             Ok(output)
         })
+    }
+
+    /// `None` unless the transaction, which is not durable, succeeds without waiting for anything.
+    pub(super) fn write_now(
+        &self,
+        change: impl FnOnce(&Transaction<'_>) -> Result<(), Fault>,
+    ) -> Option<()> {
+        let _turn = self.writing.try_lock().ok()?;
+        // A busy file is not an error of the read, which would cost the connection.
+        self.read_now(|connection| {
+            if wal::length(connection, &self.path)? > 2 * self.wal_bytes {
+                return Ok(None);
+            }
+            connection.pragma_update(None, "synchronous", "NORMAL")?;
+            let Ok(transaction) =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)
+            else {
+                return Ok(None);
+            };
+            change(&transaction)?;
+            Ok(Some(transaction.commit()?))
+        })?
     }
 
     /// Empties the write-ahead log if it has reached twice the size at which SQLite tries to.

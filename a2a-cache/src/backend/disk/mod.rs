@@ -1,7 +1,9 @@
 //! Answers in a SQLite file.
 
 mod batch;
+mod eviction;
 mod file;
+mod hits;
 #[cfg(feature = "cli")]
 mod inventory;
 mod platform;
@@ -20,6 +22,9 @@ use super::{
 };
 
 const MIN_BYTES: u64 = 1 << 20;
+/// How long writing the counted hits may hold up a request for changes.
+const HITS_TIME_PER_POLL: Duration = Duration::from_millis(20);
+const HITS_TIME_AT_CLOSE: Duration = Duration::from_millis(500);
 
 /// Shares answers through a file, among the processes of one machine and across restarts.
 ///
@@ -65,7 +70,7 @@ impl DiskBackend {
 
 impl Backend for DiskBackend {
     fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
-        self.file.read(|db| Row::new(db, slot).get())
+        self.file.read(|db| Row::new(db, slot).get(&self.file.hits))
     }
 
     fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
@@ -82,7 +87,7 @@ impl Backend for DiskBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        self.file.write(false, |db| Row::new(db, slot).release(holder, release, self.room()))
+        self.file.write(false, |db| Row::new(db, slot).release(holder, release, self))
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
@@ -97,6 +102,9 @@ impl Backend for DiskBackend {
             // A failure to tidy must not keep invalidations from being heard.
             _ = self.file.write(false, |db| tables::tidy(db, self.file.wal_bytes));
         }
+        if cursor.is_some() {
+            self.write_hits(HITS_TIME_PER_POLL);
+        }
         self.file.read(|db| tables::changes(db, namespace, cursor))
     }
 
@@ -105,12 +113,13 @@ impl Backend for DiskBackend {
     }
 
     fn close(&self) -> Result<(), BackendError> {
+        self.write_hits(HITS_TIME_AT_CLOSE);
         self.file.close()
     }
 
     fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {
-        let read =
-            (caller == Caller::Thread).then(|| self.file.read_now(|db| Row::new(db, slot).get()));
+        let read = (caller == Caller::Thread)
+            .then(|| self.file.read_now(|db| Row::new(db, slot).get(&self.file.hits)));
         Box::pin(std::future::ready(read.flatten().map(Ok)))
     }
 }

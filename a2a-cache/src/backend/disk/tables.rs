@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use sha2::{Digest, Sha256};
 
+use super::DiskBackend;
+use super::eviction::Ranks;
 use super::file::Fault;
+use super::hits::Hits;
 use crate::backend::contract::FAILURE_MEMORY;
 use crate::backend::{Changes, Claim, Invalidation, Release, Slot};
 use crate::policy::{Target, Ttl, tag_digest};
@@ -13,9 +16,9 @@ use crate::util::clock::unix_millis;
 
 const LOG_LENGTH: i64 = 1000;
 /// What deleting an entry adds to the write-ahead log besides its own bytes: about a page of each index.
-const INDEX_BYTES: u64 = 4 * 4096;
+pub(super) const INDEX_BYTES: u64 = 4 * 4096;
 
-type Result<T> = std::result::Result<T, Fault>;
+pub(super) type Result<T> = std::result::Result<T, Fault>;
 
 fn after(duration: Duration) -> i64 {
     unix_millis(SystemTime::now() + duration.min(Ttl::LONGEST_KEPT)).cast_signed()
@@ -25,11 +28,11 @@ fn now() -> i64 {
     after(Duration::ZERO)
 }
 
-fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
+pub(super) fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
     Ok(db.prepare_cached(sql)?.execute(params)?)
 }
 
-fn one<T>(db: &Connection, sql: &str, params: impl Params) -> Result<Option<T>>
+pub(super) fn one<T>(db: &Connection, sql: &str, params: impl Params) -> Result<Option<T>>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {
@@ -62,17 +65,17 @@ impl<'a> Row<'a> {
         Sha256::new().chain_update(&self.digest).chain_update(entry).finalize().into()
     }
 
-    pub(super) fn get(&self) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT checksum, entry FROM entries
+    pub(super) fn get(&self, hits: &Hits) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT id, checksum, entry FROM entries
                    WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND (expires IS NULL OR expires > ?4)
                    AND NOT EXISTS (SELECT 1 FROM cuts
                                    WHERE namespace = ?1 AND coalesce(agent, ?2) = ?2 AND up_to >= entries.id
                                    AND (tag IS NULL OR tag IN (SELECT tags.tag FROM tags WHERE tags.entry = entries.id)))";
-        let found: Option<(Vec<u8>, Vec<u8>)> = one(self.db, sql, at!(self, now()))?;
+        let found: Option<(i64, Vec<u8>, Vec<u8>)> = one(self.db, sql, at!(self, now()))?;
+        let Some((id, checksum, entry)) = found else { return Ok(None) };
+        hits.add(id, 1);
         // An empty entry is one that the cache counts as corrupt.
-        Ok(found.map(
-            |(checksum, entry)| if checksum == self.checksum(&entry) { entry } else { Vec::new() },
-        ))
+        Ok(Some(if checksum == self.checksum(&entry) { entry } else { Vec::new() }))
     }
 
     pub(super) fn claim(&self, holder: &str, term: Duration) -> Result<Claim> {
@@ -100,8 +103,13 @@ impl<'a> Row<'a> {
         execute(self.db, sql, at!(self, holder, now(), after(term), self.tags())).map(drop)
     }
 
-    /// The file's pages in use stay within `room` bytes.
-    pub(super) fn release(&self, holder: &str, release: Release<'_>, room: u64) -> Result<bool> {
+    /// The file's pages in use stay within the room that `backend` has.
+    pub(super) fn release(
+        &self,
+        holder: &str,
+        release: Release<'_>,
+        backend: &DiskBackend,
+    ) -> Result<bool> {
         let sql = "DELETE FROM leases
                    WHERE namespace = ?1 AND agent = ?2 AND digest = ?3 AND holder = ?4 AND expires > ?5
                    RETURNING tags, failures";
@@ -110,7 +118,9 @@ impl<'a> Row<'a> {
             return Ok(false);
         };
         match release {
-            Release::Stored { entry, keep } => self.store(entry, keep, &tags, room)?,
+            Release::Stored { entry, keep } => {
+                Ranks::update(self.db, backend, |ranks| self.store(entry, keep, &tags, ranks))?;
+            }
             Release::Failed => {
                 let sql = "INSERT INTO leases VALUES (?1, ?2, ?3, NULL, '[]', 0, ?4, ?5)";
                 execute(
@@ -124,31 +134,22 @@ impl<'a> Row<'a> {
         Ok(true)
     }
 
-    fn store(&self, entry: &[u8], keep: Ttl, tags: &str, room: u64) -> Result<()> {
-        let sql = "DELETE FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
-        execute(self.db, sql, at!(self))?;
-        let needed = (entry.len() + 2 * tags.len()) as u64;
-        make_room(self.db, room, needed)?;
+    fn store(&self, entry: &[u8], keep: Ttl, tags: &str, ranks: &mut Ranks<'_>) -> Result<()> {
+        let sql = "SELECT id FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
+        let mut past_demand = None;
+        if let Some((replaced,)) = one(self.db, sql, at!(self))? {
+            past_demand = ranks.take_demand(replaced)?;
+            execute(self.db, "DELETE FROM entries WHERE id = ?1", [replaced])?;
+        }
+        ranks.make_room(entry.len() + 2 * tags.len())?;
         let expires = if let Ttl::After(keep) = keep { Some(after(keep)) } else { None };
         let sql = "INSERT INTO entries VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)";
         execute(self.db, sql, at!(self, expires, self.checksum(entry), entry))?;
+        let id = self.db.last_insert_rowid();
         let sql = "INSERT OR IGNORE INTO tags SELECT ?1, value FROM json_each(?2)";
-        execute(self.db, sql, params![self.db.last_insert_rowid(), tags]).map(drop)
+        execute(self.db, sql, params![id, tags])?;
+        ranks.add(id, entry, past_demand)
     }
-}
-
-/// Deletes entries until `needed` more bytes fit in `room`: void and expired ones, and then the oldest.
-fn make_room(db: &Connection, room: u64, needed: u64) -> Result<()> {
-    let room = room.checked_sub(needed).ok_or(Fault::TooLarge)?;
-    let used = "SELECT (page_count - freelist_count) * page_size
-                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-    while one::<(i64,)>(db, used, [])?.is_some_and(|(used,)| used.cast_unsigned() > room) {
-        let oldest = "DELETE FROM entries WHERE id = (SELECT min(id) FROM entries)";
-        if !tidy(db, needed)? && execute(db, oldest, [])? == 0 {
-            return Err(Fault::TooLarge);
-        }
-    }
-    Ok(())
 }
 
 pub(super) fn is_untidy(db: &Connection) -> Result<bool> {
