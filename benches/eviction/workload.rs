@@ -1,8 +1,8 @@
 //! Synthetic, seeded sequences of calls.
 
-pub(crate) const BOUND: usize = 8 << 20;
-const CALLS: u32 = 300_000;
-const KEYS: u32 = 50_000;
+pub(crate) const BOUND: usize = 2 << 20;
+const CALLS: u32 = 75_000;
+const KEYS: u32 = 12_500;
 /// The exponent of Zipf's law.
 const SKEW: f64 = 0.9;
 /// The lengths of answers where they vary. Otherwise all have the middle one.
@@ -12,9 +12,9 @@ pub(crate) const LENGTHS: [usize; 7] = [250, 500, 1000, 2000, 4000, 8000, 16_000
 pub(crate) enum Pattern {
     /// Popularity follows Zipf's law, and never changes.
     Zipf,
-    /// The last 10,000 of every 50,000 calls are for keys that are never seen again.
+    /// The last 2,500 of every 12,500 calls are for keys that are never seen again.
     Scans,
-    /// Every 75,000 calls, all the keys are replaced.
+    /// Every 18,750 calls, all the keys are replaced.
     Shifts,
 }
 
@@ -70,8 +70,8 @@ impl Workload {
             let draw = random(3 * seed, n) * total;
             let rank = cumulative.partition_point(|sum| *sum < draw) as u32;
             let key = match self.pattern {
-                Pattern::Scans if n % 50_000 >= 40_000 => KEYS + n,
-                Pattern::Shifts => rank + n / 75_000 * KEYS,
+                Pattern::Scans if n % 12_500 >= 10_000 => KEYS + n,
+                Pattern::Shifts => rank + n / 18_750 * KEYS,
                 _ => rank,
             };
             let size = if self.sizes_vary { random(3 * seed + 1, key) } else { 0.5 };

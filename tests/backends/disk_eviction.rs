@@ -78,7 +78,7 @@ fn a_popular_set_that_shifts_is_followed() {
     let (_dir, path) = place();
     let cache = bare(&path);
     (0..10).for_each(|_| _ = hits(&cache, 0..60, "usd", 1.0, LONG));
-    let rounds = (0..40).position(|_| hits(&cache, 100..130, "usd", 1.0, LONG) == 30);
+    let rounds = (0..20).position(|_| hits(&cache, 100..130, "usd", 1.0, LONG) == 30);
     assert!(rounds.is_some());
 }
 

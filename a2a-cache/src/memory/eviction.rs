@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Entry;
-use super::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
+use super::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
 
 /// Hits stop counting here until they are collected, so a hot entry is only read.
@@ -82,27 +82,6 @@ struct Unit {
 impl Unit {
     fn queue(&mut self, is_proven: bool) -> &mut BTreeMap<(i64, u64), Arc<Entry>> {
         if is_proven { &mut self.proven } else { &mut self.unproven }
-    }
-}
-
-/// The demand for keys that have left, by their hashes, so that one that returns goes on from there.
-/// Each generation has about as many keys as there are entries.
-#[derive(Default)]
-struct PastDemand {
-    newer: foldhash::HashMap<u64, f64>,
-    older: foldhash::HashMap<u64, f64>,
-}
-
-impl PastDemand {
-    fn put(&mut self, hash: u64, demand: f64, entries: usize) {
-        if self.newer.len() > entries {
-            self.older = std::mem::take(&mut self.newer);
-        }
-        self.newer.insert(hash, demand);
-    }
-
-    fn take(&mut self, hash: u64) -> Option<f64> {
-        self.newer.remove(&hash).or_else(|| self.older.remove(&hash))
     }
 }
 

@@ -64,6 +64,27 @@ impl TypicalCost {
     }
 }
 
+/// The demand for keys that have left, by their hashes, so that one that returns goes on from there.
+/// Each generation has about as many keys as there are entries.
+#[derive(Debug, Default)]
+pub(crate) struct PastDemand {
+    newer: foldhash::HashMap<u64, f64>,
+    older: foldhash::HashMap<u64, f64>,
+}
+
+impl PastDemand {
+    pub(crate) fn put(&mut self, hash: u64, demand: f64, entries: usize) {
+        if self.newer.len() > entries {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert(hash, demand);
+    }
+
+    pub(crate) fn take(&mut self, hash: u64) -> Option<f64> {
+        self.newer.remove(&hash).or_else(|| self.older.remove(&hash))
+    }
+}
+
 /// How far the clock moves when `bytes` are stored.
 pub(crate) fn time_to_store(bytes: u64, bound: u64) -> f64 {
     float(bytes) / float(bound) / HALF_LIFE

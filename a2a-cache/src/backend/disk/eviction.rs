@@ -1,17 +1,18 @@
 //! Which entry leaves the file next, by the same rules as in memory. `ranks.sql` has the tables.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, params};
 use serde::Deserialize;
 
 use super::DiskBackend;
-use super::file::Fault;
-use super::hits::Hits;
+use super::file::{Fault, File};
 use super::tables::{INDEX_BYTES, Result, execute, one, tidy};
 use crate::memory::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
 use crate::policy::Spending;
+use crate::util::sync::Unpoison;
 
 /// Eviction by worth starts when one part in this many of the room is left. Small entries share
 /// pages, so many must go before a page is free, and one transaction can't delete them all.
@@ -22,6 +23,8 @@ const EVICTED_PER_STORED: u64 = 6;
 const CATCH_UP: (u32, usize) = (64, 1 << 20);
 /// A store spares at most this many entries for hits that were not written yet.
 const SECOND_CHANCES: u32 = 256;
+/// The most keys in a generation of those that were evicted.
+const MAX_EVICTED_KEYS: u64 = 1 << 15;
 
 /// The fields of a record that say what it cost.
 #[derive(Default, Deserialize)]
@@ -34,7 +37,7 @@ struct Price {
 /// The ranks, during one write transaction.
 pub(super) struct Ranks<'a> {
     db: &'a Connection,
-    hits: &'a Hits,
+    file: &'a File,
     room: u64,
     clock: f64,
     ranked_up_to: i64,
@@ -55,15 +58,15 @@ impl<'a> Ranks<'a> {
         let (clock, ranked_up_to, typical): (f64, i64, String) =
             one(db, sql, [])?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         let typical = serde_json::from_str(&typical).unwrap_or_default();
-        let (hits, room) = (&backend.file.hits, backend.room());
-        let mut ranks = Self { db, hits, room, clock, ranked_up_to, typical };
+        let (file, room) = (&*backend.file, backend.room());
+        let mut ranks = Self { db, file, room, clock, ranked_up_to, typical };
         change(&mut ranks)?;
         let typical = serde_json::to_string(&ranks.typical).unwrap_or_default();
         let sql = "UPDATE eviction SET clock = ?1, ranked_up_to = ?2, typical_costs = ?3";
         execute(db, sql, params![ranks.clock, ranks.ranked_up_to, typical]).map(drop)
     }
 
-    /// Ranks a new entry. `past` is the demand for the one that it replaces.
+    /// Ranks a new entry. `past` is the demand that its key had before.
     pub(super) fn add(&mut self, id: i64, entry: &[u8], past: Option<f64>) -> Result<()> {
         let Price { cost_us, spent } = serde_json::from_slice(entry).unwrap_or_default();
         let (cost, bytes) = (Cost::of(&spent, Duration::from_micros(cost_us)), weight(entry.len()));
@@ -87,7 +90,7 @@ impl<'a> Ranks<'a> {
 
     /// The demand for an entry, with the hits that this process has yet to write.
     pub(super) fn take_demand(&self, id: i64) -> Result<Option<f64>> {
-        let hits = self.hits.take(id).unwrap_or(0);
+        let hits = self.file.hits.take(id).unwrap_or(0);
         let demand = one(self.db, "SELECT demand FROM ranks WHERE entry = ?1", [id])?;
         Ok(demand.map(|(demand,)| worth::add_calls(demand, hits, self.clock)))
     }
@@ -134,11 +137,11 @@ impl<'a> Ranks<'a> {
                 continue;
             }
             let Some((id, bytes)) = self.least_worth()? else { break };
-            if let Some(hits) = self.hits.take(id).filter(|_| chances > 0) {
+            if let Some(hits) = self.file.hits.take(id).filter(|_| chances > 0) {
                 chances -= 1;
                 self.add_hits(id, hits)?;
             } else {
-                execute(self.db, "DELETE FROM entries WHERE id = ?1", [id])?;
+                self.evict(id)?;
                 allowance = allowance.saturating_sub(bytes);
             }
         }
@@ -149,6 +152,21 @@ impl<'a> Ranks<'a> {
             }
         }
         Ok(())
+    }
+
+    fn evict(&self, id: i64) -> Result<()> {
+        let demand = self.take_demand(id)?;
+        let sql = "DELETE FROM entries WHERE id = ?1 RETURNING digest";
+        if let (Some((digest,)), Some(demand)) = (one::<(String,)>(self.db, sql, [id])?, demand) {
+            let keys = usize::try_from((self.room / 4096).min(MAX_EVICTED_KEYS)).unwrap_or(0);
+            self.file.evicted.lock().unpoison().put(hash(&digest), demand, keys);
+        }
+        Ok(())
+    }
+
+    /// The demand for the key with `digest`, if this process evicted it lately.
+    pub(super) fn take_evicted_demand(&self, digest: &str) -> Option<f64> {
+        self.file.evicted.lock().unpoison().take(hash(digest))
     }
 
     fn used(&self) -> Result<u64> {
@@ -177,6 +195,10 @@ impl<'a> Ranks<'a> {
         let least = heads.into_iter().min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         Ok(least.map(|(.., id, bytes)| (id, bytes.cast_unsigned())))
     }
+}
+
+fn hash(digest: &str) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(digest)
 }
 
 /// The bytes that an entry of this length takes, with about those of its key and its index rows.

@@ -13,6 +13,7 @@ use super::hits::Hits;
 use super::platform;
 use super::wal::{self, Checkpoint};
 use crate::backend::BackendError;
+use crate::memory::worth::PastDemand;
 use crate::util::sync::Unpoison;
 
 /// "A2AC", in the header of every file that is ours.
@@ -67,6 +68,8 @@ pub(super) struct File {
     /// Whether it is only being looked into, and so is neither made ours nor emptied.
     pub is_borrowed: bool,
     pub hits: Hits,
+    /// The demand for the entries that this process evicted.
+    pub evicted: Mutex<PastDemand>,
     pool: Mutex<Pool>,
     /// This process's writers queue here, since SQLite makes them sleep and retry.
     writing: Mutex<Writer>,
@@ -100,6 +103,7 @@ impl File {
             wal_bytes,
             is_borrowed: false,
             hits: Hits::default(),
+            evicted: Mutex::default(),
             pool: Mutex::default(),
             writing: Mutex::default(),
         }

@@ -136,7 +136,7 @@ impl<'a> Row<'a> {
 
     fn store(&self, entry: &[u8], keep: Ttl, tags: &str, ranks: &mut Ranks<'_>) -> Result<()> {
         let sql = "SELECT id FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
-        let mut past_demand = None;
+        let mut past_demand = ranks.take_evicted_demand(&self.digest);
         if let Some((replaced,)) = one(self.db, sql, at!(self))? {
             past_demand = ranks.take_demand(replaced)?;
             execute(self.db, "DELETE FROM entries WHERE id = ?1", [replaced])?;
