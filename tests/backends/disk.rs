@@ -32,6 +32,8 @@ pub(crate) fn files(dir: &Path) -> impl Iterator<Item = fs::Metadata> {
 
 #[a2a_cached]
 fn page(number: u32) -> String {
+    // Run times differ on a busy machine, and would decide what is evicted.
+    a2a_cache::spent("usd", 1.0);
     format!("{number:>8}").repeat(2000)
 }
 
@@ -73,7 +75,7 @@ fn only_its_owner_can_read_it() {
 }
 
 #[test]
-fn it_stays_within_its_bound_by_dropping_the_oldest() {
+fn it_stays_within_its_bound_by_dropping_the_oldest_of_equal_cost() {
     const BOUND: u64 = 2 << 20;
     let (dir, path) = place();
     let backend = DiskBackend::new(path).max_bytes(BOUND);
