@@ -74,6 +74,18 @@ fn one_managers_hits_keep_answers_through_anothers_scan() {
 }
 
 #[test]
+fn hits_in_memory_keep_answers_in_the_file() {
+    let (_dir, path) = place();
+    let backend = DiskBackend::new(&path).max_bytes(BOUND);
+    let reader = CacheManager::builder().backend(backend).build().unwrap();
+    assert_eq!([(); 2].map(|()| hits(&reader, 0..20, "usd", 1.0, LONG)), [0, 20]);
+    eventually(|| number(&path, "SELECT sum(is_proven) FROM ranks") == 20);
+    let scanner = bare(&path);
+    hits(&scanner, 100..400, "usd", 1.0, LONG);
+    assert_eq!(hits(&scanner, 0..20, "usd", 1.0, LONG), 20);
+}
+
+#[test]
 fn a_popular_set_that_shifts_is_followed() {
     let (_dir, path) = place();
     let cache = bare(&path);

@@ -25,6 +25,8 @@ pub(super) trait Transactional: Send + Sync {
     fn renew_many(&self, leases: &[LeaseId], term: Duration, progress: &Progress) -> Replies<bool>;
 
     fn release_many(&self, endings: &[(LeaseId, Ending)], progress: &Progress) -> Replies<bool>;
+
+    fn add_hits(&self, hits: &[(Slot, u32)]) -> Result<(), BackendError>;
 }
 
 /// Makes a request for each item, `at_once` at a time, so that none spends its timeout in a queue.

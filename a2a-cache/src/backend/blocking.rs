@@ -286,6 +286,15 @@ impl Driver for Blocking {
         self.run(&self.sweeps, move |backend| backend.sweep(&namespace))
     }
 
+    fn counts_hits(&self) -> bool {
+        self.transactional.is_some()
+    }
+
+    fn add_hits(&self, hits: Vec<(Slot, u32)>) -> Request<'_, ()> {
+        let backend = self.transactional.clone();
+        self.run(&self.polls, move |_| backend.map_or(Ok(()), |backend| backend.add_hits(&hits)))
+    }
+
     fn close(&self) -> Request<'_, ()> {
         self.run(&self.writes, Backend::close)
     }

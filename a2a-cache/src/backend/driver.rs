@@ -90,6 +90,16 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn close(&self) -> Request<'_, ()>;
 
+    /// Whether the backend evicts by demand, and so has a use for [`add_hits`](Self::add_hits).
+    fn counts_hits(&self) -> bool {
+        false
+    }
+
+    /// Tells the backend of hits that memory served.
+    fn add_hits(&self, _hits: Vec<(Slot, u32)>) -> Request<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// A driver for the same store that a forked child can use, if there can be one.
     fn for_child(&self) -> Option<Arc<dyn Driver>> {
         None

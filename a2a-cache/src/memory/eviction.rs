@@ -18,12 +18,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Entry;
 use super::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
+use crate::policy::CacheKey;
 use crate::util::sync::Unpoison;
 
 /// Hits stop counting here until they are collected, so a hot entry is only read.
 const MAX_HITS: u8 = 15;
 /// How many entries have their hits collected at each insert.
 const COLLECTED_PER_INSERT: usize = 2;
+/// How many entries one report of hits looks at. Inserts wait meanwhile.
+const VISITED_PER_REPORT: usize = 1024;
 
 /// What eviction knows of an entry.
 #[derive(Default)]
@@ -51,6 +54,8 @@ struct Rank {
     demand: f64,
     /// An index into [`Queues::units`].
     unit: usize,
+    /// The hits that the backend has not been told of.
+    unreported: u32,
     is_proven: bool,
     is_recent: bool,
 }
@@ -110,6 +115,7 @@ pub(super) struct Queues {
     clock: f64,
     serials: u64,
     last_collected: Expiry,
+    last_reported: Expiry,
 }
 
 impl Queues {
@@ -134,6 +140,7 @@ impl Queues {
                 worth::add_calls(demand, 1, self.clock)
             }),
             unit,
+            unreported: 0,
             is_proven: past.is_some(),
             is_recent: true,
         };
@@ -171,6 +178,21 @@ impl Queues {
             }
             chances -= 1;
         }
+    }
+
+    /// The hits on the next entries in turn, since each was last reported.
+    pub(super) fn take_hits(&mut self) -> Vec<(CacheKey, u32)> {
+        let later = self.by_expiry.range((Excluded(self.last_reported), Unbounded));
+        let turn = later.chain(&self.by_expiry).take(self.by_expiry.len().min(VISITED_PER_REPORT));
+        let turn: Vec<_> = turn.map(|(expiry, entry)| (*expiry, entry.clone())).collect();
+        let mut report = Vec::new();
+        for (expiry, entry) in turn {
+            self.last_reported = expiry;
+            self.collect_hits(&entry);
+            let hits = std::mem::take(&mut entry.eviction.rank.lock().unpoison().unreported);
+            report.extend((hits > 0).then(|| (entry.key.name.clone(), hits)));
+        }
+        report
     }
 
     fn least_worth(&self) -> Option<&Arc<Entry>> {
@@ -211,7 +233,8 @@ impl Queues {
         if hits > 0 {
             let rank = self.dequeue(entry);
             let demand = worth::add_calls(rank.demand, hits.into(), self.clock);
-            self.enqueue(entry, Rank { demand, is_proven: true, ..rank });
+            let unreported = rank.unreported.saturating_add(hits.into());
+            self.enqueue(entry, Rank { demand, unreported, is_proven: true, ..rank });
         }
         hits > 0
     }

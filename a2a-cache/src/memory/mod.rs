@@ -17,7 +17,7 @@ use self::store::Store;
 use self::token::InvalidationIndex;
 pub(crate) use self::token::InvalidationToken;
 use crate::key::{Key, KeyRef};
-use crate::policy::{MissCause, NotStorable, Target};
+use crate::policy::{CacheKey, MissCause, NotStorable, Target};
 use crate::util::clock::Clock;
 
 /// What one manager knows in this process.
@@ -80,6 +80,11 @@ impl LocalTier {
             self.history.record_eviction(other);
         }
         true
+    }
+
+    /// Some of the hits that the backend has not been told of. Repeated calls cover every entry.
+    pub(crate) fn take_hits(&self) -> Vec<(CacheKey, u32)> {
+        self.store.as_ref().map(Store::take_hits).unwrap_or_default()
     }
 
     /// Drops what `target` names, and keeps runs under way from storing it here.

@@ -10,6 +10,7 @@ pub(super) use super::eviction::EvictionState;
 use super::eviction::Queues;
 use crate::key::KeyRef;
 use crate::memory::{Entry, InvalidationToken};
+use crate::policy::CacheKey;
 use crate::stats::Counter;
 use crate::util::sync::{Mutex, Padded, RwLock, Unpoison};
 
@@ -126,6 +127,10 @@ impl Store {
             self.unlink(&mut queues, entry);
         }
         drop(queues);
+    }
+
+    pub(super) fn take_hits(&self) -> Vec<(CacheKey, u32)> {
+        self.queues.lock().unpoison().take_hits()
     }
 
     fn unlink(&self, queues: &mut Queues, entry: &Arc<Entry>) {

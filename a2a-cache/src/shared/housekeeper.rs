@@ -1,5 +1,5 @@
-//! A tier's background work. It has three loops, so that one that hangs holds up no other: hearing
-//! invalidations and ending outages, renewing leases, and sweeping.
+//! A tier's background work. It has four loops, so that one that hangs holds up no other: hearing
+//! invalidations and ending outages, renewing leases, sweeping, and reporting hits.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::SharedTier;
-use crate::backend::BackendError;
 use crate::backend::driver::NewLog;
+use crate::backend::{BackendError, Slot};
 use crate::policy::Target;
 use crate::util::background::spawn;
 use crate::util::clock::unix_millis;
@@ -24,6 +24,9 @@ pub(super) fn start(tier: &Arc<SharedTier>) {
     spawn(Listener { shared, started: Instant::now(), new_log: NewLog::IsTheFirst }.run());
     spawn(renew_leases(tier.clone()));
     spawn(sweep(tier.clone()));
+    if tier.driver.counts_hits() && tier.local.keeps_answers() {
+        spawn(report_hits(tier.clone()));
+    }
 }
 
 /// Returns `false` as soon as the tier stops.
@@ -34,6 +37,21 @@ async fn pause(shared: &SharedTier, duration: Duration) -> bool {
 async fn renew_leases(shared: Arc<SharedTier>) {
     while pause(&shared, ROUND).await {
         shared.leases.keep_up();
+    }
+}
+
+/// Otherwise the answers that memory serves most would look unused to the backend, and be evicted.
+async fn report_hits(shared: Arc<SharedTier>) {
+    while pause(&shared, ROUND).await {
+        let slot = |key| Slot { namespace: shared.namespace.clone(), key, tags: Vec::new() };
+        let hits = shared.local.take_hits().into_iter();
+        let hits: Vec<_> = hits.map(|(key, hits)| (slot(key), hits)).collect();
+        if !hits.is_empty()
+            && shared.breaker.is_closed()
+            && let Err(error) = shared.driver.add_hits(hits).await
+        {
+            tracing::debug!(%error, "some hits will not count toward eviction");
+        }
     }
 }
 

@@ -76,6 +76,17 @@ impl Transactional for DiskBackend {
         })
     }
 
+    fn add_hits(&self, hits: &[(Slot, u32)]) -> Result<(), BackendError> {
+        self.file.read(|db| {
+            for (slot, hits) in hits {
+                if let Some(id) = Row::new(db, slot).id()? {
+                    self.file.hits.add(id, *hits);
+                }
+            }
+            Ok(())
+        })
+    }
+
     fn release_many(
         &self,
         endings: &[(LeaseId, Ending)],

@@ -78,6 +78,11 @@ impl<'a> Row<'a> {
         Ok(Some(if checksum == self.checksum(&entry) { entry } else { Vec::new() }))
     }
 
+    pub(super) fn id(&self) -> Result<Option<i64>> {
+        let sql = "SELECT id FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
+        Ok(one(self.db, sql, at!(self))?.map(|(id,)| id))
+    }
+
     pub(super) fn claim(&self, holder: &str, term: Duration) -> Result<Claim> {
         execute(self.db, "DELETE FROM leases WHERE expires <= ?1", [now()])?;
         let sql = "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0)
@@ -135,9 +140,8 @@ impl<'a> Row<'a> {
     }
 
     fn store(&self, entry: &[u8], keep: Ttl, tags: &str, ranks: &mut Ranks<'_>) -> Result<()> {
-        let sql = "SELECT id FROM entries WHERE namespace = ?1 AND agent = ?2 AND digest = ?3";
         let mut past_demand = ranks.take_evicted_demand(&self.digest);
-        if let Some((replaced,)) = one(self.db, sql, at!(self))? {
+        if let Some(replaced) = self.id()? {
             past_demand = ranks.take_demand(replaced)?;
             execute(self.db, "DELETE FROM entries WHERE id = ?1", [replaced])?;
         }
