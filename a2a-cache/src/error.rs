@@ -33,6 +33,13 @@ pub enum Error {
         text: String,
     },
 
+    /// A text is not a [`Mode`](crate::Mode).
+    #[error("invalid mode {text:?}: write normal, dry-run, record or replay")]
+    InvalidMode {
+        /// The text.
+        text: String,
+    },
+
     /// A text is not a [`CacheKey`](crate::CacheKey).
     #[error("invalid cache key {text:?}: write the agent, a colon and 64 hex digits")]
     InvalidKey {

@@ -23,6 +23,7 @@
 //! | steer or inspect one call | [`bypass`], [`refresh`], [`observe`] |
 //! | set a run's TTL or tags from within, or keep it out | [`CachedRun`] |
 //! | see what the cache saves | [`spent`], [`CacheManager::stats`] |
+//! | try the cache without trusting it, or test without a model | [`Mode`] |
 //! | keep tests apart | [`CacheManager::scope`], [`TestClock`] |
 //!
 //! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
@@ -123,7 +124,7 @@ pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh,
 pub use error::{Error, StreamError, WrongLength};
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;
-pub use policy::{CacheKey, MissCause, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};
+pub use policy::{CacheKey, MissCause, Mode, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};
 #[cfg(any(feature = "client", feature = "server"))]
 pub use protocol::content::{Content, HIT_MARKER, HasContent, content};
 pub use stats::{AgentStats, Report, Source, Stats};

@@ -42,6 +42,9 @@ pub enum ErrorKind {
     /// The request can't be sent as it is.
     #[error("{0}")]
     InvalidRequest(&'static str),
+    /// The cache is in replay mode, and has no answer to this send. Nothing was sent.
+    #[error("{0}")]
+    NotRecorded(String),
     /// The network policy forbids the address. Nothing was sent.
     #[error(transparent)]
     Refused(Refusal),

@@ -346,7 +346,8 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
                 Argument { name: "payload", origin: Origin::Adapter, traits, round_trip: None };
             key.push_argument(payload, &argument);
         };
-        let handler = Handler { id, path, agent, version, policy, max_age: Duration::MAX };
+        let name = if Id::IS_NAMED { self.identity.name() } else { path };
+        let handler = Handler { id, path, name, agent, version, policy, max_age: Duration::MAX };
         let mut lookup = manager::lookup(&handler, Some(cache), shape, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);

@@ -6,7 +6,7 @@ use super::flight::CallWork;
 use crate::error::BackendError;
 use crate::key::KeyRef;
 use crate::memory::{Entry, LocalTier, MaxAge};
-use crate::policy::{Settings, Target};
+use crate::policy::{Mode, Settings, Target};
 use crate::shared::SharedTier;
 use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
@@ -89,6 +89,9 @@ impl Components {
     }
 
     pub(crate) async fn invalidate(&self, target: &Target) -> Result<(), BackendError> {
+        if self.settings.mode == Mode::Replay {
+            return Ok(());
+        }
         match self.backend()? {
             Some(shared) => shared.invalidate(target).await?,
             None => self.local.invalidate(target),
@@ -97,8 +100,10 @@ impl Components {
     }
 
     pub(crate) async fn sweep(&self) -> Result<(), BackendError> {
-        let Some(shared) = self.backend()? else { return Ok(()) };
-        shared.sweep().await
+        match self.backend()? {
+            Some(shared) if self.settings.mode != Mode::Replay => shared.sweep().await,
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn check(&self) -> Result<(), BackendError> {

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::answer::Answer;
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::miss::UncachedCall;
+use super::record::RecordWatch;
 use super::run_state::ActiveRun;
 use super::{CachedRun, Call, Context, Hit, StallDetector};
 use crate::memory::Entry;
@@ -169,6 +170,7 @@ pub(super) struct LeadingRun {
     pub items: u32,
     /// Whether a stale answer may stand in for an error.
     pub may_substitute: bool,
+    pub record_watch: RecordWatch,
     cause: MissCause,
     pub started: Instant,
 }
@@ -192,7 +194,7 @@ fn count_miss(call: &Call, cause: MissCause) {
 
 impl Run {
     pub(super) fn uncached(call: UncachedCall) -> Box<Self> {
-        let UncachedCall { context, agent, cause, tags } = call;
+        let UncachedCall { context, agent, cause, tags, .. } = call;
         Self::without_storing(context, agent, Report::ran(None, cause), &tags)
     }
 
@@ -227,6 +229,7 @@ impl Run {
         let active = ActiveRun::begin(&leader.flight.work.token, &call, &call.context.run);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
         let run = LeadingRun {
+            record_watch: RecordWatch::new(&call),
             call,
             lease,
             leader,
@@ -307,7 +310,8 @@ impl LeadingRun {
 
     fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> (End, ActiveRun) {
         let stale = matches!(outcome, FlightOutcome::Failed).then(|| self.stale_answer()).flatten();
-        let Self { call, lease, leader, active, .. } = self;
+        let Self { call, lease, leader, active, record_watch, .. } = self;
+        record_watch.end(Some(MissCause::NotStorable(reason)));
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);
         }

@@ -9,9 +9,10 @@ use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
 use super::follow::Followed;
 use super::guard::Run;
 use super::read_or_lease::Found;
+use super::replay::NotRecorded;
 use super::stream::Joiner;
 use crate::memory::Entry;
-use crate::policy::{MissCause, Target};
+use crate::policy::{MissCause, Mode, Target};
 use crate::shared::{Budget, Lease};
 use crate::stats::{Counter, Report};
 use crate::util::single_flight::Role;
@@ -22,6 +23,7 @@ pub(super) enum Step {
     Run(Box<Run>),
     /// A place in an identical call's stream, which has its first item.
     Live(Box<dyn Joiner>),
+    NotRecorded(Box<NotRecorded>),
 }
 
 /// What a call has once it has asked the other calls and the backend.
@@ -31,6 +33,7 @@ pub(super) enum Acquired {
     Live(Box<dyn Joiner>),
     /// Another call is running it, and this one may not wait.
     Busy,
+    NotRecorded(Box<NotRecorded>),
 }
 
 /// The right to run the handler. Dropping it lets another call take over, and counts nothing.
@@ -78,6 +81,7 @@ impl Call {
             Acquired::Answer(entry) => Ok(Step::Answer(entry)),
             Acquired::Right(right) => Ok(Step::Run(self.run(right))),
             Acquired::Live(joiner) => Ok(Step::Live(joiner)),
+            Acquired::NotRecorded(failure) => Ok(Step::NotRecorded(failure)),
             Acquired::Busy => Err(self),
         }
     }
@@ -106,6 +110,13 @@ impl Call {
     }
 
     pub(super) async fn acquire(&self, progress: &mut Progress) -> Acquired {
+        match self.cache.settings.mode {
+            Mode::Replay => Box::pin(self.find_recording(progress.budget)).await,
+            _ => self.lead_or_follow(progress).await,
+        }
+    }
+
+    pub(super) async fn lead_or_follow(&self, progress: &mut Progress) -> Acquired {
         if self.reenters() {
             return Acquired::Right(Right::Reentered);
         }
@@ -144,13 +155,13 @@ impl Call {
         flight::reenters(self.context.inside.as_ref(), &self.key)
     }
 
-    fn work(&self) -> CallWork {
+    pub(super) fn work(&self) -> CallWork {
         let token = self.cache.local.issue_token(self.key.clone(), &self.tags);
         let work = CallWork::new(token, self.context.inside.clone(), self.stall.clone());
         if self.is_item { work.for_item() } else { work }
     }
 
-    fn answer_with(&self, answer: Answer) -> Acquired {
+    pub(super) fn answer_with(&self, answer: Answer) -> Acquired {
         Acquired::Answer(answer.deliver(&self.context, &self.cache))
     }
 

@@ -13,7 +13,7 @@ use super::{Call, Components, Context, Hit, Miss, PendingCall};
 use crate::backend::Caller;
 use crate::key::{Key, KeyRef, KeyWriter, Witness, Written};
 use crate::memory::{Entry, MaxAge};
-use crate::policy::{CacheKey, ExpiryPolicy, MissCause, NoKey};
+use crate::policy::{CacheKey, ExpiryPolicy, MissCause, Mode, NoKey};
 use crate::shared::Dispatch;
 use crate::stats::{Counter, Source};
 use crate::util::digest::digest_parts;
@@ -28,6 +28,8 @@ pub struct Handler<'a> {
     /// written into the key.
     pub(crate) id: TypeId,
     pub(crate) path: &'a str,
+    /// What messages call it.
+    pub(crate) name: &'a str,
     pub(crate) agent: &'a str,
     pub(crate) version: &'a str,
     pub(crate) policy: &'a ExpiryPolicy,
@@ -72,6 +74,7 @@ impl<'a> Handler<'a> {
         Self {
             id: typeid::of::<M>(),
             path: type_name::<M>(),
+            name: type_name::<M>(),
             agent,
             version,
             policy,
@@ -89,11 +92,11 @@ impl<'a> Handler<'a> {
         write_key: &dyn Fn(&mut KeyWriter),
     ) -> Result<Arc<Entry>, Box<PendingCall>> {
         if cache.settings.disabled {
-            return Err(PendingCall::uncached(cache, self.agent, context, MissCause::Disabled));
+            return Err(self.uncached(cache, context, MissCause::Disabled));
         }
         if context.bypass {
             cache.agents.get(self.agent).count(Counter::Bypassed);
-            return Err(PendingCall::uncached(cache, self.agent, context, MissCause::Bypassed));
+            return Err(self.uncached(cache, context, MissCause::Bypassed));
         }
         KeyWriter::with_witness(cache.settings.limits, write_key, |written| {
             let written = written.map_err(|why| self.without_key(cache, context, why, &why))?;
@@ -103,6 +106,7 @@ impl<'a> Handler<'a> {
                 limit: self.max_age,
             };
             if !context.refresh
+                && cache.settings.mode == Mode::Normal
                 && let Some(entry) = cache.fresh_in_memory(key, max_age)
             {
                 let answer = Answer { entry, source: Source::Memory, stale: false };
@@ -115,6 +119,22 @@ impl<'a> Handler<'a> {
         })
     }
 
+    /// Its name without the marker's, or the parentheses around an adapter's handler.
+    fn short_name(&self) -> &str {
+        let name = self.name.strip_prefix('(').and_then(|name| name.strip_suffix(",)"));
+        name.unwrap_or(self.name).trim_end_matches("::{{closure}}")
+    }
+
+    #[cold]
+    fn uncached(
+        &self,
+        cache: &Components,
+        context: &Context,
+        cause: MissCause,
+    ) -> Box<PendingCall> {
+        PendingCall::uncached(cache, self.short_name(), self.agent, context, cause)
+    }
+
     #[cold]
     fn without_key(
         &self,
@@ -124,7 +144,7 @@ impl<'a> Handler<'a> {
         reason: &dyn Display,
     ) -> Box<PendingCall> {
         cache.agents.get(self.agent).record_error("a call has no key", reason);
-        PendingCall::uncached(cache, self.agent, context, MissCause::NoKey(why))
+        self.uncached(cache, context, MissCause::NoKey(why))
     }
 
     /// Whether an argument shows more than it serializes. An error means that the call has no key.
@@ -191,9 +211,13 @@ impl<'a> Handler<'a> {
         max_age: MaxAge,
         codec: &Codec,
     ) -> Box<PendingCall> {
+        let (mode, mut context) = (cache.settings.mode, context.clone());
+        context.refresh &= mode != Mode::Replay;
+        let max_age = if mode.uses_recordings() { MaxAge::for_ttl(Duration::MAX) } else { max_age };
         Box::new(PendingCall::Cached(Call {
             cache: cache.clone(),
-            context: context.clone(),
+            context,
+            handler: self.short_name().to_owned(),
             agent: cache.agents.get(self.agent),
             key: Arc::new(key),
             tags: Vec::new(),

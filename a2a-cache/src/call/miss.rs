@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use super::guard::{Finished, Run, RunGuard};
 use super::join::Step;
+use super::record::warn_not_recorded;
+use super::replay::NotRecorded;
 use super::stream::LiveRun;
 use super::{CachedRun, Call, Components, Context, Hit};
 use crate::backend::Caller;
-use crate::policy::{MissCause, NoKey, Tags, tags};
+use crate::policy::{MissCause, Mode, NoKey, Tags, tags};
 use crate::stats::AgentCounters;
 use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
@@ -31,23 +33,32 @@ pub(crate) struct UncachedCall {
     pub(super) cause: MissCause,
     /// The enclosing run inherits them.
     pub(super) tags: Vec<String>,
+    /// Set if the handler may not run.
+    pub(super) refusal: Option<Box<NotRecorded>>,
 }
 
 impl PendingCall {
     #[cold]
     pub(super) fn uncached(
         cache: &Components,
+        handler: &str,
         agent: &str,
         context: &Context,
         cause: MissCause,
     ) -> Box<Self> {
         tracing::debug!(agent, ?cause, "cache miss");
+        let mode = cache.settings.mode;
+        if mode == Mode::Record {
+            warn_not_recorded(handler, agent, cause);
+        }
+        let refusal = (mode == Mode::Replay).then(|| NotRecorded::new(handler, agent, cause));
         let agent = (!cache.settings.disabled).then(|| cache.agents.get(agent));
         Box::new(Self::Uncached(UncachedCall {
             context: context.clone(),
             agent,
             cause,
             tags: Vec::new(),
+            refusal,
         }))
     }
 
@@ -60,6 +71,7 @@ impl PendingCall {
             let tags = std::mem::take(&mut call.tags);
             self = Self::uncached(
                 &call.cache,
+                &call.handler,
                 call.key.name.agent(),
                 &call.context,
                 MissCause::NoKey(NoKey::Tags),
@@ -79,6 +91,9 @@ impl PendingCall {
             Self::Cached(call) => {
                 let joined = Call { caller, ..call }.join(may_wait).await;
                 joined.map_err(|call| Box::new(Self::Cached(call)))
+            }
+            Self::Uncached(UncachedCall { refusal: Some(failure), .. }) => {
+                Ok(Step::NotRecorded(failure))
             }
             Self::Uncached(call) => Ok(Step::Run(Run::uncached(call))),
         }
@@ -114,12 +129,13 @@ pub(crate) enum Resolved<R> {
 }
 
 impl<R> Resolved<R> {
-    fn new(step: Step, shape: Shape<R>, wanted: fn(&R) -> bool) -> Self {
-        match step {
+    fn new(step: Step, shape: Shape<R>, wanted: fn(&R) -> bool) -> Result<Self, Box<NotRecorded>> {
+        Ok(match step {
+            Step::NotRecorded(failure) => return Err(failure),
             Step::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
             Step::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
             Step::Live(_) => unreachable!("only a stream's call reads live"),
-        }
+        })
     }
 }
 
@@ -187,7 +203,7 @@ impl<R> Miss<R> {
     }
 
     /// Waits for an identical call's answer, or for the right to run the handler.
-    pub(crate) async fn resolve(self) -> Resolved<R> {
+    pub(crate) async fn resolve(self) -> Result<Resolved<R>, Box<NotRecorded>> {
         let (shape, wanted) = (self.shape, self.wanted);
         Resolved::new(self.step().await, shape, wanted)
     }
@@ -211,7 +227,9 @@ impl<R> Miss<R> {
     /// Gets the answer, from `body` if need be.
     pub fn run(self, body: impl FnOnce() -> R) -> R {
         let step = block_on(self.pending.resolve(Caller::Thread));
-        let guard = match Resolved::new(step, self.shape, self.wanted) {
+        let guard = match Resolved::new(step, self.shape, self.wanted)
+            .unwrap_or_else(|failure| failure.panic())
+        {
             Resolved::Hit(hit) => return hit.value(),
             Resolved::Run(guard) => guard,
         };
@@ -226,7 +244,7 @@ impl<R> Miss<R> {
     pub fn arun(self, body: impl Future<Output = R>) -> impl Future<Output = R> {
         let mut body = Box::pin(body);
         Box::pin(async move {
-            let guard = match self.resolve().await {
+            let guard = match self.resolve().await.unwrap_or_else(|failure| failure.panic()) {
                 Resolved::Hit(hit) => return hit.value(),
                 Resolved::Run(guard) => guard,
             };

@@ -13,6 +13,7 @@
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
+//! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
 
 mod answer;
 mod batch;
@@ -26,6 +27,8 @@ mod join;
 mod lookup;
 mod miss;
 mod read_or_lease;
+mod record;
+mod replay;
 mod run_state;
 mod stall;
 mod store;
@@ -47,6 +50,10 @@ pub use self::lookup::{Handler, Lookup};
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::miss::Resolved;
 pub(crate) use self::miss::{Miss, PendingCall};
+#[cfg(feature = "server")]
+pub(crate) use self::record::warn_not_recorded;
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) use self::replay::NotRecorded;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;
@@ -63,6 +70,8 @@ pub(crate) struct Call {
     context: Context,
     caller: Caller,
     agent: Arc<AgentCounters>,
+    /// The handler's name, for messages.
+    handler: String,
     key: Arc<Key>,
     tags: Vec<String>,
     max_age: MaxAge,

@@ -12,7 +12,7 @@ use crate::backend::driver::ClaimMode;
 use crate::backend::{BackendError, Claim, Slot};
 use crate::key::catch_panic;
 use crate::memory::{Entry, InvalidationToken};
-use crate::policy::MissCause;
+use crate::policy::{MissCause, Mode};
 use crate::shared::record::{self, Loaded};
 use crate::shared::{Budget, Lease, SharedTier, TERM};
 use crate::stats::Source;
@@ -85,6 +85,9 @@ impl Call {
         shared.note_lookup(matches!(outcome, Break(Found::Answer(_))));
         match outcome {
             Break(found) => found,
+            Continue(cause) if self.cache.settings.mode == Mode::Replay => {
+                Found::Nothing { lease: None, cause }
+            }
             Continue(cause) => {
                 let mut lease = reader.take_lease();
                 lease.begin_run(reader.budget);
@@ -100,14 +103,18 @@ impl Reader<'_> {
         if !shared.is_usable(&mut self.budget).await {
             return Ok(Continue(Some(MissCause::BackendDown)));
         }
-        let mut mode = ClaimMode::UnlessStored;
+        let (mut mode, only_reads) =
+            (ClaimMode::UnlessStored, call.cache.settings.mode == Mode::Replay);
         if call.context.refresh {
             mode = ClaimMode::WithoutReading;
-        } else if call.is_item || shared.expects_hit() {
+        } else if only_reads || call.is_item || shared.expects_hit() {
             let entry =
                 shared.get(&self.slot, call.caller, &call.dispatch, &mut self.budget).await?;
             if let Some(answer) = self.accept(entry, Source::Shared).await? {
                 return Ok(Break(Found::Answer(answer)));
+            }
+            if only_reads {
+                return Ok(Continue(self.counted_unreadable.then_some(MissCause::Unreadable)));
             }
             mode = ClaimMode::AndRead;
         }
@@ -243,7 +250,14 @@ impl Reader<'_> {
         if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.token.tags) {
             self.token.note_record(&bytes);
         }
-        loaded.ok()
+        let mut loaded = loaded.ok()?;
+        match cache.settings.mode {
+            // The backend will drop an answer that has a TTL, so it is no recording.
+            Mode::Record if loaded.freshness.ttl != Duration::MAX => return None,
+            Mode::Replay => loaded.freshness.ttl = Duration::MAX,
+            _ => {}
+        }
+        Some(loaded)
     }
 }
 

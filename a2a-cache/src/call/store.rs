@@ -8,7 +8,7 @@ use super::flight::FlightOutcome;
 use super::guard::LeadingRun;
 use super::run_state::Findings;
 use crate::memory::{Entry, Freshness};
-use crate::policy::{MissCause, NotShareable, NotStorable, Ttl};
+use crate::policy::{MissCause, Mode, NotShareable, NotStorable, Ttl};
 use crate::shared::{Lease, Paid, Provenance, StoreOutcome, record};
 use crate::value::WeighedValue;
 
@@ -19,8 +19,10 @@ impl LeadingRun {
         cost: Duration,
         findings: Findings,
     ) -> Arc<Entry> {
-        let Self { call, lease, leader, active, started, .. } = self;
+        let Self { call, lease, leader, active, started, record_watch, .. } = self;
         let (Findings { ttl, spending, provenance }, local) = (findings, &call.cache.local);
+        // A recording takes the call's TTL, which in that mode is for ever.
+        let ttl = ttl.filter(|_| call.cache.settings.mode != Mode::Record);
         let now = local.clock.now();
         let freshness = Freshness {
             created: now,
@@ -40,7 +42,9 @@ impl LeadingRun {
             None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
             None => Some(MissCause::BackendDown),
         };
-        if let (false, Some(cause)) = (local.insert(&entry), why_not_shared) {
+        let is_in_memory = local.insert(&entry);
+        record_watch.end(why_not_shared.filter(|_| call.cache.has_backend() || !is_in_memory));
+        if let (false, Some(cause)) = (is_in_memory, why_not_shared) {
             local.history.record(&call.key, cause);
         }
         leader.finish(FlightOutcome::Answered(entry.clone()));

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
-use a2a_cache_client::{Error, Session};
+use a2a_cache_client::{Error, ErrorKind, Session};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Reply;
 use crate::adapter::A2aCacheAdapter;
-use crate::call::{Context, Lookup, Resolved};
+use crate::call::{Context, Lookup, NotRecorded, Resolved};
 use crate::manager::CacheManager;
-use crate::policy::Ttl;
+use crate::policy::{MissCause, Mode, Ttl};
 use crate::protocol::content::Content;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 
@@ -33,14 +33,18 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     let content = Content::of_request_within(&request, cache.limits());
     let key = (&content, endpoint.url.as_str(), credential);
     let message_id = request.message.message_id.clone();
-    let adapter = A2aCacheAdapter::new(cache, format!("peer:{}", access.peer));
+    let agent = format!("peer:{}", access.peer);
+    let not_recorded = |failure: Box<NotRecorded>| {
+        Error::new(&access.peer, ErrorKind::NotRecorded(failure.to_string()))
+    };
+    let adapter = A2aCacheAdapter::new(cache, &agent);
     let adapter = adapter.named("send").ttl(ttl).tags(tags).max_wait(max_wait);
 
     let mut scope = Context::current();
     loop {
         let hit = match scope.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key)) {
             Lookup::Hit(hit) => hit,
-            Lookup::Miss(miss) => match miss.resolve().await {
+            Lookup::Miss(miss) => match miss.resolve().await.map_err(not_recorded)? {
                 Resolved::Hit(hit) => hit,
                 Resolved::Run(guard) => {
                     // This caller gets the answer whole, and the cache a copy without its ids.
@@ -61,6 +65,9 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
             return Ok(Reply { response, cached: Some(hit.age(&cache.components)) });
         }
         // An earlier release stored this answer, perhaps with the first caller's ids, so send again.
+        if cache.mode() == Mode::Replay {
+            return Err(not_recorded(NotRecorded::new("send", &agent, MissCause::Unreadable)));
+        }
         scope.refresh = true;
     }
 }

@@ -4,13 +4,13 @@ use std::env::{self, VarError};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mistakes::{self, URL_VARIABLE};
+use super::mistakes::{self, MODE_VARIABLE, URL_VARIABLE};
 use super::storage::Kind;
 use super::{CacheManager, Storage};
 use crate::call::Components;
 use crate::error::Error;
 use crate::memory::{InMemoryBackend, LocalTier};
-use crate::policy::{Limits, Settings, Ttl};
+use crate::policy::{Limits, Mode, Settings, Ttl};
 use crate::shared::SharedTier;
 use crate::util::clock::{Clock, TestClock};
 
@@ -36,6 +36,7 @@ impl Default for CacheBuilder {
                 limits: Limits { bytes: 16 << 20, depth: 128 },
                 max_wait: Duration::from_mins(2),
                 disabled: false,
+                mode: Mode::Normal,
             },
             clock: Clock::default(),
             storage: Storage(Kind::Memory(None)),
@@ -80,8 +81,8 @@ impl CacheBuilder {
         self.attempt(|builder| builder.set_url(url))
     }
 
-    /// Applies those of `A2A_CACHE_URL`, `A2A_CACHE_NAMESPACE` and `A2A_CACHE_TTL` that are set and
-    /// not blank.
+    /// Applies those of `A2A_CACHE_URL`, `A2A_CACHE_NAMESPACE`, `A2A_CACHE_TTL` and `A2A_CACHE_MODE`
+    /// that are set and not blank.
     pub fn env(self) -> Self {
         self.variable(URL_VARIABLE, Self::set_url)
             .variable("A2A_CACHE_NAMESPACE", |builder, namespace| {
@@ -90,6 +91,9 @@ impl CacheBuilder {
             })
             .variable("A2A_CACHE_TTL", |builder, ttl| {
                 ttl.parse().map(|ttl| builder.settings.ttl = ttl)
+            })
+            .variable(MODE_VARIABLE, |builder, mode| {
+                mode.parse().map(|mode| builder.set_mode(mode))
             })
     }
 
@@ -121,6 +125,12 @@ impl CacheBuilder {
     /// Turns the cache off, so that every call runs its handler.
     pub fn disabled(mut self, disabled: bool) -> Self {
         self.settings.disabled = disabled;
+        self
+    }
+
+    /// Makes the cache a dry run, or has it record or replay. The default is [`Mode::Normal`].
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.set_mode(mode);
         self
     }
 
@@ -156,8 +166,9 @@ impl CacheBuilder {
         }
         let local =
             Arc::new(LocalTier::new(self.memory_in_front.then_some(&self.memory), self.clock));
-        let shared = SharedTier::start(backend, &self.settings.namespace, local.clone())
-            .map_err(Error::Thread)?;
+        let shared =
+            SharedTier::start(backend, &self.settings.namespace, self.settings.mode, local.clone())
+                .map_err(Error::Thread)?;
         Ok(CacheManager::new(Components::new(self.settings, local, Some(shared))))
     }
 
@@ -170,6 +181,11 @@ impl CacheBuilder {
     fn set_url(&mut self, url: &str) -> Result<(), Error> {
         mistakes::note_url(url);
         Storage::from_url(url).map(|storage| self.storage = storage)
+    }
+
+    fn set_mode(&mut self, mode: Mode) {
+        mistakes::note_mode(mode);
+        self.settings.mode = mode;
     }
 
     fn attempt(mut self, set: impl FnOnce(&mut Self) -> Result<(), Error>) -> Self {

@@ -59,7 +59,7 @@ fn find(
         let cache = cache.in_this_process();
         handler
             .find(cache, &context, codec, write_key)
-            .inspect_err(|_| mistakes::check_url_is_read(cache))
+            .inspect_err(|_| mistakes::check_environment_is_read(cache))
     };
     match cache.map(|cache| &cache.components).or(context.cache.as_ref()) {
         Some(cache) => find_in(cache),

@@ -16,7 +16,7 @@ use crate::call::{CachedRun, Components, Context, NotAFuture};
 use crate::error::Error;
 #[cfg(any(feature = "client", feature = "server"))]
 use crate::policy::Limits;
-use crate::policy::Target;
+use crate::policy::{Mode, Target};
 use crate::stats::Stats;
 use crate::util::sync::block_on;
 
@@ -99,6 +99,7 @@ impl CacheManager {
     /// does not.
     ///
     /// With a shared backend, other processes drop them from their memory within a second.
+    /// In [`Mode::Replay`] it does nothing.
     ///
     /// # Errors
     ///
@@ -195,6 +196,12 @@ impl CacheManager {
         &self.components.settings.namespace
     }
 
+    /// Whether this cache serves answers as usual, or is a dry run, records or replays.
+    #[must_use]
+    pub fn mode(&self) -> Mode {
+        self.components.settings.mode
+    }
+
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn limits(&self) -> Limits {
         self.components.settings.limits
@@ -225,6 +232,7 @@ impl fmt::Debug for CacheManager {
             .field("namespace", &self.components.settings.namespace)
             .field("ttl", &self.components.settings.ttl)
             .field("disabled", &self.components.settings.disabled)
+            .field("mode", &self.mode())
             .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! Plain data: how long answers last, what names them, what they cost, their limits, and why a call missed.
 
+mod mode;
 mod reasons;
 mod settings;
 mod spending;
@@ -7,6 +8,7 @@ pub(crate) mod tags;
 mod target;
 mod ttl;
 
+pub use self::mode::Mode;
 pub use self::reasons::{MissCause, NoKey, NotShareable, NotStorable};
 pub use self::settings::ExpiryPolicy;
 pub(crate) use self::settings::{Limits, Settings};

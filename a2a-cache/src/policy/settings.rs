@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Ttl;
+use super::{Mode, Ttl};
 
 /// A manager's settings. `CacheBuilder` describes them.
 #[derive(Clone, Debug)]
@@ -12,6 +12,7 @@ pub(crate) struct Settings {
     pub limits: Limits,
     pub max_wait: Duration,
     pub disabled: bool,
+    pub mode: Mode,
 }
 
 /// The bounds on a key, and on a value.

@@ -90,11 +90,14 @@ impl Liveness {
 impl SharedTier {
     /// The items of a batch wait at the same time, so that it spends this once.
     pub(crate) fn budget(&self, dispatch: &Dispatch) -> Budget {
+        // A test would rather wait than lose a recording, or fail to find one on a busy machine.
+        let timeout =
+            if self.mode.uses_recordings() { self.management_timeout() } else { self.timeout };
         let refill = dispatch.items().map(|items| {
             let items = u32::try_from(items).unwrap_or(u32::MAX);
-            self.timeout.saturating_add((self.timeout / ITEMS_PER_TIMEOUT).saturating_mul(items))
+            timeout.saturating_add((timeout / ITEMS_PER_TIMEOUT).saturating_mul(items))
         });
-        Budget { left: refill.unwrap_or(self.timeout), refill }
+        Budget { left: refill.unwrap_or(timeout), refill }
     }
 
     pub(super) fn management_budget(&self) -> Budget {

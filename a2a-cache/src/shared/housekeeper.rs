@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::SharedTier;
 use crate::backend::BackendError;
 use crate::backend::driver::NewLog;
-use crate::policy::Target;
+use crate::policy::{Mode, Target};
 use crate::util::background::spawn;
 use crate::util::clock::unix_millis;
 use crate::util::sync::{Unpoison, within};
@@ -23,7 +23,9 @@ pub(super) fn start(tier: &Arc<SharedTier>) {
     let shared = tier.clone();
     spawn(Listener { shared, started: Instant::now(), new_log: NewLog::IsTheFirst }.run());
     spawn(renew_leases(tier.clone()));
-    spawn(sweep(tier.clone()));
+    if tier.mode != Mode::Replay {
+        spawn(sweep(tier.clone()));
+    }
 }
 
 /// Returns `false` as soon as the tier stops.

@@ -35,6 +35,7 @@ use crate::backend::contract::MANAGEMENT_TIMEOUTS;
 use crate::backend::driver::{Driver, Request};
 use crate::backend::{BackendError, Caller, Changes, Slot};
 use crate::memory::LocalTier;
+use crate::policy::Mode;
 use crate::stats::{Meter, Series};
 use crate::util::background::{self, RunToEnd};
 use crate::util::ids::unique_id;
@@ -54,6 +55,7 @@ pub(crate) struct SharedTier {
     pub namespace: Arc<str>,
     /// Marks this manager's invalidations, which it need not hear of again.
     origin: String,
+    mode: Mode,
     timeout: Duration,
     breaker: Breaker,
     liveness: Liveness,
@@ -82,11 +84,13 @@ impl SharedTier {
     pub(crate) fn start(
         driver: Arc<dyn Driver>,
         namespace: &str,
+        mode: Mode,
         local: Arc<LocalTier>,
     ) -> io::Result<Arc<Self>> {
         background::start()?;
         let tier = Arc::new(Self {
             local,
+            mode,
             timeout: driver.timeout(),
             driver,
             namespace: namespace.into(),
@@ -113,7 +117,7 @@ impl SharedTier {
 
     /// A tier on the same backend for a forked child, if the backend can serve one.
     pub(crate) fn for_child(&self, local: Arc<LocalTier>) -> Option<Arc<Self>> {
-        Self::start(self.driver.for_child()?, &self.namespace, local).ok()
+        Self::start(self.driver.for_child()?, &self.namespace, self.mode, local).ok()
     }
 
     /// Ends the background work. What is waiting for an outage to end is given up.

@@ -18,6 +18,7 @@ use crate::backend::Caller;
 use crate::call::flight::{CallFlight, CallWork};
 use crate::call::guard::Run;
 use crate::call::join::{Acquired, Progress, Right};
+use crate::call::miss::UncachedCall;
 use crate::call::{Call, Context, PendingCall, StallDetector};
 use crate::memory::Entry;
 use crate::policy::MissCause;
@@ -50,6 +51,7 @@ pub(super) async fn all(
     for (position, pending) in pending {
         match *pending {
             PendingCall::Cached(call) => calls.push((position, call)),
+            PendingCall::Uncached(UncachedCall { refusal: Some(failure), .. }) => failure.panic(),
             PendingCall::Uncached(call) => {
                 around.get_or_insert_with(|| call.context.clone());
                 runs.push((position, Run::uncached(call)));
@@ -150,6 +152,7 @@ impl Rounds {
             Acquired::Answer(entry) => self.answers.push((item.position, entry)),
             Acquired::Right(right) => self.held.items.push((item, right)),
             Acquired::Busy => return Some(item),
+            Acquired::NotRecorded(failure) => failure.panic(),
             Acquired::Live(_) => unreachable!("only a stream's call reads live"),
         }
         None

@@ -165,6 +165,7 @@ impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
         match (step, &self.sharing) {
             (Step::Answer(entry), _) => Ok(self.replay(&Hit { entry, rebuild: shape.rebuild })),
             (Step::Run(run), _) => Err(RunGuard { run, shape, wanted: self.cache_if }),
+            (Step::NotRecorded(failure), _) => failure.panic(),
             (Step::Live(joiner), Some(sharing)) => Ok(State::Live((sharing.join)(joiner))),
             (Step::Live(_), None) => unreachable!("only a stream that can be shared reads live"),
         }

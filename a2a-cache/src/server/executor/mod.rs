@@ -27,9 +27,9 @@ use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
 use self::varying::VaryingHeaders;
 use super::events::Events;
-use crate::call::Context;
+use crate::call::{Context, NotRecorded, warn_not_recorded};
 use crate::manager::CacheManager;
-use crate::policy::{MissCause, Tags, Ttl};
+use crate::policy::{MissCause, Mode, Tags, Ttl};
 use crate::protocol::content::{Content, involves_a_task};
 use crate::stats::Counter;
 
@@ -232,7 +232,14 @@ impl AgentExecutor for CachedExecutor {
             Ok(asked) => {
                 relay::start(Request { settings, cache, context, content: asked, directive, outer })
             }
+            Err(cause) if cache.mode() == Mode::Replay => {
+                let failure = NotRecorded::new(settings.inner_type, &settings.agent, cause);
+                stream::iter([Err(A2AError::internal(failure.to_string()))]).boxed()
+            }
             Err(cause) => {
+                if cache.mode() == Mode::Record {
+                    warn_not_recorded(settings.inner_type, &settings.agent, cause);
+                }
                 tracing::debug!(agent = settings.agent, ?cause, "cache miss");
                 settings.inner.execute(context)
             }

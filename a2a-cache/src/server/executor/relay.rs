@@ -18,8 +18,8 @@ use super::recorder::Recorder;
 use super::recording::{self, MAX_EVENTS_AT_ONCE, Recording, own_task, status_event};
 use super::request::Request;
 use super::{Events, Exchange, is_stream};
-use crate::call::{CachedRun, Lookup, Resolved, RunGuard};
-use crate::policy::{NotStorable, Ttl};
+use crate::call::{CachedRun, Lookup, NotRecorded, Resolved, RunGuard};
+use crate::policy::{Mode, NotStorable, Ttl};
 use crate::server::events::{copy_context, ends_stream};
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
@@ -28,6 +28,14 @@ use crate::util::sync::Unpoison;
 const WORKING_AFTER: Duration = Duration::from_millis(50);
 /// The pause between the events of a replay that has too many to give at once.
 const PACE: Duration = Duration::from_millis(2);
+
+/// What a request is answered from.
+enum Found {
+    /// Another request's run, and its age.
+    Recording(Recording, Duration),
+    /// A run of its own.
+    Run(RunGuard<Option<Recording>>),
+}
 
 struct Relay {
     request: Request,
@@ -88,8 +96,9 @@ impl Relay {
 
     async fn serve(&self, lookup: Lookup<Option<Recording>>) {
         match self.report_working_if_slow(self.find_answer(lookup)).await {
-            Ok((recording, age)) => self.replay(recording, age).await,
-            Err(guard) => self.run(guard).await,
+            Ok(Found::Recording(recording, age)) => self.replay(recording, age).await,
+            Ok(Found::Run(guard)) => self.run(guard).await,
+            Err(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
         }
     }
 
@@ -110,25 +119,24 @@ impl Relay {
         answering.await
     }
 
-    /// Another request's run and its age, or else the guard for a run of this request's own.
     async fn find_answer(
         &self,
         mut lookup: Lookup<Option<Recording>>,
-    ) -> Result<(Recording, Duration), RunGuard<Option<Recording>>> {
+    ) -> Result<Found, Box<NotRecorded>> {
         loop {
             let hit = match lookup {
                 Lookup::Hit(hit) => hit,
                 Lookup::Miss(mut miss) => {
                     miss.tag(&self.request.settings.tags);
                     miss.expect_late_tags();
-                    match miss.resolve().await {
+                    match miss.resolve().await? {
                         Resolved::Hit(hit) => hit,
-                        Resolved::Run(guard) => return Err(guard),
+                        Resolved::Run(guard) => return Ok(Found::Run(guard)),
                     }
                 }
             };
             match self.request.accept(&hit) {
-                Ok(answer) => return Ok(answer),
+                Ok((recording, age)) => return Ok(Found::Recording(recording, age)),
                 Err(next) => lookup = next,
             }
         }
@@ -148,7 +156,9 @@ impl Relay {
         let mut events =
             guard.enter(|| settings.inner.execute(self.request.context_for_run())).fuse();
         // An enclosing run ends with the last event, and must first get this one's TTL and tags.
-        let holds_back_last = CachedRun::current().is_active();
+        // A test may end with it too, and must first have its recording.
+        let holds_back_last =
+            CachedRun::current().is_active() || self.request.cache.mode() == Mode::Record;
         let (recording, last) =
             guard.drive(self.record(&mut events, &run.value, holds_back_last)).await;
         guard.store(recording.map(Some)).await;
@@ -219,6 +229,9 @@ impl Relay {
         let asked = content.clone().canonical();
         let recording = recorder.finish(context, &asked)?;
         settings.varying.missed(&settings.agent, &asked, &self.request.audience());
+        if cache.mode() == Mode::Record {
+            return Ok(recording);
+        }
         Ok(Recording {
             ttl_ms: is_set_by_run.then(|| millis(ttl.duration())),
             age_ms: Some(millis(age)).filter(|age| *age > 0),

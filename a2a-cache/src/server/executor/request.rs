@@ -82,6 +82,7 @@ impl Request {
         let handler = Handler {
             id: TypeId::of::<Self>(),
             path: "CachedExecutor",
+            name: settings.inner_type,
             agent: &settings.agent,
             version: "",
             // Each run sets the TTL that it is stored with.
@@ -103,7 +104,8 @@ impl Request {
         let (recording, stored_for) =
             (hit.value().unwrap_or_default(), hit.age(&self.cache.components));
         let age = stored_for.saturating_add(recording.age_when_stored());
-        if let Some(max_age) = self.directive.max_age().filter(|max_age| age > *max_age) {
+        let max_age = self.directive.max_age().filter(|_| !self.cache.mode().uses_recordings());
+        if let Some(max_age) = max_age.filter(|max_age| age > *max_age) {
             return Err(self.look_up(Some(max_age.saturating_sub(recording.age_when_stored()))));
         }
         let ttl =
