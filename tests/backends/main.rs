@@ -16,6 +16,7 @@ mod format;
 mod hidden;
 mod inheritance;
 mod keeping;
+mod modes;
 mod processes;
 mod redis_keys;
 mod spending;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use a2a::{Message, Part, Role, SendMessageResponse};
 use a2a_cache::client::{A2aSendTool, Outgoing, Tool};
-use a2a_cache::{A2aCacheAdapter, CacheManager, Target, content};
+use a2a_cache::{A2aCacheAdapter, CacheManager, Mode, Target, content};
 use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{Echo, Served};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
@@ -236,4 +236,25 @@ async fn a_tag_drops_the_sends_that_carry_it_and_is_not_part_of_their_keys() {
         cache.ainvalidate(Target::tag("user:kim")).await.unwrap();
         assert!(!is_hit("tool").await && is_hit("plain").await);
     }
+}
+
+#[tokio::test]
+async fn a_send_is_counted_in_a_dry_run_and_is_replayed_or_refused_without_being_sent() {
+    let (agent, redis) = (Served::echo().await, Redis::start());
+    let (client, live) = client(config(&agent.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let [dry_run, record, replay] = [Mode::DryRun, Mode::Record, Mode::Replay]
+        .map(|mode| CacheManager::builder().url(&redis.url()).mode(mode).build().unwrap());
+    let peer = |cache| client.clone().with_cache(cache).peer("peer");
+    for cache in [&dry_run, &dry_run, &record] {
+        assert_eq!(peer(cache).send("hi").await.unwrap().cached, None);
+    }
+    let total = dry_run.stats().total();
+    assert_eq!((total.would_hit, total.would_differ), (1, 0));
+
+    let requests = agent.requests.count();
+    assert!(peer(&replay).send("hi").await.unwrap().cached.is_some());
+    let error = peer(&replay).send("other").await.unwrap_err().to_string();
+    assert!(error.contains("A2A_CACHE_MODE=record"), "{error}");
+    assert_eq!(agent.requests.count(), requests);
 }

@@ -26,6 +26,7 @@ mod layers;
 mod manager;
 mod memory;
 mod mistakes;
+mod modes;
 mod predicates;
 mod results;
 mod spending;

@@ -13,6 +13,7 @@ mod growth;
 mod inheritance;
 mod layer;
 mod metrics;
+mod modes;
 mod nesting;
 mod processes;
 mod redis_store;

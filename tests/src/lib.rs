@@ -44,6 +44,7 @@ mod manual {
         executor: "docs/reference/executor.md",
         invalidation: "docs/reference/invalidation.md",
         keys: "docs/reference/keys.md",
+        modes: "docs/reference/modes.md",
         options: "docs/reference/options.md",
         replicas: "docs/reference/replicas.md",
         runtime: "docs/reference/runtime.md",

@@ -89,9 +89,17 @@ impl Components {
     }
 
     pub(crate) async fn invalidate(&self, target: &Target) -> Result<(), BackendError> {
-        if self.settings.mode == Mode::Replay {
-            return Ok(());
+        match (self.settings.mode, target) {
+            (Mode::Replay, _) => Ok(()),
+            (Mode::DryRun, Target::Key(key)) => {
+                let real = self.drop_answers(target).await;
+                real.and(self.drop_answers(&Target::Key(key.dry_run_twin())).await)
+            }
+            _ => self.drop_answers(target).await,
         }
+    }
+
+    async fn drop_answers(&self, target: &Target) -> Result<(), BackendError> {
         match self.backend()? {
             Some(shared) => shared.invalidate(target).await?,
             None => self.local.invalidate(target),

@@ -95,6 +95,16 @@ impl CachedRun {
         self.add_cost(spending);
     }
 
+    pub(super) fn mark_would_hit(&self) {
+        self.update(|notes| notes.would_hit = true);
+    }
+
+    /// Whether this run, or one that encloses it, is made only because this is a dry run.
+    pub(super) fn would_hit(&self) -> bool {
+        self.and_enclosing()
+            .any(|run| run.notes.lock().unpoison().as_ref().is_some_and(|notes| notes.would_hit))
+    }
+
     /// What the run has cost so far.
     pub(crate) fn cost(&self) -> Spending {
         self.update(|notes| notes.cost.clone()).unwrap_or_default()

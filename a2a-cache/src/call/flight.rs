@@ -20,10 +20,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use foldhash::HashSet;
 
 use super::StallDetector;
+use super::dry_run::Tally;
 use super::stream::LiveRun;
 use crate::key::Key;
 use crate::memory::{Entry, InvalidationToken};
-use crate::util::single_flight::{Flight, Leader, Work};
+use crate::util::single_flight::{Ending, Flight, Leader, Work};
 use crate::util::sync::{Mutex, Unpoison};
 
 pub(super) type CallFlight = Flight<CallWork>;
@@ -49,6 +50,8 @@ pub(crate) struct CallWork {
     live: Mutex<Option<Weak<dyn LiveRun>>>,
     /// The flights that this one's handler, or a call nested in it, is waiting for.
     waits_for: Mutex<Vec<Arc<CallFlight>>>,
+    /// In a dry run, the calls that would have joined this one, and have ended before it.
+    pub(super) would_join: Mutex<Vec<Tally>>,
     /// For the flight of a whole batch, the keys that its handler computes, from when it runs.
     items: Option<OnceLock<HashSet<Arc<Key>>>>,
 }
@@ -64,6 +67,13 @@ impl Work for CallWork {
     fn is_joinable(&self) -> bool {
         !self.token.is_revoked()
     }
+
+    fn ended(&self, ending: &Ending<FlightOutcome>) {
+        let would_join = std::mem::take(&mut *self.would_join.lock().unpoison());
+        for call in would_join {
+            call.count_join(ending);
+        }
+    }
 }
 
 impl CallWork {
@@ -72,8 +82,8 @@ impl CallWork {
         parent: Option<Arc<CallFlight>>,
         stall: Arc<StallDetector>,
     ) -> Self {
-        let (stale_entry, live, waits_for) = Default::default();
-        Self { token, stall, parent, stale_entry, live, waits_for, items: None }
+        let (stale_entry, live, waits_for, would_join) = Default::default();
+        Self { token, stall, parent, stale_entry, live, waits_for, would_join, items: None }
     }
 
     pub(super) fn live(&self) -> Option<Weak<dyn LiveRun>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::answer::Answer;
+use super::dry_run::{WouldHit, WouldHitRun};
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::miss::UncachedCall;
 use super::record::RecordWatch;
@@ -80,6 +81,9 @@ impl<R> RunGuard<R> {
     /// Sends the waiting calls on their way, while the run goes on. It is too late for a stale answer.
     pub(super) fn give_up(self, reason: NotStorable) -> Option<ActiveRun> {
         let RunKind::Leading(mut run) = self.run.kind else { return None };
+        if run.would_hit.take().is_some() {
+            return Some(run.active);
+        }
         run.may_substitute = false;
         run.call.agent.time_run(run.started.elapsed());
         let outcome = if reason == NotStorable::IsErr {
@@ -93,7 +97,7 @@ impl<R> RunGuard<R> {
     /// Lets a waiting call take over, and goes on as a run that is not cached.
     pub(super) fn without_storing(self) -> Self {
         let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
-        let report = Report::ran(Some(call.key.name.clone()), *cause);
+        let report = Report::ran(Some(call.reported_key()), *cause);
         Self {
             run: Run::without_storing(
                 call.context.clone(),
@@ -165,6 +169,8 @@ pub(super) struct LeadingRun {
     /// Declared before `leader`, so that its release is under way before a follower takes over.
     pub lease: Option<Lease>,
     pub leader: CallLeader,
+    /// Declared before `active`, whose cost it reads when it is dropped.
+    pub would_hit: Option<WouldHitRun>,
     pub active: ActiveRun,
     /// How many items the handler runs for at once. Each has an equal part of its cost.
     pub items: u32,
@@ -201,7 +207,7 @@ impl Run {
     /// A run within a run of the same key. Only the outer one's result is stored.
     pub(super) fn reentered(call: Call) -> Box<Self> {
         count_miss(&call, MissCause::Reentered);
-        let report = Report::ran(Some(call.key.name.clone()), MissCause::Reentered);
+        let report = Report::ran(Some(call.reported_key()), MissCause::Reentered);
         Self::without_storing(call.context, Some(call.agent), report, &call.tags)
     }
 
@@ -225,21 +231,34 @@ impl Run {
         lease: Option<Lease>,
         cause: MissCause,
     ) -> Box<Self> {
-        count_miss(&call, cause);
+        if cause != MissCause::WouldHit {
+            count_miss(&call, cause);
+        }
         let active = ActiveRun::begin(&leader.flight.work.token, &call, &call.context.run);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
         let run = LeadingRun {
             record_watch: RecordWatch::new(&call),
+            may_substitute: !call.is_dry_run(),
+            would_hit: None,
             call,
             lease,
             leader,
             active,
             items: 1,
-            may_substitute: true,
             cause,
             started: Instant::now(),
         };
         Box::new(Self { body, kind: RunKind::Leading(run) })
+    }
+
+    /// A dry run's call that would have hit. Nobody can join it, and its result is not stored.
+    pub(super) fn would_hit(call: Call, found: WouldHit) -> Box<Self> {
+        let leader = call.cache.flights.lead_alone(call.work());
+        let mut this = Self::leading(call, leader, None, MissCause::WouldHit);
+        if let Some(run) = this.as_leading() {
+            run.would_hit = Some(WouldHitRun::begin(found, &run.call, run.active.handle()));
+        }
+        this
     }
 
     fn stall(&self) -> Arc<StallDetector> {
@@ -253,7 +272,7 @@ impl Run {
         match &self.kind {
             RunKind::Uncached(context, report) => context.report(|| report.clone()),
             RunKind::Leading(LeadingRun { call, cause, .. }) => {
-                call.context.report(|| Report::ran(Some(call.key.name.clone()), *cause));
+                call.context.report(|| Report::ran(Some(call.reported_key()), *cause));
             }
         }
     }
@@ -280,12 +299,17 @@ impl Run {
 }
 
 impl LeadingRun {
-    fn end(self, result: RunResult<'_>) -> End {
+    fn end(mut self, result: RunResult<'_>) -> End {
         let (call, cost) = (&self.call, self.started.elapsed() / self.items);
         call.agent.time_run(cost);
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
             Verdict::of(part, call.codec, call.cache.settings.limits, wanted)
         });
+        if let Some(would_hit) = self.would_hit.take() {
+            let value = if let Verdict::Store(copy) = &verdict { Some(&*copy.value) } else { None };
+            would_hit.end(value, cost);
+            return End::Return;
+        }
         let (outcome, reason) = match verdict {
             Verdict::Store(value) => match self.active.findings() {
                 Ok(findings) => {

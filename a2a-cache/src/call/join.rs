@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
+use super::dry_run::WouldHit;
 use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
 use super::follow::Followed;
 use super::guard::Run;
@@ -40,6 +41,8 @@ pub(super) enum Acquired {
 pub(super) enum Right {
     /// The call is within a run of the same key.
     Reentered,
+    /// The call runs only because this is a dry run.
+    WouldHit(WouldHit),
     /// `lease` is first, so that its release is under way before a follower takes over.
     Leading { lease: Option<Lease>, leader: CallLeader, cause: MissCause },
 }
@@ -112,7 +115,8 @@ impl Call {
     pub(super) async fn acquire(&self, progress: &mut Progress) -> Acquired {
         match self.cache.settings.mode {
             Mode::Replay => Box::pin(self.find_recording(progress.budget)).await,
-            _ => self.lead_or_follow(progress).await,
+            Mode::DryRun => Box::pin(self.acquire_for_dry_run(progress)).await,
+            Mode::Normal | Mode::Record => self.lead_or_follow(progress).await,
         }
     }
 
@@ -147,6 +151,7 @@ impl Call {
     pub(super) fn run(self, right: Right) -> Box<Run> {
         match right {
             Right::Reentered => Run::reentered(self),
+            Right::WouldHit(found) => Run::would_hit(self, found),
             Right::Leading { lease, leader, cause } => Run::leading(self, leader, lease, cause),
         }
     }
@@ -162,6 +167,9 @@ impl Call {
     }
 
     pub(super) fn answer_with(&self, answer: Answer) -> Acquired {
+        if self.is_dry_run() {
+            return Acquired::Right(Right::WouldHit(WouldHit::Entry(answer.entry)));
+        }
         Acquired::Answer(answer.deliver(&self.context, &self.cache))
     }
 

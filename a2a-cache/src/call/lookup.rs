@@ -105,6 +105,7 @@ impl<'a> Handler<'a> {
                 ttl: self.policy.ttl.unwrap_or(cache.settings.ttl).duration(),
                 limit: self.max_age,
             };
+            // The other modes decide what to do with an answer in step 3.
             if !context.refresh
                 && cache.settings.mode == Mode::Normal
                 && let Some(entry) = cache.fresh_in_memory(key, max_age)
@@ -199,7 +200,8 @@ impl<'a> Handler<'a> {
             digest.update([WITNESS_MARK]);
             digest.update(witness);
         }
-        CacheKey::new(self.agent, digest.finalize().into())
+        let name = CacheKey::new(self.agent, digest.finalize().into());
+        if cache.settings.mode == Mode::DryRun { name.dry_run_twin() } else { name }
     }
 
     #[cold]
@@ -212,6 +214,9 @@ impl<'a> Handler<'a> {
         codec: &Codec,
     ) -> Box<PendingCall> {
         let (mode, mut context) = (cache.settings.mode, context.clone());
+        if mode == Mode::DryRun && context.run.would_hit() {
+            return self.uncached(cache, &context, MissCause::WithinWouldHit);
+        }
         context.refresh &= mode != Mode::Replay;
         let max_age = if mode.uses_recordings() { MaxAge::for_ttl(Duration::MAX) } else { max_age };
         Box::new(PendingCall::Cached(Call {
@@ -226,6 +231,7 @@ impl<'a> Handler<'a> {
             max_wait: cache.settings.max_wait,
             caller: Caller::Task,
             codec: *codec,
+            compared: None,
             is_anonymous: names_a_closure(self.path),
             stall: Arc::default(),
             expects_late_tags: false,

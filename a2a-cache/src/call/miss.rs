@@ -20,6 +20,7 @@ use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
 
 /// What is left to do for a call that memory could not answer.
+#[expect(clippy::large_enum_variant, reason = "it is boxed whole")]
 pub(crate) enum PendingCall {
     Cached(Call),
     Uncached(UncachedCall),
@@ -51,7 +52,8 @@ impl PendingCall {
         if mode == Mode::Record {
             warn_not_recorded(handler, agent, cause);
         }
-        let refusal = (mode == Mode::Replay).then(|| NotRecorded::new(handler, agent, cause));
+        let refusal =
+            (mode == Mode::Replay).then(|| NotRecorded::new(handler, agent, cause).into());
         let agent = (!cache.settings.disabled).then(|| cache.agents.get(agent));
         Box::new(Self::Uncached(UncachedCall {
             context: context.clone(),
@@ -169,9 +171,19 @@ impl<R> Miss<R> {
         }
     }
 
+    /// Has a dry run compare only a part of two results.
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub(crate) fn compare_only(&mut self, compared: super::dry_run::Compared) {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.compared = Some(compared);
+        }
+    }
+
     /// Lets the call read a live run of this type.
     pub(super) fn read_live(&mut self, run_type: TypeId) {
-        if let PendingCall::Cached(call) = &mut *self.pending {
+        if let PendingCall::Cached(call) = &mut *self.pending
+            && !call.is_dry_run()
+        {
             call.live_type = Some(run_type);
         }
     }

@@ -20,6 +20,7 @@ mod batch;
 mod components;
 mod context;
 mod control;
+mod dry_run;
 mod flight;
 mod follow;
 mod guard;
@@ -78,6 +79,8 @@ pub(crate) struct Call {
     policy: ExpiryPolicy,
     max_wait: Duration,
     codec: Codec,
+    /// What a dry run compares of two results, if not all.
+    compared: Option<dry_run::Compared>,
     /// Whether the handler has no name by which other processes could know it.
     is_anonymous: bool,
     /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.

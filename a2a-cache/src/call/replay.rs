@@ -22,8 +22,8 @@ pub(crate) struct NotRecorded {
 }
 
 impl NotRecorded {
-    pub(crate) fn new(handler: &str, agent: &str, cause: MissCause) -> Box<Self> {
-        Box::new(Self { handler: handler.to_owned(), agent: agent.to_owned(), key: None, cause })
+    pub(crate) fn new(handler: &str, agent: &str, cause: MissCause) -> Self {
+        Self { handler: handler.to_owned(), agent: agent.to_owned(), key: None, cause }
     }
 
     /// Fails the call of a handler, whose result type has no place for an error of ours.
@@ -77,7 +77,7 @@ impl Call {
         self.agent.count(Counter::Misses);
         let mut failure = NotRecorded::new(&self.handler, self.key.name.agent(), cause);
         failure.key = Some(self.key.name.clone());
-        Acquired::NotRecorded(failure)
+        Acquired::NotRecorded(Box::new(failure))
     }
 
     fn why_no_backend(&self) -> Option<MissCause> {

@@ -43,6 +43,8 @@ pub(super) struct RunNotes {
     /// What the handler added. They count as if the run had had them from the start.
     pub late_tags: Vec<String>,
     pub is_unwanted: bool,
+    /// Whether it runs only because this is a dry run.
+    pub would_hit: bool,
     /// By the token's address, so that an answer that is used many times is kept once.
     used: HashMap<usize, Dependency>,
     /// Each is on one of the `used` tokens that the run's own manager issued.
@@ -121,8 +123,17 @@ impl ActiveRun {
         let own = Dependency { token: token.clone(), tier: call.cache.shared.clone() };
         let (ttl, cost, late_tags, is_unwanted, used, inherited_tags, passed_on) =
             Default::default();
-        let notes =
-            RunNotes { own, ttl, cost, late_tags, is_unwanted, used, inherited_tags, passed_on };
+        let notes = RunNotes {
+            own,
+            ttl,
+            cost,
+            late_tags,
+            is_unwanted,
+            used,
+            inherited_tags,
+            passed_on,
+            would_hit: false,
+        };
         let (outer, agent) = (outer.nearest_active(), Some(call.agent.clone()));
         Self(Arc::new(RunState { outer, agent, notes: Mutex::new(Some(notes)) }))
     }

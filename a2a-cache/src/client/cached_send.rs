@@ -1,5 +1,6 @@
 //! Sends that go through the [`CacheManager`], for peers with a `cache_ttl`.
 
+use std::any::Any;
 use std::time::Duration;
 
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
@@ -42,7 +43,11 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
 
     let mut scope = Context::current();
     loop {
-        let hit = match scope.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key)) {
+        let mut lookup = scope.enter(|| adapter.lookup::<(), _, Option<SendMessageResponse>>(&key));
+        if let Lookup::Miss(miss) = &mut lookup {
+            miss.compare_only(parts);
+        }
+        let hit = match lookup {
             Lookup::Hit(hit) => hit,
             Lookup::Miss(miss) => match miss.resolve().await.map_err(not_recorded)? {
                 Resolved::Hit(hit) => hit,
@@ -66,9 +71,23 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
         }
         // An earlier release stored this answer, perhaps with the first caller's ids, so send again.
         if cache.mode() == Mode::Replay {
-            return Err(not_recorded(NotRecorded::new("send", &agent, MissCause::Unreadable)));
+            return Err(not_recorded(
+                NotRecorded::new("send", &agent, MissCause::Unreadable).into(),
+            ));
         }
         scope.refresh = true;
+    }
+}
+
+/// What a stored answer says, without its ids, times and metadata.
+fn parts(stored: &dyn Any) -> serde_json::Value {
+    match stored.downcast_ref() {
+        Some(Some(SendMessageResponse::Message(message))) => json!(message.parts),
+        Some(Some(SendMessageResponse::Task(task))) => {
+            let artifacts: Vec<_> = task.artifacts.iter().flatten().map(|it| &it.parts).collect();
+            json!([task.status.message.as_ref().map(|it| &it.parts), artifacts])
+        }
+        _ => json!(null),
     }
 }
 

@@ -34,6 +34,10 @@ pub enum MissCause {
     Bypassed,
     /// The cache is disabled.
     Disabled,
+    /// Only because this is a dry run: the call would have hit, or joined an identical one.
+    WouldHit,
+    /// In a dry run, an enclosing call would have hit, so this one would not have been made.
+    WithinWouldHit,
 }
 
 /// Why a call has no key.

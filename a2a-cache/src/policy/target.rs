@@ -48,6 +48,11 @@ impl CacheKey {
         String::from_utf8(digits).unwrap_or_default()
     }
 
+    /// The name under which a dry run stores this key's answer. The twin of that is this key again.
+    pub(crate) fn dry_run_twin(&self) -> Self {
+        Self { agent: self.agent.clone(), digest: self.digest.map(|byte| !byte) }
+    }
+
     pub(crate) fn digest_bytes(&self) -> &[u8; 32] {
         &self.digest
     }

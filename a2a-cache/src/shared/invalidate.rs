@@ -14,7 +14,7 @@ use futures_channel::oneshot;
 
 use super::{Budget, Dispatch, SharedTier};
 use crate::backend::{BackendError, Invalidation};
-use crate::policy::Target;
+use crate::policy::{Mode, Target};
 use crate::util::background;
 use crate::util::sync::Unpoison;
 
@@ -61,7 +61,10 @@ impl SharedTier {
         if is_usable || self.unsent.lock().unpoison().is_catching_up {
             _ = self.invalidate_within(target, budget).await;
         } else {
-            self.defer(target.clone());
+            // A full backlog drops everything, and a dry run must not drop real answers.
+            if self.mode != Mode::DryRun {
+                self.defer(target.clone());
+            }
             self.local.invalidate(target);
         }
     }

@@ -26,6 +26,9 @@ pub(crate) enum Counter {
     Stale,
     Misses,
     Bypassed,
+    WouldHit,
+    WouldDiffer,
+    WouldSaveMicros,
     Evictions,
     SavedMicros,
 }
@@ -53,6 +56,9 @@ impl Meters {
                 calls("stale"),
                 calls("miss"),
                 calls("bypass"),
+                calls("would_hit"),
+                meter(Series::WOULD_DIFFER),
+                meter(Series::WOULD_SAVE_TIME),
                 meter(Series::EVICTIONS),
                 meter(Series::SAVED),
             ],
@@ -142,8 +148,10 @@ impl AgentCounters {
         self.saved.add(spending);
     }
 
-    #[expect(dead_code)]
-    pub(crate) fn count_would_save(&self, spending: &Spending) {
+    /// Counts a call that, but for the dry run, would have been spared this spending and time.
+    pub(crate) fn count_would_hit(&self, spending: &Spending, time: Duration) {
+        self.count(Counter::WouldHit);
+        self.add(Counter::WouldSaveMicros, u64::try_from(time.as_micros()).unwrap_or(u64::MAX));
         self.would_save.add(&self.columns(spending));
     }
 
@@ -192,6 +200,9 @@ impl AgentCounters {
             stale: sum(Counter::Stale),
             misses: sum(Counter::Misses),
             bypassed: sum(Counter::Bypassed),
+            would_hit: sum(Counter::WouldHit),
+            would_differ: sum(Counter::WouldDiffer),
+            would_save_time: Duration::from_micros(sum(Counter::WouldSaveMicros)),
             errors: self.errors.load(Relaxed),
             unshared: self.unshared.load(Relaxed),
             evictions: sum(Counter::Evictions),

@@ -31,6 +31,8 @@ impl Series {
     pub(crate) const AMOUNT_SPENT: Self = Self(Kind::Gauge, "a2a_cache_spent", "What runs have reported spending.");
     pub(crate) const AMOUNT_SAVED: Self = Self(Kind::Gauge, "a2a_cache_saved", "What hits were spared spending.");
     pub(crate) const WOULD_SAVE: Self = Self(Kind::Gauge, "a2a_cache_would_save", "What a dry run's hits would have been spared spending.");
+    pub(crate) const WOULD_DIFFER: Self = Self(Kind::Counter, "a2a_cache_would_differ_total", "Hits in a dry run that would have given another answer.");
+    pub(crate) const WOULD_SAVE_TIME: Self = Self(Kind::Counter, "a2a_cache_would_save_microseconds_total", "Run time that hits in a dry run would have been spared.");
     pub(crate) const HANDLER: Self = Self(Kind::Histogram, "a2a_cache_handler_seconds", "Runs after a miss.");
     pub(crate) const BACKEND: Self = Self(Kind::Histogram, "a2a_cache_backend_seconds", "Requests to the backend.");
     pub(crate) const BREAKER: Self = Self(Kind::Gauge, "a2a_cache_breaker_open", "1 while calls go on without the backend.");

@@ -57,6 +57,13 @@ pub struct AgentStats {
     /// How long the handler would have run for the calls that it was spared.
     #[serde(rename = "seconds_saved", serialize_with = "seconds")]
     pub time_saved: Duration,
+    /// In a [dry run](crate::Mode::DryRun), the calls that would have hit or joined. They are not among the misses.
+    pub would_hit: u64,
+    /// Those of them whose own result differs from the answer that they would have got.
+    pub would_differ: u64,
+    /// How long the handler ran for the calls that would have hit.
+    #[serde(rename = "would_save_seconds", serialize_with = "seconds")]
+    pub would_save_time: Duration,
     #[serde(skip_serializing_if = "Amounts::is_empty")]
     pub(crate) spent: Amounts,
     #[serde(skip_serializing_if = "Amounts::is_empty")]
@@ -118,6 +125,9 @@ impl Stats {
             entries: sum.entries + agent.entries,
             bytes: sum.bytes + agent.bytes,
             time_saved: sum.time_saved + agent.time_saved,
+            would_hit: sum.would_hit + agent.would_hit,
+            would_differ: sum.would_differ + agent.would_differ,
+            would_save_time: sum.would_save_time + agent.would_save_time,
             spent: sum.spent.plus(&agent.spent),
             saved: sum.saved.plus(&agent.saved),
             would_save: sum.would_save.plus(&agent.would_save),
@@ -140,6 +150,13 @@ const COLUMNS: &[Column] = &[
     ("entries", |agent| agent.entries.to_string()),
     ("bytes", |agent| agent.bytes.to_string()),
     ("time saved", |agent| format!("{:.1?}", agent.time_saved)),
+];
+
+/// Shown once a call would have hit.
+const DRY_RUN_COLUMNS: &[Column] = &[
+    ("would hit", |agent| agent.would_hit.to_string()),
+    ("would differ", |agent| agent.would_differ.to_string()),
+    ("would save", |agent| format!("{:.1?}", agent.would_save_time)),
 ];
 
 type AmountColumn = (&'static str, fn(&AgentStats, &str) -> f64);
@@ -175,8 +192,11 @@ impl fmt::Display for Stats {
         let total = (self.agents.len() > 1).then(|| ("total".to_owned(), self.total()));
         let agents: Vec<_> = named.chain(total).collect();
 
+        let dry_run = if self.total().would_hit > 0 { DRY_RUN_COLUMNS } else { &[] };
         let row = |name: &str, cell: &dyn Fn(&Column) -> String| -> Vec<String> {
-            std::iter::once(name.to_owned()).chain(COLUMNS.iter().map(cell)).collect()
+            std::iter::once(name.to_owned())
+                .chain(COLUMNS.iter().chain(dry_run).map(cell))
+                .collect()
         };
         let mut rows = vec![row("agent", &|column| column.0.to_owned())];
         rows.extend(agents.iter().map(|(name, agent)| row(name, &|column| column.1(agent))));

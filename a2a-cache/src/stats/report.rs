@@ -28,6 +28,12 @@ impl Report {
         !matches!(self.source, Source::Handler | Source::Uncached)
     }
 
+    /// Whether, in a [dry run](crate::Mode::DryRun), the call would have hit or joined an identical one.
+    #[must_use]
+    pub fn would_hit(&self) -> bool {
+        self.cause == Some(MissCause::WouldHit)
+    }
+
     /// Of a call that reads an identical call's stream as it goes.
     pub(crate) fn joined(key: CacheKey) -> Self {
         Self {

@@ -33,6 +33,9 @@ pub(crate) trait Work {
     fn is_joinable(&self) -> bool {
         true
     }
+
+    /// Called once the flight's ending can be seen.
+    fn ended(&self, _ending: &Ending<Self::Outcome>) {}
 }
 
 /// How a flight ended.
@@ -176,7 +179,8 @@ impl<W: Work> Drop for Leader<W> {
             if std::thread::panicking() { Ending::Panicked } else { Ending::Cancelled };
         let ending = self.outcome.take().map_or(unfinished, Ending::Finished);
         self.flights.unlist(&self.flight);
-        self.flight.state.lock().unpoison().ending = Some(ending);
+        self.flight.state.lock().unpoison().ending = Some(ending.clone());
         self.flight.wake_followers();
+        self.flight.work.ended(&ending);
     }
 }

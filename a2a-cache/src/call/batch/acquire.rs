@@ -112,7 +112,7 @@ impl Rounds {
         open.sort_unstable_by(|a, b| a.rank().cmp(b.rank()));
         for at in 1..open.len() {
             // Items that differ only in their witness have one lease, which the batch may hold itself.
-            if open[at].rank() == open[at - 1].rank() {
+            if open[at].rank() == open[at - 1].rank() && !open[at].call.is_dry_run() {
                 open[at].progress.never_wait(MissCause::Reentered);
             }
         }

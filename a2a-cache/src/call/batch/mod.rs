@@ -153,7 +153,10 @@ impl<T: Storable> Batch<T> {
 
     fn add_miss(&mut self, pending: Box<PendingCall>) -> Place<T> {
         let position = self.places.len();
-        if let PendingCall::Cached(call) = &*pending {
+        // In a dry run, a repeat gets its own result too.
+        if let PendingCall::Cached(call) = &*pending
+            && !call.is_dry_run()
+        {
             match self.first_positions.entry(call.key.clone()) {
                 hash_map::Entry::Occupied(first) => {
                     self.repeats_for

@@ -37,10 +37,14 @@ impl BatchRun {
         let (count, mut active) = (u32::try_from(runs.items.len()).unwrap_or(u32::MAX), None);
         for run in runs.items.iter_mut().filter_map(|(_, run)| run.as_leading()) {
             run.items = count;
-            active.get_or_insert_with(|| {
+            let batch = active.get_or_insert_with(|| {
                 let token = run.leader.flight.work.token.reissue(&[]);
                 ActiveRun::begin(&token, &run.call, &around.run)
             });
+            // Nothing shows which item a nested call is for, and it must not be counted twice.
+            if run.would_hit.is_some() {
+                batch.handle().mark_would_hit();
+            }
         }
         let agent = || runs.items.first().and_then(|(_, run)| run.agent());
         let uncached = || CachedRun::uncached_within(&around.run, agent());

@@ -1,5 +1,6 @@
 //! A run without its ids, and the events that give it to another request.
 
+use std::any::Any;
 use std::time::Duration;
 
 use a2a::{
@@ -39,6 +40,15 @@ pub(super) struct Recording {
     /// The age of the inner cache's answer that this was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_ms: Option<u64>,
+}
+
+/// What a stored run answers, without its metadata and history.
+pub(super) fn parts(stored: &dyn Any) -> serde_json::Value {
+    let Some(Some(Recording { message, artifacts, .. })) = stored.downcast_ref() else {
+        return json!(null);
+    };
+    let artifacts: Vec<_> = artifacts.iter().map(|it| &it.parts).collect();
+    json!([message.as_ref().map(|it| &it.parts), artifacts])
 }
 
 pub(super) fn ids(context: &ExecutorContext) -> RequestIds<'_> {

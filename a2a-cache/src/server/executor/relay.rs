@@ -30,6 +30,7 @@ const WORKING_AFTER: Duration = Duration::from_millis(50);
 const PACE: Duration = Duration::from_millis(2);
 
 /// What a request is answered from.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Found {
     /// Another request's run, and its age.
     Recording(Recording, Duration),
@@ -129,6 +130,7 @@ impl Relay {
                 Lookup::Miss(mut miss) => {
                     miss.tag(&self.request.settings.tags);
                     miss.expect_late_tags();
+                    miss.compare_only(recording::parts);
                     match miss.resolve().await? {
                         Resolved::Hit(hit) => hit,
                         Resolved::Run(guard) => return Ok(Found::Run(guard)),
