@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::SharedTier;
 use crate::backend::driver::NewLog;
 use crate::backend::{BackendError, Slot};
-use crate::policy::Target;
+use crate::policy::{Mode, Target};
 use crate::util::background::spawn;
 use crate::util::clock::unix_millis;
 use crate::util::sync::{Unpoison, within};
@@ -23,6 +23,9 @@ pub(super) fn start(tier: &Arc<SharedTier>) {
     let shared = tier.clone();
     spawn(Listener { shared, started: Instant::now(), new_log: NewLog::IsTheFirst }.run());
     spawn(renew_leases(tier.clone()));
+    if tier.mode == Mode::Replay {
+        return;
+    }
     spawn(sweep(tier.clone()));
     if tier.driver.counts_hits() && tier.local.keeps_answers() {
         spawn(report_hits(tier.clone()));
