@@ -9,7 +9,7 @@
 use std::env;
 use std::time::{Duration, Instant};
 
-use a2a_cache::{CacheManager, a2a_cached, aobserve};
+use a2a_cache::{CacheManager, a2a_cached, aobserve, spent};
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
@@ -40,6 +40,10 @@ impl Llm {
             request = request.bearer_auth(api_key);
         }
         let reply: Value = request.send().await?.error_for_status()?.json().await?;
+        // Before the checks below, since an answer that fails them is paid for too.
+        if let Some(tokens) = reply["usage"]["total_tokens"].as_f64() {
+            spent("tokens", tokens);
+        }
         let choice = &reply["choices"][0];
         // An `Err` is not stored, so a cut-off answer is not served again.
         ensure!(choice["finish_reason"] != "length", "the answer was cut off");
@@ -51,7 +55,8 @@ impl Llm {
 async fn main() -> anyhow::Result<()> {
     let prompt = env::args().nth(1).context("give the prompt as an argument")?;
     let llm = Llm::from_env()?;
-    CacheManager::from_env()?.install();
+    let cache = CacheManager::from_env()?;
+    cache.install();
 
     for _ in 0..2 {
         let start = Instant::now();
@@ -59,5 +64,7 @@ async fn main() -> anyhow::Result<()> {
         let source = report.context("the call was not cached")?.source;
         println!("[{source}, {:.1?}] {}", start.elapsed(), answer?);
     }
+    let total = cache.stats().total();
+    eprintln!("tokens: {} spent, {} saved", total.spent("tokens"), total.saved("tokens"));
     Ok(())
 }

@@ -12,13 +12,13 @@
 use std::env;
 use std::io::{Write, stdout};
 
-use a2a_cache::{CacheManager, a2a_cached};
+use a2a_cache::{CacheManager, a2a_cached, spent};
 use anyhow::{Context, ensure};
 use async_openai::Client;
 use async_openai::config::{Config, OpenAIConfig};
 use async_openai::types::chat::{
-    ChatCompletionRequestUserMessage as UserMessage, CreateChatCompletionRequestArgs,
-    CreateChatCompletionStreamResponse as Chunk, FinishReason,
+    ChatCompletionRequestUserMessage as UserMessage, ChatCompletionStreamOptions,
+    CreateChatCompletionRequestArgs, CreateChatCompletionStreamResponse as Chunk, FinishReason,
 };
 use async_openai::types::embeddings::CreateEmbeddingRequestArgs;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
@@ -41,8 +41,20 @@ async fn chat(
     let request = CreateChatCompletionRequestArgs::default()
         .model(model)
         .messages([UserMessage::from(prompt).into()])
+        .stream_options(ChatCompletionStreamOptions {
+            include_usage: Some(true),
+            include_obfuscation: None,
+        })
         .build()?;
-    Ok(client.chat().create_stream(request).await?.err_into().boxed())
+    Ok(client.chat().create_stream(request).await?.inspect_ok(report_usage).err_into().boxed())
+}
+
+/// The usage comes in the last chunk, which has no choices. Some servers put a running total in
+/// the others.
+fn report_usage(chunk: &Chunk) {
+    if let Some(usage) = chunk.usage.as_ref().filter(|_| chunk.choices.is_empty()) {
+        spent("tokens", f64::from(usage.total_tokens));
+    }
 }
 
 /// A server may end a stream early without an error. Only the finish reason tells.
@@ -59,7 +71,9 @@ async fn embed(
     texts: Vec<String>,
 ) -> anyhow::Result<Vec<Vec<f32>>> {
     let request = CreateEmbeddingRequestArgs::default().model(model).input(texts).build()?;
-    let mut data = client.embeddings().create(request).await?.data;
+    let reply = client.embeddings().create(request).await?;
+    spent("tokens", f64::from(reply.usage.total_tokens));
+    let mut data = reply.data;
     // A server may answer in any order. The cache checks the number of results, but not their order.
     data.sort_by_key(|item| item.index);
     ensure!(data.iter().zip(0..).all(|(item, at)| item.index == at), "an index is missing");
@@ -75,7 +89,8 @@ async fn main() -> anyhow::Result<()> {
     let base_url = required("OPENAI_BASE_URL")?;
     let config = OpenAIConfig::new().with_api_base(base_url.trim_end_matches('/'));
     let client = Client::with_config(config);
-    CacheManager::from_env()?.install();
+    let cache = CacheManager::from_env()?;
+    cache.install();
 
     let mut chunks = chat(&client, &model, &prompt).await?;
     while let Some(chunk) = chunks.try_next().await? {
@@ -90,5 +105,7 @@ async fn main() -> anyhow::Result<()> {
     for (text, vector) in texts.iter().zip(vectors) {
         println!("{text}: {:?}…", &vector[..vector.len().min(3)]);
     }
+    let total = cache.stats().total();
+    eprintln!("tokens: {:.0} spent, {:.0} saved", total.spent("tokens"), total.saved("tokens"));
     Ok(())
 }

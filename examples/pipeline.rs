@@ -10,12 +10,15 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use a2a_cache::{CacheManager, a2a_cached, aobserve};
+use a2a_cache::{CacheManager, a2a_cached, aobserve, spent};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 /// A stand-in for the time that a model would take. The work on the text is real.
 const SIMULATED_MODEL_LATENCY: Duration = Duration::from_millis(300);
+
+/// A stand-in for the tokens that a model would bill: the words that a stage reads.
+const UNIT: &str = "words";
 
 /// Words that are frequent in any text, and so say nothing of this one.
 const COMMON_WORDS: &str = "about after again before being could every other should their there \
@@ -32,10 +35,15 @@ fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
+fn pay_to_read(text: &str) {
+    spent(UNIT, words(text).map(|_| 1.0).sum());
+}
+
 /// Picks the three words that the document dwells on most.
 #[a2a_cached(agent_id = "planner")]
 fn plan(document: &str) -> Vec<String> {
     std::thread::sleep(SIMULATED_MODEL_LATENCY);
+    pay_to_read(document);
     let mut counts = BTreeMap::<String, usize>::new();
     for word in words(document) {
         if word.chars().count() > 4 && !COMMON_WORDS.split(' ').any(|common| common == word) {
@@ -52,6 +60,7 @@ fn plan(document: &str) -> Vec<String> {
 async fn research(document: &str, topics: &[String]) -> anyhow::Result<Vec<Finding>> {
     ensure!(!topics.is_empty(), "the document has no words to research");
     tokio::time::sleep(SIMULATED_MODEL_LATENCY).await;
+    pay_to_read(document);
     let sentences: Vec<_> = sentences(document).collect();
     let mut findings = Vec::<Finding>::new();
     for topic in topics {
@@ -83,6 +92,7 @@ async fn write(findings: &[Finding]) -> anyhow::Result<String> {
     tokio::time::sleep(SIMULATED_MODEL_LATENCY).await;
     let mut brief = String::new();
     for Finding { topic, mentions, sentence } in findings {
+        pay_to_read(sentence);
         writeln!(brief, "- {topic} ({mentions} mentions): {sentence}.")?;
     }
     Ok(brief)
@@ -113,12 +123,21 @@ async fn main() -> anyhow::Result<()> {
     println!(
         "Each stage sleeps for {SIMULATED_MODEL_LATENCY:?} as a stand-in for a model's latency."
     );
+    println!("It counts the {UNIT} that it reads as a stand-in for tokens. No model is called.");
     let mut brief = String::new();
     for pass in 1..=2 {
+        let before = cache.stats().total();
         println!("\npass {pass}");
         let topics = stage("planner", async { plan(&document) }).await;
         let findings = stage("researcher", research(&document, &topics)).await?;
         brief = stage("writer", write(&findings)).await?;
+        let after = cache.stats().total();
+        println!(
+            "pass {pass} spent {} {UNIT} and saved {} (a stand-in for tokens), and saved {:.1?}",
+            after.spent(UNIT) - before.spent(UNIT),
+            after.saved(UNIT) - before.saved(UNIT),
+            after.time_saved.saturating_sub(before.time_saved),
+        );
     }
     println!("\n{brief}\n{}", cache.stats());
     Ok(())

@@ -116,6 +116,7 @@ pub use a2a;
 #[cfg(feature = "server")]
 pub use a2a_server;
 pub use adapter::A2aCacheAdapter;
+pub use backend::DirBackend;
 #[cfg(feature = "disk")]
 pub use backend::DiskBackend;
 #[cfg(feature = "redis")]

@@ -7,6 +7,7 @@ mod command;
 mod connecting;
 mod control;
 mod custom;
+mod dir;
 mod disk;
 mod disk_files;
 mod erasing;

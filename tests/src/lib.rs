@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod client_cases;
 pub mod echo;
+mod files;
 mod logs;
 mod process;
 mod proxy;
@@ -13,6 +14,7 @@ pub mod replica;
 mod runs;
 pub mod script;
 
+pub use files::files_in;
 pub use logs::Logs;
 pub use process::{Process, child, example, is_child, isolated, operator_command};
 pub use proxy::Proxy;
@@ -39,6 +41,7 @@ mod manual {
         deploy: "docs/guides/deploy.md",
         share_a_cache: "docs/guides/share-a-cache.md",
         test: "docs/guides/test.md",
+        test_without_a_model: "docs/guides/test-without-a-model.md",
         backends: "docs/reference/backends.md",
         concurrency: "docs/reference/concurrency.md",
         executor: "docs/reference/executor.md",

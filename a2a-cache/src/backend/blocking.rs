@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -151,6 +152,10 @@ fn claim_and_read(
 impl Driver for Blocking {
     fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    fn file(&self, slot: &Slot) -> Option<PathBuf> {
+        catch_unwind(AssertUnwindSafe(|| self.backend.file(slot))).ok().flatten()
     }
 
     fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>> {

@@ -1,5 +1,6 @@
 //! What a shared backend must do.
 
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,6 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
 /// An operation that a user asked for may take this many times as long as a call may lose.
 pub(crate) const MANAGEMENT_TIMEOUTS: u32 = 10;
 /// How long our backends remember [`Claim::failures`].
-#[cfg(any(feature = "disk", feature = "redis"))]
 pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
 
 /// A store that several processes share. It sees digests and JSON, and knows nothing of handlers.
@@ -74,6 +74,12 @@ pub trait Backend: Send + Sync + 'static {
     /// The most time that one call may lose to this backend. The default is half a second.
     fn timeout(&self) -> Duration {
         DEFAULT_TIMEOUT
+    }
+
+    /// The file of the slot's entry, if each has one for people to read and commit. The cache then gives
+    /// equal answers the same bytes, which makes a store slower, and names the file if it is unreadable.
+    fn file(&self, _slot: &Slot) -> Option<PathBuf> {
+        None
     }
 
     /// An optional short cut for [`get`](Self::get) that runs where the call does, and so saves two

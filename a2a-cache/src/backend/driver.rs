@@ -3,6 +3,7 @@
 //! Redis implements it directly, and pipelines its requests. Any other backend is put behind
 //! [`Blocking`](super::blocking::Blocking).
 
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,6 +19,10 @@ pub(crate) type Request<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendEr
 /// request but a sweep times out by itself.
 pub(crate) trait Driver: Send + Sync + 'static {
     fn timeout(&self) -> Duration;
+
+    fn file(&self, _slot: &Slot) -> Option<PathBuf> {
+        None
+    }
 
     fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>>;
 

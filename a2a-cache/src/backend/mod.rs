@@ -6,6 +6,7 @@ mod batch;
 mod blocking;
 pub mod conformance;
 pub(crate) mod contract;
+mod dir;
 #[cfg(feature = "disk")]
 mod disk;
 pub(crate) mod driver;
@@ -16,6 +17,7 @@ mod redis;
 mod url;
 
 pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};
+pub use self::dir::DirBackend;
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
 #[cfg(feature = "cli")]

@@ -244,7 +244,9 @@ impl Reader<'_> {
         if let Err(reason) = &loaded
             && !std::mem::replace(&mut self.counted_unreadable, true)
         {
-            agent.record_error("a stored entry was passed over", reason);
+            let file = self.shared.file(&key.name).map(|file| format!(" ({})", file.display()));
+            let reason = format_args!("{reason}{}", file.unwrap_or_default());
+            agent.record_error("a stored entry was passed over", &reason);
             cache.local.history.record(key, MissCause::Unreadable);
         }
         if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.token.tags) {

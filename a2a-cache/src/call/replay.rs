@@ -3,6 +3,7 @@
 //! It joins no flight and claims no lease, and so never gets the right to run.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Call;
@@ -18,12 +19,14 @@ pub(crate) struct NotRecorded {
     handler: String,
     agent: String,
     key: Option<CacheKey>,
+    /// Where the recording is or would be, if the backend keeps a file for each.
+    file: Option<PathBuf>,
     cause: MissCause,
 }
 
 impl NotRecorded {
     pub(crate) fn new(handler: &str, agent: &str, cause: MissCause) -> Self {
-        Self { handler: handler.to_owned(), agent: agent.to_owned(), key: None, cause }
+        Self { handler: handler.to_owned(), agent: agent.to_owned(), key: None, file: None, cause }
     }
 
     /// Fails the call of a handler, whose result type has no place for an error of ours.
@@ -34,7 +37,7 @@ impl NotRecorded {
 
 impl fmt::Display for NotRecorded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { handler, agent, key, cause } = self;
+        let Self { handler, agent, key, file, cause } = self;
         write!(
             f,
             "a2a-cache is in replay mode, and can't answer `{handler}` of agent {agent:?}: "
@@ -48,7 +51,9 @@ impl fmt::Display for NotRecorded {
             MissCause::NotShareable(why) => why.fmt(f),
             _ => f.write_str("there is no recording for these arguments and this code"),
         }?;
-        if let Some(key) = key {
+        if let Some(file) = file {
+            write!(f, " (file {})", file.display())?;
+        } else if let Some(key) = key {
             write!(f, " (key {})", key.digest())?;
         }
         f.write_str(match cause {
@@ -77,6 +82,7 @@ impl Call {
         self.agent.count(Counter::Misses);
         let mut failure = NotRecorded::new(&self.handler, self.key.name.agent(), cause);
         failure.key = Some(self.key.name.clone());
+        failure.file = self.shared().and_then(|shared| shared.file(&self.key.name));
         Acquired::NotRecorded(Box::new(failure))
     }
 

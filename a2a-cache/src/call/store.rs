@@ -9,6 +9,7 @@ use super::guard::LeadingRun;
 use super::run_state::Findings;
 use crate::memory::{Entry, Freshness};
 use crate::policy::{MissCause, Mode, NotShareable, NotStorable, Ttl};
+use crate::shared::record::Form;
 use crate::shared::{Lease, Paid, Provenance, StoreOutcome, record};
 use crate::value::WeighedValue;
 
@@ -66,7 +67,8 @@ impl Call {
         provenance: Provenance,
         started: Instant,
     ) -> Result<(), MissCause> {
-        let record = match record::write(entry, self.codec, self.cache.settings.limits) {
+        let form = if lease.has_file(&self.key.name) { Form::Stable } else { Form::Quick };
+        let record = match record::write(entry, self.codec, self.cache.settings.limits, form) {
             Ok(record) => record,
             Err(reason) => {
                 lease.fail();

@@ -18,7 +18,7 @@ fn entry_cells(found: &Found) -> [String; 5] {
     let span = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
     let [age, left, tags] = match &found.details {
         Some(details) => [
-            span(details.age_seconds),
+            details.age_seconds.map_or_else(|| "unknown".to_owned(), span),
             details.seconds_left.map_or_else(|| "no end".to_owned(), span),
             details.tags.join(", "),
         ],

@@ -17,11 +17,11 @@ use crate::backend::BackendError;
 use crate::policy::{CacheKey, Target};
 use crate::server::TaskStoreError;
 
-/// Looks into a cache in Redis or on disk, and purges it. Agents may be running or not.
+/// Looks into a cache in Redis, on disk or in a folder, and purges it. Agents may be running or not.
 #[derive(Parser)]
 #[command(name = "a2a-cache", version)]
 struct Arguments {
-    /// The backend, such as `redis://localhost` or `disk://cache.db`
+    /// The backend, such as `redis://localhost`, `disk://cache.db` or `dir://recordings`
     #[arg(long, global = true, env = "A2A_CACHE_URL", hide_env_values = true)]
     url: Option<String>,
     /// The namespace; without it, `stats` covers all and the others use `default`
@@ -68,7 +68,7 @@ enum Command {
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error("give a redis:// or disk:// URL, with --url or in A2A_CACHE_URL")]
+    #[error("give a redis://, disk:// or dir:// URL, with --url or in A2A_CACHE_URL")]
     NoBackend,
     #[error("tasks are kept in Redis; give a redis:// URL")]
     NotRedis,
@@ -76,6 +76,8 @@ enum Failure {
     NoToken,
     #[error("there is no file at {0}")]
     NoFile(String),
+    #[error("there is no folder at {0}")]
+    NoFolder(String),
     #[error(transparent)]
     Url(#[from] crate::error::Error),
     #[error("no entry has that key")]
@@ -96,7 +98,12 @@ impl Failure {
     fn exit_code(&self) -> u8 {
         match self {
             Self::NotFound | Self::Declined | Self::Unsuited => 1,
-            Self::NoBackend | Self::NotRedis | Self::NoToken | Self::NoFile(_) | Self::Url(_) => 2,
+            Self::NoBackend
+            | Self::NotRedis
+            | Self::NoToken
+            | Self::NoFile(_)
+            | Self::NoFolder(_)
+            | Self::Url(_) => 2,
             Self::Backend(_) | Self::Tasks(_) | Self::Io(_) => 3,
         }
     }

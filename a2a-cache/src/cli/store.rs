@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Failure;
-use crate::backend::{BackendUrl, DiskBackend, Inventory, RedisBackend, Slot};
+use crate::backend::{BackendUrl, DirBackend, DiskBackend, Inventory, RedisBackend, Slot};
 use crate::policy::{CacheKey, Target};
 use crate::shared::record::Record;
 use crate::util::clock::unix_millis;
@@ -31,7 +31,8 @@ pub(super) struct Found {
 
 #[derive(Serialize)]
 pub(super) struct Details {
-    pub age_seconds: u64,
+    /// `None` for a recording, which has no time.
+    pub age_seconds: Option<u64>,
     /// `None` for an entry that never expires.
     pub seconds_left: Option<u64>,
     pub tags: Vec<String>,
@@ -70,6 +71,10 @@ impl Store {
             BackendUrl::Disk(path) if !Path::new(path).exists() => {
                 return Err(Failure::NoFile(path.to_owned()));
             }
+            BackendUrl::Dir(path) if !Path::new(path).is_dir() => {
+                return Err(Failure::NoFolder(path.to_owned()));
+            }
+            BackendUrl::Dir(path) => Box::new(DirBackend::new(path)),
             BackendUrl::Disk(path) => Box::new(DiskBackend::inspecting(path)),
             BackendUrl::Redis => Box::new(RedisBackend::new(url)?.with_timeout(TIMEOUT)),
         }))
@@ -81,7 +86,7 @@ impl Store {
         let details = Record::inspect(&entry).map(|record| {
             let age = unix_millis(SystemTime::now()).saturating_sub(record.created_ms);
             Details {
-                age_seconds: age / 1000,
+                age_seconds: (record.created_ms > 0).then_some(age / 1000),
                 seconds_left: record.ttl_ms.map(|ttl| ttl.saturating_sub(age) / 1000),
                 tags: record.tags,
                 value: Some(record.value.to_owned()),

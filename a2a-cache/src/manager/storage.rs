@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::driver::{Driver, driver_for};
-use crate::backend::{Backend, BackendUrl};
+use crate::backend::{Backend, BackendUrl, DirBackend};
 use crate::error::Error;
 use crate::memory::InMemoryBackend;
 
@@ -37,6 +37,7 @@ impl Storage {
         match BackendUrl::parse(url)? {
             BackendUrl::Off => Ok(Self(Kind::Off)),
             BackendUrl::Memory => Ok(Self(Kind::Memory(None))),
+            BackendUrl::Dir(path) => Ok(DirBackend::new(path).into()),
             #[cfg(feature = "disk")]
             BackendUrl::Disk(path) => Ok(crate::backend::DiskBackend::new(path).into()),
             #[cfg(not(feature = "disk"))]

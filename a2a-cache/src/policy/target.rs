@@ -132,7 +132,6 @@ impl Target {
     }
 
     /// Reads [`to_log`](Self::to_log), and the tags in plain text that a log in format 1 has.
-    #[cfg(any(feature = "disk", feature = "redis"))]
     pub(crate) fn from_log(text: &str) -> Option<Self> {
         match text.strip_prefix("tag-sha256:") {
             Some(hex) if hex.len() == 64 => Some(Self::Tag([DIGEST_MARK, hex].concat())),

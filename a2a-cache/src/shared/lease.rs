@@ -15,6 +15,7 @@ use super::{Budget, Dispatch, SharedTier};
 use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
+use crate::policy::CacheKey;
 use crate::util::background::{RunToEnd, begin, spawn};
 use crate::util::ids::unique_id;
 use crate::util::sync::{Unpoison, within};
@@ -104,6 +105,11 @@ impl Lease {
             claimed
         };
         self.shared.wait_for(claim, budget).await
+    }
+
+    /// Whether its result will be a file for people to read and commit.
+    pub(crate) fn has_file(&self, key: &CacheKey) -> bool {
+        self.shared.file(key).is_some()
     }
 
     /// Keeps its later requests from blocking.

@@ -17,6 +17,7 @@ mod store;
 mod verify;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -35,7 +36,7 @@ use crate::backend::contract::MANAGEMENT_TIMEOUTS;
 use crate::backend::driver::{Driver, Request};
 use crate::backend::{BackendError, Caller, Changes, Slot};
 use crate::memory::LocalTier;
-use crate::policy::Mode;
+use crate::policy::{CacheKey, Mode};
 use crate::stats::{Meter, Series};
 use crate::util::background::{self, RunToEnd};
 use crate::util::ids::unique_id;
@@ -160,6 +161,12 @@ impl SharedTier {
 
     pub(crate) fn is_closing(&self) -> bool {
         self.is_closing.load(SeqCst)
+    }
+
+    /// The file of the key's entry, if the backend keeps one for each.
+    pub(crate) fn file(&self, key: &CacheKey) -> Option<PathBuf> {
+        let slot = Slot { namespace: self.namespace.clone(), key: key.clone(), tags: Vec::new() };
+        self.driver.file(&slot)
     }
 
     fn management_timeout(&self) -> Duration {

@@ -10,13 +10,14 @@ use crate::key::{Key, KeyWriter, catch_panic};
 use crate::memory::{Entry, Freshness};
 use crate::policy::{CacheKey, Limits, NotShareable, Spending};
 use crate::util::clock::{millis, unix_millis};
-use crate::value::{Codec, ErasedValue};
+use crate::value::{Codec, ErasedValue, stable_json};
 
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record<'a> {
     format: u32,
+    /// Zero if it is not known.
     pub created_ms: u64,
     /// `None` for never.
     pub ttl_ms: Option<u64>,
@@ -79,23 +80,44 @@ fn witness(key: &Key) -> Option<String> {
     key.stored_witness.map(hex::encode)
 }
 
+/// How a record is written. All are read alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Quick,
+    /// Equal answers have the same bytes, but for the time that one with a TTL needs.
+    Stable,
+}
+
 /// The record of `entry`, if reading it back gives the same value.
-pub(crate) fn write(entry: &Entry, codec: Codec, limits: Limits) -> Result<Vec<u8>, NotShareable> {
+pub(crate) fn write(
+    entry: &Entry,
+    codec: Codec,
+    limits: Limits,
+    form: Form,
+) -> Result<Vec<u8>, NotShareable> {
     let Entry { key, value, freshness, token, .. } = entry;
     codec.comparison.check(&**value, limits)?;
     let round_trip = || {
+        let (created, cost, json) = match form {
+            Form::Quick => (freshness.created, freshness.cost, value.to_json()),
+            Form::Stable => {
+                let expires = freshness.ttl != Duration::MAX;
+                let created = if expires { freshness.created } else { UNIX_EPOCH };
+                (created, Duration::ZERO, stable_json(&**value, codec))
+            }
+        };
         let record = Record {
             format: FORMAT,
-            created_ms: unix_millis(freshness.created),
+            created_ms: unix_millis(created),
             ttl_ms: (freshness.ttl != Duration::MAX).then(|| millis(freshness.ttl)),
             ttl_is_own: freshness.ttl_is_own,
             grace_ms: millis(freshness.grace),
-            cost_us: u64::try_from(freshness.cost.as_micros()).ok()?,
+            cost_us: u64::try_from(cost.as_micros()).ok()?,
             spent: entry.spending().clone(),
             tags: token.tags.to_vec(),
             check: &format!("{:032x}", check(&key.name, &**value, limits)?),
             witness: witness(key),
-            value: &value.to_json().ok()?,
+            value: &json.ok()?,
         };
         let bytes = serde_json::to_vec(&record).ok()?;
         let loaded = read(&bytes, key, codec, limits, freshness.created).ok()?;

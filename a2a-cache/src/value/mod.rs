@@ -2,6 +2,7 @@
 
 mod round_trip;
 mod shape;
+mod stable_json;
 mod storable;
 mod unfinished;
 mod verdict;
@@ -9,6 +10,7 @@ mod weight;
 
 pub(crate) use self::shape::{Codec, ResultPart, Shape};
 pub use self::shape::{Fallible, FallibleKind, Plain, PlainKind, Stores};
+pub(crate) use self::stable_json::stable_json;
 pub use self::storable::Storable;
 pub(crate) use self::storable::{ErasedValue, WeighedValue};
 pub(crate) use self::verdict::Verdict;

@@ -1,0 +1,44 @@
+//! Changes the white space of valid JSON, and nothing else. A trip through `serde_json::Value` would
+//! reorder maps and round large numbers.
+
+/// Each byte but the white space between tokens, and whether it is outside all strings.
+fn significant(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    json.iter().filter_map(move |&byte| {
+        let is_outside = !in_string;
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        (!(is_outside && byte.is_ascii_whitespace())).then_some((byte, is_outside))
+    })
+}
+
+pub(super) fn compact(json: &[u8]) -> Vec<u8> {
+    significant(json).map(|(byte, _)| byte).collect()
+}
+
+/// Two spaces for each level, and a line end after the last line.
+pub(super) fn indent(json: &[u8]) -> Vec<u8> {
+    let (mut out, mut depth, mut has_just_opened) = (Vec::new(), 0, false);
+    let new_line = |out: &mut Vec<u8>, depth: usize| {
+        out.push(b'\n');
+        out.resize(out.len() + 2 * depth, b' ');
+    };
+    for (byte, is_outside) in significant(json) {
+        let closes = is_outside && matches!(byte, b'}' | b']');
+        depth -= usize::from(closes);
+        // An empty list or map stays on one line.
+        if closes != has_just_opened {
+            new_line(&mut out, depth);
+        }
+        out.push(byte);
+        has_just_opened = is_outside && matches!(byte, b'{' | b'[');
+        depth += usize::from(has_just_opened);
+        match byte {
+            b',' if is_outside => new_line(&mut out, depth),
+            b':' if is_outside => out.push(b' '),
+            _ => {}
+        }
+    }
+    out.push(b'\n');
+    out
+}
