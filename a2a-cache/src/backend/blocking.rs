@@ -12,6 +12,7 @@ use async_lock::Semaphore;
 use super::batch::{Transactional, side_by_side};
 use super::contract::MANAGEMENT_TIMEOUTS;
 use super::driver::{ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Progress, Request};
+use super::totals::{Addition, KeepsTotals};
 use super::{Backend, BackendError, Caller, Changes, Invalidation, Slot};
 use crate::util::sync::within;
 use crate::util::threads::unblock;
@@ -21,6 +22,8 @@ pub(super) struct Blocking {
     backend: Arc<dyn Backend>,
     /// The same backend, if it can take a batch whole.
     transactional: Option<Arc<dyn Transactional>>,
+    /// The same backend, if it keeps daily totals.
+    totals: Option<Arc<dyn KeepsTotals>>,
     progress: Progress,
     timeout: Duration,
     reads: Group,
@@ -59,13 +62,25 @@ impl Blocking {
     pub(super) fn new(
         backend: Arc<dyn Backend>,
         transactional: Option<Arc<dyn Transactional>>,
+        totals: Option<Arc<dyn KeepsTotals>>,
     ) -> Self {
         let timeout = backend.timeout();
         let [reads, writes, renewals, polls] = [16, 8, 4, 8]
             .map(|at_once| Group::new(at_once, timeout.saturating_mul(MANAGEMENT_TIMEOUTS)));
         let sweeps = Group::new(4, Duration::MAX);
         let progress = Progress::default();
-        Self { backend, transactional, progress, timeout, reads, writes, renewals, polls, sweeps }
+        Self {
+            backend,
+            transactional,
+            totals,
+            progress,
+            timeout,
+            reads,
+            writes,
+            renewals,
+            polls,
+            sweeps,
+        }
     }
 
     async fn on_thread<T: Send + 'static>(
@@ -284,6 +299,17 @@ impl Driver for Blocking {
     fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
         let namespace = namespace.clone();
         self.run(&self.sweeps, move |backend| backend.sweep(&namespace))
+    }
+
+    fn keeps_totals(&self) -> bool {
+        self.totals.is_some()
+    }
+
+    fn add_totals(&self, addition: Arc<Addition>) -> Request<'_, ()> {
+        let totals = self.totals.clone();
+        self.run(&self.writes, move |_| {
+            totals.map_or(Ok(()), |totals| totals.add_totals(&addition))
+        })
     }
 
     fn close(&self) -> Request<'_, ()> {

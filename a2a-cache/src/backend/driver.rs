@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::blocking::Blocking;
+use super::totals::Addition;
 use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::policy::Ttl;
 
@@ -88,6 +89,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()>;
 
+    fn keeps_totals(&self) -> bool;
+
+    /// Adds to the daily totals, unless this addition has been made already.
+    fn add_totals(&self, addition: Arc<Addition>) -> Request<'_, ()>;
+
     fn close(&self) -> Request<'_, ()>;
 
     /// A driver for the same store that a forked child can use, if there can be one.
@@ -104,9 +110,9 @@ pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
     #[cfg(feature = "disk")]
     if let Some(disk) = (&backend as &dyn std::any::Any).downcast_ref::<super::DiskBackend>() {
         let disk = Arc::new(disk.clone());
-        return Arc::new(Blocking::new(disk.clone(), Some(disk)));
+        return Arc::new(Blocking::new(disk.clone(), Some(disk.clone()), Some(disk)));
     }
-    Arc::new(Blocking::new(Arc::new(backend), None))
+    Arc::new(Blocking::new(Arc::new(backend), None, None))
 }
 
 /// Counts the parts of batches that a backend has answered. A batch may take any time while this rises.

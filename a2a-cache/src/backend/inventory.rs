@@ -1,5 +1,6 @@
 //! What the operator's command needs of a backend, beyond what calls do.
 
+use super::totals::{Day, DayTotals};
 use super::{Backend, BackendError};
 use crate::policy::CacheKey;
 
@@ -10,6 +11,8 @@ pub(crate) trait Inventory: Backend {
         namespace: Option<&str>,
         visit: &mut dyn FnMut(String, CacheKey),
     ) -> Result<(), BackendError>;
+
+    fn totals(&self, namespace: &str, day: Day) -> Result<DayTotals, BackendError>;
 
     /// The ways in which the store can lose data. Damage is an error.
     fn risks(&self) -> Result<Vec<Risk>, BackendError>;

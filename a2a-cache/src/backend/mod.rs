@@ -13,6 +13,7 @@ pub(crate) mod driver;
 mod inventory;
 #[cfg(feature = "redis")]
 mod redis;
+pub(crate) mod totals;
 mod url;
 
 pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};

@@ -16,7 +16,7 @@ use crate::util::single_flight::Flights;
 /// Only the steps of a call use the tiers and the flights.
 pub(crate) struct Components {
     pub settings: Settings,
-    pub agents: AgentTable,
+    pub agents: Arc<AgentTable>,
     pub(super) hasher: foldhash::fast::RandomState,
     pub(super) local: Arc<LocalTier>,
     pub(super) shared: Option<Arc<SharedTier>>,
@@ -34,6 +34,7 @@ impl Components {
         shared: Option<Arc<SharedTier>>,
     ) -> Self {
         let (agents, hasher, flights, process, for_child) = Default::default();
+        shared.iter().for_each(|shared| shared.keep_totals(&agents));
         Self {
             settings,
             agents,

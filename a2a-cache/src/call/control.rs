@@ -175,7 +175,7 @@ impl CachedRun {
         if self.is_active() { self } else { other.clone() }
     }
 
-    pub(super) fn nearest_active(&self) -> Self {
+    pub(crate) fn nearest_active(&self) -> Self {
         Self(self.and_enclosing().find(|run| run.notes.lock().unpoison().is_some()).cloned())
     }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod savings;
 mod store;
 mod tasks;
 
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Count entries and bytes for each namespace and agent
     Stats,
+    /// Show the hits, and what was spent and saved, for each agent and day
+    Savings(savings::Savings),
     /// List entries with their age, time left and tags
     List {
         /// `key:KEY`, `tag:TAG`, `agent:AGENT` or `all`
@@ -109,6 +112,7 @@ fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Fai
     let namespace = named.unwrap_or("default");
     match command {
         Command::Stats => commands::stats(&store, named, output),
+        Command::Savings(savings) => savings.run(&store, namespace, output),
         Command::List { target } | Command::Purge { target, dry_run: true, .. } => {
             commands::list(&store, namespace, &target, output)
         }

@@ -32,7 +32,7 @@ pub(super) fn confirm(question: &str) -> Result<(), Failure> {
     is_yes.then_some(()).ok_or(Failure::Declined)
 }
 
-fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+pub(super) fn print(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     for line in lines {
         writeln!(stdout, "{}", printable(&line).trim_end())?;

@@ -3,3 +3,5 @@
 pub(crate) mod content;
 pub(crate) mod ids;
 mod size;
+#[cfg(feature = "server")]
+pub(crate) mod usage;

@@ -27,7 +27,7 @@ pub(super) fn start(tier: &Arc<SharedTier>) {
 }
 
 /// Returns `false` as soon as the tier stops.
-async fn pause(shared: &SharedTier, duration: Duration) -> bool {
+pub(super) async fn pause(shared: &SharedTier, duration: Duration) -> bool {
     within(duration, shared.breaker.stopped()).await.is_none()
 }
 

@@ -14,6 +14,7 @@ mod lease;
 mod pending;
 pub(crate) mod record;
 mod store;
+mod totals;
 mod verify;
 
 use std::io;
@@ -28,8 +29,9 @@ pub(crate) use self::gather::{Dispatch, Hold};
 use self::invalidate::Unsent;
 use self::lease::Leases;
 pub(crate) use self::lease::{Lease, TERM};
-use self::pending::PendingWrites;
+use self::pending::{ExitDelay, PendingWrites};
 pub(crate) use self::store::{Paid, StoreOutcome};
+use self::totals::UnsentTotals;
 pub(crate) use self::verify::{Dependency, Provenance};
 use crate::backend::contract::MANAGEMENT_TIMEOUTS;
 use crate::backend::driver::{Driver, Request};
@@ -70,6 +72,7 @@ pub(crate) struct SharedTier {
     is_closing: AtomicBool,
     leases: Leases,
     pending: PendingWrites,
+    totals: async_lock::Mutex<UnsentTotals>,
     hits_in_a_row: AtomicU32,
     /// The calls that are waiting for another process's run.
     pub pollers: AtomicU32,
@@ -102,6 +105,7 @@ impl SharedTier {
             is_closing: AtomicBool::new(false),
             leases: Leases::default(),
             pending: PendingWrites::default(),
+            totals: async_lock::Mutex::default(),
             hits_in_a_row: AtomicU32::new(0),
             pollers: AtomicU32::new(0),
             latency: Meter::new(Series::BACKEND, &[("namespace", namespace)]),
@@ -117,7 +121,8 @@ impl SharedTier {
     }
 
     /// Ends the background work. What is waiting for an outage to end is given up.
-    pub(crate) fn stop(&self) {
+    pub(crate) fn stop(self: &Arc<Self>) {
+        self.flush_totals(ExitDelay::begin());
         self.breaker.stop();
     }
 
@@ -131,6 +136,7 @@ impl SharedTier {
             return Ok(());
         }
         self.is_closing.store(true, SeqCst);
+        let start = Instant::now();
         let finished = within(self.management_timeout(), async {
             while self.unfinished().is_some() {
                 sleep(Duration::from_millis(2)).await;
@@ -141,7 +147,10 @@ impl SharedTier {
             let work = self.unfinished().unwrap_or("a sweep");
             Err(BackendError::Unavailable(format!("{work} was unfinished when it was closed")))
         });
-        self.stop();
+        let time_left = self.management_timeout().saturating_sub(start.elapsed());
+        let patience = if self.breaker.is_closed() { time_left } else { Duration::ZERO };
+        self.close_totals(patience.max(self.timeout)).await;
+        self.breaker.stop();
         let closed = within(self.management_timeout(), self.driver.close()).await;
         finished.and(closed.unwrap_or_else(|| Err(BackendError::timeout())))
     }

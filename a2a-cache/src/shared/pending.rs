@@ -74,15 +74,22 @@ pub(super) struct ExitDelay {
 }
 
 impl ExitDelay {
+    pub(super) fn new() -> Self {
+        let (ours, all_done) = mpsc::channel();
+        Self { ours: Some(ours), all_done }
+    }
+
+    /// Dropping this delay waits until the result has been dropped.
+    pub(super) fn hold(&self) -> Option<mpsc::Sender<()>> {
+        self.ours.clone()
+    }
+
     /// The write counts as done when the result is dropped.
     pub(super) fn begin() -> Option<mpsc::Sender<()>> {
         thread_local! {
-            static DELAY: ExitDelay = {
-                let (ours, all_done) = mpsc::channel();
-                ExitDelay { ours: Some(ours), all_done }
-            };
+            static DELAY: ExitDelay = ExitDelay::new();
         }
-        DELAY.try_with(|delay| delay.ours.clone()).ok().flatten()
+        DELAY.try_with(Self::hold).ok().flatten()
     }
 }
 

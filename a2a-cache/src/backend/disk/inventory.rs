@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::DiskBackend;
 use super::file::File;
+use crate::backend::totals::{Day, DayTotals};
 use crate::backend::{BackendError, Inventory, Risk};
 use crate::policy::CacheKey;
 
@@ -18,6 +19,10 @@ impl DiskBackend {
 }
 
 impl Inventory for DiskBackend {
+    fn totals(&self, namespace: &str, day: Day) -> Result<DayTotals, BackendError> {
+        self.file.read(|db| super::totals::read_day(db, namespace, day))
+    }
+
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {
         let verdict: String = self
             .file

@@ -7,6 +7,7 @@ mod inventory;
 mod platform;
 mod sweep;
 mod tables;
+mod totals;
 mod wal;
 
 use std::path::PathBuf;

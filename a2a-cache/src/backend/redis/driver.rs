@@ -14,6 +14,7 @@ use super::{RedisBackend, check, log, sweep};
 use crate::backend::driver::{
     ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Progress, Request,
 };
+use crate::backend::totals::Addition;
 use crate::backend::{BackendError, Caller, Changes, Invalidation, Slot};
 use crate::redis::{Connection, Lane, Link};
 use crate::util::threads::unblock;
@@ -272,6 +273,14 @@ impl Driver for RedisBackend {
 
     fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()> {
         self.blocking(namespace, sweep::sweep)
+    }
+
+    fn keeps_totals(&self) -> bool {
+        true
+    }
+
+    fn add_totals(&self, addition: Arc<Addition>) -> Request<'_, ()> {
+        Box::pin(async move { self.add_to_day(&addition).await })
     }
 
     fn close(&self) -> Request<'_, ()> {

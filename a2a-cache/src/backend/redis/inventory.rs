@@ -8,6 +8,7 @@ use redis::cluster_routing::Slot;
 use redis::{FromRedisValue, InfoDict, Script, Value};
 
 use super::{RedisBackend, names};
+use crate::backend::totals::{Day, DayTotals};
 use crate::backend::{BackendError, Inventory, Risk};
 use crate::policy::CacheKey;
 use crate::redis::is_slot_moving;
@@ -95,6 +96,10 @@ impl Inventory for RedisBackend {
             }
         }
         Ok(())
+    }
+
+    fn totals(&self, namespace: &str, day: Day) -> Result<DayTotals, BackendError> {
+        self.read_day(namespace, day)
     }
 
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {

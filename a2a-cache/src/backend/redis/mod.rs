@@ -16,6 +16,7 @@ mod log;
 mod names;
 mod read;
 mod sweep;
+mod totals;
 
 use std::fmt;
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use a2a_server::ExecutorContext;
 use tokio::sync::Notify;
 
 use super::directive::Directive;
+use super::metering;
 use crate::call::CachedRun;
 use crate::util::sync::Unpoison;
 
@@ -18,7 +19,7 @@ pub(super) static RECORDED: LazyLock<ByTask<RecordedRun>> = LazyLock::new(ByTask
 
 impl CachedRun {
     /// The run that was given `context`, from any thread or task. If it is not being recorded, the
-    /// handle does nothing. Needs the `server` feature.
+    /// handle only counts what is [`spent`](Self::spent). Needs the `server` feature.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -30,7 +31,8 @@ impl CachedRun {
     /// ```
     #[must_use]
     pub fn of(context: &ExecutorContext) -> Self {
-        RecordedRun::of(context).map(|recorded| recorded.run.clone()).unwrap_or_default()
+        let recorded = RecordedRun::of(context).map(|recorded| recorded.run.clone());
+        recorded.or_else(|| metering::run_of(context)).unwrap_or_default()
     }
 }
 

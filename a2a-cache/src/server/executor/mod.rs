@@ -3,6 +3,7 @@
 mod control;
 mod directive;
 mod headers;
+mod metering;
 mod outbox;
 mod recorder;
 mod recording;
@@ -27,7 +28,7 @@ use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
 use self::varying::VaryingHeaders;
 use super::events::Events;
-use crate::call::Context;
+use crate::call::{CachedRun, Context};
 use crate::manager::CacheManager;
 use crate::policy::{MissCause, Tags, Ttl};
 use crate::protocol::content::{Content, involves_a_task};
@@ -201,6 +202,22 @@ impl Settings {
         }
     }
 
+    fn run_uncached(
+        &self,
+        context: ExecutorContext,
+        cache: &CacheManager,
+        outer: Option<&RecordedRun>,
+    ) -> Events {
+        if cache.components.settings.disabled {
+            return self.inner.execute(context);
+        }
+        let agent = cache.components.in_this_process().agents.get(&self.agent);
+        let around =
+            outer.map_or_else(CachedRun::current, |outer| CachedRun::current().or(&outer.run));
+        let run = CachedRun::uncached_within(&around, Some(agent.clone()));
+        metering::execute(&*self.inner, context, run, agent)
+    }
+
     /// What the request asks, or why it runs without the cache.
     fn content(
         &self,
@@ -234,7 +251,7 @@ impl AgentExecutor for CachedExecutor {
             }
             Err(cause) => {
                 tracing::debug!(agent = settings.agent, ?cause, "cache miss");
-                settings.inner.execute(context)
+                settings.run_uncached(context, &cache, outer.as_deref())
             }
         }
     }

@@ -9,11 +9,11 @@ use a2a::{
 use a2a_cache_client::Assembler;
 use a2a_server::ExecutorContext;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use crate::protocol::content::HIT_MARKER;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
+use crate::protocol::usage;
 use crate::server::events::{new_task, status_now};
+use crate::util::clock::millis;
 
 /// The SDK passes events through a channel of 32, and fails a reader who falls further behind.
 pub(super) const MAX_EVENTS_AT_ONCE: usize = 26;
@@ -118,12 +118,14 @@ impl Recording {
         age: Duration,
     ) -> Vec<StreamResponse> {
         ids(context).fill_in(&mut self);
-        let marked = |metadata: Metadata| {
-            let marker = (
-                HIT_MARKER.to_owned(),
-                json!({"hit": true, "ageMs": crate::util::clock::millis(age)}),
-            );
-            Some(metadata.into_iter().flatten().chain([marker]).collect())
+        self.all_metadata().for_each(usage::move_under_marker);
+        // A store that merges the final status into the task keeps that status's marker alone.
+        let mut moved = usage::moved_usage(&self.metadata);
+        moved.extend(usage::moved_usage(&self.status_metadata));
+        moved.insert("ageMs".to_owned(), millis(age).into());
+        let marked = |mut metadata: Metadata| {
+            usage::mark(&mut metadata, moved.clone());
+            metadata
         };
         let own = |message: Message| Message {
             message_id: a2a::new_message_id(),

@@ -17,7 +17,7 @@ use super::outbox::{Item, Outbox};
 use super::recorder::Recorder;
 use super::recording::{self, MAX_EVENTS_AT_ONCE, Recording, own_task, status_event};
 use super::request::Request;
-use super::{Events, Exchange, is_stream};
+use super::{Events, Exchange, is_stream, metering};
 use crate::call::{CachedRun, Lookup, Resolved, RunGuard};
 use crate::policy::{NotStorable, Ttl};
 use crate::server::events::{copy_context, ends_stream};
@@ -136,7 +136,7 @@ impl Relay {
 
     /// Runs the executor, and records it for as long as it may be stored.
     async fn run(&self, guard: RunGuard<Option<Recording>>) {
-        let Request { settings, context, directive, .. } = &self.request;
+        let Request { settings, cache, context, directive, .. } = &self.request;
         self.cancellation.value.is_running.store(true, SeqCst);
         let run = RecordedRun {
             run: guard.control().clone(),
@@ -145,8 +145,10 @@ impl Relay {
             outer: self.request.outer.clone(),
         };
         let run = RECORDED.insert(&context.task_id, run);
+        let agent = cache.components.in_this_process().agents.get(&settings.agent);
+        let (shown, control) = (self.request.context_for_run(), guard.control().clone());
         let mut events =
-            guard.enter(|| settings.inner.execute(self.request.context_for_run())).fuse();
+            guard.enter(|| metering::execute(&*settings.inner, shown, control, agent)).fuse();
         // An enclosing run ends with the last event, and must first get this one's TTL and tags.
         let holds_back_last = CachedRun::current().is_active();
         let (recording, last) =
