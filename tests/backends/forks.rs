@@ -9,7 +9,7 @@ use fork::Fork;
 use crate::{Store, call};
 
 /// Runs `child` in a forked process, and `parent` here meanwhile.
-fn forked(child: impl FnOnce(), parent: impl FnOnce()) {
+pub(crate) fn forked(child: impl FnOnce(), parent: impl FnOnce()) {
     match fork::fork().unwrap() {
         Fork::Child => std::process::exit(catch_unwind(AssertUnwindSafe(child)).map_or(1, |()| 0)),
         Fork::Parent(id) => {

@@ -22,6 +22,7 @@ mod spending;
 mod streams;
 mod tiers;
 mod topology;
+mod totals;
 mod values;
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};

@@ -22,6 +22,7 @@ mod sameness;
 mod store_cases;
 mod turns;
 mod upgrade;
+mod usage;
 mod waiting;
 mod webhooks;
 

@@ -37,6 +37,7 @@ mod manual {
         cache_an_agent: "docs/guides/cache-an-agent.md",
         call_other_agents: "docs/guides/call-other-agents.md",
         deploy: "docs/guides/deploy.md",
+        measure_savings: "docs/guides/measure-savings.md",
         share_a_cache: "docs/guides/share-a-cache.md",
         test: "docs/guides/test.md",
         backends: "docs/reference/backends.md",
