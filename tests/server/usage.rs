@@ -88,9 +88,9 @@ async fn each_model_call_counts_once_and_a_hit_moves_its_usage_under_the_marker(
     for executor in [cached(adk()), cached(kagent())] {
         let cache = CacheManager::default();
         let executor = executor.cache(&cache);
-        assert!(matches!(reports(&events(&executor, "hi").await, false), [1.., 0]));
+        assert!(matches!(reports(&events(&executor, "hi").await, false), [(1..), 0]));
         let hit = events(&executor, "hi").await;
-        assert!(matches!(reports(&hit, false), [0, 1..]), "{hit}");
+        assert!(matches!(reports(&hit, false), [0, (1..)]), "{hit}");
         assert_tokens(&cache, (350.0, 350.0));
     }
 }
@@ -110,7 +110,7 @@ async fn a_run_that_was_stored_without_its_spending_has_its_usage_moved_too() {
     let second = CacheManager::from_url(&redis.url()).unwrap();
     second.acheck().await.unwrap();
     let hit = events(&cached(kagent()).cache(&second), "hi").await;
-    assert!(matches!(reports(&hit, false), [0, 1..]), "{hit}");
+    assert!(matches!(reports(&hit, false), [0, (1..)]), "{hit}");
     assert_tokens(&second, (0.0, 0.0));
 }
 
@@ -123,7 +123,7 @@ async fn usage_counts_once_through_two_caches() {
     assert_tokens(&cache, (350.0, 0.0));
     events(&around("first"), "hi").await;
     for name in ["first", "second", "second"] {
-        assert!(matches!(reports(&events(&around(name), "hi").await, false), [0, 1..]));
+        assert!(matches!(reports(&events(&around(name), "hi").await, false), [0, (1..)]));
     }
     assert_tokens(&cache, (700.0, 1050.0));
 }

@@ -34,7 +34,9 @@ impl Components {
         shared: Option<Arc<SharedTier>>,
     ) -> Self {
         let (agents, hasher, flights, process, for_child) = Default::default();
-        shared.iter().for_each(|shared| shared.keep_totals(&agents));
+        if let Some(shared) = &shared {
+            shared.keep_totals(&agents);
+        }
         Self {
             settings,
             agents,

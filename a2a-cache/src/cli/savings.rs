@@ -36,7 +36,7 @@ impl Row {
 
     /// The calls that used the cache, which leaves out bypasses.
     fn calls(&self) -> f64 {
-        self.hits() + self.figures.get("misses")
+        self.hits() + self.figures.get("misses") + self.figures.get("would_hit")
     }
 
     fn rate(&self, count: f64) -> f64 {
