@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use a2a_cache::{CacheManager, RedisBackend, Source, Target, TestClock, a2a_cached, spent};
+use a2a_cache::{CacheManager, Mode, RedisBackend, Source, Target, TestClock, a2a_cached, spent};
 use a2a_cache_tests::{
     Proxy, Redis, RedisCluster, child, is_child, isolated, operator_command, within,
 };
@@ -18,6 +18,7 @@ on_both! {
     a_dropped_manager_adds_its_last_calls,
     each_day_has_its_own_totals,
     names_stay_text,
+    a_dry_run_shows_what_it_would_have_saved,
     the_format_is_that_of_the_golden_file,
 }
 
@@ -131,6 +132,19 @@ fn the_disk_drops_a_day_after_ninety() {
     let kept =
         file(&store).query_row("SELECT min(day), count(*) FROM totals_1", [], |row| row.try_into());
     assert_eq!(kept, Ok((first + 1, 2)));
+}
+
+fn a_dry_run_shows_what_it_would_have_saved(store: &Store) {
+    let cache = store.builder().mode(Mode::DryRun).clock(tomorrow().0).build().unwrap();
+    ask(&cache, 4);
+    cache.close().unwrap();
+    let row = &rows(&store.url())[0];
+    assert_eq!(
+        json!([row["hits"], row["would_hit"], row["would_differ"], row["would_save"]["usd"]]),
+        json!([0, 3, 0, 0.75])
+    );
+    let table = printed(&store.url(), &[]);
+    assert!(table.contains("would save usd") && table.contains("75.0% would hit"), "{table}");
 }
 
 fn names_stay_text(store: &Store) {

@@ -6,7 +6,7 @@ use super::flight::CallWork;
 use crate::error::BackendError;
 use crate::key::KeyRef;
 use crate::memory::{Entry, LocalTier, MaxAge};
-use crate::policy::{Settings, Target};
+use crate::policy::{Mode, Settings, Target};
 use crate::shared::SharedTier;
 use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
@@ -92,6 +92,17 @@ impl Components {
     }
 
     pub(crate) async fn invalidate(&self, target: &Target) -> Result<(), BackendError> {
+        match (self.settings.mode, target) {
+            (Mode::Replay, _) => Ok(()),
+            (Mode::DryRun, Target::Key(key)) => {
+                let real = self.drop_answers(target).await;
+                real.and(self.drop_answers(&Target::Key(key.dry_run_twin())).await)
+            }
+            _ => self.drop_answers(target).await,
+        }
+    }
+
+    async fn drop_answers(&self, target: &Target) -> Result<(), BackendError> {
         match self.backend()? {
             Some(shared) => shared.invalidate(target).await?,
             None => self.local.invalidate(target),
@@ -100,8 +111,10 @@ impl Components {
     }
 
     pub(crate) async fn sweep(&self) -> Result<(), BackendError> {
-        let Some(shared) = self.backend()? else { return Ok(()) };
-        shared.sweep().await
+        match self.backend()? {
+            Some(shared) if self.settings.mode != Mode::Replay => shared.sweep().await,
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn check(&self) -> Result<(), BackendError> {

@@ -13,12 +13,14 @@
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
+//! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
 
 mod answer;
 mod batch;
 mod components;
 mod context;
 mod control;
+mod dry_run;
 mod flight;
 mod follow;
 mod guard;
@@ -26,6 +28,8 @@ mod join;
 mod lookup;
 mod miss;
 mod read_or_lease;
+mod record;
+mod replay;
 mod run_state;
 mod stall;
 mod store;
@@ -47,6 +51,10 @@ pub use self::lookup::{Handler, Lookup};
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::miss::Resolved;
 pub(crate) use self::miss::{Miss, PendingCall};
+#[cfg(feature = "server")]
+pub(crate) use self::record::warn_not_recorded;
+#[cfg(any(feature = "client", feature = "server"))]
+pub(crate) use self::replay::NotRecorded;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;
@@ -63,12 +71,16 @@ pub(crate) struct Call {
     context: Context,
     caller: Caller,
     agent: Arc<AgentCounters>,
+    /// The handler's name, for messages.
+    handler: String,
     key: Arc<Key>,
     tags: Vec<String>,
     max_age: MaxAge,
     policy: ExpiryPolicy,
     max_wait: Duration,
     codec: Codec,
+    /// What a dry run compares of two results, if not all.
+    compared: Option<dry_run::Compared>,
     /// Whether the handler has no name by which other processes could know it.
     is_anonymous: bool,
     /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.

@@ -69,6 +69,7 @@ impl Row {
             "saved": self.amounts("saved"),
             "would_hit": count("would_hit"),
             "would_differ": count("would_differ"),
+            "would_save_seconds": self.figures.get("would_save_seconds"),
             "would_save": self.amounts("would_save"),
         })
     }
@@ -123,6 +124,7 @@ fn agent_table(rows: &[Row]) -> Vec<String> {
     if rows.iter().any(|row| row.figures.get("would_hit") > 0.0) {
         column("would hit", &|row| row.figures.get("would_hit").to_string());
         column("would differ", &|row| row.figures.get("would_differ").to_string());
+        column("would save time", &|row| format!("{:.1}s", row.figures.get("would_save_seconds")));
     }
     for (kind, title) in [("spent", "spent"), ("saved", "saved"), ("would_save", "would save")] {
         let units: BTreeSet<_> =

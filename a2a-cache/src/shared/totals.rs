@@ -22,7 +22,7 @@ use crate::util::sync::within;
 const PAUSE: Duration = Duration::from_secs(5);
 
 /// The fields of [`AgentStats`] that are summed, by their names in JSON.
-const COUNTS: [&str; 9] = [
+const COUNTS: [&str; 10] = [
     "memory_hits",
     "shared_hits",
     "joined",
@@ -32,6 +32,7 @@ const COUNTS: [&str; 9] = [
     "would_hit",
     "would_differ",
     "seconds_saved",
+    "would_save_seconds",
 ];
 /// Those that have an amount for each unit.
 const AMOUNTS: [&str; 3] = ["spent", "saved", "would_save"];
