@@ -159,13 +159,18 @@ fn a_damaged_file_gives_whole_values_or_misses_and_is_used_again() {
         |file, length| {
             (5000..length).step_by(997).for_each(|at| file.write_all_at(b"7", at).unwrap());
         },
-        |file, length| file.write_all_at(b"7", length - 6000).unwrap(),
+        |file, length| {
+            let mut bytes = vec![0; length.try_into().unwrap()];
+            file.read_exact_at(&mut bytes, 0).unwrap();
+            let in_a_value = bytes.windows(16).rposition(|text| text == b"      39      39");
+            file.write_all_at(b"7", in_a_value.unwrap() as u64).unwrap();
+        },
     ];
     for (number, damage) in damages.into_iter().enumerate() {
         let (_dir, path) = place();
         filled(&path);
         damage(
-            &fs::File::options().write(true).open(&path).unwrap(),
+            &fs::File::options().read(true).write(true).open(&path).unwrap(),
             fs::metadata(&path).unwrap().len(),
         );
         let cache = at(&path);

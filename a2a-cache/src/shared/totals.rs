@@ -14,6 +14,7 @@ use super::pending::ExitDelay;
 use super::{SharedTier, housekeeper};
 use crate::backend::BackendError;
 use crate::backend::totals::{Addition, DAYS_KEPT, Day, DayTotals, Figures};
+use crate::policy::Mode;
 use crate::stats::{AgentStats, AgentTable, Stats};
 use crate::util::background::spawn;
 use crate::util::fork::Process;
@@ -115,9 +116,9 @@ impl UnsentTotals {
 }
 
 impl SharedTier {
-    /// Adds what `source` counts to the totals from now on, if the backend keeps any.
+    /// Adds what `source` counts to the totals from now on, if the backend keeps any. A replay writes nothing.
     pub(crate) fn keep_totals(self: &Arc<Self>, source: &Arc<AgentTable>) {
-        if !self.driver.keeps_totals() {
+        if !self.driver.keeps_totals() || self.mode == Mode::Replay {
             return;
         }
         self.totals.try_lock().expect("nothing uses the totals yet").source = Some(source.clone());
