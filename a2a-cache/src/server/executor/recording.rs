@@ -10,6 +10,7 @@ use a2a::{
 use a2a_cache_client::Assembler;
 use a2a_server::ExecutorContext;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
 use crate::protocol::usage;
