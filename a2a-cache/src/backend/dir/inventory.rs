@@ -3,12 +3,19 @@
 use std::path::Path;
 
 use super::{AnswerFile, DirBackend, files, layout};
+use crate::backend::totals::{Day, DayTotals};
 use crate::backend::{BackendError, Inventory, Risk};
 use crate::policy::CacheKey;
 
 impl Inventory for DirBackend {
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {
         Ok(Vec::new())
+    }
+
+    fn totals(&self, _: &str, _: Day) -> Result<DayTotals, BackendError> {
+        Err(BackendError::Refused(
+            "a folder keeps no daily totals; Redis and disk:// do".to_owned(),
+        ))
     }
 
     fn scan(
