@@ -75,6 +75,7 @@ impl WouldHitRun {
             agent: call.agent.clone(),
             compared: call.compared,
             limits: call.cache.settings.limits,
+            has_ended: false,
             result: None,
             time: None,
             cost: Spending::NONE,
@@ -85,6 +86,7 @@ impl WouldHitRun {
     /// `result` is `None` if the run gave nothing that could have been stored.
     pub(super) fn end(mut self, result: Option<&dyn ErasedValue>, time: Duration) {
         if let Some(tally) = &mut self.tally {
+            tally.has_ended = true;
             (tally.result, tally.time) = (result.and_then(|it| tally.digest(it)), Some(time));
         }
     }
@@ -114,7 +116,9 @@ pub(super) struct Tally {
     agent: Arc<AgentCounters>,
     compared: Option<Compared>,
     limits: Limits,
-    /// A digest of the call's own result.
+    /// Whether the run came to its end, and was not dropped.
+    has_ended: bool,
+    /// A digest of the call's own result, unless that could not have been stored.
     result: Option<[u8; 32]>,
     time: Option<Duration>,
     cost: Spending,
@@ -130,8 +134,8 @@ impl Tally {
 
     fn count_hit(&self, answer: Option<&Entry>) {
         self.agent.count_would_hit(&self.cost, self.time.unwrap_or_default());
-        if let (Some(own), Some(answer)) = (self.result, answer)
-            && self.digest(&*answer.value) != Some(own)
+        if let Some(answer) = answer.filter(|_| self.has_ended)
+            && self.digest(&*answer.value) != self.result
         {
             self.agent.count(Counter::WouldDiffer);
             tracing::debug!(key = ?answer.key.name.dry_run_twin(), "a hit would have differed");

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::Call;
 use super::answer::Answer;
@@ -253,6 +253,11 @@ impl Reader<'_> {
             self.token.note_record(&bytes);
         }
         let mut loaded = loaded.ok()?;
+        let has_recordings = matches!(cache.settings.mode, Mode::Record | Mode::Replay);
+        if has_recordings && loaded.freshness.created == UNIX_EPOCH {
+            // A recording in a folder has no time, and is not to look decades old.
+            loaded.freshness.created = loaded.freshness.received;
+        }
         match cache.settings.mode {
             // The backend will drop an answer that has a TTL, so it is no recording.
             Mode::Record if loaded.freshness.ttl != Duration::MAX => return None,

@@ -98,7 +98,11 @@ pub(super) fn purge(
         store.each(Some(namespace), target, |_, _, _| count += 1)?;
         confirm(&format!("Purge {what}? Entries: {count}."))?;
     }
-    store.0.invalidate(namespace, &Invalidation { target: target.clone(), origin: unique_id() })?;
+    let twin =
+        if let Target::Key(key) = target { Some(Target::Key(key.dry_run_twin())) } else { None };
+    for target in twin.into_iter().chain([target.clone()]) {
+        store.0.invalidate(namespace, &Invalidation { target, origin: unique_id() })?;
+    }
     store.0.sweep(namespace)?;
     Ok(output.one(
         &json!({"purged": target.to_string(), "namespace": namespace}),

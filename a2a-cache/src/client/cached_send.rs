@@ -15,6 +15,7 @@ use crate::manager::CacheManager;
 use crate::policy::{MissCause, Mode, Ttl};
 use crate::protocol::content::Content;
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
+use crate::protocol::marker::move_under_marker;
 
 /// Answers from the cache, or else by `deliver`. Waits for an identical send for `max_wait` at most.
 pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>(
@@ -67,6 +68,7 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
             && (take_mark(&mut response) || !may_show_ids(&response, &content))
         {
             RequestIds { message: &message_id, ..RequestIds::default() }.fill_in(&mut response);
+            response.all_metadata().for_each(move_under_marker);
             return Ok(Reply { response, cached: Some(hit.age(&cache.components)) });
         }
         // An earlier release stored this answer, perhaps with the first caller's ids, so send again.

@@ -138,6 +138,9 @@ impl CacheManager {
     ///
     /// As for `erase`.
     pub async fn aerase(&self, target: Target) -> Result<(), Error> {
+        if let Target::Key(key) = &target {
+            self.ainvalidate(Target::Key(key.dry_run_twin())).await?;
+        }
         self.ainvalidate(target).await?;
         Ok(self.components.in_this_process().sweep().await?)
     }

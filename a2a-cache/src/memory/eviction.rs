@@ -17,8 +17,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Entry;
-use super::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
 use crate::policy::CacheKey;
+use crate::policy::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
 
 /// Hits stop counting here until they are collected, so a hot entry is only read.

@@ -5,7 +5,6 @@ mod eviction;
 mod history;
 mod store;
 mod token;
-pub(crate) mod worth;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -7,6 +7,7 @@ mod spending;
 pub(crate) mod tags;
 mod target;
 mod ttl;
+pub(crate) mod worth;
 
 pub use self::mode::Mode;
 pub use self::reasons::{MissCause, NoKey, NotShareable, NotStorable};

@@ -16,7 +16,7 @@ pub enum Mode {
     DryRun,
     /// A call is answered from its recording, or else runs and is recorded. Recordings never expire.
     Record,
-    /// No handler runs, and nothing is written. A call that has no recording panics, or for an
+    /// No handler runs, and no answer is stored or dropped. A call that has no recording panics, or for an
     /// executor or a cached send gives an error.
     Replay,
 }

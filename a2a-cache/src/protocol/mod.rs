@@ -2,6 +2,7 @@
 
 pub(crate) mod content;
 pub(crate) mod ids;
+pub(crate) mod marker;
 mod size;
 #[cfg(feature = "server")]
 pub(crate) mod usage;

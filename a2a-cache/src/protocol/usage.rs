@@ -6,18 +6,17 @@
 //! |---|---|
 //! | ADK's chunks of one response, whose counts grow | their `adk_event_id` |
 //! | kagent's chunks, likewise | `kagent_adk_partial`, until the author's whole response |
-//! | an event and its message; kagent's final status | being equal to the report before, and not by another author |
+//! | an event and its message; kagent's final status | being equal to the report before, and not of another author or event |
 //! | a `Task`, which holds what earlier events held | counting only what it has beyond them |
 
 use std::collections::HashMap;
 
 use a2a::{Role, StreamResponse, Task};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::content::HIT_MARKER;
 use super::ids::Metadata;
+use super::marker::USAGE_KEYS;
 
-const USAGE_KEYS: [&str; 2] = ["adk_usage_metadata", "kagent_usage_metadata"];
 /// Past this many responses, the counts of earlier ones are forgotten.
 const MAX_RESPONSES: usize = 4096;
 
@@ -51,8 +50,8 @@ impl<'a> Report<'a> {
 #[derive(Default)]
 pub(crate) struct UsageMeter {
     total: f64,
-    /// The last report's usage and author.
-    last: Option<(Value, Option<String>)>,
+    /// The last report's usage, author and event id.
+    last: Option<(Value, Option<String>, Option<String>)>,
     /// What has been counted for each response that may be reported again.
     responses: HashMap<String, f64>,
 }
@@ -98,14 +97,20 @@ impl UsageMeter {
 
     fn note(&mut self, metadata: &Metadata) {
         let Some(report) = Report::of(metadata) else { return };
-        let is_repeat = self.last.as_ref().is_some_and(|(usage, author)| {
-            usage == report.usage && report.author.is_none_or(|own| author.as_deref() == Some(own))
+        let is_repeat = self.last.as_ref().is_some_and(|(usage, author, event_id)| {
+            usage == report.usage
+                && report.author.is_none_or(|own| author.as_deref() == Some(own))
+                && report.event_id.zip(event_id.as_deref()).is_none_or(|(own, last)| own == last)
         });
         let (response, tokens) = (report.event_id.or(report.author).unwrap_or(""), report.tokens());
         let counted = self.responses.remove(response).unwrap_or(0.0);
         if !is_repeat {
             self.total += (tokens - counted).max(0.0);
-            self.last = Some((report.usage.clone(), report.author.map(str::to_owned)));
+            self.last = Some((
+                report.usage.clone(),
+                report.author.map(str::to_owned),
+                report.event_id.map(str::to_owned),
+            ));
         }
         if self.responses.len() >= MAX_RESPONSES {
             self.responses.clear();
@@ -114,28 +119,4 @@ impl UsageMeter {
             self.responses.insert(response.to_owned(), tokens.max(counted));
         }
     }
-}
-
-/// Moves the usage in `metadata` under its hit marker, where no meter takes it for new spending.
-pub(crate) fn move_under_marker(metadata: &mut Metadata) {
-    for key in USAGE_KEYS {
-        if let Some(usage) = metadata.as_mut().and_then(|fields| fields.remove(key)) {
-            mark(metadata, [(key.to_owned(), usage)]);
-        }
-    }
-}
-
-/// Gives `metadata` a hit marker with these fields, besides the usage that its marker has already.
-pub(crate) fn mark(metadata: &mut Metadata, fields: impl IntoIterator<Item = (String, Value)>) {
-    let mut marker = moved_usage(metadata);
-    marker.insert("hit".to_owned(), true.into());
-    marker.extend(fields);
-    metadata.get_or_insert_default().insert(HIT_MARKER.to_owned(), marker.into());
-}
-
-/// The usage under the hit marker of `metadata`.
-pub(crate) fn moved_usage(metadata: &Metadata) -> Map<String, Value> {
-    let marker = metadata.as_ref().and_then(|fields| fields.get(HIT_MARKER));
-    let moved = |key: &str| Some((key.to_owned(), marker?.get(key)?.clone()));
-    USAGE_KEYS.into_iter().filter_map(moved).collect()
 }

@@ -84,7 +84,7 @@ fn witness(key: &Key) -> Option<String> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Quick,
-    /// Equal answers have the same bytes, but for the time that one with a TTL needs.
+    /// Equal answers with equal spending have the same bytes, but for the time that one with a TTL needs.
     Stable,
 }
 

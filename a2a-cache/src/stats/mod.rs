@@ -156,7 +156,7 @@ const COLUMNS: &[Column] = &[
 const DRY_RUN_COLUMNS: &[Column] = &[
     ("would hit", |agent| agent.would_hit.to_string()),
     ("would differ", |agent| agent.would_differ.to_string()),
-    ("would save", |agent| format!("{:.1?}", agent.would_save_time)),
+    ("would save time", |agent| format!("{:.1?}", agent.would_save_time)),
 ];
 
 type AmountColumn = (&'static str, fn(&AgentStats, &str) -> f64);

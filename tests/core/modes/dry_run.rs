@@ -139,3 +139,15 @@ fn a_batch_runs_for_all_its_items() {
     assert_eq!(cache.scope(|| number(&runs, vec!['b', 'c'])), [4, 5]);
     assert_eq!(counts(&cache), [3, 2, 2]);
 }
+
+#[test]
+fn a_call_that_now_has_no_answer_would_have_differed() {
+    #[a2a_cached]
+    fn find(runs: &Runs) -> Option<usize> {
+        Some(runs.tick()).filter(|run| *run == 1)
+    }
+
+    let ((cache, _), runs) = (timed(), Runs::default());
+    assert_eq!(cache.scope(|| [find(&runs), find(&runs)]), [Some(1), None]);
+    assert_eq!(counts(&cache), [1, 1, 1]);
+}

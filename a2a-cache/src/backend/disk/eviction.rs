@@ -10,8 +10,8 @@ use serde::Deserialize;
 use super::DiskBackend;
 use super::file::{Fault, File};
 use super::tables::{INDEX_BYTES, Result, execute, one, tidy};
-use crate::memory::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
 use crate::policy::Spending;
+use crate::policy::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
 
 /// Eviction by worth starts when one part in this many of the room is left. Small entries share

@@ -13,7 +13,7 @@ use super::hits::Hits;
 use super::platform;
 use super::wal::{self, Checkpoint};
 use crate::backend::BackendError;
-use crate::memory::worth::PastDemand;
+use crate::policy::worth::PastDemand;
 use crate::util::sync::Unpoison;
 
 /// "A2AC", in the header of every file that is ours.

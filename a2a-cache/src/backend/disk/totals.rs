@@ -73,7 +73,9 @@ fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Figures> {
 }
 
 fn drop_old_days(db: &Connection, addition: &Addition, max_bytes: u64) -> Result<(), Fault> {
-    db.execute("DELETE FROM totals_1 WHERE day < ?1", [addition.day.first_of_last(DAYS_KEPT).0])?;
+    // A manager whose clock is ahead must not delete other namespaces' days.
+    let old = params![addition.day.first_of_last(DAYS_KEPT).0, addition.namespace];
+    db.execute("DELETE FROM totals_1 WHERE day < ?1 AND namespace = ?2", old)?;
     let oldest_if_too_large = "
         DELETE FROM totals_1 WHERE day = (SELECT min(day) FROM totals_1)
         AND (SELECT sum(octet_length(namespace) + octet_length(agent) + octet_length(figures))

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::protocol::ids::{HasMetadata, Metadata, RequestIds};
-use crate::protocol::usage;
+use crate::protocol::marker;
 use crate::server::events::{new_task, status_now};
 use crate::util::clock::millis;
 
@@ -129,13 +129,13 @@ impl Recording {
         age: Duration,
     ) -> Vec<StreamResponse> {
         ids(context).fill_in(&mut self);
-        self.all_metadata().for_each(usage::move_under_marker);
+        self.all_metadata().for_each(marker::move_under_marker);
         // A store that merges the final status into the task keeps that status's marker alone.
-        let mut moved = usage::moved_usage(&self.metadata);
-        moved.extend(usage::moved_usage(&self.status_metadata));
+        let mut moved = marker::moved_usage(&self.metadata);
+        moved.extend(marker::moved_usage(&self.status_metadata));
         moved.insert("ageMs".to_owned(), millis(age).into());
         let marked = |mut metadata: Metadata| {
-            usage::mark(&mut metadata, moved.clone());
+            marker::mark(&mut metadata, moved.clone());
             metadata
         };
         let own = |message: Message| Message {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Spending;
+use super::Spending;
 
 /// Demand halves each time that this many times the bound has been stored.
 const HALF_LIFE: f64 = 4.0;
