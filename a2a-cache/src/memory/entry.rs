@@ -12,7 +12,7 @@ use crate::util::clock::unix_millis;
 use crate::value::{ErasedValue, WeighedValue, allocation};
 
 /// What the tables and allocations around an entry take, apart from its key, tags and value.
-const OVERHEAD: usize = 768;
+const OVERHEAD: usize = 928;
 /// The same for each tag.
 const TAG_OVERHEAD: usize = 96;
 
