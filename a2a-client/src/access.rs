@@ -4,11 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use reqwest::Response;
-use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::MAX_DETAIL_CHARS;
-use crate::{Cause, Error, ErrorKind, Limits, Refusal};
+use crate::{Cause, Error, ErrorKind, Limits, Refusal, Tokens};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -20,6 +21,10 @@ pub struct Access {
     pub peer: String,
     /// The header that authenticates us. Its value must be marked sensitive.
     pub credential: Option<(HeaderName, HeaderValue)>,
+    /// In place of `credential`, bearer tokens that are renewed.
+    pub tokens: Option<Tokens>,
+    /// Extra headers. Those that are secret must be marked sensitive.
+    pub headers: HeaderMap,
     /// Whether a host name may lead to a private address.
     pub allow_private: bool,
     /// Timeouts and size caps.
@@ -48,12 +53,24 @@ impl Access {
         Error::new(&self.peer, kind)
     }
 
-    /// `text` with our credential masked, in case the peer repeats it. A credential of five characters
+    fn secret_headers(&self) -> impl Iterator<Item = &HeaderValue> {
+        let credential = self.credential.as_ref().map(|(_, value)| value);
+        self.headers.values().filter(|value| value.is_sensitive()).chain(credential)
+    }
+
+    /// Whether requests carry anything that must not travel unencrypted.
+    pub(crate) fn has_secret(&self) -> bool {
+        self.tokens.is_some() || self.secret_headers().next().is_some()
+    }
+
+    /// `text` with our secrets masked, in case the peer repeats them. A secret of five characters
     /// or fewer is not masked, since that would garble ordinary words.
     #[must_use]
     pub fn redact(&self, text: &str) -> String {
-        let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());
-        secrets(value.unwrap_or_default())
+        let tokens = self.tokens.as_ref().map(Tokens::secrets).unwrap_or_default();
+        let headers = self.secret_headers().filter_map(|value| value.to_str().ok());
+        (tokens.iter().map(ExposeSecret::expose_secret))
+            .chain(headers.flat_map(secrets))
             .filter(|secret| secret.len() > 5)
             .fold(text.to_owned(), |text, secret| {
                 text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***")

@@ -39,6 +39,9 @@ pub enum ErrorKind {
     /// The peer's credential can't be used, as when its variable is no longer set.
     #[error("{0}")]
     Credential(String),
+    /// No bearer token could be had. The peer has not acted on the call.
+    #[error("can't get a token")]
+    Token,
     /// The request can't be sent as it is.
     #[error("{0}")]
     InvalidRequest(&'static str),
@@ -226,6 +229,7 @@ impl Error {
     #[must_use]
     pub fn is_transient(&self) -> bool {
         matches!(self.0.kind, ErrorKind::Connect | ErrorKind::Transport | ErrorKind::Timeout(_))
+            || (self.0.kind == ErrorKind::Token && self.0.status.is_none())
             || matches!(self.0.status, Some(408 | 429 | 502..=504))
             || (self.0.status == Some(500) && self.code().is_none())
     }

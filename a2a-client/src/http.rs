@@ -6,8 +6,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
-use reqwest::{Client, Method, Response};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, Method, Response, StatusCode};
 use url::Url;
 
 use crate::network::{AllowedAddresses, CheckingResolver, System};
@@ -69,16 +69,45 @@ impl Http {
         Ok(client)
     }
 
-    /// Makes one attempt, and returns the response whatever its status.
+    /// Makes one attempt, and returns the response whatever its status. If the peer refuses a token,
+    /// the attempt is repeated once with a new one.
     pub(crate) async fn send(&self, access: &Access, request: &Request) -> Result<Response, Error> {
-        let allowed =
-            AllowedAddresses::of(&request.url, access.credential.is_some(), access.allow_private)
-                .map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
+        let headers = |token: Option<&HeaderValue>| {
+            let mut headers = access.headers.clone();
+            headers.extend(request.headers.clone());
+            headers.extend(access.credential.clone());
+            headers.extend(token.map(|token| (AUTHORIZATION, token.clone())));
+            headers
+        };
+        let Some(tokens) = &access.tokens else {
+            return self.send_with(access, request, headers(None)).await;
+        };
+        Box::pin(async {
+            let token = tokens.header(self, access).await?;
+            let response = self.send_with(access, request, headers(Some(&token))).await?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            tokens.discard(&token);
+            let token = tokens.header(self, access).await?;
+            self.send_with(access, request, headers(Some(&token))).await
+        })
+        .await
+    }
+
+    /// Sends `request` with exactly these headers.
+    pub(crate) async fn send_with(
+        &self,
+        access: &Access,
+        request: &Request,
+        headers: HeaderMap,
+    ) -> Result<Response, Error> {
+        let allowed = AllowedAddresses::of(&request.url, access.has_secret(), access.allow_private)
+            .map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
         let client =
             self.client(allowed, access.limits.connect_timeout).map_err(|e| access.failure(e))?;
         let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
-        *outgoing.headers_mut() = request.headers.clone();
-        outgoing.headers_mut().extend(access.credential.clone());
+        *outgoing.headers_mut() = headers;
         *outgoing.body_mut() = request.body.clone().map(Into::into);
         client.execute(outgoing).await.map_err(|error| access.failure(error))
     }

@@ -22,6 +22,9 @@ pub struct Limits {
     /// For fetching a card, with its retries. 10 s by default.
     #[serde(deserialize_with = "duration")]
     pub card_timeout: Duration,
+    /// For getting a token. 30 s by default.
+    #[serde(deserialize_with = "duration")]
+    pub token_timeout: Duration,
     /// How long past its expiry a card serves while no new one can be had. One hour by default.
     #[serde(deserialize_with = "duration")]
     pub card_stale_for: Duration,
@@ -49,6 +52,7 @@ impl Default for Limits {
             request_timeout: Duration::from_mins(5),
             stream_silence: Duration::from_mins(5),
             card_timeout: Duration::from_secs(10),
+            token_timeout: Duration::from_secs(30),
             card_stale_for: Duration::from_hours(1),
             max_retries: 3,
             max_body_bytes: 16 << 20,

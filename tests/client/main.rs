@@ -3,10 +3,12 @@
 mod cached_sends;
 mod cards;
 mod config;
+mod headers;
 mod hostile;
 mod mock;
 mod routes;
 mod sources;
+mod tokens;
 mod tools;
 
 use a2a_cache::client::{A2aHttpClient, Binding, ClientConfig, LiveConfig, PeerConfig, RouteCache};

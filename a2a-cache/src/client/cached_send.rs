@@ -6,9 +6,8 @@ use std::time::Duration;
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
 use a2a_cache_client::{Error, ErrorKind, Session};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
-use super::Reply;
+use super::{Reply, identity};
 use crate::adapter::A2aCacheAdapter;
 use crate::call::{Context, Lookup, NotRecorded, Resolved};
 use crate::manager::CacheManager;
@@ -28,12 +27,8 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     deliver: impl FnOnce(SendMessageRequest) -> F,
 ) -> Result<Reply, Error> {
     request.tenant.clone_from(&endpoint.tenant);
-    let credential = access
-        .credential
-        .as_ref()
-        .map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
     let content = Content::of_request_within(&request, cache.limits());
-    let key = (&content, endpoint.url.as_str(), credential);
+    let key = (&content, endpoint.url.as_str(), identity::of(access));
     let message_id = request.message.message_id.clone();
     let agent = format!("peer:{}", access.peer);
     let not_recorded = |failure: Box<NotRecorded>| {

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::agents::Listing;
 use super::config::{KnownPeer, Snapshot};
+use super::identity;
 use crate::util::clock::Clock;
 use crate::util::single_flight::{Ending, Flights, Role, Work};
 use crate::util::sync::Unpoison;
@@ -24,12 +25,11 @@ const LONGEST_FRESH: Duration = Duration::from_hours(24);
 /// After a failed fetch, the last good card serves for this long without another try.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// A card's URL and, since a card may depend on who asks, the peer if it has a credential.
+/// A card's URL and, since a card may depend on who asks, the peer if it is told who does.
 type Key = (Url, Option<String>);
 
 fn key(peer: &KnownPeer) -> Key {
-    let has_credential = peer.config.bearer.is_some() || peer.config.header.is_some();
-    (peer.card_url.clone(), has_credential.then(|| peer.config.name.clone()))
+    (peer.card_url.clone(), peer.has_identity().then(|| peer.config.name.clone()))
 }
 
 #[derive(Default)]
@@ -47,8 +47,8 @@ struct Table {
 
 #[derive(Default)]
 struct CardSlot {
-    /// The credential that its card was fetched with.
-    credential: Option<HeaderValue>,
+    /// Whom its card was fetched as.
+    identity: Option<String>,
     state: Mutex<State>,
     fetches: Arc<Flights<Fetch>>,
 }
@@ -168,11 +168,11 @@ impl Cards {
     }
 
     fn slot(&self, peer: &KnownPeer, access: &Access) -> Arc<CardSlot> {
-        let credential = access.credential.as_ref().map(|(_, value)| value);
+        let identity = identity::of(access).map(|(_, digest)| digest);
         let mut table = self.table.lock().unpoison();
         let slot = table.slots.entry(key(peer)).or_default();
-        if slot.credential.as_ref() != credential {
-            *slot = Arc::new(CardSlot { credential: credential.cloned(), ..CardSlot::default() });
+        if slot.identity != identity {
+            *slot = Arc::new(CardSlot { identity, ..CardSlot::default() });
         }
         slot.clone()
     }

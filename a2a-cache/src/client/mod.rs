@@ -19,6 +19,7 @@ mod cached_send;
 mod cards;
 mod config;
 mod http_client;
+mod identity;
 mod outgoing;
 mod peer;
 mod reply;
@@ -27,11 +28,12 @@ mod routes;
 mod tools;
 
 pub use a2a_cache_client::{
-    Binding, Cause, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
+    Binding, Cause, ClientAuth, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
+    Token, TokenFuture, TokenSource,
 };
 
 pub use self::config::{
-    ClientConfig, ConfigError, HeaderCredential, LiveConfig, PeerConfig, Policy, Secret,
+    ClientConfig, ConfigError, HeaderCredential, LiveConfig, OAuth, PeerConfig, Policy, Secret,
 };
 pub use self::http_client::A2aHttpClient;
 pub use self::outgoing::Outgoing;

@@ -2,6 +2,7 @@
 
 use a2a::{Message, Part, Role, SendMessageRequest};
 
+use super::identity::CallHeaders;
 use crate::policy::Tags;
 
 /// What is sent. It converts from text, a `Message` and a `SendMessageRequest`.
@@ -10,6 +11,7 @@ use crate::policy::Tags;
 pub struct Outgoing {
     pub(super) request: SendMessageRequest,
     pub(super) tags: Vec<String>,
+    pub(super) headers: CallHeaders,
 }
 
 impl Outgoing {
@@ -29,6 +31,12 @@ impl Outgoing {
     /// and the peer never sees them.
     pub fn tags(mut self, tags: impl Tags) -> Self {
         tags.append_to(&mut self.tags);
+        self
+    }
+
+    /// Adds a header to this send, as [`Peer::header`](super::Peer::header) does to all of a handle's calls.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.0.push((name.into(), value.into()));
         self
     }
 
@@ -53,7 +61,7 @@ impl Outgoing {
 
 impl From<SendMessageRequest> for Outgoing {
     fn from(request: SendMessageRequest) -> Self {
-        Self { request, tags: Vec::new() }
+        Self { request, tags: Vec::new(), headers: CallHeaders::default() }
     }
 }
 

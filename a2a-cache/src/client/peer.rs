@@ -2,6 +2,7 @@
 
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use a2a_cache_client::{Error, ErrorKind, Events, Session, is_settled};
 use tokio::time::timeout;
 
 use super::agents::{Listing, Purpose};
+use super::identity::CallHeaders;
 use super::route_recorder::RouteRecorder;
 use super::{A2aHttpClient, Outgoing, Reply, RouteHandle, cached_send};
 use crate::manager::CacheManager;
@@ -28,6 +30,7 @@ pub struct Peer {
     client: A2aHttpClient,
     name: String,
     agent: Option<String>,
+    headers: CallHeaders,
 }
 
 /// The endpoint of one call, and what records the routes of its tasks.
@@ -38,13 +41,27 @@ struct Destination<'a> {
 
 impl Peer {
     pub(super) fn new(client: A2aHttpClient, name: String) -> Self {
-        Self { client, name, agent: None }
+        Self { client, name, agent: None, headers: CallHeaders::default() }
     }
 
     /// Picks one of several [agents](Self::agents) that the peer's card lists.
     pub fn agent(mut self, agent: impl Into<String>) -> Self {
         self.agent = Some(agent.into());
         self
+    }
+
+    /// Adds a header to this handle's calls, in place of a configured one of that name. It is not sent
+    /// for the card. The value is used as it is, with no `${VAR}`.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.0.push((name.into(), value.into()));
+        self
+    }
+
+    /// This handle, with the headers of one send.
+    fn with(&self, headers: CallHeaders) -> Cow<'_, Self> {
+        headers.0.into_iter().fold(Cow::Borrowed(self), |peer, (name, value)| {
+            Cow::Owned(peer.into_owned().header(name, value))
+        })
     }
 
     /// The peer's card, from the cache if it is fresh there.
@@ -60,10 +77,19 @@ impl Peer {
     /// Sends a message and, unless it asks otherwise, waits until its task ends or needs input.
     /// A task that failed is an `Ok` too, so look at its state.
     pub async fn send(&self, message: impl Into<Outgoing>) -> Result<Reply, Error> {
-        let Outgoing { request, mut tags } = message.into();
+        let Outgoing { request, tags, headers } = message.into();
+        self.with(headers).send_request(request, tags).await
+    }
+
+    async fn send_request(
+        &self,
+        request: SendMessageRequest,
+        mut tags: Vec<String>,
+    ) -> Result<Reply, Error> {
         tags.extend_from_slice(&self.client.tags);
-        let destination =
-            self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+        let (task_id, tenant) = (request.message.task_id.as_deref(), request.tenant.as_deref());
+        let is_cacheable = stands_alone(&request);
+        let destination = self.find_destination(task_id, tenant, is_cacheable).await?;
         let (start, limit) = (Instant::now(), destination.session.access.limits.request_timeout);
         let waits = request
             .configuration
@@ -71,7 +97,7 @@ impl Peer {
             .is_none_or(|asked| asked.return_immediately != Some(true));
         let poll_for = if waits { limit } else { Duration::ZERO };
         let deliver = |request| self.deliver(&destination, request, start, poll_for);
-        match destination.recorder.peer.config.cache_ttl.filter(|_| stands_alone(&request)) {
+        match destination.recorder.peer.config.cache_ttl.filter(|_| is_cacheable) {
             Some(ttl) => {
                 // Half the time is kept for sending, if the identical send fails. With no time left, this
                 // send could start a task and never learn its id.
@@ -120,9 +146,10 @@ impl Peer {
 
     /// Sends a message, and streams what follows. Streams are never cached.
     pub async fn stream(&self, message: impl Into<Outgoing>) -> Result<Events, Error> {
-        let request = message.into().request;
+        let Outgoing { request, headers, .. } = message.into();
+        let peer = self.with(headers);
         let Destination { session, recorder } =
-            self.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
+            peer.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
         Ok(recorder.watch(session.stream(request).await?))
     }
 
@@ -145,7 +172,7 @@ impl Peer {
         session.cancel(request).await.inspect(|task| recorder.saw(task))
     }
 
-    /// Streams a task that is under destination, starting with the task as it is now.
+    /// Streams a task that is under way, starting with the task as it is now.
     pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
         let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
         let request = SubscribeToTaskRequest { id: task_id.to_owned(), tenant: None };
@@ -194,16 +221,25 @@ impl Peer {
         self.client.cards.get(&self.client.http, peer, &*config.access(peer)?).await
     }
 
-    /// Finds the endpoint by the task's recorded route if that is still valid, and otherwise by the card.
     async fn destination(
         &self,
         task_id: Option<&str>,
         tenant: Option<&str>,
     ) -> Result<Destination<'_>, Error> {
+        self.find_destination(task_id, tenant, false).await
+    }
+
+    /// Finds the endpoint by the task's recorded route if that is still valid, and otherwise by the card.
+    async fn find_destination(
+        &self,
+        task_id: Option<&str>,
+        tenant: Option<&str>,
+        is_cacheable: bool,
+    ) -> Result<Destination<'_>, Error> {
         let A2aHttpClient { http, cards, routes, .. } = &self.client;
         let config = self.client.snapshot();
         let peer = config.peer(&self.name)?;
-        let access = config.access(peer)?;
+        let mut access = config.access(peer)?;
         let [task_id, agent] = [task_id, self.agent.as_deref().or(tenant)]
             .map(|name| name.filter(|name| !name.is_empty()));
 
@@ -222,6 +258,8 @@ impl Peer {
             let purpose = if task_id.is_some() { Purpose::ExistingTask } else { Purpose::NewWork };
             cards.get(http, peer, &access).await?.choose(peer, agent, purpose)?
         };
+        let may_be_stored = is_cacheable && peer.config.cache_ttl.is_some();
+        self.headers.add_to(Arc::make_mut(&mut access), may_be_stored)?;
         let route = RouteHandle::new(peer, &endpoint);
         Ok(Destination {
             session: Session { http, access, endpoint },

@@ -10,7 +10,7 @@ pub(crate) fn digest_parts(parts: &[&str]) -> Sha256 {
 }
 
 /// [`digest_parts`], finished and in hex.
-#[cfg(feature = "server")]
+#[cfg(any(feature = "client", feature = "server"))]
 pub(crate) fn hex_digest(parts: &[&str]) -> String {
     hex::encode(digest_parts(parts).finalize())
 }

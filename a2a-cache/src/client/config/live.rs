@@ -4,13 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Cause, Error, ErrorKind, Limits};
-use http::header::{AUTHORIZATION, HeaderName, HeaderValue, InvalidHeaderName};
-use secrecy::ExposeSecret;
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, TokenCache};
 use url::{Origin, Url};
 
-use super::secret::Unusable;
-use super::{ClientConfig, ConfigError, PeerConfig, Policy};
+use super::credentials::{Credentials, Revealed};
+use super::{ClientConfig, ConfigError, PeerConfig};
 use crate::util::sync::Unpoison;
 
 const BE_A_URL: &str = "be a literal URL that starts with http:// or https://";
@@ -21,8 +19,8 @@ pub struct LiveConfig(Arc<RwLock<Arc<Snapshot>>>);
 
 /// A configuration that has been checked.
 pub(crate) struct Snapshot {
-    pub limits: Limits,
-    policy: Policy,
+    /// All of it but the peers.
+    pub settings: ClientConfig,
     pub peers: Vec<Arc<KnownPeer>>,
 }
 
@@ -31,6 +29,7 @@ pub(crate) struct KnownPeer {
     pub card_url: Url,
     /// The peer's own origin, and its `trusted_origins`.
     origins: Vec<Origin>,
+    credentials: Credentials,
 }
 
 impl LiveConfig {
@@ -56,9 +55,9 @@ impl LiveConfig {
     /// A copy of the configuration in force, to change and pass to [`replace`](Self::replace).
     #[must_use]
     pub fn current(&self) -> ClientConfig {
-        let Snapshot { limits, policy, peers } = &*self.snapshot();
+        let Snapshot { settings, peers } = &*self.snapshot();
         let peers = peers.iter().map(|peer| peer.config.clone()).collect();
-        ClientConfig { limits: limits.clone(), policy: policy.clone(), peers }
+        ClientConfig { peers, ..settings.clone() }
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
@@ -73,12 +72,14 @@ impl fmt::Debug for LiveConfig {
 }
 
 impl Snapshot {
-    fn new(ClientConfig { limits, policy, peers }: ClientConfig) -> Result<Self, ConfigError> {
+    fn new(mut settings: ClientConfig) -> Result<Self, ConfigError> {
+        let (peers, limits) = (std::mem::take(&mut settings.peers), &settings.limits);
         let zero = [
             ("connect_timeout", limits.connect_timeout.is_zero()),
             ("request_timeout", limits.request_timeout.is_zero()),
             ("stream_silence", limits.stream_silence.is_zero()),
             ("card_timeout", limits.card_timeout.is_zero()),
+            ("token_timeout", limits.token_timeout.is_zero()),
             ("max_body_bytes", limits.max_body_bytes == 0),
             ("max_card_bytes", limits.max_card_bytes == 0),
             ("max_event_bytes", limits.max_event_bytes == 0),
@@ -88,12 +89,14 @@ impl Snapshot {
         if let Some((limit, _)) = zero.into_iter().find(|(_, is_zero)| *is_zero) {
             return Err(ConfigError::ZeroLimit(limit));
         }
-        let peers: Vec<_> = peers.into_iter().map(KnownPeer::new).collect::<Result<_, _>>()?;
+        let default_tokens = Arc::default();
+        let peers = peers.into_iter().map(|peer| KnownPeer::new(peer, &settings, &default_tokens));
+        let peers: Vec<_> = peers.collect::<Result<_, _>>()?;
         let mut names = HashSet::new();
         if let Some(second) = peers.iter().find(|peer| !names.insert(&peer.config.name)) {
             return Err(ConfigError::DuplicateName(second.config.name.clone()));
         }
-        Ok(Self { limits, policy, peers })
+        Ok(Self { settings, peers })
     }
 
     pub(crate) fn peer(&self, name: &str) -> Result<&Arc<KnownPeer>, Error> {
@@ -106,16 +109,19 @@ impl Snapshot {
     /// The settings for one call. The credential's variables are read anew each time.
     pub(crate) fn access(&self, peer: &KnownPeer) -> Result<Arc<Access>, Error> {
         let name = &peer.config.name;
-        let credential = credential(&peer.config).map_err(|cause| {
-            Error::new(name, ErrorKind::Credential(cause.to_string()))
-                .with_source(Cause::new(cause))
-        })?;
-        let allow_private = self.policy.allow_private_addresses;
+        let Revealed { credential, tokens, headers } =
+            peer.credentials.reveal().map_err(|cause| {
+                Error::new(name, ErrorKind::Credential(cause.to_string()))
+                    .with_source(Cause::new(cause))
+            })?;
+        let allow_private = self.settings.policy.allow_private_addresses;
         Ok(Arc::new(Access {
             peer: name.clone(),
             credential,
+            tokens,
+            headers,
             allow_private,
-            limits: self.limits.clone(),
+            limits: self.settings.limits.clone(),
         }))
     }
 }
@@ -136,7 +142,11 @@ fn unparsable(
 }
 
 impl KnownPeer {
-    fn new(mut config: PeerConfig) -> Result<Arc<Self>, ConfigError> {
+    fn new(
+        mut config: PeerConfig,
+        defaults: &ClientConfig,
+        default_tokens: &Arc<TokenCache>,
+    ) -> Result<Arc<Self>, ConfigError> {
         for text in config.tags.iter_mut().chain([&mut config.name]) {
             *text = text.trim().to_owned();
         }
@@ -177,46 +187,16 @@ impl KnownPeer {
             .iter()
             .map(|origin| Ok(parse("trusted_origins", origin)?.origin()));
         let origins = trusted.chain([Ok(card_url.origin())]).collect::<Result<_, _>>()?;
-        credential(&config)?;
-        Ok(Arc::new(Self { config, card_url, origins }))
+        let credentials = Credentials::new(&config, defaults, default_tokens)?;
+        Ok(Arc::new(Self { config, card_url, origins, credentials }))
+    }
+
+    /// Whether it is told anything of who is calling.
+    pub(crate) fn has_identity(&self) -> bool {
+        !self.credentials.is_empty()
     }
 
     pub(crate) fn trusts(&self, url: &Url) -> bool {
         self.origins.contains(&url.origin())
     }
-}
-
-fn credential(peer: &PeerConfig) -> Result<Option<(HeaderName, HeaderValue)>, ConfigError> {
-    let (field, name, secret) = match (&peer.bearer, &peer.header) {
-        (None, None) => return Ok(None),
-        (Some(token), None) => ("bearer", AUTHORIZATION, token),
-        (None, Some(header)) => {
-            let name = header.name.trim().parse().map_err(|cause: InvalidHeaderName| {
-                unparsable(peer, "header.name", "be a header's name", cause)
-            })?;
-            ("header.value", name, &header.value)
-        }
-        (Some(_), Some(_)) => {
-            return Err(invalid(peer, "header", "not be set together with `bearer`"));
-        }
-    };
-    let malformed =
-        || invalid(peer, field, "be one line of ASCII text, with each variable written as ${NAME}");
-    let revealed = secret.reveal().map_err(|cause| match cause {
-        Unusable::Unset(variable) => {
-            ConfigError::UnsetVariable { peer: peer.name.clone(), variable }
-        }
-        Unusable::Malformed => malformed(),
-    })?;
-    let text = revealed.expose_secret();
-    let value = match peer.bearer {
-        Some(_) => HeaderValue::try_from(format!(
-            "Bearer {}",
-            text.strip_prefix("Bearer ").unwrap_or(text)
-        )),
-        None => HeaderValue::from_str(text),
-    };
-    let mut value = value.ok().filter(|_| text.is_ascii()).ok_or_else(malformed)?;
-    value.set_sensitive(true);
-    Ok(Some((name, value)))
 }

@@ -1,11 +1,17 @@
 //! The peers that a client may call, as a user writes them.
 
+mod credentials;
 mod live;
 mod secret;
 
-use a2a_cache_client::{Binding, Cause, Limits};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use a2a_cache_client::{Binding, Cause, Limits, TokenSource};
 use serde::Deserialize;
 
+pub use self::credentials::OAuth;
+pub(super) use self::credentials::extra_header_name;
 pub use self::live::LiveConfig;
 pub(crate) use self::live::{KnownPeer, Snapshot};
 pub use self::secret::{HeaderCredential, Secret};
@@ -20,6 +26,13 @@ pub struct ClientConfig {
     pub limits: Limits,
     /// Which addresses may be called.
     pub policy: Policy,
+    /// The OAuth client for each peer that has no credential of its own, and is not `anonymous`.
+    pub oauth: Option<OAuth>,
+    /// In place of `oauth`, another source of tokens for those peers.
+    #[serde(skip)]
+    pub token_source: Option<Arc<dyn TokenSource>>,
+    /// Extra headers for every peer.
+    pub headers: BTreeMap<String, Secret>,
     /// The agents that may be called.
     pub peers: Vec<PeerConfig>,
 }
@@ -50,6 +63,17 @@ pub struct PeerConfig {
     pub bearer: Option<Secret>,
     /// A header to send in place of a bearer token.
     pub header: Option<HeaderCredential>,
+    /// An OAuth client that gets its bearer tokens.
+    pub oauth: Option<OAuth>,
+    /// Another source of bearer tokens.
+    #[serde(skip)]
+    pub token_source: Option<Arc<dyn TokenSource>>,
+    /// Sends it no credential, though the configuration has a default one.
+    #[serde(default)]
+    pub anonymous: bool,
+    /// Extra headers, beside the credential. They replace default ones of the same name.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
     /// Other origins that its card may point to. They get its credential.
     #[serde(default)]
     pub trusted_origins: Vec<String>,
@@ -135,6 +159,7 @@ impl PeerConfig {
     /// A peer with no credential.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
         let (tags, trusted_origins) = Default::default();
+        let (oauth, token_source, anonymous, headers) = Default::default();
         let (bearer, header, binding, cache_ttl) = Default::default();
         Self {
             name: name.into(),
@@ -142,6 +167,10 @@ impl PeerConfig {
             tags,
             bearer,
             header,
+            oauth,
+            token_source,
+            anonymous,
+            headers,
             trusted_origins,
             binding,
             cache_ttl,
@@ -152,6 +181,27 @@ impl PeerConfig {
     #[must_use]
     pub fn bearer(mut self, token: impl Into<Secret>) -> Self {
         self.bearer = Some(token.into());
+        self
+    }
+
+    /// Gets its bearer tokens from an OAuth token endpoint.
+    #[must_use]
+    pub fn oauth(mut self, client: OAuth) -> Self {
+        self.oauth = Some(client);
+        self
+    }
+
+    /// Gets its bearer tokens from `source`.
+    #[must_use]
+    pub fn token_source(mut self, source: impl TokenSource) -> Self {
+        self.token_source = Some(Arc::new(source));
+        self
+    }
+
+    /// Adds a header beside the credential. Its value is a literal, or has a `${VAR}`.
+    #[must_use]
+    pub fn extra_header(mut self, name: impl Into<String>, value: impl Into<Secret>) -> Self {
+        self.headers.insert(name.into(), value.into());
         self
     }
 }

@@ -34,6 +34,10 @@ fn is_variable_name(name: &str) -> bool {
 }
 
 impl Secret {
+    pub(super) fn has_variable(&self) -> bool {
+        self.0.expose_secret().contains("${")
+    }
+
     /// The text with its variables filled in, and without the space that files and shells add.
     pub(super) fn reveal(&self) -> Result<SecretString, Unusable> {
         let text = self.0.expose_secret().trim();

@@ -23,7 +23,6 @@ use futures_util::stream::{self, StreamExt};
 
 use self::control::{ByTask, Cancellation, RecordedRun};
 use self::directive::{Directive, accepts_only_streams};
-pub use self::headers::IGNORED_HEADERS;
 use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
 use self::varying::VaryingHeaders;
@@ -32,6 +31,7 @@ use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
 use crate::manager::CacheManager;
 use crate::policy::{MissCause, Mode, Tags, Ttl};
 use crate::protocol::content::{Content, involves_a_task};
+pub use crate::protocol::headers::IGNORED_HEADERS;
 use crate::stats::Counter;
 
 type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;

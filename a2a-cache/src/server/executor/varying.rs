@@ -5,7 +5,8 @@ use std::sync::Mutex;
 
 use hashlink::LruCache;
 
-use super::headers::{Audience, is_credential};
+use super::headers::Audience;
+use crate::protocol::headers::is_credential;
 use crate::util::sync::Unpoison;
 
 const MISSES_BEFORE_WARNING: u32 = 10;

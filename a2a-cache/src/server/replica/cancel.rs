@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::turn::catching_panics;
 use super::{Node, Result};
+use crate::protocol::headers::may_be_secret;
 use crate::server::callers::Caller;
 use crate::server::events::status_event;
 use crate::server::tasks::ledger::{self, Record};
@@ -21,35 +22,12 @@ use crate::server::tasks::rows::{Detail, encode};
 use crate::util::sync::Unpoison;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
-/// A header with one of these in its name may be a credential, and is never written to the store.
-const SECRET_WORDS: &[&str] = &[
-    "assertion",
-    "auth",
-    "cert",
-    "cookie",
-    "credential",
-    "dpop",
-    "jwt",
-    "key",
-    "oidc",
-    "password",
-    "principal",
-    "secret",
-    "session",
-    "signature",
-    "token",
-];
 
 /// What the executor's `cancel` is told of the request.
 #[derive(Clone, Serialize, Deserialize)]
 struct CancelRequest {
     metadata: Option<HashMap<String, Value>>,
     headers: ServiceParams,
-}
-
-fn may_be_secret(header: &str) -> bool {
-    let header = header.to_ascii_lowercase();
-    SECRET_WORDS.iter().any(|word| header.contains(word))
 }
 
 /// A task's id, and the version with which the turn began.
