@@ -21,24 +21,34 @@ pub enum Binding {
     /// JSON-RPC, A2A 0.3.
     #[serde(rename = "JSONRPC 0.3")]
     JsonRpc03,
+    /// HTTP+JSON, A2A 0.3.
+    #[serde(rename = "HTTP+JSON 0.3")]
+    HttpJson03,
 }
 
 impl Binding {
     /// The version, as the `A2A-Version` header has it.
     #[must_use]
     pub fn version(self) -> &'static str {
-        if self == Self::JsonRpc03 { "0.3" } else { "1.0" }
+        if self.is_0_3() { "0.3" } else { "1.0" }
+    }
+
+    /// Whether its version is 0.3.
+    #[must_use]
+    pub fn is_0_3(self) -> bool {
+        matches!(self, Self::JsonRpc03 | Self::HttpJson03)
+    }
+
+    /// Whether it is JSON-RPC, and not HTTP+JSON.
+    #[must_use]
+    pub fn is_json_rpc(self) -> bool {
+        matches!(self, Self::JsonRpc | Self::JsonRpc03)
     }
 }
 
 impl fmt::Display for Binding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            if *self == Self::HttpJson { "HTTP+JSON" } else { "JSONRPC" },
-            self.version()
-        )
+        write!(f, "{} {}", if self.is_json_rpc() { "JSONRPC" } else { "HTTP+JSON" }, self.version())
     }
 }
 

@@ -90,7 +90,7 @@ impl Operation {
     pub(crate) fn request(&mut self, endpoint: &Endpoint, id: u32) -> Result<Request, ErrorKind> {
         *self.tenant() = endpoint.tenant.clone().filter(|_| endpoint.binding != Binding::JsonRpc03);
         let (method, url, body) = match endpoint.binding {
-            Binding::HttpJson => self.rest(endpoint)?,
+            Binding::HttpJson | Binding::HttpJson03 => self.rest(endpoint)?,
             Binding::JsonRpc => {
                 let envelope =
                     Envelope { jsonrpc: "2.0", id, method: self.methods().0, params: &*self };

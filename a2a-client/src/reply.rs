@@ -141,7 +141,7 @@ impl Expected {
             text
         };
         let reply = match self.binding {
-            Binding::JsonRpc03 => {
+            Binding::JsonRpc03 | Binding::HttpJson03 => {
                 serde_json::from_str(result).map(T::from_0_3).and_then(json::from_value)
             }
             Binding::JsonRpc | Binding::HttpJson => T::decode(result),
