@@ -1,31 +1,48 @@
-//! Fetching and validating an agent card.
+//! Finding and fetching an agent card.
 
-use a2a::{AgentCard, SecurityScheme};
+use a2a::AgentCard;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use tokio::time::timeout;
 use url::Url;
 
+use crate::card_json::parse;
 use crate::http::{Request, with_status_of};
-use crate::json::{children, fill};
 use crate::reply::html_or;
-use crate::{Access, Binding, Error, ErrorKind, Http, v0_3};
-
-const MAX_INTERFACES: usize = 1000;
-const MAX_SKILLS: usize = 10_000;
+use crate::{Access, Binding, Error, ErrorKind, Http};
 
 /// The answer to a request for a card.
 #[derive(Debug)]
 pub struct CardReply {
     /// `None` if the card that the conditions name is still good.
     pub card: Option<AgentCard>,
+    /// Where it was asked for.
+    pub url: Url,
     /// The response's headers, for caching.
     pub headers: HeaderMap,
 }
 
 impl Http {
-    /// Fetches the card at `url`, of 1.0 or 0.3. `conditions` are headers such as `If-None-Match`.
+    /// Fetches the card from the first of `locations` that has one.
+    pub async fn find_card(&self, access: &Access, locations: &[Url]) -> Result<CardReply, Error> {
+        let search = async {
+            let mut not_found = None;
+            for url in locations {
+                match self.fetch_card(access, url, HeaderMap::new()).await {
+                    Err(error) if error.is_gone() => _ = not_found.get_or_insert(error),
+                    // A later location is a guess, and may well be a home page or take only POSTs.
+                    Err(error) if not_found.is_some() && is_something_else(&error) => {}
+                    outcome => return outcome,
+                }
+            }
+            Err(not_found.unwrap_or_else(|| access.error(ErrorKind::InvalidCard).of_card()))
+        };
+        let limit = access.limits.card_timeout;
+        let outcome = timeout(limit, search).await;
+        outcome.unwrap_or_else(|_| Err(access.error(ErrorKind::Timeout(limit)).of_card()))
+    }
+
+    /// Fetches the card at `url`, of any version. `conditions` are headers such as `If-None-Match`.
     pub async fn fetch_card(
         &self,
         access: &Access,
@@ -54,34 +71,19 @@ impl Http {
                 _ => Err(access.http_error(&mut response).await),
             };
             let card = card.map_err(|error| with_status_of(&response, error))?;
-            Ok(CardReply { card, headers: std::mem::take(response.headers_mut()) })
+            Ok(CardReply {
+                card,
+                url: url.clone(),
+                headers: std::mem::take(response.headers_mut()),
+            })
         };
-        access.retrying(access.limits.card_timeout, Error::is_transient, attempt).await
+        let reply = access.retrying(access.limits.card_timeout, Error::is_transient, attempt).await;
+        reply.map_err(Error::of_card)
     }
 }
 
-fn parse(body: &[u8]) -> serde_json::Result<AgentCard> {
-    let mut card: Value = serde_json::from_slice(body)?;
-    v0_3::upgrade_card(&mut card);
-    fill(&mut card, &json!({"version": "", "description": "", "capabilities": {}}));
-    if children(&mut card, "skills").len() > MAX_SKILLS {
-        return Err(serde::de::Error::custom(format!("it may list {MAX_SKILLS} skills at most")));
-    }
-    for skill in children(&mut card, "skills") {
-        fill(skill, &json!({"name": "", "description": "", "tags": []}));
-    }
-    for provider in children(&mut card, "provider") {
-        fill(provider, &json!({"organization": "", "url": ""}));
-    }
-    // Credentials come from our configuration, so a scheme in an unknown shape does no harm.
-    if let Some(Value::Object(schemes)) = card.get_mut("securitySchemes") {
-        schemes.retain(|_, scheme| SecurityScheme::deserialize(&*scheme).is_ok());
-    }
-    let card: AgentCard = serde_json::from_value(card)?;
-    if !(1..=MAX_INTERFACES).contains(&card.supported_interfaces.len()) {
-        return Err(serde::de::Error::custom(format!(
-            "it must list 1 to {MAX_INTERFACES} interfaces"
-        )));
-    }
-    Ok(card)
+/// Whether the response shows that its URL serves something other than a card.
+fn is_something_else(error: &Error) -> bool {
+    matches!(error.status(), Some(300..=400 | 405 | 406 | 415 | 422 | 501))
+        || (*error.kind() == ErrorKind::Html && error.status() == Some(200))
 }

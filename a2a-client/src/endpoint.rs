@@ -5,6 +5,9 @@ use std::fmt;
 use a2a::AgentInterface;
 use url::Url;
 
+use crate::Extensions;
+use crate::address::absolute;
+
 const MAX_URL_BYTES: usize = 2048;
 const MAX_TENANT_BYTES: usize = 256;
 
@@ -61,27 +64,35 @@ pub struct Endpoint {
     pub tenant: Option<String>,
     /// The binding and version.
     pub binding: Binding,
+    /// The extensions that every request names.
+    pub extensions: Extensions,
 }
 
 impl Endpoint {
-    /// `None` if this client does not speak the interface, or its URL is not a plain HTTP one.
+    /// An interface in the card of the peer at `peer`. `None` if this client does not speak it, or its
+    /// URL is not a plain HTTP one.
     #[must_use]
-    pub fn of(interface: &AgentInterface) -> Option<Self> {
-        let mut version = interface.protocol_version.trim().split('.');
-        let name = interface.protocol_binding.to_ascii_uppercase();
-        let binding = match (name.as_str(), version.next()?, version.next()) {
-            ("JSONRPC", "1", _) => Binding::JsonRpc,
-            ("HTTP+JSON", "1", _) => Binding::HttpJson,
-            ("JSONRPC", "0", Some("3")) => Binding::JsonRpc03,
-            _ => return None,
-        };
-        let url = Url::parse(&interface.url).ok()?;
+    pub fn of(interface: &AgentInterface, peer: &Url) -> Option<Self> {
+        let binding = binding_of(interface)?;
+        let url = absolute(peer, &interface.url)?;
         let tenant = interface.tenant.clone().filter(|tenant| !tenant.is_empty());
-        let is_plain = matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().is_none();
         let is_short = url.as_str().len() <= MAX_URL_BYTES
             && tenant.as_ref().is_none_or(|t| t.len() <= MAX_TENANT_BYTES);
-        (is_plain && is_short).then_some(Self { url, tenant, binding })
+        is_short.then(|| Self { url, tenant, binding, extensions: Extensions::default() })
+    }
+}
+
+/// Reads spellings such as `json-rpc` and `v1.0.0-rc`. Version 0.2 has the same calls as 0.3.
+fn binding_of(interface: &AgentInterface) -> Option<Binding> {
+    let name = interface.protocol_binding.to_ascii_uppercase();
+    let name = name.replace(|c: char| !c.is_ascii_alphabetic(), "");
+    let version = interface.protocol_version.to_ascii_uppercase().replace("A2A", "");
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty());
+    match (name.as_str(), numbers.next()?, numbers.next()) {
+        ("JSONRPC", "1", _) => Some(Binding::JsonRpc),
+        ("HTTPJSON" | "REST", "1", _) => Some(Binding::HttpJson),
+        ("JSONRPC", "0", Some("2" | "3")) => Some(Binding::JsonRpc03),
+        ("HTTPJSON" | "REST", "0", Some("2" | "3")) => Some(Binding::HttpJson03),
+        _ => None,
     }
 }

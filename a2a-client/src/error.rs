@@ -23,6 +23,7 @@ struct Inner {
     detail: Option<String>,
     retry_after: Option<Duration>,
     task_id: Option<String>,
+    is_of_card: bool,
     source: Option<Cause>,
 }
 
@@ -134,6 +135,7 @@ impl Error {
             detail: None,
             retry_after: None,
             task_id: None,
+            is_of_card: false,
             source: None,
         }));
         error.with_detail(detail.unwrap_or_default())
@@ -172,6 +174,11 @@ impl Error {
     #[must_use]
     pub fn of_task(mut self, task_id: String) -> Self {
         self.0.task_id = Some(task_id);
+        self
+    }
+
+    pub(crate) fn of_card(mut self) -> Self {
+        self.0.is_of_card = true;
         self
     }
 
@@ -222,6 +229,31 @@ impl Error {
         self.0.retry_after
     }
 
+    /// Whether it was the fetch of the peer's card that failed. The call itself was then not sent.
+    #[must_use]
+    pub fn is_card_failure(&self) -> bool {
+        self.0.is_of_card
+    }
+
+    /// Whether the status says that nothing is at the URL.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn is_gone(&self) -> bool {
+        matches!(self.0.status, Some(404 | 410))
+    }
+
+    /// What went wrong, in our words alone.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn summary(&self) -> String {
+        let stage = match (self.0.is_of_card, &self.0.task_id) {
+            (true, None) => "can't fetch its card, so nothing was sent: ",
+            (true, Some(_)) => "can't fetch its card: ",
+            (false, _) => "",
+        };
+        format!("{stage}{}", self.0.kind)
+    }
+
     /// Whether the same call might succeed a little later.
     #[must_use]
     pub fn is_transient(&self) -> bool {
@@ -233,7 +265,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "peer {:?}: {}", self.0.peer, self.0.kind)?;
+        write!(f, "peer {:?}: {}", self.0.peer, self.summary())?;
         if let Some(status) = self.0.status.filter(|status| *status != 200) {
             write!(f, " (HTTP {status})")?;
         }

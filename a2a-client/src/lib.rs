@@ -6,11 +6,14 @@
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
 mod access;
+mod address;
 mod assemble;
 mod card;
+mod card_json;
 mod cause;
 mod endpoint;
 mod error;
+mod extensions;
 mod http;
 mod json;
 mod limits;
@@ -22,11 +25,13 @@ mod stream;
 pub mod v0_3;
 
 pub use access::Access;
+pub use address::{card_locations, resolve_url};
 pub use assemble::{Assembler, is_settled, needs_caller, non_empty};
 pub use card::CardReply;
 pub use cause::Cause;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
+pub use extensions::Extensions;
 pub use http::Http;
 pub use json::decode;
 pub use limits::Limits;

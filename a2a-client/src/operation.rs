@@ -107,14 +107,19 @@ impl Operation {
         if body.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        if let Self::Send(send) | Self::Stream(send) = self
-            && let Some(uris) = send.message.extensions.as_ref().filter(|uris| !uris.is_empty())
-        {
+        let mut uris = match self {
+            Self::Send(send) | Self::Stream(send) => {
+                send.message.extensions.clone().unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        uris.extend(endpoint.extensions.besides(&uris));
+        if !uris.is_empty() {
             let uris = uris
                 .join(",")
                 .parse()
                 .map_err(|_| ErrorKind::InvalidRequest("an extension is not a URI"))?;
-            let is_legacy = endpoint.binding == Binding::JsonRpc03;
+            let is_legacy = endpoint.binding.version() == "0.3";
             headers.insert(if is_legacy { "x-a2a-extensions" } else { "a2a-extensions" }, uris);
         }
         Ok(Request { method, url, headers, body: body.map(Into::into) })

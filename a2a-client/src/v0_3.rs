@@ -92,15 +92,3 @@ pub(crate) fn downgrade_send(mut send: Value) -> Option<Value> {
     }
     Some(send)
 }
-
-/// Gives a card of 0.3 the `supportedInterfaces` of 1.0.
-pub(crate) fn upgrade_card(card: &mut Value) {
-    let Some(url) = card.get("url") else { return };
-    let version = card["protocolVersion"].as_str().unwrap_or("0.3");
-    let interface = |url: &Value, transport: &Value| json!({"url": url, "protocolBinding": transport.as_str().unwrap_or("JSONRPC"), "protocolVersion": version});
-    let additional = card["additionalInterfaces"].as_array().into_iter().flatten();
-    let interfaces: Vec<_> = std::iter::once(interface(url, &card["preferredTransport"]))
-        .chain(additional.map(|other| interface(&other["url"], &other["transport"])))
-        .collect();
-    fill(card, &json!({"supportedInterfaces": interfaces}));
-}

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex};
 
-use a2a_cache_client::{Access, Binding, Endpoint, Http, Limits, Session};
+use a2a_cache_client::{Access, Binding, Endpoint, Extensions, Http, Limits, Session};
 use axum::Router;
 use axum::body::Bytes;
 use axum::http::StatusCode;
@@ -52,7 +52,7 @@ impl Peer {
         let mut limits = Limits::default();
         limits.max_retries = 0;
         let access = Access { peer: "peer".into(), credential: None, allow_private: true, limits };
-        let endpoint = Endpoint { url: self.url.parse().unwrap(), tenant: None, binding };
+        let endpoint = Endpoint { url: self.url.parse().unwrap(), tenant: None, binding, extensions: Extensions::default() };
         Session { http: &self.http, access: Arc::new(access), endpoint }
     }
 }

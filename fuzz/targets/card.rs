@@ -1,11 +1,12 @@
-//! A card of 1.0 or 0.3 is an error, or a valid one whose endpoints are plain HTTP URLs.
+//! A card of any version is an error, or a valid one whose endpoints are plain HTTP URLs.
+//! A card with a readable `url` is never discarded for another field.
 
 #![no_main]
 
-use a2a_cache_client::{Binding, Endpoint};
+use a2a_cache_client::{Binding, Endpoint, Extensions, resolve_url};
 use a2a_cache_fuzz::{PEER, assert_round_trips, fuzz};
 use axum::http::HeaderMap;
-use serde_json::json;
+use serde_json::{Value, json};
 
 fn seeds() -> Vec<String> {
     let skills = json!([{"id": "plan", "name": "Plan", "description": "Plans", "tags": ["trips"]}]);
@@ -23,7 +24,13 @@ fn seeds() -> Vec<String> {
         "securitySchemes": {"token": {"httpAuthSecurityScheme": {"scheme": "bearer"}}},
         "securityRequirements": [{"schemes": {"token": {"list": ["read"]}}}],
     });
-    vec![old.to_string(), new.to_string()]
+    let odd = json!({
+        "name": null, "version": 1, "protocolVersion": "v0.2.5", "url": "/a2a", "defaultInputModes": null,
+        "skills": [null, {"id": 1, "tags": "trips"}], "provider": "Example", "signatures": {},
+        "additional_interfaces": [{"url": "http://0.0.0.0:80//x", "transport": "json-rpc", "tenant": 7}, {"url": "http://[::1]/"}],
+        "capabilities": {"streaming": "yes", "extensions": [{"uri": "urn:x", "required": true}, "urn:y"]},
+    });
+    vec![old.to_string(), new.to_string(), odd.to_string()]
 }
 
 async fn check(input: &[u8]) {
@@ -32,13 +39,23 @@ async fn check(input: &[u8]) {
     let reply = peer.http.fetch_card(&peer.access, &peer.endpoint.url, HeaderMap::new()).await;
     let card = match reply {
         Ok(reply) => reply.card.unwrap(),
-        Err(error) => return assert!(!error.to_string().contains(char::is_control), "{error:?}"),
+        Err(error) => {
+            let json: Value = serde_json::from_slice(input).unwrap_or_default();
+            let is_callable = json["url"].is_string() && json["tenant"].is_null();
+            // A longer input may pass a limit on its lists.
+            assert!(!is_callable || input.len() > 2000, "{error:?}");
+            return assert!(!error.to_string().contains(char::is_control), "{error:?}");
+        }
     };
     assert!(!card.supported_interfaces.is_empty());
     // These are only parsed, and never called.
-    for Endpoint { url, .. } in card.supported_interfaces.iter().filter_map(Endpoint::of) {
+    let base = &peer.endpoint.url;
+    for Endpoint { url, .. } in card.supported_interfaces.iter().filter_map(|it| Endpoint::of(it, base)) {
+        let resolved = resolve_url(base, url.as_str());
+        assert!(resolved.is_none_or(|it| [url.origin(), base.origin()].contains(&it.origin())));
         assert!(url.scheme().starts_with("http") && url.has_host() && url.username().is_empty());
     }
+    assert!(Extensions::required_by(&card).besides(&[]).iter().all(|uri| Extensions::is_uri(uri)));
     assert_round_trips(&card);
 }
 

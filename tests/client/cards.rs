@@ -107,3 +107,47 @@ async fn a_card_is_dropped_when_its_peer_moves_or_changes_credential_and_only_th
         assert_eq!(rig.mock.fetches()[0].uri, path);
     }
 }
+
+#[tokio::test]
+async fn directives_are_heeded_in_any_letter_case_and_may_forbid_a_stale_card() {
+    let hour = Rig::new(&[("cache-control", "Max-Age=3600")]).await;
+    assert_eq!(hour.fetches_after([0, 3590, 10]).await, [true, false, true]);
+    for headers in [
+        &[("cache-control", "max-age=60, must-revalidate")],
+        &[("cache-control", "Max-Age=60, Must-Revalidate")],
+        &[("cache-control", "NO-CACHE")],
+    ] {
+        let rig = Rig::new(headers).await;
+        rig.fetches_after([0]).await;
+        rig.mock.on_card(|_| StatusCode::SERVICE_UNAVAILABLE);
+        rig.clock.advance(Duration::from_secs(61));
+        for _ in 0..2 {
+            assert_eq!(rig.peer.card().await.unwrap_err().status(), Some(503));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_card_that_is_gone_is_dropped() {
+    for status in [StatusCode::NOT_FOUND, StatusCode::GONE] {
+        let rig = Rig::new(&[]).await;
+        rig.fetches_after([0]).await;
+        rig.mock.on_card(move |_| status);
+        rig.mock.on_call(|_| StatusCode::METHOD_NOT_ALLOWED);
+        rig.clock.advance(Duration::from_secs(301));
+        assert_eq!(rig.peer.card().await.unwrap_err().status(), Some(status.as_u16()));
+        rig.mock.on_card(|_| StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(rig.peer.card().await.unwrap_err().status(), Some(503));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_fetch_says_so_and_that_nothing_was_sent() {
+    let rig = Rig::new(&[]).await;
+    rig.mock.on_card(|_| StatusCode::BAD_GATEWAY);
+    let error = rig.peer.send("hi").await.unwrap_err();
+    assert!(error.is_card_failure() && rig.mock.calls().is_empty());
+    assert!(error.to_string().contains("can't fetch its card, so nothing was sent"), "{error}");
+    let told = a2a_cache::client::ToolError::from(error).to_json();
+    assert!(told["next"].as_str().unwrap().starts_with("Nothing was sent"), "{told}");
+}

@@ -3,8 +3,10 @@
 mod cached_sends;
 mod cards;
 mod config;
+mod extensions;
 mod hostile;
 mod mock;
+mod published_cards;
 mod routes;
 mod sources;
 mod tools;

@@ -1,7 +1,8 @@
 //! The agents that a card lists, and the endpoint to call one of them on.
 
 use a2a::AgentCard;
-use a2a_cache_client::{Binding, Endpoint, Error, ErrorKind};
+use a2a_cache_client::{Endpoint, Error, ErrorKind, Extensions, resolve_url};
+use url::Url;
 
 use super::config::KnownPeer;
 
@@ -24,9 +25,11 @@ pub(super) enum Purpose {
 impl Listing {
     /// An agent is named by its tenant. Where a card has one binding of one tenant at several URLs,
     /// these may hold different tasks, so the later ones are named `tenant#2` and so on.
-    pub(super) fn new(card: AgentCard) -> Self {
+    pub(super) fn new(card: AgentCard, peer_url: &Url) -> Self {
+        let extensions = Extensions::required_by(&card);
         let mut endpoints = Vec::<(String, Endpoint)>::new();
-        for endpoint in card.supported_interfaces.iter().filter_map(Endpoint::of) {
+        for endpoint in card.supported_interfaces.iter().filter_map(|it| Endpoint::of(it, peer_url))
+        {
             let alike = endpoints
                 .iter()
                 .filter(|(_, e)| e.tenant == endpoint.tenant && e.binding == endpoint.binding);
@@ -44,7 +47,7 @@ impl Listing {
                 {
                     name.push('\'');
                 }
-                endpoints.push((name, endpoint));
+                endpoints.push((name, Endpoint { extensions: extensions.clone(), ..endpoint }));
             }
         }
         Self { card: card.into(), endpoints }
@@ -77,16 +80,28 @@ impl Listing {
         });
         let agent = agent.or(is_only_choice.then_some(first_name));
         let of_agent = self.endpoints.iter().filter(|(name, _)| Some(name.as_str()) == agent);
+        let of_agent = of_agent.map(|(name, endpoint)| (name, reachable(endpoint, peer)));
         // Of endpoints that are equally good, the card's first is chosen.
         let best = of_agent.min_by_key(|(_, endpoint)| {
             let is_unwanted = peer.config.binding.is_some_and(|wanted| wanted != endpoint.binding);
-            (!peer.trusts(&endpoint.url), is_unwanted, endpoint.binding == Binding::JsonRpc03)
+            (!peer.trusts(&endpoint.url), is_unwanted, endpoint.binding.version() == "0.3")
         });
         match best {
-            Some(chosen) if peer.trusts(&chosen.1.url) => Ok(chosen.clone()),
+            Some((name, endpoint)) if peer.trusts(&endpoint.url) => Ok((name.clone(), endpoint)),
             Some((_, endpoint)) => Err(error(ErrorKind::UntrustedOrigin)
                 .with_detail(endpoint.url.origin().ascii_serialization())),
             None => Err(error(ErrorKind::WhichAgent { candidates: self.agents() })),
         }
     }
+}
+
+/// `endpoint` at the URL that it stands for. An origin that the peer trusts is taken as written.
+fn reachable(endpoint: &Endpoint, peer: &KnownPeer) -> Endpoint {
+    let mut endpoint = endpoint.clone();
+    if !peer.trusts(&endpoint.url)
+        && let Some(url) = resolve_url(&peer.address.url, endpoint.url.as_str())
+    {
+        endpoint.url = url;
+    }
+    endpoint
 }

@@ -33,7 +33,11 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
         .as_ref()
         .map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
     let content = Content::of_request_within(&request, cache.limits());
-    let key = (&content, endpoint.url.as_str(), credential);
+    let named = request.message.extensions.as_deref().unwrap_or_default();
+    // No URL has a space, so this is unambiguous. Without extensions it is the URL alone.
+    let target =
+        [vec![endpoint.url.to_string()], endpoint.extensions.besides(named)].concat().join(" ");
+    let key = (&content, target.as_str(), credential);
     let message_id = request.message.message_id.clone();
     let agent = format!("peer:{}", access.peer);
     let not_recorded = |failure: Box<NotRecorded>| {

@@ -13,7 +13,7 @@ use http_cache_semantics::{CacheOptions, CachePolicy};
 use url::Url;
 
 use super::agents::Listing;
-use super::config::{KnownPeer, Snapshot};
+use super::config::{KnownPeer, PeerAddress, Snapshot};
 use crate::util::clock::Clock;
 use crate::util::single_flight::{Ending, Flights, Role, Work};
 use crate::util::sync::Unpoison;
@@ -24,12 +24,12 @@ const LONGEST_FRESH: Duration = Duration::from_hours(24);
 /// After a failed fetch, the last good card serves for this long without another try.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// A card's URL and, since a card may depend on who asks, the peer if it has a credential.
-type Key = (Url, Option<String>);
+/// A peer's address and, since a card may depend on who asks, the peer if it has a credential.
+type Key = (PeerAddress, Option<String>);
 
 fn key(peer: &KnownPeer) -> Key {
     let has_credential = peer.config.bearer.is_some() || peer.config.header.is_some();
-    (peer.card_url.clone(), has_credential.then(|| peer.config.name.clone()))
+    (peer.address.clone(), has_credential.then(|| peer.config.name.clone()))
 }
 
 #[derive(Default)]
@@ -74,29 +74,37 @@ struct State {
 #[derive(Clone)]
 struct CachedCard {
     listing: Arc<Listing>,
+    /// Where it was found.
+    url: Url,
     headers: HeaderMap,
     expires: SystemTime,
+    /// Whether its headers forbid using it once it has expired.
+    must_revalidate: bool,
 }
 
 impl CachedCard {
     /// `None` if the headers forbid keeping it.
-    fn new(listing: Arc<Listing>, headers: HeaderMap, now: SystemTime) -> Option<Self> {
+    fn new(listing: Arc<Listing>, url: Url, headers: HeaderMap, now: SystemTime) -> Option<Self> {
         let mut response = http::Response::new(());
         *response.headers_mut() = headers.clone();
         let directives =
             headers.get_all(CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());
-        let directives = directives.collect::<String>().to_ascii_lowercase();
+        // Directives may be in any letter case, but `CachePolicy` knows only lowercase ones.
+        let mut directives = directives.collect::<Vec<_>>().join(",").to_ascii_lowercase();
+        let has = |name| {
+            directives.split(',').any(|it| it.split('=').next().map(str::trim) == Some(name))
+        };
+        let must_revalidate = has("must-revalidate") || has("no-cache");
         if !headers.contains_key(EXPIRES)
-            && !["max-age", "no-cache", "no-store"].iter().any(|d| directives.contains(d))
+            && !["max-age", "no-cache", "no-store"].into_iter().any(has)
         {
-            response
-                .headers_mut()
-                .append(CACHE_CONTROL, HeaderValue::from_static(DEFAULT_CACHE_CONTROL));
+            directives = format!("{directives},{DEFAULT_CACHE_CONTROL}");
         }
+        response.headers_mut().insert(CACHE_CONTROL, directives.parse().ok()?);
         let options = CacheOptions { shared: false, ..CacheOptions::default() };
         let policy = CachePolicy::new_options(&http::Request::new(()), &response, now, options);
         let expires = now + policy.time_to_live(now).min(LONGEST_FRESH);
-        policy.is_storable().then_some(Self { listing, headers, expires })
+        policy.is_storable().then_some(Self { listing, url, headers, expires, must_revalidate })
     }
 
     fn conditions(&self) -> HeaderMap {
@@ -112,26 +120,29 @@ impl CachedCard {
 impl State {
     /// The last good card, if it is less than `grace` past its expiry.
     fn usable(&self, now: SystemTime, grace: Duration) -> Option<Arc<Listing>> {
-        let in_time =
-            |good: &&CachedCard| now.duration_since(good.expires).map_or(true, |late| late < grace);
+        let in_time = |good: &&CachedCard| {
+            now.duration_since(good.expires)
+                .map_or(true, |late| late < grace && !good.must_revalidate)
+        };
         self.good.as_ref().filter(in_time).map(|good| good.listing.clone())
     }
 
     fn record(
         &mut self,
         reply: Result<CardReply, Error>,
+        peer: &KnownPeer,
         access: &Access,
         now: SystemTime,
     ) -> Result<Arc<Listing>, Error> {
         self.failed_at = reply.is_err().then_some(now);
-        let (listing, headers) = match (reply, self.good.clone()) {
-            (Ok(CardReply { card: Some(card), headers }), _) => {
-                (Arc::new(Listing::new(card)), headers)
+        let (listing, url, headers) = match (reply, self.good.clone()) {
+            (Ok(CardReply { card: Some(card), url, headers }), _) => {
+                (Arc::new(Listing::new(card, &peer.address.url)), url, headers)
             }
-            (Ok(CardReply { card: None, headers }), Some(mut good)) => {
+            (Ok(CardReply { card: None, url, headers }), Some(mut good)) => {
                 good.headers.remove(AGE);
                 good.headers.extend(headers);
-                (good.listing, good.headers)
+                (good.listing, url, good.headers)
             }
             (Ok(_), None) => return Err(Error::new(&access.peer, ErrorKind::InvalidCard)),
             // The peer is up and refuses our credential, so the last good card must not serve.
@@ -146,8 +157,27 @@ impl State {
                     .ok_or(error);
             }
         };
-        self.good = CachedCard::new(listing.clone(), headers, now);
+        self.good = CachedCard::new(listing.clone(), url, headers, now);
         Ok(listing)
+    }
+}
+
+impl CardSlot {
+    /// Asks where the last good card was found. If it is gone from there, drops it and searches anew.
+    async fn fetch(
+        &self,
+        http: &Http,
+        peer: &KnownPeer,
+        access: &Access,
+    ) -> Result<CardReply, Error> {
+        let last = self.state.lock().unpoison().good.clone();
+        if let Some(last) = last {
+            match http.fetch_card(access, &last.url, last.conditions()).await {
+                Err(error) if error.is_gone() => self.state.lock().unpoison().good = None,
+                outcome => return outcome,
+            }
+        }
+        http.find_card(access, &peer.address.card_locations()).await
     }
 }
 
@@ -208,13 +238,9 @@ impl Cards {
                     }
                 }
                 (None, Role::Lead(leader)) => {
-                    let conditions =
-                        slot.state.lock().unpoison().good.as_ref().map(CachedCard::conditions);
-                    let fetch =
-                        http.fetch_card(access, &peer.card_url, conditions.unwrap_or_default());
-                    let reply = Box::pin(fetch).await;
+                    let reply = Box::pin(slot.fetch(http, peer, access)).await;
                     let outcome =
-                        slot.state.lock().unpoison().record(reply, access, self.clock.now());
+                        slot.state.lock().unpoison().record(reply, peer, access, self.clock.now());
                     leader.finish(outcome.clone());
                     return outcome;
                 }

@@ -216,13 +216,15 @@ impl Peer {
             let candidates = recorded.into_iter().map(|(name, _)| name).collect();
             return Err(Error::new(&self.name, ErrorKind::WhichAgent { candidates }));
         }
-        let (agent, endpoint) = if let Some(route) = recorded.pop() {
+        let (agent, mut endpoint) = if let Some(route) = recorded.pop() {
             route
         } else {
             let purpose = if task_id.is_some() { Purpose::ExistingTask } else { Purpose::NewWork };
             cards.get(http, peer, &access).await?.choose(peer, agent, purpose)?
         };
         let route = RouteHandle::new(peer, &endpoint);
+        // The route keeps only the card's extensions, so that a change of the setting applies at once.
+        endpoint.extensions = endpoint.extensions.and(&peer.config.extensions);
         Ok(Destination {
             session: Session { http, access, endpoint },
             recorder: RouteRecorder { routes: routes.clone(), peer: peer.clone(), agent, route },

@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::SystemTime;
 
-use a2a_cache_client::{Binding, Endpoint};
+use a2a_cache_client::{Binding, Endpoint, Extensions};
 use hashlink::LinkedHashMap;
 use url::Url;
 
-use super::config::KnownPeer;
+use super::config::{KnownPeer, PeerAddress};
 use crate::util::sync::Unpoison;
 
 /// A task with a longer id gets no route, so that a peer can't make routes large.
@@ -27,26 +27,30 @@ pub struct RouteHandle {
     pub binding: Binding,
     /// When the route was recorded.
     pub inserted_at: SystemTime,
-    /// Where the peer's card was at that time.
-    card_url: Url,
+    /// Where the peer was at that time.
+    address: PeerAddress,
+    /// The extensions that its card required.
+    extensions: Extensions,
 }
 
 impl RouteHandle {
     pub(super) fn new(peer: &KnownPeer, endpoint: &Endpoint) -> Self {
-        let Endpoint { url, tenant, binding } = endpoint.clone();
+        let Endpoint { url, tenant, binding, extensions } = endpoint.clone();
         Self {
             rpc_url: url,
             tenant,
             binding,
             inserted_at: SystemTime::now(),
-            card_url: peer.card_url.clone(),
+            address: peer.address.clone(),
+            extensions,
         }
     }
 
     /// `None` if the peer has moved since, or the origin is no longer trusted.
     pub(super) fn endpoint_for(self, peer: &KnownPeer) -> Option<Endpoint> {
-        let holds = self.card_url == peer.card_url && peer.trusts(&self.rpc_url);
-        holds.then_some(Endpoint { url: self.rpc_url, tenant: self.tenant, binding: self.binding })
+        let holds = self.address == peer.address && peer.trusts(&self.rpc_url);
+        let Self { rpc_url: url, tenant, binding, extensions, .. } = self;
+        holds.then_some(Endpoint { url, tenant, binding, extensions })
     }
 }
 
@@ -173,7 +177,9 @@ mod tests {
     fn route() -> RouteHandle {
         let url: Url = "http://localhost/rpc".parse().unwrap();
         let (tenant, binding, inserted_at) = (None, Binding::JsonRpc, SystemTime::now());
-        RouteHandle { rpc_url: url.clone(), tenant, binding, inserted_at, card_url: url }
+        let address = PeerAddress { url: url.clone(), card_url: None };
+        let extensions = Extensions::default();
+        RouteHandle { rpc_url: url, tenant, binding, inserted_at, address, extensions }
     }
 
     #[test]

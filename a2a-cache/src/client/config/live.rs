@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Cause, Error, ErrorKind, Limits};
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, Limits};
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue, InvalidHeaderName};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
 use super::secret::Unusable;
-use super::{ClientConfig, ConfigError, PeerConfig, Policy};
+use super::{ClientConfig, ConfigError, PeerAddress, PeerConfig, Policy};
 use crate::util::sync::Unpoison;
 
 const BE_A_URL: &str = "be a literal URL that starts with http:// or https://";
@@ -28,7 +28,7 @@ pub(crate) struct Snapshot {
 
 pub(crate) struct KnownPeer {
     pub config: PeerConfig,
-    pub card_url: Url,
+    pub address: PeerAddress,
     /// The peer's own origin, and its `trusted_origins`.
     origins: Vec<Origin>,
 }
@@ -150,35 +150,36 @@ impl KnownPeer {
             Ok(url)
                 if !url.username().is_empty()
                     || url.password().is_some()
-                    || url.query().is_some() =>
+                    || (url.query().is_some() && field == "trusted_origins") =>
             {
-                Err(invalid(
-                    &config,
-                    field,
-                    "have no user, password or query; use `bearer` or `header`",
-                ))
+                let requirement = if field == "trusted_origins" {
+                    "have no user, password or query; use `bearer` or `header`"
+                } else {
+                    "have no user or password; use `bearer` or `header`"
+                };
+                Err(invalid(&config, field, requirement))
             }
             Ok(url) if matches!(url.scheme(), "http" | "https") && !text.contains("${") => Ok(url),
             Ok(_) => Err(invalid(&config, field, BE_A_URL)),
             Err(cause) => Err(unparsable(&config, field, BE_A_URL, cause)),
         };
-        let mut card_url = parse("url", &config.url)?;
-        if !std::path::Path::new(card_url.path())
-            .extension()
-            .is_some_and(|end| end.eq_ignore_ascii_case("json"))
-        {
-            card_url.set_path(&format!(
-                "{}/.well-known/agent-card.json",
-                card_url.path().trim_end_matches('/')
-            ));
-        }
+        let url = parse("url", &config.url)?;
+        let card_url = config.card_url.as_ref().map(|url| parse("card_url", url)).transpose()?;
         let trusted = config
             .trusted_origins
             .iter()
             .map(|origin| Ok(parse("trusted_origins", origin)?.origin()));
-        let origins = trusted.chain([Ok(card_url.origin())]).collect::<Result<_, _>>()?;
+        let origins: Vec<_> = trusted.chain([Ok(url.origin())]).collect::<Result<_, _>>()?;
+        // The request for the card carries the credential.
+        if card_url.as_ref().is_some_and(|url| !origins.contains(&url.origin())) {
+            let requirement = "have the origin of `url`, or one of `trusted_origins`";
+            return Err(invalid(&config, "card_url", requirement));
+        }
+        if !config.extensions.iter().all(|uri| Extensions::is_uri(uri)) {
+            return Err(invalid(&config, "extensions", "be ASCII URIs without spaces or commas"));
+        }
         credential(&config)?;
-        Ok(Arc::new(Self { config, card_url, origins }))
+        Ok(Arc::new(Self { config, address: PeerAddress { url, card_url }, origins }))
     }
 
     pub(crate) fn trusts(&self, url: &Url) -> bool {

@@ -1,11 +1,13 @@
 //! The peers that a client may call, as a user writes them.
 
+mod address;
 mod live;
 mod secret;
 
 use a2a_cache_client::{Binding, Cause, Limits};
 use serde::Deserialize;
 
+pub(crate) use self::address::PeerAddress;
 pub use self::live::LiveConfig;
 pub(crate) use self::live::{KnownPeer, Snapshot};
 pub use self::secret::{HeaderCredential, Secret};
@@ -43,6 +45,11 @@ pub struct PeerConfig {
     /// Its base URL, under which its card is at `.well-known/agent-card.json`, or the card's own URL.
     #[serde(alias = "base_url")]
     pub url: String,
+    /// Where its card is, if that can't be found from `url`. Its origin must be that of `url`, or trusted.
+    pub card_url: Option<String>,
+    /// The URIs of extensions to name on every call, besides those that its card requires.
+    #[serde(default)]
+    pub extensions: Vec<String>,
     /// For a model to find it by.
     #[serde(default)]
     pub tags: Vec<String>,
@@ -139,6 +146,8 @@ impl PeerConfig {
         Self {
             name: name.into(),
             url: url.into(),
+            card_url: None,
+            extensions: Vec::new(),
             tags,
             bearer,
             header,
@@ -146,6 +155,20 @@ impl PeerConfig {
             binding,
             cache_ttl,
         }
+    }
+
+    /// Sets where its card is.
+    #[must_use]
+    pub fn card_url(mut self, url: impl Into<String>) -> Self {
+        self.card_url = Some(url.into());
+        self
+    }
+
+    /// Adds an extension to name on every call.
+    #[must_use]
+    pub fn extension(mut self, uri: impl Into<String>) -> Self {
+        self.extensions.push(uri.into());
+        self
     }
 
     /// Sets the bearer token: a literal, or `${VAR}`.

@@ -48,8 +48,7 @@ impl ToolError {
                 return json!({"error": budget.text(&self.to_string()), "next": "Fix the arguments and call again."});
             }
         };
-        let mut json =
-            json!({"error": budget.text(&error.kind().to_string()), "next": advice(error)});
+        let mut json = json!({"error": budget.text(&error.summary()), "next": advice(error)});
         let facts = [
             ("http_status", error.status().map(Value::from)),
             ("a2a_code", error.code().map(Value::from)),
@@ -73,6 +72,10 @@ fn advice(error: &Error) -> &'static str {
         _ if error.task_id().is_some() => {
             "The task was started, but could not be followed. Try a2a_get_task before you send again."
         }
+        _ if error.is_card_failure() && error.is_transient() => {
+            "Nothing was sent. Try again later, or use another peer."
+        }
+        _ if error.is_card_failure() => "Nothing was sent. Use another peer, or tell the user.",
         (ErrorKind::UnknownPeer { .. }, _) => "Use a peer's name from a2a_discover, not a URL.",
         (ErrorKind::WhichAgent { .. }, _) => {
             "Call again with `agent` set to one of the names in the detail."
