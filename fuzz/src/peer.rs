@@ -52,7 +52,12 @@ impl Peer {
         let mut limits = Limits::default();
         limits.max_retries = 0;
         let access = Access { peer: "peer".into(), credential: None, allow_private: true, limits };
-        let endpoint = Endpoint { url: self.url.parse().unwrap(), tenant: None, binding, extensions: Extensions::default() };
+        let endpoint = Endpoint {
+            url: self.url.parse().unwrap(),
+            tenant: None,
+            binding,
+            extensions: Extensions::default(),
+        };
         Session { http: &self.http, access: Arc::new(access), endpoint }
     }
 }

@@ -50,7 +50,9 @@ async fn check(input: &[u8]) {
     assert!(!card.supported_interfaces.is_empty());
     // These are only parsed, and never called.
     let base = &peer.endpoint.url;
-    for Endpoint { url, .. } in card.supported_interfaces.iter().filter_map(|it| Endpoint::of(it, base)) {
+    for Endpoint { url, .. } in
+        card.supported_interfaces.iter().filter_map(|it| Endpoint::of(it, base))
+    {
         let resolved = resolve_url(base, url.as_str());
         assert!(resolved.is_none_or(|it| [url.origin(), base.origin()].contains(&it.origin())));
         assert!(url.scheme().starts_with("http") && url.has_host() && url.username().is_empty());

@@ -271,10 +271,10 @@ async fn ids_and_tenants_stay_text_in_a_url() {
 async fn a_peer_that_speaks_something_else_is_told_apart_with_what_it_offers() {
     let (mock, peer) = rig().await;
     let offer = |binding, version| json!({"url": mock.at("x"), "protocolBinding": binding, "protocolVersion": version});
-    mock.lists(vec![offer("GRPC", "1.0"), offer("HTTP+JSON", "0.3"), offer("JSONRPC", "2.0")]);
+    mock.lists(vec![offer("GRPC", "1.0"), offer("HTTP+JSON", "0.1"), offer("JSONRPC", "2.0")]);
     let error = peer.send("hi").await.unwrap_err().to_string();
     assert!(
-        ["GRPC 1.0", "HTTP+JSON 0.3", "JSONRPC 2.0"].iter().all(|offer| error.contains(offer)),
+        ["GRPC 1.0", "HTTP+JSON 0.1", "JSONRPC 2.0"].iter().all(|offer| error.contains(offer)),
         "{error}"
     );
 }
