@@ -56,7 +56,7 @@ pub enum ErrorKind {
     UntrustedOrigin,
     /// The card has no interface that this client speaks.
     #[error(
-        "it offers none of JSON-RPC 1.0, HTTP+JSON 1.0 and JSON-RPC 0.3 at a plain HTTP(S) URL of up to \
+        "it offers neither JSON-RPC nor HTTP+JSON, of A2A 0.2 to 1.x, at a plain HTTP(S) URL of up to \
          2,048 bytes, with a tenant of up to 256"
     )]
     NoUsableInterface {
