@@ -90,7 +90,7 @@ impl Operation {
     pub(crate) fn request(&mut self, endpoint: &Endpoint, id: u32) -> Result<Request, ErrorKind> {
         *self.tenant() = endpoint.tenant.clone().filter(|_| endpoint.binding != Binding::JsonRpc03);
         let (method, url, body) = match endpoint.binding {
-            Binding::HttpJson => self.rest(endpoint)?,
+            Binding::HttpJson | Binding::HttpJson03 => self.rest(endpoint)?,
             Binding::JsonRpc => {
                 let envelope =
                     Envelope { jsonrpc: "2.0", id, method: self.methods().0, params: &*self };
@@ -107,14 +107,19 @@ impl Operation {
         if body.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        if let Self::Send(send) | Self::Stream(send) = self
-            && let Some(uris) = send.message.extensions.as_ref().filter(|uris| !uris.is_empty())
-        {
+        let mut uris = match self {
+            Self::Send(send) | Self::Stream(send) => {
+                send.message.extensions.clone().unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        uris.extend(endpoint.extensions.besides(&uris));
+        if !uris.is_empty() {
             let uris = uris
                 .join(",")
                 .parse()
                 .map_err(|_| ErrorKind::InvalidRequest("an extension is not a URI"))?;
-            let is_legacy = endpoint.binding == Binding::JsonRpc03;
+            let is_legacy = endpoint.binding.version() == "0.3";
             headers.insert(if is_legacy { "x-a2a-extensions" } else { "a2a-extensions" }, uris);
         }
         Ok(Request { method, url, headers, body: body.map(Into::into) })

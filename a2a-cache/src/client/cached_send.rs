@@ -28,7 +28,11 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
 ) -> Result<Reply, Error> {
     request.tenant.clone_from(&endpoint.tenant);
     let content = Content::of_request_within(&request, cache.limits());
-    let key = (&content, endpoint.url.as_str(), identity::of(access));
+    let named = request.message.extensions.as_deref().unwrap_or_default();
+    // No URL has a space, so this is unambiguous. Without extensions it is the URL alone.
+    let target =
+        [vec![endpoint.url.to_string()], endpoint.extensions.besides(named)].concat().join(" ");
+    let key = (&content, target.as_str(), identity::of(access));
     let message_id = request.message.message_id.clone();
     let agent = format!("peer:{}", access.peer);
     let not_recorded = |failure: Box<NotRecorded>| {
