@@ -8,7 +8,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::MAX_DETAIL_CHARS;
-use crate::{Cause, Error, ErrorKind, Limits, Refusal};
+use crate::{Cause, Error, ErrorKind, Limits, Network, Refusal};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -22,6 +22,8 @@ pub struct Access {
     pub credential: Option<(HeaderName, HeaderValue)>,
     /// Whether a host name may lead to a private address.
     pub allow_private: bool,
+    /// The proxy and certificates.
+    pub network: Network,
     /// Timeouts and size caps.
     pub limits: Limits,
 }
@@ -37,7 +39,7 @@ fn secrets(header: &str) -> impl Iterator<Item = &str> {
 }
 
 /// `error` and its sources.
-fn chain<'a>(
+pub(crate) fn chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |&cause| cause.source())
@@ -54,6 +56,7 @@ impl Access {
     pub fn redact(&self, text: &str) -> String {
         let value = self.credential.as_ref().and_then(|(_, value)| value.to_str().ok());
         secrets(value.unwrap_or_default())
+            .chain(self.network.secrets())
             .filter(|secret| secret.len() > 5)
             .fold(text.to_owned(), |text, secret| {
                 text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***")

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Cause, Refusal};
+use crate::{Cause, Handshake, Refusal};
 
 /// The most of a peer's text that an error keeps.
 pub(crate) const MAX_DETAIL_CHARS: usize = 1000;
@@ -71,6 +71,9 @@ pub enum ErrorKind {
     /// No connection could be made. Nothing was sent.
     #[error("can't connect")]
     Connect,
+    /// One side refused the other's certificate. The peer did not get the request.
+    #[error(transparent)]
+    Handshake(Handshake),
     /// The connection failed, perhaps after the peer got the request.
     #[error("the connection failed")]
     Transport,
@@ -83,7 +86,7 @@ pub enum ErrorKind {
         /// One of `a2a::error_code`.
         code: i32,
     },
-    /// The peer answered with a redirect, which is never followed.
+    /// The peer answered with a redirect to another origin, one that changes the method, or too many.
     #[error("it redirects; configure the address that it redirects to")]
     Redirect,
     /// The peer, or a proxy, answered with an HTML page.

@@ -1,23 +1,24 @@
 //! HTTP under the network policy.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
-use reqwest::{Client, Method, Response};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::{Method, Response};
 use url::Url;
 
-use crate::network::{AllowedAddresses, CheckingResolver, System};
-use crate::{Access, Error, ErrorKind, Resolve};
+use crate::network::{AllowedAddresses, System};
+use crate::pools::Pools;
+use crate::proxy::{self, Proxy};
+use crate::tls::{self, CertificateRequest};
+use crate::{Access, Error, ErrorKind, Handshake, Resolve};
 
-/// Connection pools. There is one for each set of allowed addresses, so that no request reuses a
-/// connection that it could not have opened.
+const MAX_REDIRECTS: usize = 5;
+
+/// The connections to all peers.
 pub struct Http {
-    resolver: Arc<dyn Resolve>,
-    clients: RwLock<HashMap<AllowedAddresses, (Duration, Client)>>,
+    pools: Pools,
 }
 
 pub(crate) struct Request {
@@ -42,46 +43,100 @@ impl fmt::Debug for Http {
 impl Http {
     /// Pools that find hosts through `resolver`.
     pub fn with_resolver(resolver: impl Resolve) -> Self {
-        Self { resolver: Arc::new(resolver), clients: RwLock::default() }
-    }
-
-    fn client(
-        &self,
-        allowed: AllowedAddresses,
-        connect_timeout: Duration,
-    ) -> reqwest::Result<Client> {
-        if let Some((built_with, client)) =
-            self.clients.read().unwrap_or_else(PoisonError::into_inner).get(&allowed)
-            && *built_with == connect_timeout
-        {
-            return Ok(client.clone());
-        }
-        // A proxy would resolve the name itself, and so bypass the check of its addresses.
-        let client = Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .dns_resolver(CheckingResolver { resolver: self.resolver.clone(), allowed })
-            .connect_timeout(connect_timeout)
-            .user_agent(concat!("a2a-cache/", env!("CARGO_PKG_VERSION")))
-            .build()?;
-        let mut clients = self.clients.write().unwrap_or_else(PoisonError::into_inner);
-        clients.insert(allowed, (connect_timeout, client.clone()));
-        Ok(client)
+        Self { pools: Pools::new(resolver) }
     }
 
     /// Makes one attempt, and returns the response whatever its status.
     pub(crate) async fn send(&self, access: &Access, request: &Request) -> Result<Response, Error> {
-        let allowed =
-            AllowedAddresses::of(&request.url, access.credential.is_some(), access.allow_private)
-                .map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
-        let client =
-            self.client(allowed, access.limits.connect_timeout).map_err(|e| access.failure(e))?;
-        let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
-        *outgoing.headers_mut() = request.headers.clone();
-        outgoing.headers_mut().extend(access.credential.clone());
-        *outgoing.body_mut() = request.body.clone().map(Into::into);
-        client.execute(outgoing).await.map_err(|error| access.failure(error))
+        let mut headers = request.headers.clone();
+        headers.extend(access.credential.clone());
+        self.exchange(access, request, &headers).await
     }
+
+    /// Sends `request` with `headers` in place of its own, and follows redirects within its origin.
+    /// A header that is marked sensitive is guarded as a credential is.
+    pub(crate) async fn exchange(
+        &self,
+        access: &Access,
+        request: &Request,
+        headers: &HeaderMap,
+    ) -> Result<Response, Error> {
+        let has_credential =
+            access.credential.is_some() || headers.values().any(HeaderValue::is_sensitive);
+        let proxy = access.network.proxy_for(&request.url);
+        let allowed = match &proxy {
+            Some(proxy) => AllowedAddresses::through(&proxy.url, &request.url, has_credential),
+            None => AllowedAddresses::of(&request.url, has_credential, access.allow_private),
+        };
+        let allowed = allowed.map_err(|refusal| access.error(ErrorKind::Refused(refusal)))?;
+        let client = self.pools.client(access, allowed, proxy.clone())?;
+        let (mut url, mut redirects) = (request.url.clone(), 0);
+        loop {
+            let mut outgoing = reqwest::Request::new(request.method.clone(), url);
+            *outgoing.headers_mut() = headers.clone();
+            *outgoing.body_mut() = request.body.clone().map(Into::into);
+            let (outcome, asked) = tls::watch(client.execute(outgoing)).await;
+            let response = outcome
+                .map_err(|error| explain(access, &request.url, proxy.as_ref(), asked, error))?;
+            match redirect(&request.method, &response) {
+                Some(next) if redirects < MAX_REDIRECTS => (url, redirects) = (next, redirects + 1),
+                _ => return Ok(response),
+            }
+        }
+    }
+}
+
+/// Where to repeat the request, if `response` redirects within its origin and keeps the method.
+fn redirect(method: &Method, response: &Response) -> Option<Url> {
+    let status = response.status().as_u16();
+    if !(matches!(status, 307 | 308) || matches!(status, 301 | 302) && method == Method::GET) {
+        return None;
+    }
+    let (from, location) = (response.url(), response.headers().get(LOCATION)?);
+    let to = from.join(str::from_utf8(location.as_bytes()).ok()?).ok()?;
+    (to.scheme() == from.scheme() && to.authority() == from.authority()).then_some(to)
+}
+
+/// The error of a request that got no response, with the setting that would help.
+fn explain(
+    access: &Access,
+    url: &Url,
+    proxy: Option<&Proxy>,
+    asked: Option<CertificateRequest>,
+    error: reqwest::Error,
+) -> Error {
+    if let Some(distrust) = tls::distrust(&error) {
+        return access.caused_by(ErrorKind::Handshake(distrust), error.without_url());
+    }
+    let has_identity = access.network.0.identity.is_some();
+    let is_refusal = asked.is_some() && tls::is_refusal(&error);
+    let error = match (is_refusal, has_identity) {
+        (false, _) => access.failure(error),
+        (true, true) => access
+            .caused_by(ErrorKind::Handshake(Handshake::CertificateRefused), error.without_url()),
+        (true, false) => access
+            .caused_by(ErrorKind::Handshake(Handshake::CertificateRequired), error.without_url()),
+    };
+    let note = match (asked, proxy) {
+        (Some(CertificateRequest { issuers }), _) => {
+            let from = if issuers.is_empty() { "" } else { " from " };
+            let ours = if has_identity { "was sent" } else { "is not set" };
+            let issuers = issuers.join(" or ");
+            format!("`client_certificate` {ours}, and it asked for a certificate{from}{issuers}")
+        }
+        _ if *error.kind() != ErrorKind::Connect => return error,
+        (None, Some(proxy)) => format!("the proxy is {}", proxy.url.authority()),
+        (None, None) => match proxy::variable_for(url) {
+            Some(name) if access.network.0.proxies.is_none() => {
+                format!(
+                    "{name} is set, and is used only with `proxy = 'env'` in `[policy]` or the peer"
+                )
+            }
+            _ => return error,
+        },
+    };
+    let detail = format!("{}; {}", error.detail().unwrap_or_default(), access.redact(&note));
+    error.with_detail(detail)
 }
 
 pub(crate) fn has_media_type(response: &Response, media_type: &str) -> bool {

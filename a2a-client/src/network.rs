@@ -1,4 +1,4 @@
-//! Which addresses a call may go to.
+//! How a peer is reached, and which addresses a call may go to.
 //!
 //! Host names are checked by the resolver of the HTTP client itself, so the addresses that were
 //! checked are the ones connected to.
@@ -8,7 +8,55 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
 use url::{Host, Url};
+
+use crate::proxy::Proxy;
+use crate::{Certificates, Identity, Proxies};
+
+/// The proxy and certificates of one peer. Clones are cheap.
+#[derive(Clone, Debug, Default)]
+pub struct Network(pub(crate) Arc<Settings>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub proxies: Option<Arc<Proxies>>,
+    pub ca: Option<Certificates>,
+    pub identity: Option<Identity>,
+    /// A digest of `ca` and of the chain of `identity`.
+    pub certificates: [u8; 32],
+}
+
+impl Network {
+    /// Calls go through `proxies`, trust `ca` beside the system's CAs, and present `identity`.
+    #[must_use]
+    pub fn new(
+        proxies: Option<Arc<Proxies>>,
+        ca: Option<Certificates>,
+        identity: Option<Identity>,
+    ) -> Self {
+        let mut digest = Sha256::new();
+        for list in [ca.as_ref().map(|ca| &ca.0), identity.as_ref().map(|own| &own.key.cert)] {
+            digest.update(list.map_or(0, Vec::len).to_be_bytes());
+            list.into_iter().flatten().for_each(|one| digest.update(Sha256::digest(one)));
+        }
+        Self(Arc::new(Settings { proxies, ca, identity, certificates: digest.finalize().into() }))
+    }
+
+    /// The SHA-256 of the client certificate, in hex. Like a credential, it says who is calling.
+    #[must_use]
+    pub fn identity(&self) -> Option<String> {
+        self.0.identity.as_ref().map(|identity| identity.digest.clone())
+    }
+
+    pub(crate) fn proxy_for(&self, url: &Url) -> Option<Proxy> {
+        self.0.proxies.as_ref()?.choose(url)
+    }
+
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.0.proxies.iter().flat_map(|proxies| proxies.secrets())
+    }
+}
 
 /// Why an address is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,7 +64,7 @@ use url::{Host, Url};
 pub enum Refusal {
     /// A host name leads into a private network.
     #[error(
-        "its host name resolves to the private address {0}; to allow that, set `policy.allow_private_addresses`"
+        "its host name resolves to the private address {0}; to allow that, set the peer's `allow_private_addresses`, or `policy.allow_private_addresses` for all"
     )]
     Private(IpAddr),
     /// A link-local, multicast, reserved or cloud metadata address.
@@ -25,6 +73,11 @@ pub enum Refusal {
     /// A credential would cross the internet unencrypted.
     #[error("its credential would travel over plain HTTP to the public address {0}; use https")]
     PlainHttp(IpAddr),
+    /// A credential would travel unencrypted to a host name whose address only the proxy knows.
+    #[error(
+        "its credential would travel over plain HTTP through a proxy; use https, or set the peer's `proxy` to \"off\""
+    )]
+    PlainHttpThroughProxy,
 }
 
 /// The future of [`Resolve::resolve`].
@@ -107,6 +160,16 @@ impl AllowedAddresses {
         };
         let allowed = Self { private: true, public };
         allowed.admit(literal).map(|()| allowed)
+    }
+
+    /// What a request to `url` may connect to as its `proxy`, which may be private. The proxy resolves
+    /// the host of `url`, so only a literal address can be checked.
+    pub(crate) fn through(proxy: &Url, url: &Url, has_credential: bool) -> Result<Self, Refusal> {
+        let is_exposed = !Self::of(url, has_credential, true)?.public;
+        if is_exposed && url.domain().is_some() {
+            return Err(Refusal::PlainHttpThroughProxy);
+        }
+        Self::of(proxy, is_exposed, true)
     }
 
     fn admit(self, address: IpAddr) -> Result<(), Refusal> {
@@ -202,6 +265,25 @@ mod tests {
                 reach(url, true, true).unwrap().sift(vec![public]),
                 Err(Refusal::PlainHttp(public))
             );
+        }
+    }
+
+    #[test]
+    fn a_proxy_is_no_way_around_the_guard() {
+        let through = |proxy: &str, url: &str| {
+            AllowedAddresses::through(&proxy.parse().unwrap(), &url.parse().unwrap(), true).err()
+        };
+        let (reserved, public) = (ip("169.254.1.1"), ip("203.0.113.7"));
+        for (proxy, url, refusal) in [
+            ("http://10.0.0.1", "https://169.254.1.1", Some(Refusal::Reserved(reserved))),
+            ("http://169.254.1.1", "https://a.test", Some(Refusal::Reserved(reserved))),
+            ("http://10.0.0.1", "http://203.0.113.7", Some(Refusal::PlainHttp(public))),
+            ("http://203.0.113.7", "http://10.0.0.1", Some(Refusal::PlainHttp(public))),
+            ("http://10.0.0.1", "http://a.test", Some(Refusal::PlainHttpThroughProxy)),
+            ("http://203.0.113.7", "https://a.test", None),
+            ("http://10.0.0.1", "http://10.0.0.2", None),
+        ] {
+            assert_eq!(through(proxy, url), refusal, "{url} through {proxy}");
         }
     }
 

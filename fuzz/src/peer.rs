@@ -51,7 +51,13 @@ impl Peer {
     pub fn session(&self, binding: Binding) -> Session<'_> {
         let mut limits = Limits::default();
         limits.max_retries = 0;
-        let access = Access { peer: "peer".into(), credential: None, allow_private: true, limits };
+        let access = Access {
+            peer: "peer".into(),
+            credential: None,
+            allow_private: true,
+            network: a2a_cache_client::Network::default(),
+            limits,
+        };
         let endpoint = Endpoint { url: self.url.parse().unwrap(), tenant: None, binding };
         Session { http: &self.http, access: Arc::new(access), endpoint }
     }

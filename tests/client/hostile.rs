@@ -57,7 +57,7 @@ async fn each_bad_reply_is_reported_as_what_it_is() {
         ),
         (|_| Html("<form>Log in</form>").into_response(), ErrorKind::Html, 200),
         (|_| (StatusCode::FORBIDDEN, "go away").into_response(), ErrorKind::Http, 403),
-        (|_| Redirect::temporary("/elsewhere").into_response(), ErrorKind::Redirect, 307),
+        (|_| Redirect::to("/elsewhere").into_response(), ErrorKind::Redirect, 303),
         (
             |_| Json(json!({"id": 0, "result": {"task": task("t1", "WORKING")}})).into_response(),
             ErrorKind::WrongRpcId,

@@ -27,11 +27,12 @@ mod routes;
 mod tools;
 
 pub use a2a_cache_client::{
-    Binding, Cause, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
+    Binding, Cause, Error, ErrorKind, Events, Handshake, Limits, Refusal, Resolve, Resolving,
 };
 
 pub use self::config::{
-    ClientConfig, ConfigError, HeaderCredential, LiveConfig, PeerConfig, Policy, Secret,
+    ClientCertificate, ClientConfig, ConfigError, HeaderCredential, LiveConfig, PeerConfig, Pem,
+    Policy, Proxy, Secret,
 };
 pub use self::http_client::A2aHttpClient;
 pub use self::outgoing::Outgoing;

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Cause, Error, ErrorKind, Limits};
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, Limits, Network};
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue, InvalidHeaderName};
 use secrecy::ExposeSecret;
 use url::{Origin, Url};
 
+use super::network::Defaults;
 use super::secret::Unusable;
 use super::{ClientConfig, ConfigError, PeerConfig, Policy};
 use crate::util::sync::Unpoison;
@@ -31,6 +32,7 @@ pub(crate) struct KnownPeer {
     pub card_url: Url,
     /// The peer's own origin, and its `trusted_origins`.
     origins: Vec<Origin>,
+    pub network: Network,
 }
 
 impl LiveConfig {
@@ -88,7 +90,11 @@ impl Snapshot {
         if let Some((limit, _)) = zero.into_iter().find(|(_, is_zero)| *is_zero) {
             return Err(ConfigError::ZeroLimit(limit));
         }
-        let peers: Vec<_> = peers.into_iter().map(KnownPeer::new).collect::<Result<_, _>>()?;
+        let defaults = Defaults::load(&policy)?;
+        let peers: Vec<_> = peers
+            .into_iter()
+            .map(|peer| KnownPeer::new(peer, &defaults))
+            .collect::<Result<_, _>>()?;
         let mut names = HashSet::new();
         if let Some(second) = peers.iter().find(|peer| !names.insert(&peer.config.name)) {
             return Err(ConfigError::DuplicateName(second.config.name.clone()));
@@ -110,11 +116,13 @@ impl Snapshot {
             Error::new(name, ErrorKind::Credential(cause.to_string()))
                 .with_source(Cause::new(cause))
         })?;
-        let allow_private = self.policy.allow_private_addresses;
+        let allow_private =
+            peer.config.allow_private_addresses.unwrap_or(self.policy.allow_private_addresses);
         Ok(Arc::new(Access {
             peer: name.clone(),
             credential,
             allow_private,
+            network: peer.network.clone(),
             limits: self.limits.clone(),
         }))
     }
@@ -136,7 +144,7 @@ fn unparsable(
 }
 
 impl KnownPeer {
-    fn new(mut config: PeerConfig) -> Result<Arc<Self>, ConfigError> {
+    fn new(mut config: PeerConfig, defaults: &Defaults) -> Result<Arc<Self>, ConfigError> {
         for text in config.tags.iter_mut().chain([&mut config.name]) {
             *text = text.trim().to_owned();
         }
@@ -178,7 +186,8 @@ impl KnownPeer {
             .map(|origin| Ok(parse("trusted_origins", origin)?.origin()));
         let origins = trusted.chain([Ok(card_url.origin())]).collect::<Result<_, _>>()?;
         credential(&config)?;
-        Ok(Arc::new(Self { config, card_url, origins }))
+        let network = defaults.network_of(&config)?;
+        Ok(Arc::new(Self { config, card_url, origins, network }))
     }
 
     pub(crate) fn trusts(&self, url: &Url) -> bool {

@@ -1,6 +1,7 @@
 //! The peers that a client may call, as a user writes them.
 
 mod live;
+mod network;
 mod secret;
 
 use a2a_cache_client::{Binding, Cause, Limits};
@@ -8,6 +9,7 @@ use serde::Deserialize;
 
 pub use self::live::LiveConfig;
 pub(crate) use self::live::{KnownPeer, Snapshot};
+pub use self::network::{ClientCertificate, Pem, Proxy};
 pub use self::secret::{HeaderCredential, Secret};
 use crate::policy::Ttl;
 
@@ -24,13 +26,21 @@ pub struct ClientConfig {
     pub peers: Vec<PeerConfig>,
 }
 
-/// Which addresses may be called. Link-local addresses are always refused.
+/// How peers are reached, unless a peer says otherwise. Link-local addresses are always refused.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {
     /// Lets host names other than `localhost` resolve to loopback and private addresses.
     pub allow_private_addresses: bool,
+    /// The proxy to call through. There is none by default, whatever the environment says.
+    pub proxy: Proxy,
+    /// Domains, addresses and networks such as `10.0.0.0/8` that are never called through a proxy.
+    pub no_proxy: Vec<String>,
+    /// CAs to trust beside the system's.
+    pub ca: Option<Pem>,
+    /// What to present for mutual TLS.
+    pub client_certificate: ClientCertificate,
 }
 
 /// One peer.
@@ -57,6 +67,14 @@ pub struct PeerConfig {
     pub binding: Option<Binding>,
     /// Turns on the caching of its answers. Set it only if a send to it has no effects.
     pub cache_ttl: Option<Ttl>,
+    /// In place of [`Policy::allow_private_addresses`].
+    pub allow_private_addresses: Option<bool>,
+    /// In place of [`Policy::proxy`].
+    pub proxy: Option<Proxy>,
+    /// In place of [`Policy::ca`].
+    pub ca: Option<Pem>,
+    /// In place of [`Policy::client_certificate`].
+    pub client_certificate: Option<ClientCertificate>,
 }
 
 /// Why a configuration is refused. It holds no secret.
@@ -98,6 +116,26 @@ pub enum ConfigError {
         requirement: &'static str,
         /// Why the value could not be parsed, if that is the reason.
         source: Option<Cause>,
+    },
+    /// A proxy, a CA or a client certificate can't be used.
+    #[error("{}: `{field}`: {reason}", peer.as_ref().map_or("policy".into(), |name| format!("peer {name:?}")))]
+    #[non_exhaustive]
+    Network {
+        /// The peer's name, or `None` if the field is the policy's.
+        peer: Option<String>,
+        /// The field.
+        field: &'static str,
+        /// What is wrong, and with which file.
+        reason: String,
+    },
+    /// The configuration's own file can't be read.
+    #[error("can't read {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Unreadable {
+        /// The file.
+        path: std::path::PathBuf,
+        /// What the system said.
+        reason: String,
     },
     /// A limit is zero, so that no call could succeed.
     #[error("`limits.{0}` must be above zero")]
@@ -145,6 +183,10 @@ impl PeerConfig {
             trusted_origins,
             binding,
             cache_ttl,
+            allow_private_addresses: None,
+            proxy: None,
+            ca: None,
+            client_certificate: None,
         }
     }
 
