@@ -5,6 +5,8 @@ mod cards;
 mod config;
 mod hostile;
 mod mock;
+mod networks;
+mod redirects;
 mod routes;
 mod sources;
 mod tools;

@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod client_cases;
+pub mod company;
 pub mod echo;
 mod files;
 mod logs;
@@ -38,6 +39,7 @@ mod manual {
         cache_a_stream: "docs/guides/cache-a-stream.md",
         cache_an_agent: "docs/guides/cache-an-agent.md",
         call_other_agents: "docs/guides/call-other-agents.md",
+        company_networks: "docs/guides/company-networks.md",
         deploy: "docs/guides/deploy.md",
         measure_savings: "docs/guides/measure-savings.md",
         share_a_cache: "docs/guides/share-a-cache.md",
