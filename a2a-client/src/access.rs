@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::MAX_DETAIL_CHARS;
-use crate::{Cause, Error, ErrorKind, Limits, Refusal, Tokens};
+use crate::{Cause, Error, ErrorKind, Limits, Network, Refusal, Tokens};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -27,6 +27,8 @@ pub struct Access {
     pub headers: HeaderMap,
     /// Whether a host name may lead to a private address.
     pub allow_private: bool,
+    /// The proxy and certificates.
+    pub network: Network,
     /// Timeouts and size caps.
     pub limits: Limits,
 }
@@ -42,7 +44,7 @@ fn secrets(header: &str) -> impl Iterator<Item = &str> {
 }
 
 /// `error` and its sources.
-fn chain<'a>(
+pub(crate) fn chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |&cause| cause.source())
@@ -71,6 +73,7 @@ impl Access {
         let headers = self.secret_headers().filter_map(|value| value.to_str().ok());
         (tokens.iter().map(ExposeSecret::expose_secret))
             .chain(headers.flat_map(secrets))
+            .chain(self.network.secrets())
             .filter(|secret| secret.len() > 5)
             .fold(text.to_owned(), |text, secret| {
                 text.replace(secret, "***").replace(&secret.replace('/', "\\/"), "***")

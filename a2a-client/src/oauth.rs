@@ -82,7 +82,7 @@ impl ClientCredentials {
             access.quoting(ErrorKind::Token, said)
         };
         let request = self.request();
-        let sent = http.send_with(access, &request, request.headers.clone()).await;
+        let sent = http.exchange(access, &request, &request.headers).await;
         let mut response = sent.map_err(failed)?;
         let body = access.read_up_to(&mut response, MAX_REPLY_BYTES).await.map_err(failed)?;
         let reply = serde_json::from_slice(&body).unwrap_or_default();

@@ -3,11 +3,13 @@
 mod cached_sends;
 mod cards;
 mod config;
-mod headers;
 mod extensions;
+mod headers;
 mod hostile;
 mod mock;
+mod networks;
 mod published_cards;
+mod redirects;
 mod routes;
 mod sources;
 mod tokens;

@@ -32,7 +32,7 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
     // No URL has a space, so this is unambiguous. Without extensions it is the URL alone.
     let target =
         [vec![endpoint.url.to_string()], endpoint.extensions.besides(named)].concat().join(" ");
-    let key = (&content, target.as_str(), identity::of(access));
+    let key = (&content, target.as_str(), identity::of(access, &endpoint.url));
     let message_id = request.message.message_id.clone();
     let agent = format!("peer:{}", access.peer);
     let not_recorded = |failure: Box<NotRecorded>| {

@@ -198,7 +198,7 @@ impl Cards {
     }
 
     fn slot(&self, peer: &KnownPeer, access: &Access) -> Arc<CardSlot> {
-        let identity = identity::of(access).map(|(_, digest)| digest);
+        let identity = identity::of(access, &peer.address.url).map(|(_, digest)| digest);
         let mut table = self.table.lock().unpoison();
         let slot = table.slots.entry(key(peer)).or_default();
         if slot.identity != identity {

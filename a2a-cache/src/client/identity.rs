@@ -5,6 +5,7 @@ use std::fmt;
 use a2a_cache_client::{Access, Error, ErrorKind};
 use http::header::{AUTHORIZATION, HeaderValue};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::config::extra_header_name;
 use crate::protocol::headers::{Treatment, may_be_secret};
@@ -47,9 +48,9 @@ impl CallHeaders {
     }
 }
 
-/// What tells the caller apart, if anything. This is in the keys of cached sends, where a caller that has
+/// What tells a caller of `url` apart, if anything. This is in the keys of cached sends, where a caller that has
 /// only a fixed credential is that header's name and a digest of its value.
-pub(super) fn of(access: &Access) -> Option<(&str, String)> {
+pub(super) fn of<'a>(access: &'a Access, url: &Url) -> Option<(&'a str, String)> {
     let credential = access.credential.as_ref();
     let credential =
         credential.map(|(name, value)| (name.as_str(), hex::encode(Sha256::digest(value))));
@@ -61,6 +62,8 @@ pub(super) fn of(access: &Access) -> Option<(&str, String)> {
         headers.filter(|(name, value)| Treatment::of(name, &[value]) == Treatment::Keyed).collect();
     // No header's name has a colon.
     parts.extend(access.tokens.as_ref().map(|tokens| (":tokens", tokens.identity.as_str())));
+    let network = access.network.identity(url);
+    parts.extend(network.as_deref().map(|network| (":network", network)));
     if parts.is_empty() {
         return credential;
     }

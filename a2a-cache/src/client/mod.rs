@@ -28,12 +28,13 @@ mod routes;
 mod tools;
 
 pub use a2a_cache_client::{
-    Binding, Cause, ClientAuth, Error, ErrorKind, Events, Limits, Refusal, Resolve, Resolving,
-    Token, TokenFuture, TokenSource,
+    Binding, Cause, ClientAuth, Error, ErrorKind, Events, Handshake, Limits, Refusal, Resolve,
+    Resolving, Token, TokenFuture, TokenSource,
 };
 
 pub use self::config::{
-    ClientConfig, ConfigError, HeaderCredential, LiveConfig, OAuth, PeerConfig, Policy, Secret,
+    ClientCertificate, ClientConfig, ConfigError, HeaderCredential, LiveConfig, OAuth, PeerConfig,
+    Pem, Policy, Proxy, Secret,
 };
 pub use self::http_client::A2aHttpClient;
 pub use self::outgoing::Outgoing;

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, TokenCache};
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, Network, TokenCache};
 use url::{Origin, Url};
 
 use super::credentials::{Credentials, Revealed};
+use super::network::Defaults;
 use super::{ClientConfig, ConfigError, PeerAddress, PeerConfig};
 use crate::util::sync::Unpoison;
 
@@ -30,6 +31,7 @@ pub(crate) struct KnownPeer {
     /// The peer's own origin, and its `trusted_origins`.
     origins: Vec<Origin>,
     credentials: Credentials,
+    pub network: Network,
 }
 
 impl LiveConfig {
@@ -89,8 +91,10 @@ impl Snapshot {
         if let Some((limit, _)) = zero.into_iter().find(|(_, is_zero)| *is_zero) {
             return Err(ConfigError::ZeroLimit(limit));
         }
-        let default_tokens = Arc::default();
-        let peers = peers.into_iter().map(|peer| KnownPeer::new(peer, &settings, &default_tokens));
+        let (network, default_tokens) = (Defaults::load(&settings.policy)?, Arc::default());
+        let peers = peers
+            .into_iter()
+            .map(|peer| KnownPeer::new(peer, &settings, &network, &default_tokens));
         let peers: Vec<_> = peers.collect::<Result<_, _>>()?;
         let mut names = HashSet::new();
         if let Some(second) = peers.iter().find(|peer| !names.insert(&peer.config.name)) {
@@ -114,13 +118,17 @@ impl Snapshot {
                 Error::new(name, ErrorKind::Credential(cause.to_string()))
                     .with_source(Cause::new(cause))
             })?;
-        let allow_private = self.settings.policy.allow_private_addresses;
+        let allow_private = peer
+            .config
+            .allow_private_addresses
+            .unwrap_or(self.settings.policy.allow_private_addresses);
         Ok(Arc::new(Access {
             peer: name.clone(),
             credential,
             tokens,
             headers,
             allow_private,
+            network: peer.network.clone(),
             limits: self.settings.limits.clone(),
         }))
     }
@@ -145,6 +153,7 @@ impl KnownPeer {
     fn new(
         mut config: PeerConfig,
         defaults: &ClientConfig,
+        network: &Defaults,
         default_tokens: &Arc<TokenCache>,
     ) -> Result<Arc<Self>, ConfigError> {
         for text in config.tags.iter_mut().chain([&mut config.name]) {
@@ -189,12 +198,19 @@ impl KnownPeer {
             return Err(invalid(&config, "extensions", "be ASCII URIs without spaces or commas"));
         }
         let credentials = Credentials::new(&config, defaults, default_tokens)?;
-        Ok(Arc::new(Self { config, address: PeerAddress { url, card_url }, origins, credentials }))
+        let network = network.network_of(&config)?;
+        Ok(Arc::new(Self {
+            config,
+            address: PeerAddress { url, card_url },
+            origins,
+            credentials,
+            network,
+        }))
     }
 
     /// Whether it is told anything of who is calling.
     pub(crate) fn has_identity(&self) -> bool {
-        !self.credentials.is_empty()
+        !self.credentials.is_empty() || self.network.identity(&self.address.url).is_some()
     }
 
     pub(crate) fn trusts(&self, url: &Url) -> bool {
