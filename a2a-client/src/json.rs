@@ -1,4 +1,4 @@
-//! Reading the `a2a` types from real peers, who leave out the fields that hold default values.
+//! Reading the `a2a` types from JSON that leaves out the fields that hold default values.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ fn past_string(mut rest: &[u8]) -> &[u8] {
     &[]
 }
 
-pub(crate) fn from_value<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
+fn from_value<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
     complete(&mut value);
     serde_json::from_value(value)
 }

@@ -6,30 +6,38 @@
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
 mod access;
+mod answer;
 mod assemble;
 mod card;
 mod cause;
 mod endpoint;
 mod error;
+mod fault;
+mod fields;
 mod http;
 mod json;
 mod limits;
 mod network;
 mod operation;
+mod part;
 mod reply;
+mod results;
 mod session;
 mod stream;
 pub mod v0_3;
 
 pub use access::Access;
+pub use answer::{answer_runs, is_thought};
 pub use assemble::{Assembler, is_settled, needs_caller, non_empty};
 pub use card::CardReply;
 pub use cause::Cause;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
+pub use fields::Unreadable;
 pub use http::Http;
 pub use json::decode;
 pub use limits::Limits;
 pub use network::{Refusal, Resolve, Resolving};
+pub use results::ResultReader;
 pub use session::Session;
 pub use stream::Events;

@@ -16,6 +16,8 @@ use crate::{Binding, Endpoint, ErrorKind, non_empty, v0_3};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+const CANNOT_LIST: ErrorKind = ErrorKind::InvalidRequest("A2A 0.3 can't list tasks");
+
 /// It serializes as its parameters.
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -88,7 +90,7 @@ impl Operation {
     }
 
     pub(crate) fn request(&mut self, endpoint: &Endpoint, id: u32) -> Result<Request, ErrorKind> {
-        *self.tenant() = endpoint.tenant.clone().filter(|_| endpoint.binding != Binding::JsonRpc03);
+        *self.tenant() = endpoint.tenant.clone().filter(|_| !endpoint.binding.is_0_3());
         let (method, url, body) = match endpoint.binding {
             Binding::HttpJson | Binding::HttpJson03 => self.rest(endpoint)?,
             Binding::JsonRpc => {
@@ -114,7 +116,7 @@ impl Operation {
                 .join(",")
                 .parse()
                 .map_err(|_| ErrorKind::InvalidRequest("an extension is not a URI"))?;
-            let is_legacy = endpoint.binding == Binding::JsonRpc03;
+            let is_legacy = endpoint.binding.is_0_3();
             headers.insert(if is_legacy { "x-a2a-extensions" } else { "a2a-extensions" }, uris);
         }
         Ok(Request { method, url, headers, body: body.map(Into::into) })
@@ -125,8 +127,7 @@ impl Operation {
     }
 
     fn legacy(&self, id: u32) -> Result<Vec<u8>, ErrorKind> {
-        let method =
-            self.methods().1.ok_or(ErrorKind::InvalidRequest("A2A 0.3 can't list tasks"))?;
+        let method = self.methods().1.ok_or(CANNOT_LIST)?;
         let params = if self.is_send() {
             v0_3::downgrade_send(self.parameters())
         } else {
@@ -137,8 +138,19 @@ impl Operation {
         json(&Envelope { jsonrpc: "2.0", id, method, params })
     }
 
+    fn legacy_rest_body(&self) -> Result<Value, ErrorKind> {
+        if let Self::Cancel(cancel) = self {
+            return Ok(serde_json::json!({"name": format!("tasks/{}", cancel.id)}));
+        }
+        v0_3::downgrade_rest_send(self.parameters()).ok_or(ErrorKind::InvalidRequest(
+            "over HTTP+JSON 0.3 a data part must be a JSON object, and a message can't refer to tasks",
+        ))
+    }
+
     fn rest(&self, endpoint: &Endpoint) -> Result<(Method, Url, Option<Vec<u8>>), ErrorKind> {
+        let is_0_3 = endpoint.binding.is_0_3();
         let (method, path) = match self {
+            Self::List(_) if is_0_3 => return Err(CANNOT_LIST),
             Self::Send(_) => (Method::POST, "message:send".to_owned()),
             Self::Stream(_) => (Method::POST, "message:stream".to_owned()),
             Self::Get(get) => (Method::GET, format!("tasks/{}", segment(&get.id)?)),
@@ -147,19 +159,21 @@ impl Operation {
                 (Method::POST, format!("tasks/{}:cancel", segment(&cancel.id)?))
             }
             Self::Subscribe(subscribe) => {
-                (Method::POST, format!("tasks/{}:subscribe", segment(&subscribe.id)?))
+                let method = if is_0_3 { Method::GET } else { Method::POST };
+                (method, format!("tasks/{}:subscribe", segment(&subscribe.id)?))
             }
         };
-        let tenant =
-            endpoint.tenant.as_deref().map(segment).transpose()?.map(|tenant| tenant + "/");
+        let prefix = if is_0_3 { Some("v1") } else { endpoint.tenant.as_deref() };
+        let prefix = prefix.map(segment).transpose()?.map(|prefix| prefix + "/");
         let mut url = endpoint.url.clone();
         url.set_path(&format!(
             "{}/{}{path}",
             url.path().trim_end_matches('/'),
-            tenant.unwrap_or_default()
+            prefix.unwrap_or_default()
         ));
         if method == Method::POST {
-            return Ok((method, url, Some(json(self)?)));
+            let body = if is_0_3 { json(&self.legacy_rest_body()?) } else { json(self) };
+            return Ok((method, url, Some(body?)));
         }
         for (name, value) in self.parameters().as_object().into_iter().flatten() {
             if name != "id" && name != "tenant" {

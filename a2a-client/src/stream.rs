@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::http::has_media_type;
 use crate::json::decoded_bytes;
 use crate::reply::Expected;
-use crate::{Access, Assembler, Error, ErrorKind, is_settled};
+use crate::{Access, Assembler, Error, ErrorKind, ResultReader, answer, is_settled};
 
 type Watcher = Box<dyn FnMut(&StreamResponse) + Send>;
 
@@ -75,6 +75,7 @@ impl Events {
                 .error(ErrorKind::InvalidRequest("`finish` needs a stream that is still unread")));
         }
         let (mut task, mut assembler, mut total) = (None, Assembler::default(), Size::default());
+        let mut last_said = None;
         while let Some((event, size)) =
             std::future::poll_fn(|cx| self.poll_sized(cx)).await.transpose()?
         {
@@ -86,6 +87,10 @@ impl Events {
                 total.wire,
             )?;
             self.access.allow_decoded(total.decoded)?;
+            if let StreamResponse::StatusUpdate(update) = &event {
+                let said = update.status.message.as_ref().filter(|it| answer::is_answer(it));
+                last_said = said.cloned().or(last_said);
+            }
             match (&mut task, event) {
                 (None, StreamResponse::Message(message)) => {
                     return Ok(SendMessageResponse::Message(message));
@@ -101,8 +106,13 @@ impl Events {
                 }
             }
         }
-        task.map(SendMessageResponse::Task)
-            .ok_or_else(|| self.access.error(ErrorKind::StreamEndedEarly))
+        let mut task = task.ok_or_else(|| self.access.error(ErrorKind::StreamEndedEarly))?;
+        // A server moves the message of each earlier status to the history, which a stream leaves out.
+        if answer::lacks_answer(&task) {
+            task.history.get_or_insert_default().extend(last_said);
+            answer::take_from_history(&mut task);
+        }
+        Ok(SendMessageResponse::Task(task))
     }
 
     fn poll_sized(
@@ -178,6 +188,7 @@ struct Reader {
     unfinished: Arc<AtomicUsize>,
     access: Arc<Access>,
     expected: Expected,
+    results: ResultReader,
     status: u16,
     progress: Progress,
     has_task: bool,
@@ -205,6 +216,7 @@ impl Reader {
             events,
             unfinished,
             access,
+            results: expected.reader(),
             expected,
             status,
             progress: Progress::Running,
@@ -242,7 +254,7 @@ impl Reader {
             if !data.trim().is_empty() {
                 let size = Size { wire: data.len(), decoded: decoded_bytes(data.as_bytes()) };
                 self.access.allow_decoded(size.decoded)?;
-                let event = self.expected.read(&self.access, data.as_bytes())?;
+                let event = self.expected.read(&self.access, &mut self.results, data.as_bytes())?;
                 let is_message = matches!(event, StreamResponse::Message(_));
                 // A message in the middle of a task does not end it.
                 self.progress =

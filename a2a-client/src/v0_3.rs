@@ -1,5 +1,7 @@
 //! Between the JSON of A2A 0.3 and that of 1.0. Data parts and metadata pass through untouched.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use crate::json::{children, fill};
@@ -44,21 +46,9 @@ pub fn upgrade(value: &mut Value) {
     }
 }
 
-/// Rewrites the result of a send or an event of a stream, which 1.0 wraps in a field of its kind.
-pub(crate) fn upgrade_wrapped(mut value: Value) -> Value {
-    upgrade(&mut value);
-    let field = match value["kind"].as_str() {
-        Some("message") => "message",
-        Some("status-update") => "statusUpdate",
-        Some("artifact-update") => "artifactUpdate",
-        None if value.get("messageId").is_some() => "message",
-        _ => "task",
-    };
-    Value::Object(Map::from_iter([(field.to_owned(), value)]))
-}
-
 /// Rewrites the parameters of a send of 1.0 as those of 0.3. `None` if 0.3 can't express them.
-pub(crate) fn downgrade_send(mut send: Value) -> Option<Value> {
+#[must_use]
+pub fn downgrade_send(mut send: Value) -> Option<Value> {
     let message = send.get_mut("message")?;
     message["kind"] = json!("message");
     respell(message, "role", |role| role.trim_start_matches("ROLE_").to_ascii_lowercase());
@@ -80,6 +70,8 @@ pub(crate) fn downgrade_send(mut send: Value) -> Option<Value> {
         };
     }
     fill(&mut send, &json!({"configuration": {}}));
+    // Some peers require the list. An empty one accepts anything.
+    fill(&mut send["configuration"], &json!({"acceptedOutputModes": []}));
     let configuration = send["configuration"].as_object_mut()?;
     let blocking = configuration.remove("returnImmediately") != Some(Value::Bool(true));
     configuration.insert("blocking".to_owned(), blocking.into());
@@ -89,6 +81,39 @@ pub(crate) fn downgrade_send(mut send: Value) -> Option<Value> {
     {
         let schemes = Vec::from_iter(auth.remove("scheme"));
         auth.insert("schemes".to_owned(), schemes.into());
+    }
+    Some(send)
+}
+
+/// As [`downgrade_send`], for HTTP+JSON, whose bodies are the JSON of 0.3's protobuf messages.
+/// Servers refuse a field that those don't have.
+#[must_use]
+pub fn downgrade_rest_send(send: Value) -> Option<Value> {
+    let mut send = downgrade_send(send)?;
+    let message = send.get_mut("message")?;
+    respell(message, "role", |role| format!("ROLE_{}", role.to_ascii_uppercase()));
+    for part in children(message, "parts") {
+        part.as_object_mut()?.remove("kind");
+        if let Some(data) = part.get_mut("data") {
+            *data = json!({"data": data.take()});
+        }
+        if let Some(file) = part.get_mut("file") {
+            // The SDKs take the bytes of this field for base64 text.
+            respell(file, "bytes", |base64| STANDARD.encode(base64));
+            rename(file.as_object_mut()?, "bytes", "fileWithBytes");
+            rename(file.as_object_mut()?, "uri", "fileWithUri");
+        }
+    }
+    let message = message.as_object_mut()?;
+    message.remove("kind");
+    rename(message, "parts", "content");
+    if message.remove("referenceTaskIds").is_some_and(|ids| ids != json!([])) {
+        return None;
+    }
+    let configuration = send["configuration"].as_object_mut()?;
+    rename(configuration, "pushNotificationConfig", "pushNotification");
+    if let Some(Value::Object(push)) = configuration.get_mut("pushNotification") {
+        push.retain(|name, _| matches!(name.as_str(), "id" | "url" | "token" | "authentication"));
     }
     Some(send)
 }

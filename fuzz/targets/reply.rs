@@ -20,9 +20,19 @@ fn seeds() -> Vec<String> {
         json!({"artifactUpdate": {"taskId": "t", "artifact": new["artifacts"][0], "append": true}}),
         json!({"statusUpdate": {"taskId": "t", "status": new["status"]}}),
     ];
-    let fault = json!({"code": -32001, "message": "no", "details": [{"reason": "TASK_NOT_FOUND"}]});
+    let said = json!({"role": "ROLE_AGENT", "content": [
+        {"text": "hm", "metadata": {"adk_thought": true}}, {"data": {"data": {}}}, {"file": {"fileWithBytes": "QUFBQQ=="}}
+    ]});
+    let odd = json!({"id": "t", "context_id": 7, "status": "completed", "history": [null, said]});
+    let odd_events = vec![
+        json!({"kind": "artifact-update", "taskId": "t", "artifact": {"parts": "a"}, "append": true}),
+        json!({"statusUpdate": {"status": {"state": "TASK_STATE_CANCELLED", "message": said}}}),
+    ];
+    let odd_calls = [("get", vec![odd]), ("send", vec![said]), ("stream", odd_events)];
+    let fault = json!({"code": -32001, "message": "no", "data": [{"loc": 1}], "details": [{"reason": "TASK_NOT_FOUND"}]});
     let mut seeds = vec![format!("[\"HTTP+JSON\",\"get\",404]\n{}", json!({"error": fault}))];
     seeds.push(format!("[\"JSONRPC\",\"get\",200]\n{}", json!({"id": "$id", "error": fault})));
+    seeds.push(format!("[\"HTTP+JSON 0.3\",\"get\",404]\n{}", json!({"message": "no"})));
     let old_calls = [("get", vec![old.clone()]), ("send", vec![old]), ("stream", old_events)];
     let new_calls = [
         ("get", vec![new.clone()]),
@@ -30,11 +40,16 @@ fn seeds() -> Vec<String> {
         ("list", vec![json!({"tasks": [new], "nextPageToken": "x"})]),
         ("stream", new_events),
     ];
-    for (binding, calls) in
-        [("JSONRPC 0.3", &old_calls[..]), ("JSONRPC", &new_calls), ("HTTP+JSON", &new_calls)]
-    {
+    for (binding, calls) in [
+        ("JSONRPC 0.3", &old_calls[..]),
+        ("JSONRPC", &new_calls),
+        ("HTTP+JSON", &new_calls),
+        ("JSONRPC", &old_calls),
+        ("JSONRPC", &odd_calls),
+        ("HTTP+JSON 0.3", &odd_calls),
+    ] {
         let wrap = |result: &Value| match binding {
-            "HTTP+JSON" => format!("\n{result}"),
+            "HTTP+JSON" | "HTTP+JSON 0.3" => format!("\n{result}"),
             _ => format!("\n{}", json!({"jsonrpc": "2.0", "id": "$id", "result": result})),
         };
         seeds.extend(calls.iter().map(|(call, results)| {

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use a2a_cache::a2a::{Message, PartContent, SendMessageRequest, Task};
-use a2a_cache_client::{Binding, ErrorKind, decode, v0_3};
+use a2a_cache::a2a::{Message, PartContent, SendMessageRequest, SendMessageResponse, Task};
+use a2a_cache_client::{Binding, ErrorKind, ResultReader, decode, v0_3};
 use a2a_cache_fuzz::{PEER, assert_round_trips, fuzz, golden, json};
 use serde_json::{Value, json};
 
@@ -16,28 +16,36 @@ fn seeds() -> Vec<String> {
     vec![old.to_string(), old["history"][0].to_string(), send.to_string()]
 }
 
-async fn check_send(mut send: SendMessageRequest) {
+async fn check_send(binding: Binding, mut send: SendMessageRequest) {
     PEER.answers(200, "application/json", b"{}");
-    let error = PEER.session(Binding::JsonRpc03).send(send.clone()).await.unwrap_err();
+    let error = PEER.session(binding).send(send.clone()).await.unwrap_err();
     let mut request = PEER.request();
     if matches!(error.kind(), ErrorKind::InvalidRequest(_)) || request.is_null() {
         return;
     }
-    v0_3::upgrade(&mut request["params"]);
-    let received: Message = decode(&request["params"]["message"].to_string()).unwrap();
+    let params = if binding.is_json_rpc() { &mut request["params"] } else { &mut request };
+    let read = ResultReader::new(binding, None).send(json!({"message": params["message"].take()}));
+    let Ok(SendMessageResponse::Message(received)) = read else { panic!("{read:?}") };
     // In 0.3 only a file has a name and a media type.
     for part in &mut send.message.parts {
         if matches!(part.content, PartContent::Text(_) | PartContent::Data(_)) {
             (part.filename, part.media_type) = (None, None);
         }
     }
-    assert_eq!(json(&received), json(&send.message));
+    assert_eq!(json(&received.parts), json(&send.message.parts));
+    assert_eq!(
+        (received.role, json(&received.metadata)),
+        (send.message.role, json(&send.message.metadata))
+    );
 }
 
 async fn check(input: &[u8]) {
     let Ok(mut value) = serde_json::from_slice::<Value>(input) else { return };
-    if let Ok(send) = serde_json::from_slice(input) {
-        check_send(send).await;
+    for binding in [Binding::JsonRpc03, Binding::HttpJson03] {
+        if let Ok(send) = serde_json::from_slice(input) {
+            check_send(binding, send).await;
+        }
+        ResultReader::new(binding, None).event(value.clone()).iter().for_each(assert_round_trips);
     }
     let untouched = value["metadata"].clone();
     v0_3::upgrade(&mut value);

@@ -5,6 +5,8 @@ mod cards;
 mod config;
 mod hostile;
 mod mock;
+mod peers;
+mod replies;
 mod routes;
 mod sources;
 mod tools;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use a2a::error_code::INTERNAL_ERROR;
 use a2a::{
     AgentCard, CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse,
     SendMessageRequest, SendMessageResponse, SubscribeToTaskRequest, Task,
@@ -153,7 +154,8 @@ impl Peer {
     }
 
     /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It keeps
-    /// polling through transient errors. After `deadline` it fails with a timeout, and the task goes on.
+    /// polling through transient and internal errors.
+    /// After `deadline` it fails with a timeout, and the task goes on.
     pub async fn wait(&self, task_id: &str, deadline: Duration) -> Result<Task, Error> {
         let task =
             self.poll(task_id, deadline).await?.filter(|task| is_settled(&task.status.state));
@@ -177,7 +179,10 @@ impl Peer {
                 let asked_for = match self.get_task(task_id).await {
                     Ok(task) if is_settled(&task.status.state) => return Ok(Some(task)),
                     Ok(task) => last_seen.replace(task).and(None),
-                    Err(error) if error.is_transient() => error.retry_after(),
+                    // A server whose task store is briefly away answers with an internal error.
+                    Err(error) if error.is_transient() || error.code() == Some(INTERNAL_ERROR) => {
+                        error.retry_after()
+                    }
                     Err(error) => return Err(error),
                 };
                 tokio::time::sleep(pause.max(asked_for.unwrap_or_default())).await;

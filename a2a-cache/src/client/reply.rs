@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use a2a::{Part, SendMessageResponse, Task};
+use a2a_cache_client::answer_runs;
 
 /// The answer to a send.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,12 @@ pub struct Reply {
     pub cached: Option<Duration>,
 }
 
+fn text(parts: &[Part]) -> String {
+    let runs =
+        answer_runs(parts).map(|run| run.iter().filter_map(Part::as_text).collect::<String>());
+    runs.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
 impl Reply {
     /// The task, unless the answer is a direct message.
     #[must_use]
@@ -23,9 +30,9 @@ impl Reply {
     }
 
     /// The text of the message, or of the task's artifacts, one to a line, or else of its status.
+    /// Thoughts are left out, and parts whose metadata differ are on separate lines.
     #[must_use]
     pub fn text(&self) -> String {
-        let text = |parts: &[Part]| parts.iter().filter_map(Part::as_text).collect::<String>();
         match &self.response {
             SendMessageResponse::Message(message) => text(&message.parts),
             SendMessageResponse::Task(task) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use a2a::{Part, PartContent, SendMessageResponse, TaskState};
-use a2a_cache_client::{Access, non_empty};
+use a2a_cache_client::{Access, answer_runs, non_empty};
 use serde_json::{Map, Value, json};
 
 use crate::client::A2aHttpClient;
@@ -93,10 +93,9 @@ impl Budget {
         json!({"data_cut_short": self.text(&text)})
     }
 
-    /// Runs of text parts are joined, since they are often the chunks of one stream.
+    /// Runs of text parts are joined, since they are often the chunks of one stream. Thoughts are left out.
     fn parts(&mut self, parts: &[Part]) -> Vec<Value> {
-        let runs = parts.chunk_by(|a, b| a.as_text().is_some() && b.as_text().is_some());
-        self.list(runs, |budget, run| {
+        self.list(answer_runs(parts), |budget, run| {
             let mut shown = match &run[0].content {
                 PartContent::Text(_) => json!({"text": budget.text(&run.iter().filter_map(Part::as_text).collect::<String>())}),
                 PartContent::Url(url) => json!({"url": budget.text(url)}),
@@ -143,14 +142,8 @@ pub(super) fn response(
             task.artifacts.as_deref(),
         ),
         SendMessageResponse::Message(message) => {
-            // A message that belongs to a task does not tell what state the task is in.
-            let task_id = message.task_id.as_ref();
-            let state = if non_empty(task_id).is_some() {
-                &TaskState::Unspecified
-            } else {
-                &TaskState::Completed
-            };
-            (state, task_id, message.context_id.as_ref(), Some(message), None)
+            // A direct message is the whole answer. A task that it names may not even exist.
+            (&TaskState::Completed, None, message.context_id.as_ref(), Some(message), None)
         }
     };
     let mut output = json!({"peer": peer, "state": state_name(state)});
