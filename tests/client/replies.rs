@@ -122,7 +122,7 @@ async fn an_answer_in_the_history_survives_a_cached_send() {
     let mock = Mock::start().await;
     let peers = json!({"peers": [{"name": "peer", "url": mock.url, "cache_ttl": "1h"}]});
     let cache = CacheManager::builder().build().unwrap();
-    let peer = client(serde_json::from_value(peers).unwrap()).0.with_cache(cache).peer("peer");
+    let peer = client(serde_json::from_value(peers).unwrap()).0.with_cache(&cache).peer("peer");
     answers(&mock, completed("history", json!([said("agent", "pong"), thought()])));
     for is_hit in [false, true] {
         let reply = peer.send("ping").await.unwrap();

@@ -51,16 +51,17 @@ async fn a_failed_connection_leads_to_its_io_error_and_shows_no_url_or_credentia
 }
 
 #[tokio::test]
-async fn a_malformed_reply_leads_to_its_json_error_unless_that_is_unsafe_to_print() {
+async fn a_malformed_reply_leads_to_its_cause_which_never_quotes_the_peer() {
     let mock = Mock::start().await;
     let peer = client(config(&mock.url)).0.peer("peer");
-    let long = "x".repeat(5000);
-    for (text, has_source) in [("plain", true), (TOKEN, false), (&long, false)] {
-        let task = json!({"id": "t", "status": text});
-        mock.on_call(move |seen| Json(seen.result(&task)));
-        let error = peer.get_task("t").await.unwrap_err();
+    mock.on_call(|_| TOKEN);
+    let not_json = peer.get_task("t").await.unwrap_err();
+    assert!(source_of_type::<serde_json::Error>(&not_json).is_some());
+    mock.on_call(|seen| Json(seen.result(&json!({"id": "t", "status": TOKEN}))));
+    let odd_field = peer.get_task("t").await.unwrap_err();
+    assert_eq!(odd_field.source().unwrap().to_string(), "`result.status` must be a task state");
+    for error in [not_json, odd_field] {
         assert_eq!(*error.kind(), ErrorKind::Malformed);
-        assert_eq!(source_of_type::<serde_json::Error>(&error).is_some(), has_source, "{error}");
         assert!(!report(&error).contains(TOKEN));
     }
 }
