@@ -6,12 +6,15 @@
 #![expect(clippy::missing_errors_doc, reason = "every call fails with an `Error`, which says why")]
 
 mod access;
+mod address;
 mod answer;
 mod assemble;
 mod card;
+mod card_json;
 mod cause;
 mod endpoint;
 mod error;
+mod extensions;
 mod fault;
 mod fields;
 mod http;
@@ -27,12 +30,14 @@ mod stream;
 pub mod v0_3;
 
 pub use access::Access;
+pub use address::{card_locations, resolve_url};
 pub use answer::{answer_runs, is_thought};
 pub use assemble::{Assembler, is_settled, needs_caller, non_empty};
 pub use card::CardReply;
 pub use cause::Cause;
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
+pub use extensions::Extensions;
 pub use fields::Unreadable;
 pub use http::Http;
 pub use json::decode;

@@ -109,9 +109,14 @@ impl Operation {
         if body.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        if let Self::Send(send) | Self::Stream(send) = self
-            && let Some(uris) = send.message.extensions.as_ref().filter(|uris| !uris.is_empty())
-        {
+        let mut uris = match self {
+            Self::Send(send) | Self::Stream(send) => {
+                send.message.extensions.clone().unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        uris.extend(endpoint.extensions.besides(&uris));
+        if !uris.is_empty() {
             let uris = uris
                 .join(",")
                 .parse()

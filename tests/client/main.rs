@@ -3,9 +3,11 @@
 mod cached_sends;
 mod cards;
 mod config;
+mod extensions;
 mod hostile;
 mod mock;
 mod peers;
+mod published_cards;
 mod replies;
 mod routes;
 mod sources;
