@@ -194,7 +194,7 @@ async fn a_send_that_is_answered_early_is_polled_and_a_failure_meanwhile_is_told
     for (poll, expected) in [
         (json!({"result": failed}), "bad token ***"),
         (json!({"error": {"code": -32001}}), "TASK_NOT_FOUND"),
-        (json!({"error": {"code": -32603}}), r#""task_id":"t1""#),
+        (json!({"error": {"code": -32602}}), r#""task_id":"t1""#),
     ] {
         mock.on_call(move |seen| {
             let is_send = seen.body["method"] == "SendMessage";
