@@ -1,5 +1,7 @@
 //! Our client and our agent, against the official Python and JavaScript SDKs. `scripts/interop` runs it.
 
+mod frameworks;
+
 use std::process::Command;
 
 use a2a::{Message, Part, Role};
@@ -11,7 +13,12 @@ use a2a_cache_tests::{Process, Redis, client_cases};
 const INSTALLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/interop");
 
 fn python(script: &str) -> Command {
-    let mut command = Command::new(format!("{INSTALLED}/venv/bin/python"));
+    python_in("sdk-1", script)
+}
+
+fn python_in(environment: &str, script: &str) -> Command {
+    let mut command = Command::new(format!("{INSTALLED}/{environment}/bin/python"));
+    command.env("OTEL_SDK_DISABLED", "true").env("PYTHONDONTWRITEBYTECODE", "1");
     command.arg(format!("{}/interop/python/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }

@@ -1,4 +1,6 @@
-//! The `agent` example, running in a process of its own.
+//! An agent in a process of its own, which is the `agent` example unless another is given.
+
+use std::process::Command;
 
 use a2a_cache::client::{A2aHttpClient, ClientConfig, LiveConfig, Peer, PeerConfig, RouteCache};
 use tempfile::NamedTempFile;
@@ -25,10 +27,17 @@ impl Agent {
     /// Starts one with more options on its command line.
     #[must_use]
     pub fn with_options(redis: Option<&Redis>, options: &[&str]) -> Self {
-        let (mut command, log) = (example("agent"), NamedTempFile::new().unwrap());
-        command.args(["--listen", "127.0.0.1:0"]).args(options).stderr(log.reopen().unwrap());
+        let mut command = example("agent");
+        command.args(["--listen", "127.0.0.1:0"]).args(options);
         command.args(redis.iter().flat_map(|redis| ["--redis".to_owned(), redis.url()]));
-        let (process, url) = Process::serving(&mut command);
+        Self::serving(&mut command)
+    }
+
+    /// Starts any agent that prints its URL first, and logs to its standard error.
+    #[must_use]
+    pub fn serving(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let (process, url) = Process::serving(command.stderr(log.reopen().unwrap()));
         Self { process, url, log }
     }
 
