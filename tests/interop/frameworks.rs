@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use a2a::{Message, Part, Role, SendMessageResponse, Task, TaskState, error_code};
+use a2a::{Message, Part, Role, SendMessageResponse, StreamResponse, Task, TaskState, error_code};
 use a2a_cache::client::{Outgoing, Peer};
 use a2a_cache_tests::agent::Agent;
+use futures::TryStreamExt;
 use serde_json::json;
 
 use crate::python_in;
@@ -106,8 +107,16 @@ async fn answers_a_question(peer: &Peer) {
     }
 }
 
+/// The id comes from a stream, since 0.2 ignores `return_immediately`.
 async fn cancels(peer: &Peer) {
-    let id = sent(peer, Outgoing::from("slow").return_immediately()).await.id;
+    let mut events = peer.stream("slow").await.unwrap();
+    let id = loop {
+        if let StreamResponse::StatusUpdate(update) = events.try_next().await.unwrap().unwrap()
+            && update.status.state == TaskState::Working
+        {
+            break update.task_id;
+        }
+    };
     assert_eq!(peer.cancel_task(&id).await.unwrap().status.state, TaskState::Canceled);
     assert_eq!(peer.get_task(&id).await.unwrap().status.state, TaskState::Canceled);
 }
