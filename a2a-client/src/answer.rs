@@ -34,10 +34,16 @@ pub(crate) fn lacks_answer(task: &Task) -> bool {
         && !task.status.message.as_ref().is_some_and(|message| says_something(&message.parts))
 }
 
-/// If a completed task has its answer only in its history, makes that its status message.
+/// Whether a task waits for input, and its status doesn't say what for.
+fn lacks_question(task: &Task) -> bool {
+    task.status.state == TaskState::InputRequired
+        && !task.status.message.as_ref().is_some_and(|message| says_something(&message.parts))
+}
+
+/// If a task has its answer or its question only in its history, makes that its status message.
 /// What the agent said before the user last spoke belongs to an earlier turn.
 pub(crate) fn take_from_history(task: &mut Task) {
-    if lacks_answer(task) {
+    if lacks_answer(task) || lacks_question(task) {
         let history = task.history.iter().flatten().rev();
         let answer =
             history.take_while(|message| message.role != Role::User).find(|m| is_answer(m));
