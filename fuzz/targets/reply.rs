@@ -23,12 +23,13 @@ fn seeds() -> Vec<String> {
     let said = json!({"role": "ROLE_AGENT", "content": [
         {"text": "hm", "metadata": {"adk_thought": true}}, {"data": {"data": {}}}, {"file": {"fileWithBytes": "QUFBQQ=="}}
     ]});
-    let odd = json!({"id": "t", "context_id": 7, "status": "completed", "history": [null, said]});
-    let odd_events = vec![
+    let sloppy =
+        json!({"id": "t", "context_id": 7, "status": "completed", "history": [null, said]});
+    let mixed_events = vec![
         json!({"kind": "artifact-update", "taskId": "t", "artifact": {"parts": "a"}, "append": true}),
         json!({"statusUpdate": {"status": {"state": "TASK_STATE_CANCELLED", "message": said}}}),
     ];
-    let odd_calls = [("get", vec![odd]), ("send", vec![said]), ("stream", odd_events)];
+    let mixed_calls = [("get", vec![sloppy]), ("send", vec![said]), ("stream", mixed_events)];
     let fault = json!({"code": -32001, "message": "no", "data": [{"loc": 1}], "details": [{"reason": "TASK_NOT_FOUND"}]});
     let mut seeds = vec![format!("[\"HTTP+JSON\",\"get\",404]\n{}", json!({"error": fault}))];
     seeds.push(format!("[\"JSONRPC\",\"get\",200]\n{}", json!({"id": "$id", "error": fault})));
@@ -45,8 +46,8 @@ fn seeds() -> Vec<String> {
         ("JSONRPC", &new_calls),
         ("HTTP+JSON", &new_calls),
         ("JSONRPC", &old_calls),
-        ("JSONRPC", &odd_calls),
-        ("HTTP+JSON 0.3", &odd_calls),
+        ("JSONRPC", &mixed_calls),
+        ("HTTP+JSON 0.3", &mixed_calls),
     ] {
         let wrap = |result: &Value| match binding {
             "HTTP+JSON" | "HTTP+JSON 0.3" => format!("\n{result}"),
