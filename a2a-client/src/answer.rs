@@ -41,14 +41,16 @@ fn lacks_question(task: &Task) -> bool {
 }
 
 /// If a task has its answer or its question only in its history, makes that its status message.
-/// What the agent said before the user last spoke belongs to an earlier turn.
 pub(crate) fn take_from_history(task: &mut Task) {
     if lacks_answer(task) || lacks_question(task) {
-        let history = task.history.iter().flatten().rev();
-        let answer =
-            history.take_while(|message| message.role != Role::User).find(|m| is_answer(m));
-        task.status.message = answer.cloned().or(task.status.message.take());
+        task.status.message = in_history(task).cloned().or(task.status.message.take());
     }
+}
+
+/// The agent's last word in this turn. What it said before the user last spoke belongs to an earlier one.
+pub(crate) fn in_history(task: &Task) -> Option<&Message> {
+    let history = task.history.iter().flatten().rev();
+    history.take_while(|message| message.role != Role::User).find(|message| is_answer(message))
 }
 
 pub(crate) fn is_answer(message: &Message) -> bool {

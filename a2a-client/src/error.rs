@@ -37,10 +37,10 @@ pub enum ErrorKind {
         /// The names of those that are.
         known: Vec<String>,
     },
-    /// The peer's credential can't be used, as when its variable is no longer set.
+    /// The peer's credential can't be used, as when its variable is no longer set, or the token endpoint refuses it.
     #[error("{0}")]
     Credential(String),
-    /// No bearer token could be had. The peer has not acted on the call.
+    /// No bearer token could be had for now. The peer has not acted on the call.
     #[error("can't get a token")]
     Token,
     /// The request can't be sent as it is.
@@ -264,7 +264,7 @@ impl Error {
     #[must_use]
     pub fn is_transient(&self) -> bool {
         matches!(self.0.kind, ErrorKind::Connect | ErrorKind::Transport | ErrorKind::Timeout(_))
-            || (self.0.kind == ErrorKind::Token && self.0.status.is_none())
+            || self.0.kind == ErrorKind::Token
             || matches!(self.0.status, Some(408 | 429 | 502..=504))
             || (self.0.status == Some(500) && self.code().is_none())
     }

@@ -51,6 +51,11 @@ impl Fields {
         self.0.get(name).is_some_and(|value| !value.is_null())
     }
 
+    /// As [`has`](Self::has), but empty text counts as absent.
+    pub(crate) fn is_filled(&self, name: &str) -> bool {
+        self.has(name) && self.0[name] != ""
+    }
+
     /// Whether any field is left that might hold something.
     pub(crate) fn has_more(&self) -> bool {
         self.0.iter().any(|(name, value)| name != "kind" && !value.is_null())

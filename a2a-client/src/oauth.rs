@@ -79,7 +79,7 @@ impl ClientCredentials {
         let failed = |error: Error| {
             let cause = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
             let said = format!("the token endpoint: {}{cause}", error.kind());
-            access.quoting(ErrorKind::Token, said)
+            failure(access, error.is_transient(), &said)
         };
         let request = self.request();
         let sent = http.exchange(access, &request, &request.headers).await;
@@ -88,8 +88,15 @@ impl ClientCredentials {
         let reply = serde_json::from_slice(&body).unwrap_or_default();
         let token =
             if response.status().is_success() { token_in(&reply) } else { Err(refusal_in(&reply)) };
-        token.map_err(|said| with_status_of(&response, access.quoting(ErrorKind::Token, said)))
+        let is_transient = with_status_of(&response, access.error(ErrorKind::Http)).is_transient();
+        token.map_err(|said| failure(access, is_transient, &said))
     }
+}
+
+/// It has no status, which would be taken for the peer's.
+fn failure(access: &Access, is_transient: bool, said: &str) -> Error {
+    let lasting = || ErrorKind::Credential(ErrorKind::Token.to_string());
+    access.quoting(if is_transient { ErrorKind::Token } else { lasting() }, said)
 }
 
 /// The error never quotes the reply, which may hold a token.

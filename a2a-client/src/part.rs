@@ -26,8 +26,11 @@ pub(crate) fn read(value: Value, binding: Binding) -> Read<Part> {
 /// The content of a part, or of the `file` in a part of 0.3.
 fn content(fields: &mut Fields, binding: Binding) -> Read<Part> {
     let is_tagged = fields.has("kind");
-    let first = |names: &[&'static str]| names.iter().copied().find(|name| fields.has(name));
-    let name = first(&["text", "raw", "bytes", "fileWithBytes", "url", "uri", "fileWithUri"]);
+    // Some serializers write every field, and leave those that are not in use empty.
+    let names = ["text", "raw", "bytes", "fileWithBytes", "url", "uri", "fileWithUri"];
+    let filled = names.into_iter().find(|name| fields.is_filled(name));
+    let empty = names.into_iter().find(|name| fields.has(name) && !fields.has("data"));
+    let name = filled.or(empty);
     let content = match name {
         Some("text") => PartContent::Text(fields.read("text", text)?),
         // The SDKs of 0.3 put base64 text into this field of bytes, and protobuf encodes it again.

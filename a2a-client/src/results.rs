@@ -57,6 +57,9 @@ impl ResultReader {
                 answer::take_from_history(&mut task);
                 Ok(SendMessageResponse::Task(task))
             }
+            StreamResponse::Message(message) if message.role == Role::User => {
+                Err(Unreadable::new("the agent's").at("role"))
+            }
             StreamResponse::Message(message) => Ok(SendMessageResponse::Message(message)),
             _ => Err(Unreadable::new("a task or a message")),
         }
@@ -111,10 +114,12 @@ impl ResultReader {
     fn read_kind(&mut self, kind: Kind, mut fields: Fields) -> Read<StreamResponse> {
         Ok(match kind {
             Kind::Task => StreamResponse::Task(self.read_task(fields)?),
-            Kind::Message if !fields.has("parts") && !fields.has("content") => {
-                return Err(Unreadable::new("a list").at("parts"));
-            }
-            Kind::Message => StreamResponse::Message(self.message_from(fields)?),
+            Kind::Message => match self.message_from(fields)? {
+                empty if empty.parts.is_empty() => {
+                    return Err(Unreadable::new("a list of parts").at("parts"));
+                }
+                message => StreamResponse::Message(message),
+            },
             Kind::StatusUpdate => {
                 let (status, unread) = fields.read("status", |status| self.status(status))?;
                 if let Some(error) = unread.filter(|_| is_settled(&status.state)) {
@@ -183,6 +188,13 @@ impl ResultReader {
         for (at, item) in items(history).into_iter().enumerate() {
             let is_users = role(&item["role"]) == Role::User;
             match Fields::of(item).and_then(|fields| self.message_from(fields)) {
+                Ok(message)
+                    if message.role == Role::Unspecified
+                        && answer::says_something(&message.parts) =>
+                {
+                    unread = Some(Unreadable::new("a role").at("role").at_index(at));
+                    messages.push(message);
+                }
                 Ok(message) => {
                     unread = unread.filter(|_| !is_users && !answer::is_answer(&message));
                     messages.push(message);

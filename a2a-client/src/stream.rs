@@ -87,10 +87,15 @@ impl Events {
                 total.wire,
             )?;
             self.access.allow_decoded(total.decoded)?;
-            if let StreamResponse::StatusUpdate(update) = &event {
-                let said = update.status.message.as_ref().filter(|it| answer::is_answer(it));
-                last_said = said.cloned().or(last_said);
-            }
+            last_said = match &event {
+                StreamResponse::StatusUpdate(update) => {
+                    update.status.message.clone().filter(answer::is_answer).or(last_said)
+                }
+                // These put a later answer in the history themselves.
+                StreamResponse::Message(message) if answer::is_answer(message) => None,
+                StreamResponse::Task(task) if answer::in_history(task).is_some() => None,
+                _ => last_said,
+            };
             match (&mut task, event) {
                 (None, StreamResponse::Message(message)) => {
                     return Ok(SendMessageResponse::Message(message));
@@ -255,6 +260,10 @@ impl Reader {
                 let size = Size { wire: data.len(), decoded: decoded_bytes(data.as_bytes()) };
                 self.access.allow_decoded(size.decoded)?;
                 let event = self.expected.read(&self.access, &mut self.results, data.as_bytes())?;
+                // Some peers begin by repeating what they were sent.
+                if matches!(&event, StreamResponse::Message(said) if said.role == a2a::Role::User) {
+                    continue;
+                }
                 let is_message = matches!(event, StreamResponse::Message(_));
                 // A message in the middle of a task does not end it.
                 self.progress =

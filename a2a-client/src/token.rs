@@ -14,6 +14,8 @@ use crate::{Access, Cause, ClientCredentials, Error, ErrorKind, Http};
 
 /// A token is renewed this long before it expires, or with a quarter of its life left if that is later.
 const MARGIN: Duration = Duration::from_mins(1);
+/// The longest that a call waits to renew a token that is still valid.
+const EARLY_RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a failed renewal, a token that is still valid serves for this long without another try.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How many of the latest tokens are masked in what a peer says.
@@ -29,7 +31,7 @@ pub struct Token {
 impl Token {
     /// A token that is used until a peer refuses it.
     pub fn new(token: impl Into<String>) -> Self {
-        Self { secret: token.into().into(), lifetime: None }
+        Self { secret: token.into().trim().into(), lifetime: None }
     }
 
     /// Has it renewed before `lifetime` is over.
@@ -166,6 +168,7 @@ impl Tokens {
 
     async fn renew(&self, http: &Http, access: &Access) -> Result<HeaderValue, Error> {
         let (asked, limit) = (Instant::now(), access.limits.token_timeout);
+        let limit = self.valid().map_or(limit, |_| limit.min(EARLY_RENEWAL_TIMEOUT));
         let fetched = timeout(limit, self.fetch(http, access))
             .await
             .unwrap_or_else(|_| Err(access.quoting(ErrorKind::Token, ErrorKind::Timeout(limit))));
@@ -199,7 +202,7 @@ impl Tokens {
     }
 
     fn current(&self, token: &Token, asked: Instant, access: &Access) -> Result<Current, Error> {
-        let text = token.secret.expose_secret().trim();
+        let text = token.secret.expose_secret();
         let header = HeaderValue::try_from(format!("Bearer {text}")).ok();
         let mut header =
             header.filter(|_| !text.is_empty() && text.is_ascii()).ok_or_else(|| {

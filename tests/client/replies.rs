@@ -175,3 +175,42 @@ async fn http_json_0_3_has_its_own_paths_shapes_and_errors() {
 fn answers_bare(mock: &Mock, body: Value) {
     mock.on_call(move |_| Json(body.clone()));
 }
+
+#[tokio::test]
+async fn neither_a_progress_note_nor_the_user_s_own_message_is_a_stream_s_answer() {
+    let (mock, peer) = rig().await;
+    let status =
+        |state, message| json!({"taskId": "t1", "status": {"state": state, "message": message}});
+    let note = status("working", said("agent", "Looking..."));
+    let history = json!([said("user", "ping"), said("agent", "pong")]);
+    for events in [
+        vec![note.clone(), said("agent", "pong"), status("completed", Value::Null)],
+        vec![note.clone(), completed("history", history)],
+        vec![said("user", "ping"), note, status("completed", said("agent", "pong"))],
+    ] {
+        mock.on_call(move |seen| {
+            let body: Vec<_> =
+                events.iter().map(|it| format!("data: {}\n\n", seen.result(it))).collect();
+            ([("content-type", "text/event-stream")], body.concat())
+        });
+        let task = json!(peer.stream("ping").await.unwrap().finish().await.unwrap());
+        assert_eq!(task["task"]["status"]["message"]["parts"][0]["text"], "pong");
+    }
+}
+
+#[tokio::test]
+async fn what_may_not_be_the_agent_s_answer_is_an_error_and_an_empty_field_hides_none() {
+    let (mock, peer) = rig().await;
+    for (result, field) in [
+        (said("user", "ping"), "role"),
+        (json!({"role": "agent", "parts": []}), "parts"),
+        (completed("history", json!([{"parts": [{"text": "pong"}]}])), "history[0].role"),
+    ] {
+        answers(&mock, result);
+        let error = peer.send("ping").await.unwrap_err();
+        assert!(error.detail().unwrap().contains(field), "{error}");
+    }
+    answers(&mock, json!({"role": "agent", "parts": [{"text": "", "data": {"a": 1}}]}));
+    let reply = json!(peer.send("ping").await.unwrap().response);
+    assert_eq!(reply["message"]["parts"][0]["data"]["a"], 1);
+}

@@ -182,9 +182,15 @@ async fn no_secret_or_token_reaches_an_error_or_a_model() {
             ),
         )
     });
-    let tool = A2aSendTool::new(&client(company.config(SECRET)).0);
-    let output = tool.call(json!({"peer": "peer", "message": "hi"})).await.unwrap().to_string();
+    let mut config = company.config(SECRET);
+    config.peers[0].cache_ttl = Some(Ttl::Never);
+    let ((client, live), cache) = (client(config), CacheManager::default());
+    let tool = A2aSendTool::new(&client.with_cache(&cache));
+    let send = tool.call(json!({"peer": "peer", "message": "hi"}));
+    let (output, ()) = tokio::join!(biased; send, async { live.replace(live.current()).unwrap() });
+    let output = output.unwrap().to_string();
     assert!(output.contains("Bearer ***"), "{output}");
+    assert_eq!(cache.stats().total().entries, 0);
 }
 
 #[tokio::test]
@@ -214,6 +220,8 @@ async fn a_source_of_the_user_s_is_asked_again_after_a_refusal() {
     let config = PeerConfig::new("peer", &mock.url).token_source(Vault(Runs::default()));
     let peer = client(ClientConfig::default().peer(config)).0.peer("peer");
     peer.send("hi").await.unwrap();
+    mock.on_call(|_| (StatusCode::FORBIDDEN, "token-2 is not allowed"));
+    assert_eq!(peer.send("hi").await.unwrap_err().detail(), Some("*** is not allowed"));
     mock.on_call(|_| StatusCode::UNAUTHORIZED);
     let error = peer.send("hi").await.unwrap_err();
     assert_eq!(error.to_string(), r#"peer "peer": can't get a token"#);

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use a2a::{Message, SendMessageRequest, SendMessageResponse, TaskState};
-use a2a_cache_client::{Error, ErrorKind, Session};
+use a2a_cache_client::{Access, Error, ErrorKind, Session};
 use serde_json::json;
 
 use super::{Reply, identity};
@@ -57,7 +57,8 @@ pub(super) async fn send<F: Future<Output = Result<SendMessageResponse, Error>>>
                     let copy = response
                         .as_ref()
                         .ok()
-                        .and_then(|it| shareable(it.clone(), &message_id, &content));
+                        .and_then(|it| shareable(it.clone(), &message_id, &content))
+                        .filter(|copy| !repeats_a_secret(copy, access));
                     guard.store(Ok(copy)).await;
                     return response.map(|response| Reply { response, cached: None });
                 }
@@ -134,6 +135,12 @@ fn shareable(
     // The cache stores only values that survive JSON unchanged, and JSON drops a part's empty metadata.
     // So the copy goes through JSON first.
     serde_json::from_str(&json).ok()
+}
+
+/// Later, or in another process, nothing may know to mask it.
+fn repeats_a_secret(response: &SendMessageResponse, access: &Access) -> bool {
+    let json = json!(response).to_string();
+    access.redact(&json) != json
 }
 
 /// Removes the mark of [`shareable`], and returns whether it was there.

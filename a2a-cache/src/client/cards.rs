@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use a2a_cache_client::{Access, CardReply, Error, ErrorKind, Http};
 use http::header::{
-    AGE, CACHE_CONTROL, ETAG, EXPIRES, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH,
-    LAST_MODIFIED,
+    AGE, CACHE_CONTROL, ETAG, EXPIRES, HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use http_cache_semantics::{CacheOptions, CachePolicy};
 use url::Url;

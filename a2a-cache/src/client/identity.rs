@@ -58,8 +58,10 @@ pub(super) fn of<'a>(access: &'a Access, url: &Url) -> Option<(&'a str, String)>
         .headers
         .iter()
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let mut parts: Vec<_> =
-        headers.filter(|(name, value)| Treatment::of(name, &[value]) == Treatment::Keyed).collect();
+    // A call's hidden headers are gone by now. Configured ones are sent, and so are in the key.
+    let mut parts: Vec<_> = headers
+        .filter(|(name, value)| Treatment::of(name, &[value]) != Treatment::ShownOnly)
+        .collect();
     // No header's name has a colon.
     parts.extend(access.tokens.as_ref().map(|tokens| (":tokens", tokens.identity.as_str())));
     let network = access.network.identity(url);

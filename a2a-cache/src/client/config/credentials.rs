@@ -1,12 +1,10 @@
 //! How a peer is told who is calling: a fixed credential or renewed tokens, and extra headers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use a2a_cache_client::{
-    Cause, ClientAuth, ClientCredentials, Issuer, TokenCache, TokenSource, Tokens,
-};
+use a2a_cache_client::{ClientAuth, ClientCredentials, Issuer, TokenCache, TokenSource, Tokens};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -14,6 +12,7 @@ use url::Url;
 
 use super::secret::Unusable;
 use super::{ClientConfig, ConfigError, PeerConfig, Secret};
+use super::{invalid, unparsable};
 use crate::protocol::headers::may_be_secret;
 use crate::util::digest::hex_digest;
 
@@ -28,6 +27,8 @@ const RESERVED_HEADERS: [&str; 8] = [
     "proxy-authorization",
     "transfer-encoding",
 ];
+/// A shorter value from a variable is taken for a name, such as a tenant's, and is not masked.
+const SECRET_BYTES: usize = 16;
 const BE_ONE_LINE: &str = "be one line of ASCII text, with each variable written as ${NAME}";
 
 /// An OAuth 2 client, for the client credentials grant.
@@ -94,6 +95,22 @@ enum Kind {
     Source(Arc<dyn TokenSource>, Arc<TokenCache>),
 }
 
+/// The tokens of each peer that has its own issuer, and those of the default one. They outlast a
+/// reload, so that a token that is still in use is still masked.
+#[derive(Clone, Default)]
+pub(super) struct TokenCaches(HashMap<Option<String>, Arc<TokenCache>>);
+
+impl TokenCaches {
+    fn of(&mut self, peer: Option<&String>) -> Arc<TokenCache> {
+        self.0.entry(peer.cloned()).or_default().clone()
+    }
+
+    /// Drops those of peers that are gone.
+    pub(super) fn keep_for(&mut self, peers: &HashSet<&String>) {
+        self.0.retain(|peer, _| peer.as_ref().is_none_or(|peer| peers.contains(peer)));
+    }
+}
+
 /// [`Credentials`] as they are for one call.
 #[derive(Default)]
 pub(super) struct Revealed {
@@ -109,18 +126,21 @@ pub(in crate::client) fn extra_header_name(name: &str) -> Option<HeaderName> {
 }
 
 impl Credentials {
-    /// `default_tokens` is for all the peers that use the default issuer.
     pub(super) fn new(
         peer: &PeerConfig,
         defaults: &ClientConfig,
-        default_tokens: &Arc<TokenCache>,
+        caches: &mut TokenCaches,
     ) -> Result<Self, ConfigError> {
         let mut this = Self { peer: peer.name.clone(), kind: Kind::None, headers: Vec::new() };
-        this.kind = this.kind(peer, defaults, default_tokens)?;
+        this.kind = this.kind(peer, defaults, caches)?;
         for (name, value) in defaults.headers.iter().chain(&peer.headers) {
             let name = extra_header_name(name).filter(|name| Some(name) != this.header_name());
             let name = name.ok_or_else(|| {
-                this.invalid("headers", "have header names that the client does not set itself")
+                invalid(
+                    &this.peer,
+                    "headers",
+                    "have header names that the client does not set itself",
+                )
             })?;
             this.headers.retain(|(default, _)| *default != name);
             this.headers.push((name, value.clone()));
@@ -133,7 +153,7 @@ impl Credentials {
         &self,
         peer: &PeerConfig,
         defaults: &ClientConfig,
-        default_tokens: &Arc<TokenCache>,
+        caches: &mut TokenCaches,
     ) -> Result<Kind, ConfigError> {
         let given = [
             ("bearer", peer.bearer.is_some()),
@@ -146,23 +166,28 @@ impl Credentials {
         let has_own = given.next().is_some();
         if let Some((field, _)) = given.next() {
             let alone = "not be set together with another of `bearer`, `header`, `oauth`, `token_source` and `anonymous`";
-            return Err(self.invalid(field, alone));
+            return Err(invalid(&self.peer, field, alone));
         }
         let (oauth, source, cache) = if has_own {
-            (&peer.oauth, &peer.token_source, Arc::default())
+            (&peer.oauth, &peer.token_source, caches.of(Some(&peer.name)))
         } else {
-            (&defaults.oauth, &defaults.token_source, default_tokens.clone())
+            (&defaults.oauth, &defaults.token_source, caches.of(None))
         };
         Ok(match (&peer.bearer, &peer.header, oauth, source) {
             (Some(token), ..) => Kind::Bearer(token.clone()),
             (_, Some(header), ..) => {
                 let name = header.name.trim().parse::<HeaderName>();
-                let name = name
-                    .map_err(|cause| self.unparsable("header.name", "be a header's name", cause))?;
+                let name = name.map_err(|cause| {
+                    unparsable(&self.peer, "header.name", "be a header's name", cause)
+                })?;
                 Kind::Header(name, header.value.clone())
             }
             (.., Some(_), Some(_)) => {
-                return Err(self.invalid("token_source", "not be set together with `oauth`"));
+                return Err(invalid(
+                    &self.peer,
+                    "token_source",
+                    "not be set together with `oauth`",
+                ));
             }
             (.., Some(oauth), _) => {
                 Kind::OAuth(Box::new(oauth.clone()), self.token_url(oauth)?, cache)
@@ -176,11 +201,11 @@ impl Credentials {
         let (field, requirement) =
             ("oauth.token_url", "be a literal http:// or https:// URL with no user or password");
         let url = Url::parse(&oauth.token_url)
-            .map_err(|cause| self.unparsable(field, requirement, cause))?;
+            .map_err(|cause| unparsable(&self.peer, field, requirement, cause))?;
         let is_plain = url.username().is_empty() && url.password().is_none();
         let is_literal =
             matches!(url.scheme(), "http" | "https") && !oauth.token_url.contains("${");
-        if is_plain && is_literal { Ok(url) } else { Err(self.invalid(field, requirement)) }
+        if is_plain && is_literal { Ok(url) } else { Err(invalid(&self.peer, field, requirement)) }
     }
 
     /// The header that the credential is sent in.
@@ -222,8 +247,9 @@ impl Credentials {
             }
         }
         for (name, value) in &self.headers {
-            let is_secret = value.has_variable() || may_be_secret(name.as_str());
             let text = self.text("headers", value)?;
+            let is_long = text.expose_secret().len() >= SECRET_BYTES;
+            let is_secret = (value.has_variable() && is_long) || may_be_secret(name.as_str());
             revealed.headers.insert(name, self.value("headers", text.expose_secret(), is_secret)?);
         }
         Ok(revealed)
@@ -254,7 +280,7 @@ impl Credentials {
             Unusable::Unset(variable) => {
                 ConfigError::UnsetVariable { peer: self.peer.clone(), variable }
             }
-            Unusable::Malformed => self.invalid(field, BE_ONE_LINE),
+            Unusable::Malformed => invalid(&self.peer, field, BE_ONE_LINE),
         })
     }
 
@@ -265,23 +291,8 @@ impl Credentials {
         is_secret: bool,
     ) -> Result<HeaderValue, ConfigError> {
         let value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii());
-        let mut value = value.ok_or_else(|| self.invalid(field, BE_ONE_LINE))?;
+        let mut value = value.ok_or_else(|| invalid(&self.peer, field, BE_ONE_LINE))?;
         value.set_sensitive(is_secret);
         Ok(value)
-    }
-
-    fn invalid(&self, field: &'static str, requirement: &'static str) -> ConfigError {
-        ConfigError::InvalidPeer { peer: self.peer.clone(), field, requirement, source: None }
-    }
-
-    /// `cause` must not quote the value. The errors of `url` and `http` never do.
-    fn unparsable(
-        &self,
-        field: &'static str,
-        requirement: &'static str,
-        cause: impl std::error::Error + Send + Sync + 'static,
-    ) -> ConfigError {
-        let (peer, source) = (self.peer.clone(), Some(Cause::new(cause)));
-        ConfigError::InvalidPeer { peer, field, requirement, source }
     }
 }

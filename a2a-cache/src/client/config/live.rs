@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, RwLock};
 
-use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, Network, TokenCache};
+use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, Network};
 use url::{Origin, Url};
 
-use super::credentials::{Credentials, Revealed};
+use super::credentials::{Credentials, Revealed, TokenCaches};
 use super::network::Defaults;
-use super::{ClientConfig, ConfigError, PeerAddress, PeerConfig};
+use super::{ClientConfig, ConfigError, PeerAddress, PeerConfig, invalid, unparsable};
 use crate::util::sync::Unpoison;
 
 const BE_A_URL: &str = "be a literal URL that starts with http:// or https://";
@@ -23,6 +23,7 @@ pub(crate) struct Snapshot {
     /// All of it but the peers.
     pub settings: ClientConfig,
     pub peers: Vec<Arc<KnownPeer>>,
+    tokens: TokenCaches,
 }
 
 pub(crate) struct KnownPeer {
@@ -41,7 +42,7 @@ impl LiveConfig {
     ///
     /// If two peers have one name, a variable is not set, or a value can't be used.
     pub fn new(config: ClientConfig) -> Result<Self, ConfigError> {
-        Ok(Self(Arc::new(RwLock::new(Arc::new(Snapshot::new(config)?)))))
+        Ok(Self(Arc::new(RwLock::new(Arc::new(Snapshot::new(config, TokenCaches::default())?)))))
     }
 
     /// Puts another configuration in force, from the next call on.
@@ -50,14 +51,15 @@ impl LiveConfig {
     ///
     /// As for [`new`](Self::new). The old configuration then stays in force.
     pub fn replace(&self, config: ClientConfig) -> Result<(), ConfigError> {
-        *self.0.write().unpoison() = Arc::new(Snapshot::new(config)?);
+        let new = Snapshot::new(config, self.snapshot().tokens.clone())?;
+        *self.0.write().unpoison() = Arc::new(new);
         Ok(())
     }
 
     /// A copy of the configuration in force, to change and pass to [`replace`](Self::replace).
     #[must_use]
     pub fn current(&self) -> ClientConfig {
-        let Snapshot { settings, peers } = &*self.snapshot();
+        let Snapshot { settings, peers, .. } = &*self.snapshot();
         let peers = peers.iter().map(|peer| peer.config.clone()).collect();
         ClientConfig { peers, ..settings.clone() }
     }
@@ -74,7 +76,7 @@ impl fmt::Debug for LiveConfig {
 }
 
 impl Snapshot {
-    fn new(mut settings: ClientConfig) -> Result<Self, ConfigError> {
+    fn new(mut settings: ClientConfig, mut tokens: TokenCaches) -> Result<Self, ConfigError> {
         let (peers, limits) = (std::mem::take(&mut settings.peers), &settings.limits);
         let zero = [
             ("connect_timeout", limits.connect_timeout.is_zero()),
@@ -91,16 +93,16 @@ impl Snapshot {
         if let Some((limit, _)) = zero.into_iter().find(|(_, is_zero)| *is_zero) {
             return Err(ConfigError::ZeroLimit(limit));
         }
-        let (network, default_tokens) = (Defaults::load(&settings.policy)?, Arc::default());
-        let peers = peers
-            .into_iter()
-            .map(|peer| KnownPeer::new(peer, &settings, &network, &default_tokens));
+        let network = Defaults::load(&settings.policy)?;
+        let peers =
+            peers.into_iter().map(|peer| KnownPeer::new(peer, &settings, &network, &mut tokens));
         let peers: Vec<_> = peers.collect::<Result<_, _>>()?;
         let mut names = HashSet::new();
         if let Some(second) = peers.iter().find(|peer| !names.insert(&peer.config.name)) {
             return Err(ConfigError::DuplicateName(second.config.name.clone()));
         }
-        Ok(Self { settings, peers })
+        tokens.keep_for(&names);
+        Ok(Self { settings, peers, tokens })
     }
 
     pub(crate) fn peer(&self, name: &str) -> Result<&Arc<KnownPeer>, Error> {
@@ -134,36 +136,21 @@ impl Snapshot {
     }
 }
 
-fn invalid(peer: &PeerConfig, field: &'static str, requirement: &'static str) -> ConfigError {
-    ConfigError::InvalidPeer { peer: peer.name.clone(), field, requirement, source: None }
-}
-
-/// `cause` must not quote the value. The errors of `url` and `http` never do.
-fn unparsable(
-    peer: &PeerConfig,
-    field: &'static str,
-    requirement: &'static str,
-    cause: impl std::error::Error + Send + Sync + 'static,
-) -> ConfigError {
-    let (peer, source) = (peer.name.clone(), Some(Cause::new(cause)));
-    ConfigError::InvalidPeer { peer, field, requirement, source }
-}
-
 impl KnownPeer {
     fn new(
         mut config: PeerConfig,
         defaults: &ClientConfig,
         network: &Defaults,
-        default_tokens: &Arc<TokenCache>,
+        tokens: &mut TokenCaches,
     ) -> Result<Arc<Self>, ConfigError> {
         for text in config.tags.iter_mut().chain([&mut config.name]) {
             *text = text.trim().to_owned();
         }
         if config.name.is_empty() {
-            return Err(invalid(&config, "name", "not be empty"));
+            return Err(invalid(&config.name, "name", "not be empty"));
         }
         if config.cache_ttl.is_some_and(|ttl| ttl.duration().is_zero()) {
-            return Err(invalid(&config, "cache_ttl", "be above zero"));
+            return Err(invalid(&config.name, "cache_ttl", "be above zero"));
         }
         let parse = |field, text: &str| match Url::parse(text) {
             Ok(url)
@@ -176,11 +163,11 @@ impl KnownPeer {
                 } else {
                     "have no user or password; use `bearer` or `header`"
                 };
-                Err(invalid(&config, field, requirement))
+                Err(invalid(&config.name, field, requirement))
             }
             Ok(url) if matches!(url.scheme(), "http" | "https") && !text.contains("${") => Ok(url),
-            Ok(_) => Err(invalid(&config, field, BE_A_URL)),
-            Err(cause) => Err(unparsable(&config, field, BE_A_URL, cause)),
+            Ok(_) => Err(invalid(&config.name, field, BE_A_URL)),
+            Err(cause) => Err(unparsable(&config.name, field, BE_A_URL, cause)),
         };
         let url = parse("url", &config.url)?;
         let card_url = config.card_url.as_ref().map(|url| parse("card_url", url)).transpose()?;
@@ -192,12 +179,16 @@ impl KnownPeer {
         // The request for the card carries the credential.
         if card_url.as_ref().is_some_and(|url| !origins.contains(&url.origin())) {
             let requirement = "have the origin of `url`, or one of `trusted_origins`";
-            return Err(invalid(&config, "card_url", requirement));
+            return Err(invalid(&config.name, "card_url", requirement));
         }
         if !config.extensions.iter().all(|uri| Extensions::is_uri(uri)) {
-            return Err(invalid(&config, "extensions", "be ASCII URIs without spaces or commas"));
+            return Err(invalid(
+                &config.name,
+                "extensions",
+                "be ASCII URIs without spaces or commas",
+            ));
         }
-        let credentials = Credentials::new(&config, defaults, default_tokens)?;
+        let credentials = Credentials::new(&config, defaults, tokens)?;
         let network = network.network_of(&config)?;
         Ok(Arc::new(Self {
             config,

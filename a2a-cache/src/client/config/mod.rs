@@ -173,6 +173,21 @@ pub enum ConfigError {
     ZeroLimit(&'static str),
 }
 
+fn invalid(peer: &str, field: &'static str, requirement: &'static str) -> ConfigError {
+    ConfigError::InvalidPeer { peer: peer.to_owned(), field, requirement, source: None }
+}
+
+/// `cause` must not quote the value. The errors of `url` and `http` never do.
+fn unparsable(
+    peer: &str,
+    field: &'static str,
+    requirement: &'static str,
+    cause: impl std::error::Error + Send + Sync + 'static,
+) -> ConfigError {
+    let (peer, source) = (peer.to_owned(), Some(Cause::new(cause)));
+    ConfigError::InvalidPeer { peer, field, requirement, source }
+}
+
 impl ClientConfig {
     /// Reads a configuration from TOML. Unlike the `toml` crate's, its errors never quote a line,
     /// which could hold a secret.

@@ -96,7 +96,9 @@ fn advice(error: &Error) -> &'static str {
         (ErrorKind::Timeout(_), _) => {
             "The peer may still be working. For long work, send with \"wait\": false."
         }
-        (ErrorKind::Connect, _) => "Nothing was sent. Try again later, or use another peer.",
+        (ErrorKind::Connect | ErrorKind::Token, _) => {
+            "Nothing was sent. Try again later, or use another peer."
+        }
         _ if error.is_transient() => {
             "The peer may have acted on the request. Repeat it only if that is harmless."
         }
