@@ -110,7 +110,7 @@ impl<R> RunGuard<R> {
     }
 
     /// Tells the call's observers of the run now, for a caller that returns before the run ends.
-    pub(super) fn report(&self) {
+    pub(crate) fn report(&self) {
         self.run.report();
     }
 

@@ -97,6 +97,9 @@ pub enum NotStorable {
     /// It shows the task, context or message id of the request that made it.
     #[error("it shows an id of the request")]
     ShowsIds,
+    /// An agent's answer has fields that a hit could not repeat.
+    #[error("it has fields that a hit could not repeat")]
+    UnknownFields,
     /// It passes the size limit.
     #[error("it is larger than the size limit")]
     TooLarge,

@@ -199,7 +199,7 @@ impl Content {
         Self(Ok(Asked::from(request).json()))
     }
 
-    #[cfg(feature = "client")]
+    #[cfg(any(feature = "client", feature = "cli"))]
     pub(crate) fn of_request_within(request: &SendMessageRequest, limits: Limits) -> Self {
         Self(Asked::from(request).json_within(limits))
     }

@@ -42,7 +42,7 @@ pub(super) fn new_status(task: &Task, state: TaskState, reason: Option<&str>) ->
 }
 
 /// Whether a stream closes after `event`.
-pub(super) fn ends_stream(event: &StreamResponse) -> bool {
+pub(crate) fn ends_stream(event: &StreamResponse) -> bool {
     match event {
         StreamResponse::Task(task) => task.status.state.is_terminal(),
         StreamResponse::StatusUpdate(update) => update.status.state.is_terminal(),

@@ -8,8 +8,8 @@
 //! All of this module needs the `server` feature, and a Tokio runtime.
 
 mod callers;
-mod events;
-mod executor;
+pub(crate) mod events;
+pub(crate) mod executor;
 mod replica;
 mod tasks;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::headers::{Headers, values};
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Directive {
+pub(crate) enum Directive {
     #[default]
     Normal,
     /// An older answer is not served, and the new run replaces it.
@@ -16,7 +16,7 @@ pub(super) enum Directive {
 
 impl Directive {
     /// If `A2A-Cache-Control` is present, `Cache-Control` is ignored.
-    pub(super) fn of(headers: &Headers, is_stream: bool) -> Self {
+    pub(crate) fn of(headers: &Headers, is_stream: bool) -> Self {
         let is_ours = values(headers, "a2a-cache-control").next().is_some();
         let header = if is_ours { "a2a-cache-control" } else { "cache-control" };
         // The Python SDK adds `no-store` to every stream, and a browser's `EventSource` `no-cache`.
@@ -38,7 +38,7 @@ impl Directive {
         }
     }
 
-    pub(super) fn max_age(self) -> Option<Duration> {
+    pub(crate) fn max_age(self) -> Option<Duration> {
         if let Self::MaxAge(age) = self { Some(age) } else { None }
     }
 }

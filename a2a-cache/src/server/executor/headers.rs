@@ -6,11 +6,11 @@ use std::net::Ipv4Addr;
 use crate::protocol::headers::{Treatment, is_credential, matches};
 use crate::util::digest::hex_digest;
 
-pub(super) type Headers = HashMap<String, Vec<String>>;
+pub(crate) type Headers = HashMap<String, Vec<String>>;
 
 /// Who gets the same answer.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Sharing {
+pub(crate) enum Sharing {
     #[default]
     PerCredential,
     PerCaller,
@@ -19,14 +19,14 @@ pub(super) enum Sharing {
 
 /// An operator's choices about headers.
 #[derive(Clone, Default)]
-pub(super) struct HeaderRules {
+pub(crate) struct HeaderRules {
     pub sharing: Sharing,
     /// In lowercase.
     pub ignored: Vec<String>,
 }
 
 /// Who is asking: the caller, and every header that could matter.
-pub(super) struct Audience<'a> {
+pub(crate) struct Audience<'a> {
     pub caller: Option<&'a str>,
     /// In order of name.
     pub headers: Vec<(&'a String, &'a Vec<String>)>,
@@ -68,7 +68,7 @@ impl HeaderRules {
         values(headers, "host").filter(|_| heeds_host).filter_map(site).collect()
     }
 
-    pub(super) fn audience<'a>(
+    pub(crate) fn audience<'a>(
         &self,
         headers: &'a Headers,
         caller: Option<&'a str>,
@@ -83,7 +83,7 @@ impl HeaderRules {
     }
 
     /// The headers for a run that may be stored. Its `host` is the name that is in the key, if any.
-    pub(super) fn shown(&self, headers: &Headers, caller: Option<&str>) -> Headers {
+    pub(crate) fn shown(&self, headers: &Headers, caller: Option<&str>) -> Headers {
         let sites: Vec<_> = self.sites(headers).into_iter().map(str::to_owned).collect();
         headers
             .iter()
@@ -96,7 +96,7 @@ impl HeaderRules {
 
 impl Audience<'_> {
     /// This is in the keys of stored runs.
-    pub(super) fn digest(&self) -> String {
+    pub(crate) fn digest(&self) -> String {
         let pairs = self
             .headers
             .iter()

@@ -6,7 +6,7 @@ mod headers;
 mod metering;
 mod outbox;
 mod recorder;
-mod recording;
+pub(crate) mod recording;
 mod relay;
 mod request;
 mod varying;
@@ -22,10 +22,13 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
 use self::control::{ByTask, Cancellation, RecordedRun};
-use self::directive::{Directive, accepts_only_streams};
-use self::headers::{HeaderRules, Sharing};
+pub(crate) use self::directive::Directive;
+use self::directive::accepts_only_streams;
+pub(crate) use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
-use self::varying::VaryingHeaders;
+pub(crate) use self::varying::VaryingHeaders;
+#[cfg(feature = "cli")]
+pub(crate) use self::{headers::Headers, recorder::Recorder, recording::Recording};
 use super::events::Events;
 use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
 use crate::manager::CacheManager;

@@ -17,7 +17,7 @@ use crate::protocol::ids::in_json;
 const GENERATED_ID_BYTES: usize = 16;
 
 /// Folds a run's events as they pass.
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     task: Task,
     recording: Recording,
     chunk_metadata: HashMap<String, HashMap<String, Value>>,
@@ -29,7 +29,7 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn new(context: &ExecutorContext, max_bytes: usize) -> Self {
+    pub(crate) fn new(context: &ExecutorContext, max_bytes: usize) -> Self {
         let (recording, chunk_metadata, assembler) = Default::default();
         Self {
             task: own_task(context, TaskState::Submitted),
@@ -43,7 +43,7 @@ impl Recorder {
     }
 
     /// Fails once the run has passed the size limit, asked a question or broken the protocol.
-    pub(super) fn note(&mut self, event: &StreamResponse) -> Result<(), NotStorable> {
+    pub(crate) fn note(&mut self, event: &StreamResponse) -> Result<(), NotStorable> {
         match event {
             StreamResponse::Message(message) => {
                 self.recording = Recording {
@@ -90,7 +90,7 @@ impl Recorder {
     }
 
     /// Fails unless the run completed, with an answer that can be freed of the request's ids.
-    pub(super) fn finish(
+    pub(crate) fn finish(
         self,
         context: &ExecutorContext,
         request: &str,

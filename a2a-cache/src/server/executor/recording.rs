@@ -23,7 +23,7 @@ const MAX_ARTIFACT_EVENTS: usize = MAX_EVENTS_AT_ONCE - 2;
 
 /// This is stored, so it may only gain fields that are left out when they are empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Recording {
+pub(crate) struct Recording {
     /// Whether the answer was a direct message.
     pub is_direct: bool,
     /// That message, or the final status's.
@@ -41,10 +41,13 @@ pub(super) struct Recording {
     /// The age of the inner cache's answer that this was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_ms: Option<u64>,
+    /// For the gateway, those of the agent's HTTP headers that a hit repeats.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub response_headers: Vec<(String, String)>,
 }
 
 /// What a stored run answers, without its metadata and history.
-pub(super) fn parts(stored: &dyn Any) -> serde_json::Value {
+pub(crate) fn parts(stored: &dyn Any) -> serde_json::Value {
     let Some(Some(Recording { message, artifacts, .. })) = stored.downcast_ref() else {
         return json!(null);
     };
@@ -174,7 +177,7 @@ impl Recording {
 }
 
 /// What a caller has once it has read `events`.
-pub(super) fn outcome(context: &ExecutorContext, events: &[StreamResponse]) -> SendMessageResponse {
+pub(crate) fn outcome(context: &ExecutorContext, events: &[StreamResponse]) -> SendMessageResponse {
     if let [StreamResponse::Message(message)] = events {
         return SendMessageResponse::Message(message.clone());
     }

@@ -14,7 +14,7 @@ const MAX_REQUESTS: usize = 1024;
 /// Callers choose the names, so the suspects and the warnings are bounded.
 const MAX_SUSPECTS: usize = 16;
 
-pub(super) struct VaryingHeaders {
+pub(crate) struct VaryingHeaders {
     hasher: foldhash::fast::RandomState,
     state: Mutex<State>,
 }
@@ -40,7 +40,7 @@ impl Default for VaryingHeaders {
 
 impl VaryingHeaders {
     /// Notes a run that could be stored. `content` is the JSON of what it was asked.
-    pub(super) fn missed(&self, agent: &str, content: &str, audience: &Audience<'_>) {
+    pub(crate) fn missed(&self, agent: &str, content: &str, audience: &Audience<'_>) {
         let (credentials, others): (Vec<_>, Vec<_>) =
             audience.headers.iter().copied().partition(|(name, _)| is_credential(name));
         let names: Vec<_> = others.iter().map(|(name, _)| *name).collect();
@@ -75,7 +75,7 @@ impl VaryingHeaders {
     }
 
     /// Stops suspecting the headers of a request that hit, since their values do repeat.
-    pub(super) fn hit(&self, audience: &Audience<'_>) {
+    pub(crate) fn hit(&self, audience: &Audience<'_>) {
         let is_sent = |name: &String| audience.headers.iter().any(|(sent, _)| *sent == name);
         for (names, misses) in &mut self.state.lock().unpoison().suspects {
             if names.iter().all(is_sent) {

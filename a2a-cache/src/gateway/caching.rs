@@ -1,0 +1,93 @@
+//! The operator's choices about what is the same request, and for how long.
+
+use std::time::Duration;
+
+use super::Gateway;
+use super::credentials::Credentials;
+use super::route::Incoming;
+use crate::manager::CacheBuilder;
+use crate::policy::{Mode, Ttl};
+use crate::server::executor::{HeaderRules, Headers, Sharing, VaryingHeaders};
+use crate::util::digest::hex_digest;
+
+/// They say what a call is about, and not who makes it.
+const CALL_HEADERS: [&str; 4] = ["a2a-extensions", "a2a-version", "last-event-id", "x-a2a-extensions"];
+
+/// The flags for the settings of `CachedExecutor`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "What is cached")]
+pub(crate) struct CachingOptions {
+    /// How long an answer is served, such as `10m` or `never`
+    #[arg(long, env = "A2A_CACHE_TTL", default_value = "1h")]
+    ttl: Ttl,
+    /// Tags for every answer, to purge by
+    #[arg(long, env = "A2A_CACHE_TAGS", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Shares no answers with other values of this; the card's version is in the key anyway
+    #[arg(long, env = "A2A_CACHE_KEY_VERSION", default_value = "", hide_default_value = true)]
+    key_version: String,
+    /// More headers to leave out of the key; the agent does not get them on a run that may be stored
+    #[arg(long, env = "A2A_CACHE_IGNORE_HEADERS", value_delimiter = ',')]
+    ignore_headers: Vec<String>,
+    /// Shares answers among all the callers whose credentials the agent accepts
+    #[arg(long, env = "A2A_CACHE_PUBLIC", value_parser = clap::builder::BoolishValueParser::new())]
+    public: bool,
+    /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
+    #[arg(long, env = "A2A_CACHE_IGNORE_CACHE_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
+    ignore_cache_control: bool,
+    /// How long a request waits for an identical one's run
+    #[arg(long, env = "A2A_CACHE_MAX_WAIT", default_value = "2m", value_parser = humantime::parse_duration)]
+    max_wait: Duration,
+}
+
+impl CachingOptions {
+    pub(super) fn apply(&self, cache: CacheBuilder) -> CacheBuilder {
+        cache.ttl(self.ttl).max_wait(self.max_wait)
+    }
+}
+
+pub(super) struct Caching {
+    pub tags: Vec<String>,
+    pub version: String,
+    pub obeys_cache_control: bool,
+    pub headers: HeaderRules,
+    pub varying: VaryingHeaders,
+    pub credentials: Credentials,
+    /// Tasks are never shared, even where answers are.
+    owners: HeaderRules,
+}
+
+impl Caching {
+    pub(super) fn new(options: CachingOptions) -> Self {
+        let ignored: Vec<_> =
+            options.ignore_headers.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+        let not_of_owners = ignored.iter().cloned().chain(CALL_HEADERS.map(str::to_owned)).collect();
+        let sharing = if options.public { Sharing::Public } else { Sharing::PerCredential };
+        Self {
+            tags: options.tags,
+            version: options.key_version,
+            obeys_cache_control: !options.ignore_cache_control,
+            headers: HeaderRules { sharing, ignored },
+            varying: VaryingHeaders::default(),
+            credentials: Credentials::default(),
+            owners: HeaderRules { sharing: Sharing::PerCredential, ignored: not_of_owners },
+        }
+    }
+
+    /// A digest of all that may tell the agent who is calling.
+    pub(super) fn owner(&self, incoming: &Incoming, headers: &Headers) -> String {
+        let (audience, a2a) = (self.owners.audience(headers, None).digest(), &incoming.a2a);
+        hex_digest(&[&audience, &a2a.endpoint, a2a.tenant.as_deref().unwrap_or_default()])
+    }
+
+    /// Whether the agent accepts the caller. A dry run serves nothing, and a replay has no agent to ask.
+    pub(super) async fn accepts(&self, gateway: &Gateway, incoming: &Incoming, owner: &str) -> bool {
+        matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay)
+            || self.credentials.is_accepted(gateway, incoming, owner).await
+    }
+
+    pub(super) async fn accepted_owner(&self, gateway: &Gateway, incoming: &Incoming) -> Option<String> {
+        let owner = self.owner(incoming, &incoming.headers());
+        self.accepts(gateway, incoming, &owner).await.then_some(owner)
+    }
+}

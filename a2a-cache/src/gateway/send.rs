@@ -1,0 +1,234 @@
+//! A send's way through the cache: a hit, a wait for an identical send, or a run on the agent.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a::{A2AError, SendMessageConfiguration, SendMessageResponse};
+use axum::body::{Body, Bytes};
+use futures_util::{FutureExt, StreamExt, stream};
+use http::{Response, StatusCode};
+use tokio::time::timeout;
+
+use super::dialect::{self, Operation, Send};
+use super::log::Outcome;
+use super::route::{Incoming, forward, with_outcome};
+use super::{Gateway, run};
+use crate::call::{Context, Handler, Hit, Lookup, NotRecorded, Resolved, RunGuard, aobserve};
+use crate::key::KeyWriter;
+use crate::manager;
+use crate::policy::{ExpiryPolicy, MissCause, Mode};
+use crate::protocol::content::{Content, involves_a_task};
+use crate::server::executor::{Directive, Headers, Recording, recording};
+use crate::stats::{Report, Source};
+use crate::value::Plain;
+
+/// How often a stream that waits for another's run is sent a comment, so that no proxy closes it.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// How long a send that asked to return at once waits for an identical one's run.
+const SHORT_WAIT: Duration = Duration::from_secs(5);
+
+/// A send that starts a task.
+pub(super) struct Call {
+    pub gateway: Arc<Gateway>,
+    pub incoming: Incoming,
+    pub headers: Headers,
+    pub owner: String,
+    pub content: Content,
+    directive: Directive,
+    /// The version of the agent's card.
+    version: Arc<str>,
+}
+
+enum Found {
+    Hit(Hit<Option<Recording>>),
+    Run(RunGuard<Option<Recording>>),
+    NotRecorded(Box<NotRecorded>),
+}
+
+fn send_of(incoming: &Incoming) -> &Send {
+    let Operation::Send(send) = &incoming.a2a.operation else { unreachable!("only sends come here") };
+    send
+}
+
+pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
+    let call = Arc::new(Call::new(gateway, incoming).await);
+    let lookup = call.clone();
+    let mut finding = Box::pin(async move { aobserve(lookup.find()).await });
+    if !call.send().is_stream {
+        return call.respond(finding.await).await;
+    }
+    if let Ok(found) = timeout(KEEP_ALIVE, &mut finding).await {
+        return call.respond(found).await;
+    }
+    let body = async move {
+        let response = call.clone().respond(finding.await).await;
+        if response.status().is_success() && run::is_event_stream(response.headers()) {
+            return response.into_body();
+        }
+        let failure = format!("the agent answered with HTTP {} and no stream", response.status().as_u16());
+        call.incoming.a2a.error_event(&A2AError::internal(failure)).into()
+    };
+    with_outcome(dialect::event_stream(kept_alive(body.boxed())), Outcome::Waiting)
+}
+
+/// Comments until `body` is ready, and then `body`.
+fn kept_alive(body: futures_util::future::BoxFuture<'static, Body>) -> Body {
+    let comment = || Body::from(Bytes::from_static(b": waiting\n\n"));
+    let later = stream::unfold(Some(body), move |body| async move {
+        let mut body = body?;
+        Some(match timeout(KEEP_ALIVE, &mut body).await {
+            Ok(ready) => (ready, None),
+            Err(_) => (comment(), Some(body)),
+        })
+    });
+    Body::from_stream(stream::iter([comment()]).chain(later).flat_map(Body::into_data_stream))
+}
+
+impl Call {
+    async fn new(gateway: &Arc<Gateway>, incoming: Incoming) -> Self {
+        let (caching, send, headers) = (&gateway.caching, send_of(&incoming), incoming.headers());
+        let owner = caching.owner(&incoming, &headers);
+        let configuration = send.request.configuration.as_ref();
+        let has_effects = involves_a_task(&send.request.message)
+            || configuration.is_some_and(|asked| asked.task_push_notification_config.is_some());
+        let asked = caching.obeys_cache_control.then(|| Directive::of(&headers, send.is_stream));
+        let asked = asked.unwrap_or_default();
+        let version = gateway.cards.version(gateway).await;
+        // Without the version, a stored answer may be of an earlier deploy.
+        let is_cacheable = !has_effects
+            && asked != Directive::Bypass
+            && version.is_some()
+            && caching.accepts(gateway, &incoming, &owner).await;
+        Self {
+            gateway: gateway.clone(),
+            content: Content::of_request_within(&send.request, gateway.cache.limits()),
+            directive: if is_cacheable { asked } else { Directive::Bypass },
+            version: version.unwrap_or_default(),
+            incoming,
+            headers,
+            owner,
+        }
+    }
+
+    pub(super) fn send(&self) -> &Send {
+        send_of(&self.incoming)
+    }
+
+    fn configuration(&self) -> Option<&SendMessageConfiguration> {
+        self.send().request.configuration.as_ref()
+    }
+
+    /// Whether its answer may be given to others, so that it must depend on nothing but the key.
+    pub(super) fn may_be_served(&self) -> bool {
+        self.directive != Directive::Bypass && self.gateway.cache.mode() != Mode::DryRun
+    }
+
+    fn look_up(&self, directive: Directive) -> Lookup<Option<Recording>> {
+        let Gateway { cache, agent, upstream, caching, .. } = &*self.gateway;
+        // Recordings are replayed where the agent has another address, or none.
+        let upstream = if cache.mode().uses_recordings() { "" } else { upstream.url().as_str() };
+        let (audience, a2a) = (caching.headers.audience(&self.headers, None).digest(), &self.incoming.a2a);
+        let write_key = |key: &mut KeyWriter| {
+            let agent = (agent, upstream, &*self.version, &caching.version);
+            let endpoint = (a2a.binding.version(), &a2a.endpoint, &a2a.tenant);
+            key.push(&(agent, endpoint, &audience, &self.content, &self.send().unknown));
+        };
+        let handler = Handler {
+            id: TypeId::of::<Self>(),
+            path: "gateway",
+            name: "gateway",
+            agent,
+            version: "",
+            policy: &ExpiryPolicy::default(),
+            max_age: directive.max_age().unwrap_or(Duration::MAX),
+        };
+        let shape = Plain.shape(PhantomData).with_type_name(|| "Recording");
+        let mut context = Context::current();
+        (context.refresh, context.bypass) = (directive == Directive::Refresh, directive == Directive::Bypass);
+        context.enter(|| manager::lookup(&handler, Some(cache), shape, &write_key))
+    }
+
+    async fn find(&self) -> Found {
+        let found = self.resolve(self.look_up(self.directive)).await;
+        let cache = &self.gateway.cache;
+        let max_age = self.directive.max_age().filter(|_| !cache.mode().uses_recordings());
+        match found {
+            // Another caller's lookup found it, and that caller may accept an older answer.
+            Found::Hit(hit) if max_age.is_some_and(|max| hit.age(&cache.components) > max) => {
+                self.resolve(self.look_up(Directive::Refresh)).await
+            }
+            found => found,
+        }
+    }
+
+    async fn resolve(&self, lookup: Lookup<Option<Recording>>) -> Found {
+        let mut miss = match lookup {
+            Lookup::Hit(hit) => return Found::Hit(hit),
+            Lookup::Miss(miss) => miss,
+        };
+        miss.tag(&self.gateway.caching.tags);
+        miss.expect_late_tags();
+        miss.compare_only(recording::parts);
+        if self.configuration().is_some_and(|asked| asked.return_immediately == Some(true)) {
+            miss.wait_at_most(SHORT_WAIT);
+        }
+        match miss.resolve().await {
+            Ok(Resolved::Hit(hit)) => Found::Hit(hit),
+            Ok(Resolved::Run(guard)) => {
+                guard.report();
+                Found::Run(guard)
+            }
+            Err(failure) => Found::NotRecorded(failure),
+        }
+    }
+
+    async fn respond(self: Arc<Self>, (found, report): (Found, Option<Report>)) -> Response<Body> {
+        let Incoming { parts, body, a2a } = &self.incoming;
+        match found {
+            Found::Hit(hit) => match self.replay(&hit).await {
+                Some(response) => {
+                    with_outcome(response, Outcome::Hit(report.map_or(Source::Memory, |it| it.source)))
+                }
+                None => forward(&self.gateway, parts.clone(), body.clone().into(), Some(a2a)).await,
+            },
+            Found::Run(guard) => {
+                let outcome = match report {
+                    Some(report) if report.would_hit() => Outcome::WouldHit,
+                    report => Outcome::Miss(report.and_then(|it| it.cause).unwrap_or(MissCause::NewKey)),
+                };
+                let mut response = run::start(self, guard).await;
+                response.extensions_mut().get_or_insert(outcome);
+                response
+            }
+            Found::NotRecorded(failure) => {
+                let error = A2AError::internal(failure.to_string());
+                with_outcome(a2a.error(StatusCode::INTERNAL_SERVER_ERROR, &error), Outcome::Failed)
+            }
+        }
+    }
+
+    /// `None` if the caller's dialect can't express the answer.
+    async fn replay(&self, hit: &Hit<Option<Recording>>) -> Option<Response<Body>> {
+        let (Gateway { cache, tasks, caching, .. }, a2a) = (&*self.gateway, &self.incoming.a2a);
+        caching.varying.hit(&caching.headers.audience(&self.headers, None));
+        let (events, context) = tasks.create(&self.owner, a2a, hit, hit.age(&cache.components)).await;
+        let mut response = if self.send().is_stream {
+            dialect::event_stream(a2a.events(&events)?.into())
+        } else {
+            let mut answer = recording::outcome(&context, &events);
+            let length = self.configuration().and_then(|asked| asked.history_length);
+            if let (SendMessageResponse::Task(task), Some(length)) = (&mut answer, length)
+                && let Some(history) = &mut task.history
+            {
+                history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
+            }
+            a2a.reply(&answer)?
+        };
+        let headers = hit.peek::<Option<Recording>>()?.as_ref()?.response_headers.iter();
+        let headers = headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        response.headers_mut().extend::<Vec<(http::HeaderName, http::HeaderValue)>>(headers.collect());
+        Some(response)
+    }
+}
