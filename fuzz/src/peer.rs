@@ -51,7 +51,15 @@ impl Peer {
     pub fn session(&self, binding: Binding) -> Session<'_> {
         let mut limits = Limits::default();
         limits.max_retries = 0;
-        let access = Access { peer: "peer".into(), credential: None, tokens: None, headers: <_>::default(), network: <_>::default(), allow_private: true, limits };
+        let access = Access {
+            peer: "peer".into(),
+            credential: None,
+            tokens: None,
+            headers: <_>::default(),
+            network: <_>::default(),
+            allow_private: true,
+            limits,
+        };
         let endpoint = Endpoint {
             url: self.url.parse().unwrap(),
             tenant: None,
