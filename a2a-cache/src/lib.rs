@@ -43,6 +43,8 @@ mod call;
 #[cfg(feature = "cli")]
 mod cli;
 mod error;
+#[cfg(feature = "cli")]
+mod gateway;
 mod key;
 mod macro_support;
 mod manager;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["model"],
     &["cli"],
+    &["gateway"],
     &["client", "server"],
     &["protocol"],
     &["adapter", "macro_support"],

@@ -7,6 +7,7 @@ pub mod client_cases;
 pub mod company;
 pub mod echo;
 mod files;
+mod gateway;
 mod logs;
 mod process;
 mod proxy;
@@ -16,6 +17,7 @@ mod runs;
 pub mod script;
 
 pub use files::files_in;
+pub use gateway::Gateway;
 pub use logs::Logs;
 pub use process::{Process, child, example, is_child, isolated, operator_command};
 pub use proxy::Proxy;

@@ -15,10 +15,11 @@ use clap::{Parser, Subcommand};
 use self::output::{Output, printable};
 use self::store::Store;
 use crate::backend::BackendError;
+use crate::gateway;
 use crate::policy::{CacheKey, Target};
 use crate::server::TaskStoreError;
 
-/// Looks into a cache in Redis, on disk or in a folder, and purges it. Agents may be running or not.
+/// Caches an A2A agent as its gateway. Looks into a cache in Redis, on disk or in a folder, and purges it.
 #[derive(Parser)]
 #[command(name = "a2a-cache", version)]
 struct Arguments {
@@ -37,6 +38,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Stand in front of an agent in any language, and cache its answers
+    Gateway(Box<gateway::Options>),
+    #[command(flatten)]
+    Store(StoreCommand),
+}
+
+/// The commands that work on what a backend holds.
+#[derive(Subcommand)]
+enum StoreCommand {
     /// Count entries and bytes for each namespace and agent
     Stats,
     /// Show the hits, and what was spent and saved, for each agent and day
@@ -94,6 +104,8 @@ enum Failure {
     #[error("{0}; some tasks may be left, so run this again")]
     Tasks(#[from] TaskStoreError),
     #[error(transparent)]
+    Gateway(#[from] gateway::StartError),
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 
@@ -106,29 +118,36 @@ impl Failure {
             | Self::NoToken
             | Self::NoFile(_)
             | Self::NoFolder(_)
-            | Self::Url(_) => 2,
-            Self::Backend(_) | Self::Tasks(_) | Self::Io(_) => 3,
+            | Self::Url(_)
+            | Self::Gateway(gateway::StartError::Cache(_)) => 2,
+            Self::Backend(_) | Self::Tasks(_) | Self::Gateway(_) | Self::Io(_) => 3,
         }
     }
 }
 
 fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Failure> {
-    let url = url.ok_or(Failure::NoBackend)?;
-    let (store, output) = (Store::open(&url)?, Output { json });
     let named = namespace.as_deref();
     let namespace = named.unwrap_or("default");
+    let command = match command {
+        Command::Gateway(options) => {
+            return Ok(gateway::start(*options, url.as_deref(), namespace)?);
+        }
+        Command::Store(command) => command,
+    };
+    let url = url.ok_or(Failure::NoBackend)?;
+    let (store, output) = (Store::open(&url)?, Output { json });
     match command {
-        Command::Stats => commands::stats(&store, named, output),
-        Command::Savings(savings) => savings.run(&store, namespace, output),
-        Command::List { target } | Command::Purge { target, dry_run: true, .. } => {
+        StoreCommand::Stats => commands::stats(&store, named, output),
+        StoreCommand::Savings(savings) => savings.run(&store, namespace, output),
+        StoreCommand::List { target } | StoreCommand::Purge { target, dry_run: true, .. } => {
             commands::list(&store, namespace, &target, output)
         }
-        Command::Show { key } => commands::show(&store, namespace, key, output),
-        Command::Purge { target, yes, .. } => {
+        StoreCommand::Show { key } => commands::show(&store, namespace, key, output),
+        StoreCommand::Purge { target, yes, .. } => {
             commands::purge(&store, namespace, &target, yes, output)
         }
-        Command::DeleteTasks(deletion) => deletion.run(&url, output),
-        Command::Check => commands::check(&store, &url, namespace, output),
+        StoreCommand::DeleteTasks(deletion) => deletion.run(&url, output),
+        StoreCommand::Check => commands::check(&store, &url, namespace, output),
     }
 }
 

@@ -1,0 +1,1 @@
+//! `a2a-cache gateway`, as a process in front of real servers.
