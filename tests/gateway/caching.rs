@@ -1,0 +1,235 @@
+//! Which sends run, and which hit.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use a2a_cache_tests::echo::{Echo, Served, TOKEN};
+use a2a_cache_tests::gateway::Gateway;
+use a2a_cache_tests::{Gate, Redis, Runs};
+use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+/// An agent whose completed task is the request's text, read as JSON, over a plain one.
+#[derive(Clone, Default)]
+struct Agent {
+    runs: Runs,
+    gets: Runs,
+    version: Arc<Mutex<u32>>,
+    refuses: Arc<AtomicBool>,
+    last_headers: Arc<Mutex<HeaderMap>>,
+    /// What the text `wait` waits for.
+    gate: Gate,
+}
+
+impl Agent {
+    async fn start() -> (Self, String) {
+        let agent = Self::default();
+        let served = Served::start(|url| {
+            let (own, version, url) = (agent.clone(), agent.version.clone(), format!("{url}/rpc"));
+            let card = async move || {
+                let interface = json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+                let version = version.lock().unwrap().to_string();
+                Json(json!({"name": "a", "version": version, "supportedInterfaces": [interface]}))
+            };
+            let rpc = async move |headers, Json(call)| own.answer(headers, call).await;
+            Router::new().route("/.well-known/agent-card.json", get(card)).route("/rpc", post(rpc))
+        });
+        let url = served.await.url;
+        (agent, url)
+    }
+
+    async fn answer(&self, headers: HeaderMap, call: Value) -> axum::response::Response {
+        let reply = |field: &str, value| Json(json!({"jsonrpc": "2.0", "id": call["id"], field: value})).into_response();
+        if call["method"] != "SendMessage" {
+            self.gets.tick();
+        }
+        if self.refuses.load(SeqCst) {
+            return StatusCode::UNAUTHORIZED.into_response();
+        }
+        let Some(text) = call["params"]["message"]["parts"][0]["text"].as_str() else {
+            return reply("error", json!({"code": -32001, "message": "no such task"}));
+        };
+        let run = self.runs.tick();
+        *self.last_headers.lock().unwrap() = headers;
+        if text == "wait" {
+            self.gate.pass().await;
+        }
+        let mut task = json!({
+            "id": format!("task-number-{run}"), "contextId": format!("context-number-{run}"),
+            "status": {"state": "TASK_STATE_COMPLETED"},
+            "artifacts": [{"artifactId": "a", "parts": [{"text": format!("run {run}")}]}],
+        });
+        task.as_object_mut().unwrap().extend(serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default());
+        reply("result", json!({"task": task}))
+    }
+}
+
+fn call(gateway: &Gateway, method: &str, params: &Value) -> reqwest::RequestBuilder {
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    client.post(format!("{}/rpc", gateway.url)).header("a2a-version", "1.0").json(&call)
+}
+
+fn params(text: &str) -> Value {
+    json!({"message": {"messageId": a2a::new_message_id(), "role": "ROLE_USER", "parts": [{"text": text}]}})
+}
+
+fn request(gateway: &Gateway, text: &str) -> reqwest::RequestBuilder {
+    call(gateway, "SendMessage", &params(text))
+}
+
+/// The text of the task's artifact, or else the status.
+async fn said(request: reqwest::RequestBuilder) -> String {
+    let response = request.send().await.unwrap();
+    let (status, reply) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+    let text = reply["result"]["task"]["artifacts"][0]["parts"][0]["text"].as_str();
+    text.map_or_else(|| status.as_u16().to_string(), str::to_owned)
+}
+
+async fn send(gateway: &Gateway, text: &str) -> String {
+    said(request(gateway, text)).await
+}
+
+/// Starting a process blocks, and the agent has to answer meanwhile.
+fn stateless(upstream: &str, flags: &[&str]) -> Gateway {
+    tokio::task::block_in_place(|| Gateway::start(upstream, &[&["--stateless"], flags].concat()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_blocking_send_a_stream_and_a_send_that_returns_at_once_hit_on_each_other() {
+    let echo = Echo::default();
+    let agent = Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
+    let ways = [("SendMessage", false), ("SendStreamingMessage", false), ("SendMessage", true)];
+    for (number, first) in (1..).zip(ways) {
+        let gateway = stateless(&agent.url, &[]);
+        for (at, (method, at_once)) in [first].into_iter().chain(ways).enumerate() {
+            let mut params = params("soon");
+            params["configuration"] = json!({"returnImmediately": at_once});
+            let reply = call(&gateway, method, &params).bearer_auth(TOKEN).send().await.unwrap();
+            let reply = reply.text().await.unwrap();
+            assert_eq!(reply.contains(r#""hit":true"#) && reply.contains("Done."), at > 0, "{reply}");
+        }
+        assert_eq!(echo.runs.count(), number);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dry_run_changes_no_answer() {
+    let (agent, url) = Agent::start().await;
+    let gateway = tokio::task::block_in_place(|| Gateway::start(&url, &[]));
+    assert_eq!([send(&gateway, "hi").await, send(&gateway, "hi").await], ["run 1", "run 2"]);
+    assert_eq!(agent.gets.count(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_gateways_share_a_run_whose_first_caller_hangs_up() {
+    let ((agent, url), redis) = (Agent::start().await, Redis::start());
+    let gateways = [(); 2].map(|()| stateless(&url, &["--url", &redis.url()]));
+    let first = tokio::spawn(request(&gateways[0], "wait").send());
+    agent.runs.reach(1).await;
+    let joiners = join_all(gateways.iter().cycle().take(6).map(|gateway| send(gateway, "wait")));
+    let leave = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        first.abort();
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        agent.gate.open();
+    };
+    assert_eq!(tokio::join!(joiners, leave).0, ["run 1"; 6]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_waits_for_another_s_run_is_kept_alive() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    tokio::spawn(request(&gateway, "wait").send());
+    agent.runs.reach(1).await;
+    let mut stream = call(&gateway, "SendStreamingMessage", &params("wait")).send().await.unwrap();
+    assert!(stream.chunk().await.unwrap().unwrap().starts_with(b":"));
+    agent.gate.open();
+    assert!(stream.text().await.unwrap().contains("run 1"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_caller_has_its_own_answers_and_the_agent_sees_only_what_is_in_the_key() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    for (name, value, answer) in [
+        ("authorization", "Bearer alice", "run 1"),
+        ("authorization", "Bearer bob", "run 2"),
+        ("x-tenant", "acme", "run 3"),
+        ("authorization", "Bearer alice", "run 1"),
+        ("baggage", "user=carol", "run 4"),
+        ("traceparent", "00-1-2-01", "run 4"),
+    ] {
+        assert_eq!(said(request(&gateway, "hi").header(name, value)).await, answer);
+    }
+    assert!(!agent.last_headers.lock().unwrap().contains_key("baggage"));
+
+    let mut unknown = params("hi");
+    unknown["message"]["mood"] = json!("formal");
+    assert_eq!(said(call(&gateway, "SendMessage", &unknown)).await, "run 5");
+    for (directive, answer, then) in [("no-store", "run 6", "run 4"), ("no-cache", "run 7", "run 7")] {
+        assert_eq!(said(request(&gateway, "hi").header("a2a-cache-control", directive)).await, answer);
+        assert_eq!(send(&gateway, "hi").await, then);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_is_stored_only_if_it_completed_can_be_repeated_whole_and_the_agent_allows() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    for (task, runs) in [
+        (json!({"metadata": {"a2a-cache": {"ttl": "1h", "tags": ["a"], "spent": {"usd": 1}}}}), 1),
+        (json!({"metadata": {"a2a-cache": {"ttl": "1ms"}}}), 2),
+        (json!({"metadata": {"a2a-cache": {"store": false}}}), 2),
+        (json!({"metadata": {"a2a-cache": {"store": "no"}}}), 2),
+        (json!({"confidence": 0.9}), 2),
+        (json!({"status": {"state": "TASK_STATE_FAILED"}}), 2),
+        (json!({"status": {"state": "TASK_STATE_INPUT_REQUIRED"}}), 2),
+    ] {
+        let before = agent.runs.count();
+        send(&gateway, &task.to_string()).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        send(&gateway, &task.to_string()).await;
+        assert_eq!(agent.runs.count() - before, runs, "{task}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_whose_task_was_canceled_is_not_stored_though_it_completes() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    let cancel = async {
+        agent.runs.reach(1).await;
+        call(&gateway, "CancelTask", &json!({"id": "task-number-1"})).send().await.unwrap();
+        agent.gate.open();
+    };
+    assert_eq!(tokio::join!(send(&gateway, "wait"), cancel).0, "run 1");
+    assert_eq!(send(&gateway, "wait").await, "run 2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hitting_within_a_minute() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    assert_eq!(send(&gateway, "hi").await, "run 1");
+    *agent.version.lock().unwrap() += 1;
+    for _ in 0..300 {
+        if send(&gateway, "hi").await != "run 1" {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!((send(&gateway, "hi").await, agent.gets.count()), ("run 2".to_owned(), 1));
+
+    agent.refuses.store(true, SeqCst);
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    assert_eq!(join_all((0..5).map(|_| send(&gateway, "hi"))).await, ["401"; 5]);
+    assert_eq!(agent.gets.count(), 2);
+}
