@@ -7,7 +7,8 @@ use crate::error::MAX_DETAIL_CHARS;
 use crate::fields::items;
 use crate::{Access, Error, ErrorKind};
 
-pub(crate) struct Fault {
+/// An error that a peer sent.
+pub struct Fault {
     code: Option<i32>,
     message: String,
     data: Vec<Value>,
@@ -15,7 +16,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     /// The `error` of a body, unless it is absent or blank.
-    pub(crate) fn take_from(body: &mut Value) -> Option<Self> {
+    pub fn take_from(body: &mut Value) -> Option<Self> {
         match body.get_mut("error")?.take() {
             Value::String(message) if !message.is_empty() => {
                 Some(Self { code: None, message, data: Vec::new() })
@@ -23,6 +24,12 @@ impl Fault {
             error if error.as_object().is_some_and(|it| !it.is_empty()) => Some(Self::of(error)),
             _ => None,
         }
+    }
+
+    /// Its A2A or JSON-RPC code, if it has one.
+    #[must_use]
+    pub fn code(&self) -> Option<i32> {
+        self.code
     }
 
     /// HTTP+JSON 0.3 has a bare `message`, and may leave the code to the HTTP status.

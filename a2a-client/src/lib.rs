@@ -45,6 +45,7 @@ pub use certificates::{Certificates, Identity, InvalidPem};
 pub use endpoint::{Binding, Endpoint};
 pub use error::{Error, ErrorKind};
 pub use extensions::Extensions;
+pub use fault::Fault;
 pub use fields::Unreadable;
 pub use http::Http;
 pub use json::decode;

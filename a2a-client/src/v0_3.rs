@@ -1,9 +1,11 @@
 //! Between the JSON of A2A 0.3 and that of 1.0. Data parts and metadata pass through untouched.
 
+use a2a::StreamResponse;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, to_value};
 
+use crate::is_settled;
 use crate::json::{children, fill};
 
 fn rename(fields: &mut Map<String, Value>, from: &str, to: &str) {
@@ -46,13 +48,8 @@ pub fn upgrade(value: &mut Value) {
     }
 }
 
-/// Rewrites the parameters of a send of 1.0 as those of 0.3. `None` if 0.3 can't express them.
-#[must_use]
-pub fn downgrade_send(mut send: Value) -> Option<Value> {
-    let message = send.get_mut("message")?;
-    message["kind"] = json!("message");
-    respell(message, "role", |role| role.trim_start_matches("ROLE_").to_ascii_lowercase());
-    for part in children(message, "parts") {
+fn downgrade_parts(holder: &mut Value) -> Option<()> {
+    for part in children(holder, "parts") {
         let fields = part.as_object_mut()?;
         let mut file = Map::new();
         for (new, old) in
@@ -69,6 +66,107 @@ pub fn downgrade_send(mut send: Value) -> Option<Value> {
             }
         };
     }
+    Some(())
+}
+
+fn downgrade_message(message: &mut Value) -> Option<()> {
+    message["kind"] = json!("message");
+    respell(message, "role", |role| role.trim_start_matches("ROLE_").to_ascii_lowercase());
+    downgrade_parts(message)
+}
+
+fn downgrade_rest_parts(holder: &mut Value) -> Option<()> {
+    downgrade_parts(holder)?;
+    for part in children(holder, "parts") {
+        part.as_object_mut()?.remove("kind");
+        if let Some(data) = part.get_mut("data") {
+            *data = json!({"data": data.take()});
+        }
+        if let Some(file) = part.get_mut("file") {
+            // The SDKs take the bytes of this field for base64 text.
+            respell(file, "bytes", |base64| STANDARD.encode(base64));
+            rename(file.as_object_mut()?, "bytes", "fileWithBytes");
+            rename(file.as_object_mut()?, "uri", "fileWithUri");
+        }
+    }
+    Some(())
+}
+
+fn downgrade_rest_message(message: &mut Value) -> Option<()> {
+    downgrade_rest_parts(message)?;
+    let message = message.as_object_mut()?;
+    rename(message, "parts", "content");
+    message.remove("referenceTaskIds").is_none_or(|ids| ids == json!([])).then_some(())
+}
+
+type Rewrite = fn(&mut Value) -> Option<()>;
+
+/// Rewrites each message and artifact of a task or an update.
+fn rewrite_content(event: &mut Value, message: Rewrite, artifact: Rewrite) -> Option<()> {
+    for status in children(event, "status") {
+        children(status, "message").iter_mut().try_for_each(message)?;
+    }
+    children(event, "history").iter_mut().try_for_each(message)?;
+    children(event, "artifact").iter_mut().try_for_each(artifact)?;
+    children(event, "artifacts").iter_mut().try_for_each(artifact)
+}
+
+fn is_final(event: &StreamResponse) -> bool {
+    matches!(event, StreamResponse::StatusUpdate(update) if is_settled(&update.status.state))
+}
+
+/// An event or a send's result as JSON-RPC 0.3 has it. `None` if 0.3 can't express it.
+#[must_use]
+pub fn downgrade_event(event: &StreamResponse) -> Option<Value> {
+    let (kind, json) = match event {
+        StreamResponse::Task(task) => ("task", to_value(task)),
+        StreamResponse::Message(message) => ("message", to_value(message)),
+        StreamResponse::StatusUpdate(update) => ("status-update", to_value(update)),
+        StreamResponse::ArtifactUpdate(update) => ("artifact-update", to_value(update)),
+    };
+    let mut json = json.ok()?;
+    json["kind"] = kind.into();
+    match event {
+        StreamResponse::Message(_) => downgrade_message(&mut json)?,
+        StreamResponse::StatusUpdate(_) => json["final"] = is_final(event).into(),
+        _ => {}
+    }
+    for status in children(&mut json, "status") {
+        respell(status, "state", |state| match state.trim_start_matches("TASK_STATE_") {
+            "UNSPECIFIED" => "unknown".to_owned(),
+            state => state.to_ascii_lowercase().replace('_', "-"),
+        });
+    }
+    rewrite_content(&mut json, downgrade_message, downgrade_parts)?;
+    Some(json)
+}
+
+/// As [`downgrade_event`], for HTTP+JSON, which wraps it in a field of its kind.
+#[must_use]
+pub fn downgrade_rest_event(event: &StreamResponse) -> Option<Value> {
+    let mut wrapped = to_value(event).ok()?;
+    let json = wrapped.as_object_mut()?.values_mut().next()?;
+    if let StreamResponse::Message(_) = event {
+        downgrade_rest_message(json)?;
+    }
+    if is_final(event) {
+        json["final"] = true.into();
+    }
+    for status in children(json, "status") {
+        respell(status, "state", |state| state.replace("CANCELED", "CANCELLED"));
+    }
+    rewrite_content(json, downgrade_rest_message, downgrade_rest_parts)?;
+    Some(wrapped)
+}
+
+/// Rewrites the parameters of a send of 1.0 as those of 0.3. `None` if 0.3 can't express them.
+#[must_use]
+pub fn downgrade_send(mut send: Value) -> Option<Value> {
+    downgrade_message(send.get_mut("message")?)?;
+    downgrade_configuration(send)
+}
+
+fn downgrade_configuration(mut send: Value) -> Option<Value> {
     fill(&mut send, &json!({"configuration": {}}));
     // Some peers require the list. An empty one accepts anything.
     fill(&mut send["configuration"], &json!({"acceptedOutputModes": []}));
@@ -88,28 +186,9 @@ pub fn downgrade_send(mut send: Value) -> Option<Value> {
 /// As [`downgrade_send`], for HTTP+JSON, whose bodies are the JSON of 0.3's protobuf messages.
 /// Servers refuse a field that those don't have.
 #[must_use]
-pub fn downgrade_rest_send(send: Value) -> Option<Value> {
-    let mut send = downgrade_send(send)?;
-    let message = send.get_mut("message")?;
-    respell(message, "role", |role| format!("ROLE_{}", role.to_ascii_uppercase()));
-    for part in children(message, "parts") {
-        part.as_object_mut()?.remove("kind");
-        if let Some(data) = part.get_mut("data") {
-            *data = json!({"data": data.take()});
-        }
-        if let Some(file) = part.get_mut("file") {
-            // The SDKs take the bytes of this field for base64 text.
-            respell(file, "bytes", |base64| STANDARD.encode(base64));
-            rename(file.as_object_mut()?, "bytes", "fileWithBytes");
-            rename(file.as_object_mut()?, "uri", "fileWithUri");
-        }
-    }
-    let message = message.as_object_mut()?;
-    message.remove("kind");
-    rename(message, "parts", "content");
-    if message.remove("referenceTaskIds").is_some_and(|ids| ids != json!([])) {
-        return None;
-    }
+pub fn downgrade_rest_send(mut send: Value) -> Option<Value> {
+    downgrade_rest_message(send.get_mut("message")?)?;
+    let mut send = downgrade_configuration(send)?;
     let configuration = send["configuration"].as_object_mut()?;
     rename(configuration, "pushNotificationConfig", "pushNotification");
     if let Some(Value::Object(push)) = configuration.get_mut("pushNotification") {

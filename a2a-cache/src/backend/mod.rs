@@ -17,6 +17,8 @@ mod redis;
 pub(crate) mod totals;
 mod url;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::contract::DEFAULT_TIMEOUT;
 pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};
 pub use self::dir::DirBackend;
 #[cfg(feature = "disk")]

@@ -63,6 +63,12 @@ impl<R> Hit<R> {
         (self.rebuild)(&*self.entry.value)
     }
 
+    /// Hits on one entry in memory give the same pointer. No other entry gets it while it is held.
+    #[cfg(feature = "cli")]
+    pub(crate) fn identity(&self) -> std::sync::Weak<dyn Send + Sync> {
+        Arc::<Entry>::downgrade(&self.entry)
+    }
+
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn age(&self, cache: &Components) -> Duration {
         self.entry.freshness.age(cache.local.clock.now()).unwrap_or_default()

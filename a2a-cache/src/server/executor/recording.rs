@@ -123,10 +123,16 @@ impl Recording {
     }
 
     /// The run as `context`'s own, with fresh ids and times, and marked as a hit.
-    pub(super) fn replay(
+    pub(crate) fn replay(self, context: &ExecutorContext, age: Duration) -> Vec<StreamResponse> {
+        self.replay_with_ids(context, age, a2a::new_message_id)
+    }
+
+    /// As [`replay`](Self::replay), with the ids of messages and artifacts from `new_id`.
+    pub(crate) fn replay_with_ids(
         mut self,
         context: &ExecutorContext,
         age: Duration,
+        new_id: impl Fn() -> String,
     ) -> Vec<StreamResponse> {
         ids(context).fill_in(&mut self);
         self.all_metadata().for_each(marker::move_under_marker);
@@ -139,7 +145,7 @@ impl Recording {
             metadata
         };
         let own = |message: Message| Message {
-            message_id: a2a::new_message_id(),
+            message_id: new_id(),
             task_id: (!self.is_direct).then(|| context.task_id.clone()),
             context_id: Some(context.context_id.clone()),
             ..message
@@ -161,7 +167,7 @@ impl Recording {
         let fresh = self
             .artifacts
             .into_iter()
-            .map(|artifact| Artifact { artifact_id: a2a::new_artifact_id(), ..artifact });
+            .map(|artifact| Artifact { artifact_id: new_id(), ..artifact });
         let mut artifacts = fresh.zip(self.chunk_metadata);
         task.artifacts = (early > 0)
             .then(|| artifacts.by_ref().take(early).map(|(artifact, _)| artifact).collect());

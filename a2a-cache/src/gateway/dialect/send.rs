@@ -1,0 +1,121 @@
+//! Reading the parameters of a send.
+
+use a2a::{Message, Role, SendMessageConfiguration, SendMessageRequest, StreamResponse};
+use a2a_cache_client::{Binding, ResultReader};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::difference::Difference;
+use super::{Send, write};
+
+/// The task of a hit keeps its request's ids.
+const MAX_ID_BYTES: usize = 1024;
+
+/// Other names that some agents accept for the fields that give a request effects.
+const ALIASES: [&str; 8] = [
+    "pushNotification",
+    "pushNotificationConfig",
+    "push_notification",
+    "push_notification_config",
+    "reference_task_ids",
+    "taskPushNotificationConfig",
+    "task_id",
+    "task_push_notification_config",
+];
+
+/// Takes a field, which is null if it is absent. `None` if it has another type.
+pub(super) fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> Option<T> {
+    serde_json::from_value(fields.remove(name).unwrap_or_default()).ok()
+}
+
+#[derive(Default)]
+struct Unknown(Map<String, Value>);
+
+impl Unknown {
+    fn add(&mut self, path: &[String], name: &str, value: Value) -> Option<()> {
+        self.0.insert(json!([path, name]).to_string(), value);
+        (!ALIASES.contains(&name)).then_some(())
+    }
+
+    fn add_all(&mut self, object: &str, fields: Map<String, Value>) -> Option<()> {
+        fields
+            .into_iter()
+            .try_for_each(|(name, value)| self.add(&[object.to_owned()], &name, value))
+    }
+}
+
+pub(super) fn read(
+    binding: Binding,
+    mut params: Map<String, Value>,
+    tenant: Option<String>,
+    is_stream: bool,
+) -> Option<Send> {
+    let mut unknown = Unknown::default();
+    let message = message(binding, params.remove("message")?, &mut unknown)?;
+    let fields = take::<Option<_>>(&mut params, "configuration")?.unwrap_or_default();
+    let configuration = Some(configuration(binding, fields, &mut unknown)?);
+    let metadata = take(&mut params, "metadata")?;
+    unknown.add_all("params", params)?;
+    let unknown = if unknown.0.is_empty() { Value::Null } else { unknown.0.into() };
+    let request = SendMessageRequest { message, configuration, metadata, tenant };
+    Some(Send { request, is_stream, unknown })
+}
+
+fn message(binding: Binding, sent: Value, unknown: &mut Unknown) -> Option<Message> {
+    let sent = match binding {
+        Binding::JsonRpc03 => sent,
+        _ => Value::Object(Map::from_iter([("message".to_owned(), sent)])),
+    };
+    let event = ResultReader::new(binding, None).event(sent.clone()).ok()?;
+    let difference = Difference::between(&sent, &write::event_json(binding, &event)?);
+    if difference.has_changes || difference.has_other_kinds {
+        return None;
+    }
+    for dropped in difference.dropped {
+        unknown.add(&dropped.path, dropped.name, dropped.value.clone())?;
+    }
+    let StreamResponse::Message(message) = event else { return None };
+    let has_short_ids =
+        message.context_id.iter().chain([&message.message_id]).all(|id| id.len() <= MAX_ID_BYTES);
+    (message.role == Role::User && has_short_ids).then_some(message)
+}
+
+fn configuration(
+    binding: Binding,
+    mut fields: Map<String, Value>,
+    unknown: &mut Unknown,
+) -> Option<SendMessageConfiguration> {
+    let (push, return_immediately) = match binding {
+        Binding::JsonRpc03 => {
+            let blocking: Option<bool> = take(&mut fields, "blocking")?;
+            ("pushNotificationConfig", blocking.map(|blocking| !blocking))
+        }
+        // In protobuf an absent `blocking` is false.
+        Binding::HttpJson03 => {
+            let blocking: Option<bool> = take(&mut fields, "blocking")?;
+            ("pushNotification", Some(blocking != Some(true)))
+        }
+        _ => ("taskPushNotificationConfig", take(&mut fields, "returnImmediately")?),
+    };
+    // A send with a webhook is never cached, so the rest of its settings are not needed.
+    let push = fields.remove(push).filter(|push| !push.is_null());
+    let push = push.map(|push| serde_json::from_value(json!({"url": push["url"], "taskId": ""})));
+    let configuration = SendMessageConfiguration {
+        accepted_output_modes: take(&mut fields, "acceptedOutputModes")?,
+        task_push_notification_config: push.transpose().ok()?,
+        history_length: history_length(binding, &mut fields).ok()?,
+        return_immediately,
+    };
+    unknown.add_all("configuration", fields)?;
+    Some(configuration)
+}
+
+/// In 0.3 a length of zero sets no limit.
+pub(super) fn history_length(
+    binding: Binding,
+    fields: &mut Map<String, Value>,
+) -> serde_json::Result<Option<i32>> {
+    let length: Option<u16> =
+        serde_json::from_value(fields.remove("historyLength").unwrap_or_default())?;
+    Ok(length.filter(|length| *length > 0 || !binding.is_0_3()).map(i32::from))
+}
