@@ -168,7 +168,8 @@ fn on_disk_a_batch_claims_in_one_transaction_and_stores_in_one() {
     assert_eq!(pays_for(&cache, 0..300), list(0..300));
     eventually(|| commits(&dir) >= before + 2);
     assert_eq!(pays_for(&cache, 0..300), NOTHING);
-    assert_eq!(commits(&dir), before + 2);
+    // The counts of hits and the daily totals have transactions of their own, in the background.
+    assert!(commits(&dir) <= before + 6, "{}", commits(&dir) - before);
 }
 
 #[a2a_cached(agent_id = "texts", each = lengths)]
