@@ -63,6 +63,12 @@ impl<R> Hit<R> {
         (self.rebuild)(&*self.entry.value)
     }
 
+    /// The stored value, without a clone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn peek<T: 'static>(&self) -> Option<&T> {
+        <dyn std::any::Any>::downcast_ref(&*self.entry.value)
+    }
+
     /// Hits on one entry in memory give the same pointer. No other entry gets it while it is held.
     #[cfg(feature = "cli")]
     pub(crate) fn identity(&self) -> std::sync::Weak<dyn Send + Sync> {

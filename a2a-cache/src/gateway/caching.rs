@@ -11,7 +11,8 @@ use crate::server::executor::{HeaderRules, Headers, Sharing, VaryingHeaders};
 use crate::util::digest::hex_digest;
 
 /// They say what a call is about, and not who makes it.
-const CALL_HEADERS: [&str; 4] = ["a2a-extensions", "a2a-version", "last-event-id", "x-a2a-extensions"];
+const CALL_HEADERS: [&str; 4] =
+    ["a2a-extensions", "a2a-version", "last-event-id", "x-a2a-extensions"];
 
 /// The flags for the settings of `CachedExecutor`.
 #[derive(clap::Args)]
@@ -61,7 +62,8 @@ impl Caching {
     pub(super) fn new(options: CachingOptions) -> Self {
         let ignored: Vec<_> =
             options.ignore_headers.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
-        let not_of_owners = ignored.iter().cloned().chain(CALL_HEADERS.map(str::to_owned)).collect();
+        let not_of_owners =
+            ignored.iter().cloned().chain(CALL_HEADERS.map(str::to_owned)).collect();
         let sharing = if options.public { Sharing::Public } else { Sharing::PerCredential };
         Self {
             tags: options.tags,
@@ -81,12 +83,21 @@ impl Caching {
     }
 
     /// Whether the agent accepts the caller. A dry run serves nothing, and a replay has no agent to ask.
-    pub(super) async fn accepts(&self, gateway: &Gateway, incoming: &Incoming, owner: &str) -> bool {
+    pub(super) async fn accepts(
+        &self,
+        gateway: &Gateway,
+        incoming: &Incoming,
+        owner: &str,
+    ) -> bool {
         matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay)
             || self.credentials.is_accepted(gateway, incoming, owner).await
     }
 
-    pub(super) async fn accepted_owner(&self, gateway: &Gateway, incoming: &Incoming) -> Option<String> {
+    pub(super) async fn accepted_owner(
+        &self,
+        gateway: &Gateway,
+        incoming: &Incoming,
+    ) -> Option<String> {
         let owner = self.owner(incoming, &incoming.headers());
         self.accepts(gateway, incoming, &owner).await.then_some(owner)
     }

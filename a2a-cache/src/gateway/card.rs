@@ -184,13 +184,15 @@ impl Cards {
         headers: &HeaderMap,
     ) -> Result<Reply, CardError> {
         let reply = fetch(gateway, url.clone(), headers).await?;
-        match &reply {
-            // This is how the version of a card that needs a credential becomes known.
-            Reply::Card(_, card) if self.locations.contains(url) => self.note_version(card),
-            Reply::Other(response) if is_absent(response) && self.is_entrance(url) => {
-                return Ok(self.find(gateway, headers).await.unwrap_or(reply));
-            }
-            _ => {}
+        // This is how the version of a card that needs a credential becomes known.
+        if let Reply::Card(_, card) = &reply
+            && self.locations.contains(url)
+        {
+            self.note_version(card);
+        }
+        let is_missing = matches!(&reply, Reply::Other(response) if is_absent(response));
+        if is_missing && self.is_entrance(url) {
+            return Ok(self.find(gateway, headers).await.unwrap_or(reply));
         }
         Ok(reply)
     }

@@ -43,23 +43,33 @@ impl Control {
             self.run.spent("tokens", tokens);
         }
         let (own, message, artifacts) = match event {
-            StreamResponse::Task(task) => {
-                (&task.metadata, &task.status.message, task.artifacts.as_deref().unwrap_or_default())
+            StreamResponse::Task(task) => (
+                &task.metadata,
+                &task.status.message,
+                task.artifacts.as_deref().unwrap_or_default(),
+            ),
+            StreamResponse::StatusUpdate(update) => {
+                (&update.metadata, &update.status.message, &[][..])
             }
-            StreamResponse::StatusUpdate(update) => (&update.metadata, &update.status.message, &[][..]),
             StreamResponse::ArtifactUpdate(update) => {
                 (&update.metadata, &None, std::slice::from_ref(&update.artifact))
             }
             StreamResponse::Message(message) => (&message.metadata, &None, &[][..]),
         };
-        let inner = message.iter().map(|it| &it.metadata).chain(artifacts.iter().map(|it| &it.metadata));
+        let inner =
+            message.iter().map(|it| &it.metadata).chain(artifacts.iter().map(|it| &it.metadata));
         inner.chain([own]).for_each(|metadata| self.follow(metadata));
     }
 
     fn follow(&mut self, metadata: &Metadata) {
-        let Some(said) = metadata.as_ref().and_then(|fields| fields.get(HIT_MARKER)) else { return };
-        let Ok(Instructions { store, ttl, mut tags, spent }) = Instructions::deserialize(said) else {
-            tracing::warn!("the agent's `{HIT_MARKER}` metadata can't be read, so its run is not stored");
+        let Some(said) = metadata.as_ref().and_then(|fields| fields.get(HIT_MARKER)) else {
+            return;
+        };
+        let Ok(Instructions { store, ttl, mut tags, spent }) = Instructions::deserialize(said)
+        else {
+            tracing::warn!(
+                "the agent's `{HIT_MARKER}` metadata can't be read, so its run is not stored"
+            );
             return self.run.do_not_cache();
         };
         if store == Some(false) {

@@ -72,7 +72,12 @@ impl Credentials {
     }
 
     /// If the agent gives no clear answer, the caller is not accepted until one of its sends succeeds.
-    pub(super) async fn is_accepted(&self, gateway: &Gateway, incoming: &Incoming, owner: &str) -> bool {
+    pub(super) async fn is_accepted(
+        &self,
+        gateway: &Gateway,
+        incoming: &Incoming,
+        owner: &str,
+    ) -> bool {
         let caller = self.caller(owner);
         if let Some(is_accepted) = caller.known() {
             return is_accepted;

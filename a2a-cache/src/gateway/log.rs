@@ -25,13 +25,16 @@ pub(super) enum Outcome {
     Hit(Source),
     Miss(MissCause),
     WouldHit,
+    /// A stream began while it waited for an identical request's run.
+    Waiting,
     Task,
     Card,
     Failed,
 }
 
 impl Outcome {
-    const NAMES: [&str; 7] = ["passed", "hit", "miss", "would-hit", "task", "card", "failed"];
+    const NAMES: [&str; 8] =
+        ["passed", "hit", "miss", "would-hit", "task", "card", "failed", "waiting"];
 
     fn index(self) -> usize {
         match self {
@@ -42,6 +45,7 @@ impl Outcome {
             Self::Task => 4,
             Self::Card => 5,
             Self::Failed => 6,
+            Self::Waiting => 7,
         }
     }
 }

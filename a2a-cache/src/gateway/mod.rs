@@ -2,6 +2,7 @@
 
 mod address;
 mod admin;
+mod caching;
 mod card;
 mod card_json;
 mod connections;
@@ -16,6 +17,7 @@ mod send;
 mod serve;
 mod stall;
 mod tasks;
+mod tee;
 mod upstream;
 
 use std::io;
@@ -41,7 +43,7 @@ struct Gateway {
     address: Address,
     upstream: Upstream,
     cards: Cards,
-    caching: send::Caching,
+    caching: caching::Caching,
     tasks: tasks::HitTasks,
     /// Recordings that go on in the background, which a drain waits for.
     runs: TaskTracker,
@@ -81,7 +83,7 @@ impl Gateway {
             address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
             cards: Cards::new(&options.upstream),
             upstream: Upstream::new(options.upstream)?,
-            caching: send::Caching::new(options.caching),
+            caching: caching::Caching::new(options.caching),
             tasks: tasks::HitTasks::new(cache_url, namespace, &agent)?,
             runs: TaskTracker::new(),
             agent,
@@ -100,7 +102,9 @@ pub(crate) fn start(
     let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
     let runtime = match threads.map_or(1, NonZeroUsize::get) {
         1 => runtime::Builder::new_current_thread().enable_all().build(),
-        threads => runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+        threads => {
+            runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
+        }
     }?;
     let log = Log::start(options.quiet)?;
     let cache_url = cache_url.filter(|url| !url.trim().is_empty());

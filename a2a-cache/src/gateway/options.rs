@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use url::Url;
 
-use super::send::CachingOptions;
+use super::caching::CachingOptions;
 use crate::error::Error;
 use crate::policy::Mode;
 

@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{Request, Response};
 use hyper::body::Body as _;
 
+use super::card::Cards;
 use super::dialect::{self, A2aRequest, Operation};
 use super::log::Outcome;
 use super::tasks::HitTasks;
@@ -70,7 +71,8 @@ async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body
             }
         }
         (Operation::Cancel { .. } | Operation::Send(_), Some(id)) => {
-            if gateway.caching.accepted_owner(gateway, &incoming).await.is_some() {
+            let is_accepted = gateway.caching.accepted_owner(gateway, &incoming).await.is_some();
+            if is_accepted {
                 run::keep_out_of_cache(gateway, id).await;
             }
         }
@@ -84,7 +86,7 @@ async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body
         (Operation::ExtendedCard, _) => {
             let Incoming { parts, body, a2a } = incoming;
             let mut asked = parts.clone();
-            asked.headers.remove(http::header::ACCEPT_ENCODING);
+            Cards::ask_for_whole(&mut asked.headers);
             let response = forward(gateway, asked, body.into(), Some(&a2a)).await;
             return gateway.cards.rewrite(gateway, &parts, response).await;
         }

@@ -2,29 +2,31 @@
 //!
 //! It has a task of its own, so a caller who hangs up does not spoil the run for those who wait for it.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use a2a::{Role, StreamResponse};
 use a2a_server::ExecutorContext;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, SET_COOKIE, USER_AGENT};
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, SET_COOKIE,
+    USER_AGENT,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response};
 use sse_stream::SseByteStream;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
+use super::Gateway;
 use super::control::Control;
 use super::credentials::is_refusal;
 use super::dialect::{self, AnswerReader, Unread};
 use super::route::forward;
 use super::send::Call;
 use super::tee::Tee;
-use super::Gateway;
 use crate::call::RunGuard;
 use crate::policy::{NotStorable, Target};
 use crate::server::events::ends_stream;
@@ -38,7 +40,8 @@ const SLOWEST_POLL: Duration = Duration::from_secs(1);
 /// The longest that a cancel or a follow-up waits for the backend.
 const INVALIDATION_TIMEOUT: Duration = Duration::from_millis(500);
 /// The agent's response headers that a hit repeats. A final `-` stands for all that start so.
-const KEPT_HEADERS: [&str; 5] = ["a2a-extensions", "access-control-", "content-language", "vary", "x-a2a-extensions"];
+const KEPT_HEADERS: [&str; 5] =
+    ["a2a-extensions", "access-control-", "content-language", "vary", "x-a2a-extensions"];
 
 pub(super) fn is_event_stream(headers: &HeaderMap) -> bool {
     let media_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
@@ -53,7 +56,11 @@ fn task_tag(task_id: &str) -> String {
 /// this keeps that run out of the cache on every replica.
 pub(super) async fn keep_out_of_cache(gateway: &Gateway, task_id: &str) {
     if !gateway.cache.mode().uses_recordings() {
-        _ = timeout(INVALIDATION_TIMEOUT, gateway.cache.ainvalidate(Target::tag(task_tag(task_id)))).await;
+        _ = timeout(
+            INVALIDATION_TIMEOUT,
+            gateway.cache.ainvalidate(Target::tag(task_tag(task_id))),
+        )
+        .await;
     }
 }
 
@@ -66,9 +73,14 @@ pub(super) async fn start(call: Arc<Call>, guard: RunGuard<Option<Recording>>) -
     })
 }
 
-async fn run(call: Arc<Call>, guard: RunGuard<Option<Recording>>, mut to_caller: oneshot::Sender<Response<Body>>) {
+async fn run(
+    call: Arc<Call>,
+    guard: RunGuard<Option<Recording>>,
+    mut to_caller: oneshot::Sender<Response<Body>>,
+) {
     let (gateway, incoming, asked) = (&*call.gateway, &call.incoming, Instant::now());
-    let sent = forward(gateway, head_for_agent(&call), incoming.body.clone().into(), Some(&incoming.a2a));
+    let sent =
+        forward(gateway, head_for_agent(&call), incoming.body.clone().into(), Some(&incoming.a2a));
     let Some(response) = unless_abandoned(sent, to_caller.closed()).await else { return };
     if is_refusal(response.status()) {
         gateway.caching.credentials.note(&call.owner, asked, false);
@@ -84,14 +96,19 @@ async fn run(call: Arc<Call>, guard: RunGuard<Option<Recording>>, mut to_caller:
     _ = to_caller.send(Response::from_parts(head, body));
 
     let abandoned = tee.abandoned();
-    let followed = async { if is_stream { run.read_events(&mut tee).await } else { run.read_reply(&mut tee).await } };
+    let followed = async {
+        if is_stream { run.read_events(&mut tee).await } else { run.read_reply(&mut tee).await }
+    };
     let followed = unless_abandoned(followed, abandoned).await;
     let recording = followed.unwrap_or(Err(NotStorable::Unfinished)).and_then(|()| run.finish());
     tokio::join!(guard.store(recording.map(Some)), tee.pass_on_rest());
 }
 
 /// The output of `work`, unless it goes on for too long after `abandoned`.
-async fn unless_abandoned<T>(work: impl Future<Output = T>, abandoned: impl Future<Output = ()>) -> Option<T> {
+async fn unless_abandoned<T>(
+    work: impl Future<Output = T>,
+    abandoned: impl Future<Output = ()>,
+) -> Option<T> {
     tokio::select! {
         biased;
         output = work => Some(output),
@@ -106,7 +123,9 @@ fn head_for_agent(call: &Call) -> Parts {
     if call.may_be_served() {
         let shown = call.gateway.caching.headers.shown(&call.headers, None);
         for name in call.incoming.parts.headers.keys() {
-            if !shown.contains_key(name.as_str()) && ![ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST].contains(name) {
+            if !shown.contains_key(name.as_str())
+                && ![ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST].contains(name)
+            {
                 head.headers.remove(name);
             }
         }
@@ -127,16 +146,24 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(call: &'a Call, guard: &RunGuard<Option<Recording>>, headers: &HeaderMap, asked: Instant) -> Self {
+    fn new(
+        call: &'a Call,
+        guard: &RunGuard<Option<Recording>>,
+        headers: &HeaderMap,
+        asked: Instant,
+    ) -> Self {
         let control = Control::new(guard.control().clone());
         // A cookie may start a session that the answer belongs to, and a hit could not set it.
         if headers.contains_key(SET_COOKIE) {
             control.run.do_not_cache();
         }
-        let is_kept = |name: &str| KEPT_HEADERS.iter().any(|kept| crate::protocol::headers::matches(kept, name));
+        let is_kept = |name: &str| {
+            KEPT_HEADERS.iter().any(|kept| crate::protocol::headers::matches(kept, name))
+        };
         let kept = headers.iter().filter(|(name, _)| is_kept(name.as_str()));
-        let response_headers =
-            kept.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned()))).collect();
+        let response_headers = kept
+            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
+            .collect();
         let reader = AnswerReader::new(call.incoming.a2a.binding);
         Self { call, asked, reader, control, response_headers, recorder: None }
     }
@@ -149,10 +176,10 @@ impl<'a> Run<'a> {
         let (unfinished, max_bytes) = (&AtomicUsize::new(0), self.max_bytes());
         let chunks = stream::unfold(tee, |tee| async move {
             let chunk = tee.next().await?;
-            let bytes = chunk.as_ref().map_or(0, |chunk| chunk.len());
+            let bytes = chunk.as_ref().map_or(0, Bytes::len);
             (unfinished.fetch_add(bytes, Relaxed) + bytes <= max_bytes).then_some((chunk, tee))
         });
-        let mut events = pin!(SseByteStream::new(Box::pin(chunks)));
+        let mut events = SseByteStream::new(chunks.boxed());
         while let Some(Ok(event)) = events.next().await {
             unfinished.store(0, Relaxed);
             if let Some(data) = event.data.filter(|data| !data.trim().is_empty())
@@ -161,7 +188,11 @@ impl<'a> Run<'a> {
                 return Ok(());
             }
         }
-        Err(if unfinished.load(Relaxed) > max_bytes { NotStorable::TooLarge } else { NotStorable::Unfinished })
+        Err(if unfinished.load(Relaxed) > max_bytes {
+            NotStorable::TooLarge
+        } else {
+            NotStorable::Unfinished
+        })
     }
 
     async fn read_reply(&mut self, tee: &mut Tee) -> Result<(), NotStorable> {
@@ -179,14 +210,18 @@ impl<'a> Run<'a> {
     async fn poll(&mut self) -> Result<(), NotStorable> {
         let (call, mut pause) = (self.call, FIRST_POLL);
         let task_id = self.recorder.as_ref().map(|(_, context)| context.task_id.clone());
-        let task_id = task_id.filter(|_| self.control.run.is_under_way()).ok_or(NotStorable::Unfinished)?;
+        let task_id =
+            task_id.filter(|_| self.control.run.is_under_way()).ok_or(NotStorable::Unfinished)?;
         let head = head_for_agent(call);
         loop {
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
-            let response = call.gateway.upstream.send(call.incoming.a2a.get_task(&head, &task_id)).await;
+            let response =
+                call.gateway.upstream.send(call.incoming.a2a.get_task(&head, &task_id)).await;
             let body = response.or(Err(NotStorable::Unfinished))?.into_body();
-            let reply = axum::body::to_bytes(body, self.max_bytes()).await.or(Err(NotStorable::TooLarge))?;
+            let reply = axum::body::to_bytes(body, self.max_bytes())
+                .await
+                .or(Err(NotStorable::TooLarge))?;
             if self.note(&reply)? {
                 return Ok(());
             }
@@ -203,7 +238,9 @@ impl<'a> Run<'a> {
         if self.recorder.is_none() {
             self.recorder = Some(self.begin(&event));
         }
-        let from_user = |task: &a2a::Task| task.history.iter().flatten().filter(|it| it.role == Role::User).count();
+        let from_user = |task: &a2a::Task| {
+            task.history.iter().flatten().filter(|it| it.role == Role::User).count()
+        };
         let was_continued = matches!(&event, StreamResponse::Task(task) if from_user(task) > 1);
         if self.control.run.is_unwanted() || was_continued {
             return Err(NotStorable::DoNotCache);
@@ -228,16 +265,30 @@ impl<'a> Run<'a> {
         }
         let (stored_task, metadata, user, service_params, tenant) = Default::default();
         let message = Some(self.call.send().request.message.clone());
-        let context = ExecutorContext { message, task_id, context_id, stored_task, metadata, user, service_params, tenant };
+        let context = ExecutorContext {
+            message,
+            task_id,
+            context_id,
+            stored_task,
+            metadata,
+            user,
+            service_params,
+            tenant,
+        };
         (Recorder::new(&context, self.max_bytes()), context)
     }
 
     fn finish(self) -> Result<Recording, NotStorable> {
-        let (Call { gateway, content, headers, .. }, response_headers) = (self.call, self.response_headers);
+        let (Call { gateway, content, headers, .. }, response_headers) =
+            (self.call, self.response_headers);
         let (recorder, context) = self.recorder.ok_or(NotStorable::Unfinished)?;
         let asked = content.clone().canonical();
         let recording = recorder.finish(&context, &asked)?;
-        gateway.caching.varying.missed(&gateway.agent, &asked, &gateway.caching.headers.audience(headers, None));
+        gateway.caching.varying.missed(
+            &gateway.agent,
+            &asked,
+            &gateway.caching.headers.audience(headers, None),
+        );
         Ok(Recording { response_headers, ..recording })
     }
 }

@@ -48,7 +48,9 @@ enum Found {
 }
 
 fn send_of(incoming: &Incoming) -> &Send {
-    let Operation::Send(send) = &incoming.a2a.operation else { unreachable!("only sends come here") };
+    let Operation::Send(send) = &incoming.a2a.operation else {
+        unreachable!("only sends come here")
+    };
     send
 }
 
@@ -67,7 +69,8 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
         if response.status().is_success() && run::is_event_stream(response.headers()) {
             return response.into_body();
         }
-        let failure = format!("the agent answered with HTTP {} and no stream", response.status().as_u16());
+        let failure =
+            format!("the agent answered with HTTP {} and no stream", response.status().as_u16());
         call.incoming.a2a.error_event(&A2AError::internal(failure)).into()
     };
     with_outcome(dialect::event_stream(kept_alive(body.boxed())), Outcome::Waiting)
@@ -129,7 +132,8 @@ impl Call {
         let Gateway { cache, agent, upstream, caching, .. } = &*self.gateway;
         // Recordings are replayed where the agent has another address, or none.
         let upstream = if cache.mode().uses_recordings() { "" } else { upstream.url().as_str() };
-        let (audience, a2a) = (caching.headers.audience(&self.headers, None).digest(), &self.incoming.a2a);
+        let (audience, a2a) =
+            (caching.headers.audience(&self.headers, None).digest(), &self.incoming.a2a);
         let write_key = |key: &mut KeyWriter| {
             let agent = (agent, upstream, &*self.version, &caching.version);
             let endpoint = (a2a.binding.version(), &a2a.endpoint, &a2a.tenant);
@@ -146,7 +150,8 @@ impl Call {
         };
         let shape = Plain.shape(PhantomData).with_type_name(|| "Recording");
         let mut context = Context::current();
-        (context.refresh, context.bypass) = (directive == Directive::Refresh, directive == Directive::Bypass);
+        (context.refresh, context.bypass) =
+            (directive == Directive::Refresh, directive == Directive::Bypass);
         context.enter(|| manager::lookup(&handler, Some(cache), shape, &write_key))
     }
 
@@ -188,15 +193,18 @@ impl Call {
         let Incoming { parts, body, a2a } = &self.incoming;
         match found {
             Found::Hit(hit) => match self.replay(&hit).await {
-                Some(response) => {
-                    with_outcome(response, Outcome::Hit(report.map_or(Source::Memory, |it| it.source)))
-                }
+                Some(response) => with_outcome(
+                    response,
+                    Outcome::Hit(report.map_or(Source::Memory, |it| it.source)),
+                ),
                 None => forward(&self.gateway, parts.clone(), body.clone().into(), Some(a2a)).await,
             },
             Found::Run(guard) => {
                 let outcome = match report {
                     Some(report) if report.would_hit() => Outcome::WouldHit,
-                    report => Outcome::Miss(report.and_then(|it| it.cause).unwrap_or(MissCause::NewKey)),
+                    report => {
+                        Outcome::Miss(report.and_then(|it| it.cause).unwrap_or(MissCause::NewKey))
+                    }
                 };
                 let mut response = run::start(self, guard).await;
                 response.extensions_mut().get_or_insert(outcome);
@@ -213,7 +221,8 @@ impl Call {
     async fn replay(&self, hit: &Hit<Option<Recording>>) -> Option<Response<Body>> {
         let (Gateway { cache, tasks, caching, .. }, a2a) = (&*self.gateway, &self.incoming.a2a);
         caching.varying.hit(&caching.headers.audience(&self.headers, None));
-        let (events, context) = tasks.create(&self.owner, a2a, hit, hit.age(&cache.components)).await;
+        let (events, context) =
+            tasks.create(&self.owner, a2a, hit, hit.age(&cache.components)).await;
         let mut response = if self.send().is_stream {
             dialect::event_stream(a2a.events(&events)?.into())
         } else {
@@ -227,8 +236,11 @@ impl Call {
             a2a.reply(&answer)?
         };
         let headers = hit.peek::<Option<Recording>>()?.as_ref()?.response_headers.iter();
-        let headers = headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
-        response.headers_mut().extend::<Vec<(http::HeaderName, http::HeaderValue)>>(headers.collect());
+        let headers =
+            headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        response
+            .headers_mut()
+            .extend::<Vec<(http::HeaderName, http::HeaderValue)>>(headers.collect());
         Some(response)
     }
 }

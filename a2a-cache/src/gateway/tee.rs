@@ -31,7 +31,10 @@ impl Tee {
         let (sender, mut chunks) = mpsc::unbounded_channel::<Chunk>();
         let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(|(chunk, _room)| chunk);
         let room = Arc::new(Semaphore::new(BACKLOG_BYTES as usize));
-        (Self { from_agent: body.into_data_stream(), to_caller: Some(sender), room }, Body::from_stream(chunks))
+        (
+            Self { from_agent: body.into_data_stream(), to_caller: Some(sender), room },
+            Body::from_stream(chunks),
+        )
     }
 
     /// The agent's next chunk, which the caller has been given.
@@ -39,7 +42,8 @@ impl Tee {
         let to_caller = self.to_caller.as_ref()?;
         match self.from_agent.next().await {
             Some(Ok(chunk)) => {
-                let bytes = u32::try_from(chunk.len()).unwrap_or(u32::MAX).saturating_add(CHUNK_OVERHEAD);
+                let bytes =
+                    u32::try_from(chunk.len()).unwrap_or(u32::MAX).saturating_add(CHUNK_OVERHEAD);
                 let room = self.room.clone().acquire_many_owned(bytes.min(BACKLOG_BYTES)).await;
                 _ = to_caller.send((Ok(chunk.clone()), room.ok()));
                 Some(Ok(chunk))
@@ -57,7 +61,11 @@ impl Tee {
         let to_caller = self.to_caller.as_ref().map(mpsc::UnboundedSender::downgrade);
         async move {
             // A strong sender would keep the caller's body from ending, so this looks now and then.
-            while to_caller.as_ref().and_then(mpsc::WeakUnboundedSender::upgrade).is_some_and(|it| !it.is_closed()) {
+            while to_caller
+                .as_ref()
+                .and_then(mpsc::WeakUnboundedSender::upgrade)
+                .is_some_and(|it| !it.is_closed())
+            {
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
             }
         }
