@@ -1,12 +1,10 @@
 //! The agent's cards: serving them as the gateway's, and following their `version`.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use a2a_cache_client::{Binding, card_locations};
 use axum::body::{Body, Bytes};
-use futures_util::FutureExt;
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -19,7 +17,7 @@ use super::log::Outcome;
 use super::upstream::UpstreamError;
 use super::{Gateway, dialect};
 use crate::adapter::A2aCacheAdapter;
-use crate::policy::Mode;
+use crate::call::{Lookup, Resolved};
 
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 const MAX_BYTES: usize = 8 << 20;
@@ -201,26 +199,25 @@ impl Cards {
         url: &Url,
         headers: &HeaderMap,
     ) -> Result<Reply, CardError> {
-        let adapter = A2aCacheAdapter::new(&gateway.cache, &gateway.agent)
-            .named("card")
-            .cache_if(Option::<Value>::is_some);
-        let read = |_| async move {
-            match self.live(gateway, url, headers).await {
-                Ok(Reply::Card(_, card)) => Some(card),
-                _ => None,
-            }
+        let adapter = A2aCacheAdapter::new(&gateway.cache, &gateway.agent).named("card");
+        let hit = match adapter.lookup::<(), _, Option<Value>>(&url[Position::BeforePath..]) {
+            Lookup::Hit(hit) => hit,
+            Lookup::Miss(miss) => match miss.resolve().await.map_err(|_| CardError::NotRecorded)? {
+                Resolved::Hit(hit) => hit,
+                Resolved::Run(guard) => {
+                    let reply = self.live(gateway, url, headers).await;
+                    let card = match &reply {
+                        Ok(Reply::Card(_, card)) => Some(card.clone()),
+                        _ => None,
+                    };
+                    guard.store(Ok(card)).await;
+                    return reply;
+                }
+            },
         };
-        // In replay, a call that has no recording panics.
-        let call = adapter.aprocess(read, url[Position::BeforePath..].to_owned());
-        match AssertUnwindSafe(call).catch_unwind().await {
-            Ok(Some(card)) => {
-                let (mut parts, ()) = Response::new(()).into_parts();
-                parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                Ok(Reply::Card(parts, card))
-            }
-            _ if gateway.cache.mode() == Mode::Replay => Err(CardError::NotRecorded),
-            _ => self.live(gateway, url, headers).await,
-        }
+        let (mut parts, ()) = Response::new(()).into_parts();
+        parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Ok(Reply::Card(parts, hit.value().ok_or(CardError::NotRecorded)?))
     }
 
     /// Readies the headers of a request whose reply goes to [`rewrite`](Self::rewrite).

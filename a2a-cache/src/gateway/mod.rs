@@ -75,9 +75,12 @@ impl Gateway {
         if let Some(url) = cache_url {
             cache = cache.url(url);
         }
-        let agent = options.agent.unwrap_or_else(|| options.upstream.authority().to_owned());
+        let cache = options.caching.apply(cache).build()?;
+        // Recordings are replayed where the agent has another address, or none.
+        let usual = if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
+        let agent = options.agent.unwrap_or_else(|| usual.to_owned());
         Ok(Self {
-            cache: options.caching.apply(cache).build()?,
+            cache,
             address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
             cards: Cards::new(&options.upstream),
             upstream: Upstream::new(options.upstream)?,
