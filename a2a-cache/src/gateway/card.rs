@@ -18,6 +18,7 @@ use super::upstream::UpstreamError;
 use super::{Gateway, dialect};
 use crate::adapter::A2aCacheAdapter;
 use crate::call::{Lookup, Resolved};
+use crate::policy::NotStorable;
 
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 const MAX_BYTES: usize = 8 << 20;
@@ -202,24 +203,24 @@ impl Cards {
         headers: &HeaderMap,
     ) -> Result<Reply, CardError> {
         let adapter = A2aCacheAdapter::new(&gateway.cache, &gateway.agent).named("card");
-        let hit = match adapter.lookup::<(), _, Option<Value>>(&url[Position::BeforePath..]) {
+        let hit = match adapter.lookup::<(), _, Value>(&url[Position::BeforePath..]) {
             Lookup::Hit(hit) => hit,
             Lookup::Miss(miss) => match miss.resolve().await.map_err(|_| CardError::NotRecorded)? {
                 Resolved::Hit(hit) => hit,
                 Resolved::Run(guard) => {
                     let reply = self.live(gateway, url, headers).await;
                     let card = match &reply {
-                        Ok(Reply::Card(_, card)) => Some(card.clone()),
-                        _ => None,
+                        Ok(Reply::Card(_, card)) => Ok(card.clone()),
+                        _ => Err(NotStorable::IsErr),
                     };
-                    guard.store(Ok(card)).await;
+                    guard.store(card).await;
                     return reply;
                 }
             },
         };
         let (mut parts, ()) = Response::new(()).into_parts();
         parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok(Reply::Card(parts, hit.value().ok_or(CardError::NotRecorded)?))
+        Ok(Reply::Card(parts, hit.value()))
     }
 
     /// Readies the headers of a request whose reply goes to [`rewrite`](Self::rewrite).
