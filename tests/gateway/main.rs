@@ -1,5 +1,6 @@
 //! `a2a-cache gateway`, as a process in front of real servers.
 
+mod caching;
 mod cards;
 mod operating;
 mod plain;

@@ -7,7 +7,7 @@ pub mod client_cases;
 pub mod company;
 pub mod echo;
 mod files;
-mod gateway;
+pub mod gateway;
 mod logs;
 mod process;
 mod proxy;
