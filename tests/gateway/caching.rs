@@ -33,7 +33,8 @@ impl Agent {
         let served = Served::start(|url| {
             let (own, version, url) = (agent.clone(), agent.version.clone(), format!("{url}/rpc"));
             let card = async move || {
-                let interface = json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+                let interface =
+                    json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
                 let version = version.lock().unwrap().to_string();
                 Json(json!({"name": "a", "version": version, "supportedInterfaces": [interface]}))
             };
@@ -45,7 +46,9 @@ impl Agent {
     }
 
     async fn answer(&self, headers: HeaderMap, call: Value) -> axum::response::Response {
-        let reply = |field: &str, value| Json(json!({"jsonrpc": "2.0", "id": call["id"], field: value})).into_response();
+        let reply = |field: &str, value| {
+            Json(json!({"jsonrpc": "2.0", "id": call["id"], field: value})).into_response()
+        };
         if call["method"] != "SendMessage" {
             self.gets.tick();
         }
@@ -65,7 +68,9 @@ impl Agent {
             "status": {"state": "TASK_STATE_COMPLETED"},
             "artifacts": [{"artifactId": "a", "parts": [{"text": format!("run {run}")}]}],
         });
-        task.as_object_mut().unwrap().extend(serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default());
+        task.as_object_mut()
+            .unwrap()
+            .extend(serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default());
         reply("result", json!({"task": task}))
     }
 }
@@ -104,7 +109,8 @@ fn stateless(upstream: &str, flags: &[&str]) -> Gateway {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_blocking_send_a_stream_and_a_send_that_returns_at_once_hit_on_each_other() {
     let echo = Echo::default();
-    let agent = Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
+    let agent =
+        Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
     let ways = [("SendMessage", false), ("SendStreamingMessage", false), ("SendMessage", true)];
     for (number, first) in (1..).zip(ways) {
         let gateway = stateless(&agent.url, &[]);
@@ -113,7 +119,11 @@ async fn a_blocking_send_a_stream_and_a_send_that_returns_at_once_hit_on_each_ot
             params["configuration"] = json!({"returnImmediately": at_once});
             let reply = call(&gateway, method, &params).bearer_auth(TOKEN).send().await.unwrap();
             let reply = reply.text().await.unwrap();
-            assert_eq!(reply.contains(r#""hit":true"#) && reply.contains("Done."), at > 0, "{reply}");
+            assert_eq!(
+                reply.contains(r#""hit":true"#) && reply.contains("Done."),
+                at > 0,
+                "{reply}"
+            );
         }
         assert_eq!(echo.runs.count(), number);
     }
@@ -174,8 +184,13 @@ async fn each_caller_has_its_own_answers_and_the_agent_sees_only_what_is_in_the_
     let mut unknown = params("hi");
     unknown["message"]["mood"] = json!("formal");
     assert_eq!(said(call(&gateway, "SendMessage", &unknown)).await, "run 5");
-    for (directive, answer, then) in [("no-store", "run 6", "run 4"), ("no-cache", "run 7", "run 7")] {
-        assert_eq!(said(request(&gateway, "hi").header("a2a-cache-control", directive)).await, answer);
+    for (directive, answer, then) in
+        [("no-store", "run 6", "run 4"), ("no-cache", "run 7", "run 7")]
+    {
+        assert_eq!(
+            said(request(&gateway, "hi").header("a2a-cache-control", directive)).await,
+            answer
+        );
         assert_eq!(send(&gateway, "hi").await, then);
     }
 }
@@ -215,7 +230,8 @@ async fn a_run_whose_task_was_canceled_is_not_stored_though_it_completes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hitting_within_a_minute() {
+async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hitting_within_a_minute()
+{
     let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &[]);
     assert_eq!(send(&gateway, "hi").await, "run 1");

@@ -30,8 +30,6 @@ pub(crate) struct Options {
     /// The agent's name in keys and statistics [default: the upstream's host and port]
     #[arg(long, env = "A2A_CACHE_AGENT", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(super) agent: Option<String>,
-    #[command(flatten)]
-    pub(super) caching: CachingOptions,
     /// The size past which a request or an answer passes through uncached
     #[arg(long, env = "A2A_CACHE_SIZE_LIMIT", value_name = "BYTES", default_value_t = 16 << 20)]
     pub(super) size_limit: usize,
@@ -53,6 +51,9 @@ pub(crate) struct Options {
     /// Log no line for each request
     #[arg(long, env = "A2A_CACHE_QUIET", value_parser = BoolishValueParser::new())]
     pub(super) quiet: bool,
+    // Last, or the flags after it would come under its heading.
+    #[command(flatten)]
+    pub(super) caching: CachingOptions,
 }
 
 impl Options {
