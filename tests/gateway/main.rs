@@ -1,6 +1,9 @@
 //! `a2a-cache gateway`, as a process in front of real servers.
 
+mod canned;
 mod cards;
+mod dialects;
 mod operating;
 mod plain;
+mod tasks;
 mod transparent;

@@ -5,7 +5,7 @@ use a2a_cache_client::{Binding, Fault, ResultReader};
 use serde_json::Value;
 
 use super::difference::Difference;
-use super::{json, write};
+use super::{event, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unread {
@@ -32,9 +32,8 @@ impl AnswerReader {
         let body = json::parse(json)
             .map_err(|error| if error.is_data() { Unread::Lossy } else { Unread::Malformed })?;
         let sent = self.result(body)?;
-        // `event`, unlike `send`, leaves an answer that is in the history where it is.
-        let event = self.results.event(sent.clone()).or(Err(Unread::Malformed))?;
-        let written = write::event_json(self.binding, &event).ok_or(Unread::Lossy)?;
+        let event = event::read(&mut self.results, self.binding, &sent).ok_or(Unread::Malformed)?;
+        let written = event::write(self.binding, &event).ok_or(Unread::Lossy)?;
         // A get gives its task bare.
         let written = written.get("task").filter(|_| sent.get("id").is_some()).unwrap_or(&written);
         if Difference::between(&sent, written).matters() { Err(Unread::Lossy) } else { Ok(event) }

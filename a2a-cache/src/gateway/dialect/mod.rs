@@ -5,6 +5,7 @@
 
 mod answer;
 mod difference;
+mod event;
 mod json;
 mod request;
 mod send;

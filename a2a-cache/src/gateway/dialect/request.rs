@@ -118,12 +118,9 @@ fn read_rest(
     &Route { prefix, verb, id }: &Route<'_>,
     mut params: Map<String, Value>,
 ) -> Option<A2aRequest> {
-    let (binding, mut endpoint) = match prefix.strip_suffix("/v1") {
-        Some(prefix) if names_version(&parts.headers, Binding::HttpJson03) => {
-            (Binding::HttpJson03, prefix.to_owned())
-        }
-        _ => (Binding::HttpJson, prefix.to_owned()),
-    };
+    let is_0_3 = prefix.ends_with("/v1") && names_version(&parts.headers, Binding::HttpJson03);
+    let binding = if is_0_3 { Binding::HttpJson03 } else { Binding::HttpJson };
+    let mut endpoint = prefix.to_owned();
     let mut separator = '?';
     for pair in parts.uri.query().into_iter().flat_map(|query| query.split('&')) {
         if let Some((name, value)) = parameter(pair).filter(|_| parts.method == Method::GET) {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::difference::Difference;
-use super::{Send, write};
+use super::{Send, event};
 
 /// The task of a hit keeps its request's ids.
 const MAX_ID_BYTES: usize = 1024;
@@ -66,8 +66,8 @@ fn message(binding: Binding, sent: Value, unknown: &mut Unknown) -> Option<Messa
         Binding::JsonRpc03 => sent,
         _ => Value::Object(Map::from_iter([("message".to_owned(), sent)])),
     };
-    let event = ResultReader::new(binding, None).event(sent.clone()).ok()?;
-    let difference = Difference::between(&sent, &write::event_json(binding, &event)?);
+    let event = event::read(&mut ResultReader::new(binding, None), binding, &sent)?;
+    let difference = Difference::between(&sent, &event::write(binding, &event)?);
     if difference.has_changes || difference.has_other_kinds {
         return None;
     }
@@ -85,17 +85,15 @@ fn configuration(
     mut fields: Map<String, Value>,
     unknown: &mut Unknown,
 ) -> Option<SendMessageConfiguration> {
-    let (push, return_immediately) = match binding {
-        Binding::JsonRpc03 => {
-            let blocking: Option<bool> = take(&mut fields, "blocking")?;
-            ("pushNotificationConfig", blocking.map(|blocking| !blocking))
-        }
-        // In protobuf an absent `blocking` is false.
-        Binding::HttpJson03 => {
-            let blocking: Option<bool> = take(&mut fields, "blocking")?;
-            ("pushNotification", Some(blocking != Some(true)))
-        }
-        _ => ("taskPushNotificationConfig", take(&mut fields, "returnImmediately")?),
+    let push = match binding {
+        Binding::JsonRpc03 => "pushNotificationConfig",
+        Binding::HttpJson03 => "pushNotification",
+        _ => "taskPushNotificationConfig",
+    };
+    let return_immediately = if binding.is_0_3() {
+        take::<Option<bool>>(&mut fields, "blocking")?.map(|blocking| !blocking)
+    } else {
+        take(&mut fields, "returnImmediately")?
     };
     // A send with a webhook is never cached, so the rest of its settings are not needed.
     let push = fields.remove(push).filter(|push| !push.is_null());

@@ -50,9 +50,8 @@ impl A2aRequest {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
             pairs.push(format!("{name}={}", utf8_percent_encode(&text, RESERVED)));
         }
-        let version = if self.binding.is_0_3() { "/v1" } else { "" };
         let mark = if pairs.is_empty() { "" } else { "?" };
-        request(parts, &format!("{prefix}{version}/{path}{mark}{}", pairs.join("&")), None)
+        request(parts, &format!("{prefix}/{path}{mark}{}", pairs.join("&")), None)
     }
 
     /// A get to the same endpoint.

@@ -1,7 +1,7 @@
 //! Replies, events and errors in the caller's dialect.
 
 use a2a::{A2AError, SendMessageResponse, StreamResponse, Task, error_code};
-use a2a_cache_client::{Binding, v0_3};
+use a2a_cache_client::Binding;
 use axum::body::{Body, Bytes};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
@@ -9,7 +9,7 @@ use axum::http::{HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{A2aRequest, request};
+use super::{A2aRequest, event, request};
 
 /// Enough for a small answer to be written without growing its buffer.
 const BUFFER_BYTES: usize = 2048;
@@ -19,15 +19,6 @@ struct Envelope<'a, T> {
     jsonrpc: &'a str,
     id: &'a Value,
     result: &'a T,
-}
-
-/// `None` if the dialect can't express it.
-pub(super) fn event_json(binding: Binding, event: &StreamResponse) -> Option<Value> {
-    match binding {
-        Binding::JsonRpc03 => v0_3::downgrade_event(event),
-        Binding::HttpJson03 => v0_3::downgrade_rest_event(event),
-        _ => serde_json::to_value(event).ok(),
-    }
 }
 
 fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
@@ -110,12 +101,12 @@ impl A2aRequest {
             SendMessageResponse::Task(task) => StreamResponse::Task(task),
             SendMessageResponse::Message(message) => StreamResponse::Message(message),
         };
-        self.result(&event_json(self.binding, &event)?)
+        self.result(&event::write(self.binding, &event)?)
     }
 
     /// The reply to a get.
     pub(crate) fn task(&self, task: Task) -> Option<Response<Body>> {
-        let json = event_json(self.binding, &StreamResponse::Task(task))?;
+        let json = event::write(self.binding, &StreamResponse::Task(task))?;
         self.result(json.get("task").unwrap_or(&json))
     }
 
@@ -125,7 +116,7 @@ impl A2aRequest {
         for event in events {
             frames.extend_from_slice(b"data: ");
             if self.binding.is_0_3() {
-                self.write_result(&mut frames, &event_json(self.binding, event)?)?;
+                self.write_result(&mut frames, &event::write(self.binding, event)?)?;
             } else {
                 self.write_result(&mut frames, event)?;
             }

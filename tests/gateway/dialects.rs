@@ -1,0 +1,176 @@
+//! What the gateway reads, and how it answers, in each dialect.
+
+use a2a_cache_tests::gateway::Gateway;
+use serde_json::{Value, json};
+
+use crate::canned::{Canned, completed, envelope, fetch, hello, parsed};
+
+const V1: (&str, &str) = ("a2a-version", "1.0");
+
+async fn start(answer: Value) -> (Canned, Gateway) {
+    let agent = Canned::start(answer).await;
+    let gateway = Gateway::start(&agent.url, &["--stateless"]);
+    (agent, gateway)
+}
+
+async fn post(gateway: &Gateway, path: &str, headers: &[(&str, &str)], body: &str) -> String {
+    fetch(&format!("{}{path}", gateway.url), headers, Some(body.to_owned())).await.1
+}
+
+fn frames(stream: &str) -> Vec<Value> {
+    stream.lines().filter_map(|line| line.strip_prefix("data: ")).map(parsed).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hit_in_1_0_has_the_agents_parts_over_both_bindings() {
+    let parts = json!([
+        {"text": ""}, {"data": {"n": 3.0, "none": null}}, {"url": "urn:report", "mediaType": "a/b"},
+        {"raw": "aGn//g==", "filename": "b.bin", "metadata": {"page": 1}},
+    ]);
+    let (agent, gateway) = start(completed(&parts)).await;
+    let rpc = envelope("SendMessage", &hello());
+    post(&gateway, "/rpc", &[V1], &rpc).await;
+    let hit = parsed(&post(&gateway, "/rpc", &[V1], &rpc).await);
+    assert_eq!((&hit["id"], &hit["result"]["task"]["artifacts"][0]["parts"]), (&json!(7), &parts));
+    assert_eq!(agent.runs(), 1);
+
+    post(&gateway, "/rest/message:send", &[V1], &hello().to_string()).await;
+    let stream = post(&gateway, "/rest/message:stream", &[V1], &hello().to_string()).await;
+    assert_eq!(frames(&stream)[1]["artifactUpdate"]["artifact"]["parts"], parts);
+    assert_eq!(agent.runs(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hit_over_json_rpc_0_3_has_its_tags_and_ends_with_a_final_event() {
+    let parts = json!([
+        {"kind": "text", "text": "hi"}, {"kind": "data", "data": {"kind": "mine"}},
+        {"kind": "file", "file": {"bytes": "aGn//g==", "name": "b.bin", "mimeType": "a/b"}},
+    ]);
+    let (agent, gateway) = start(json!({
+        "kind": "task", "id": "agents-task", "contextId": "agents-context", "history": [],
+        "status": {"state": "completed", "timestamp": "2026-01-02T03:04:05.678900"},
+        "artifacts": [{"artifactId": "a", "parts": parts, "description": null}],
+    }))
+    .await;
+    let send = json!({"message": {
+        "kind": "message", "messageId": "message-1", "role": "user",
+        "parts": [{"kind": "text", "text": "hello"}],
+    }});
+    post(&gateway, "/rpc", &[], &envelope("message/send", &send)).await;
+    let hit = parsed(&post(&gateway, "/rpc", &[], &envelope("message/send", &send)).await);
+    let task = &hit["result"];
+    assert_eq!([&task["kind"], &task["status"]["state"]], ["task", "completed"]);
+    assert_eq!(task["artifacts"][0]["parts"], parts);
+    let get = envelope("tasks/get", &json!({"id": task["id"]}));
+    assert_eq!(parsed(&post(&gateway, "/rpc", &[], &get).await), hit);
+    let subscribe = envelope("tasks/resubscribe", &json!({"id": task["id"]}));
+    assert_eq!(frames(&post(&gateway, "/rpc", &[], &subscribe).await)[0], hit);
+
+    let events = frames(&post(&gateway, "/rpc", &[], &envelope("message/stream", &send)).await);
+    let kinds: Vec<_> = events.iter().map(|event| &event["result"]["kind"]).collect();
+    assert_eq!(kinds, ["task", "artifact-update", "status-update"]);
+    assert_eq!((&events[2]["result"]["final"], agent.runs()), (&json!(true), 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hit_over_http_json_0_3_repeats_bytes_that_were_encoded_once_or_twice() {
+    let parts = json!([
+        {"data": {"data": {"n": 3}}}, {"file": {"fileWithUri": "urn:report"}},
+        {"file": {"fileWithBytes": "aGn//g=="}}, {"file": {"fileWithBytes": "YUduLy9nPT0="}},
+    ]);
+    let (agent, gateway) = start(completed(&parts)).await;
+    let content = json!([{"text": "hello"}]);
+    let send =
+        json!({"message": {"messageId": "message-1", "role": "ROLE_USER", "content": content}});
+    post(&gateway, "/rest/v1/message:send", &[], &send.to_string()).await;
+    let hit = parsed(&post(&gateway, "/rest/v1/message:send", &[], &send.to_string()).await);
+    let task = &hit["task"];
+    assert_eq!(
+        (&task["artifacts"][0]["parts"], &task["history"][0]["content"]),
+        (&parts, &content)
+    );
+    let url = format!("{}/rest/v1/tasks/{}", gateway.url, task["id"].as_str().unwrap());
+    assert_eq!(parsed(&fetch(&url, &[], None).await.1), *task);
+    assert_eq!(fetch(&format!("{url}:cancel"), &[], Some(String::new())).await.0, 409);
+    assert_eq!(agent.runs(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_the_agent_might_refuse_or_read_otherwise_never_hits() {
+    let (agent, gateway) = start(completed(&json!([{"text": "hi"}]))).await;
+    let good = envelope("SendMessage", &hello());
+    let bodies = [
+        format!("[{good}]"),
+        good.replace(r#""id":7,"#, ""),
+        good.replace("2.0", "1.0"),
+        good.replace(r#""text""#, r#""text":"other","text""#),
+        good.replace(r#""messageId":"message-1","#, ""),
+        good.replace(r#"{"text":"hello"}"#, ""),
+        good.replace(r#"{"text":"hello"}"#, r#""hello""#),
+        good.replace(r#""text":"hello""#, r#""data":123456789012345678901234567890"#),
+        good.replace("ROLE_USER", "user"),
+        good.replace(r#""role""#, r#""task_id":"old","role""#),
+    ];
+    let headers: [&[_]; 4] = [
+        &[],
+        &[("a2a-version", "0.3")],
+        &[V1, ("content-type", "text/plain")],
+        &[V1, ("content-encoding", "gzip")],
+    ];
+    let cases = bodies.iter().map(|body| (&[V1][..], body)).chain(headers.map(|it| (it, &good)));
+    post(&gateway, "/rpc", &[V1], &good).await;
+    for (headers, body) in cases {
+        let before = agent.runs();
+        post(&gateway, "/rpc", headers, body).await;
+        post(&gateway, "/rpc", headers, body).await;
+        assert_eq!(agent.runs(), before + 2, "{headers:?} {body}");
+    }
+    assert!(post(&gateway, "/rpc", &[V1], &good).await.contains("hit-"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_unknown_fields_of_a_request_are_part_of_its_key() {
+    let (agent, gateway) = start(completed(&json!([{"text": "hi"}]))).await;
+    let mut sends = [(); 5].map(|()| hello());
+    sends[1]["tone"] = json!(false);
+    sends[2]["message"]["tone"] = json!(false);
+    sends[3]["message"]["parts"][0]["tone"] = json!(false);
+    sends[4]["configuration"] = json!({"tone": false});
+    for send in sends.iter().chain(&sends) {
+        post(&gateway, "/rpc", &[V1], &envelope("SendMessage", send)).await;
+    }
+    assert_eq!(agent.runs(), sends.len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_that_would_not_come_back_whole_is_not_stored() {
+    let mut answers = [(); 5].map(|()| completed(&json!([{"text": "hi"}])));
+    answers[0]["task"]["approved"] = json!(false);
+    answers[1]["task"]["artifacts"][0]["parts"][0]["language"] = json!("en");
+    answers[2]["task"]["artifacts"][0]["parts"][0]["data"] = json!({"n": 1});
+    answers[3]["task"]["artifacts"][0]["name"] = json!(5);
+    answers[4]["task"]["status"]["message"] = json!("Done.");
+    let (agent, gateway) = start(Value::Null).await;
+    for answer in answers {
+        agent.state.lock().unwrap().answer = answer.clone();
+        for _ in 0..2 {
+            let reply = post(&gateway, "/rpc", &[V1], &envelope("SendMessage", &hello())).await;
+            assert_eq!(parsed(&reply)["result"], answer);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_in_the_history_stays_there() {
+    let mut answer = completed(&json!([]));
+    answer["task"]["artifacts"] = json!([]);
+    let said = json!({"messageId": "said", "role": "ROLE_AGENT", "parts": [{"text": "hi"}]});
+    answer["task"]["history"] = json!([hello()["message"], said]);
+    let (_agent, gateway) = start(answer).await;
+    let send = envelope("SendMessage", &hello());
+    post(&gateway, "/rpc", &[V1], &send).await;
+    let again = parsed(&post(&gateway, "/rpc", &[V1], &send).await);
+    let task = &again["result"]["task"];
+    assert_eq!(task["history"][1]["parts"], said["parts"]);
+    assert_eq!(task["status"]["message"], Value::Null);
+}
