@@ -1,6 +1,6 @@
 //! The tasks that hits make.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use a2a_cache_tests::gateway::Gateway;
 use a2a_cache_tests::{Redis, RedisCluster};
@@ -198,12 +198,13 @@ async fn without_redis_a_hit_still_makes_a_task() {
     assert_eq!(ids(&list(&gateway, &json!({})).await)[0], task["id"]);
 
     redis.restart();
-    a2a_cache_tests::within(async {
+    tokio::time::timeout(Duration::from_mins(1), async {
         while redis.keys("*:hits:*:task:*").len() < 3 {
             hit(&gateway, &hello()).await;
         }
     })
-    .await;
+    .await
+    .expect("tasks go to Redis again");
 }
 
 fn now_ms() -> u64 {

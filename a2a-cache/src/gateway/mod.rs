@@ -79,8 +79,7 @@ impl Gateway {
         }
         let cache = options.caching.apply(cache).build()?;
         // Recordings are replayed where the agent has another address, or none.
-        let usual =
-            if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
+        let usual = if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
         let agent = options.agent.unwrap_or_else(|| usual.to_owned());
         Ok(Self {
             cache,
