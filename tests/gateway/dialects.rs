@@ -1,6 +1,6 @@
 //! What the gateway reads, and how it answers, in each dialect.
 
-use a2a_cache_tests::gateway::Gateway;
+use a2a_cache_tests::Gateway;
 use serde_json::{Value, json};
 
 use crate::canned::{Canned, completed, envelope, fetch, hello, parsed};

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use a2a_cache_tests::gateway::Gateway;
-use a2a_cache_tests::{Redis, RedisCluster};
+use a2a_cache_tests::{Gateway, Redis, RedisCluster};
 use redis::Commands;
 use serde_json::{Value, json};
 
