@@ -1,7 +1,10 @@
 //! `a2a-cache gateway`, as a process in front of real servers.
 
 mod caching;
+mod canned;
 mod cards;
+mod dialects;
 mod operating;
 mod plain;
+mod tasks;
 mod transparent;
