@@ -21,7 +21,7 @@ use crate::manager;
 use crate::policy::{ExpiryPolicy, MissCause, Mode};
 use crate::protocol::content::{Content, involves_a_task};
 use crate::server::executor::{Directive, Headers, Recording, recording};
-use crate::stats::{Report, Source};
+use crate::stats::{Counter, Report, Source};
 use crate::value::Plain;
 
 /// How often a stream that waits for another's run is sent a comment, so that no proxy closes it.
@@ -54,8 +54,30 @@ fn send_of(incoming: &Incoming) -> &Send {
     send
 }
 
+fn directive(gateway: &Gateway, send: &Send, headers: &Headers) -> Directive {
+    let configuration = send.request.configuration.as_ref();
+    let has_webhook =
+        configuration.is_some_and(|asked| asked.task_push_notification_config.is_some());
+    if has_webhook || involves_a_task(&send.request.message) {
+        Directive::Bypass
+    } else if gateway.caching.obeys_cache_control {
+        Directive::of(headers, send.is_stream)
+    } else {
+        Directive::Normal
+    }
+}
+
 pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
-    let call = Arc::new(Call::new(gateway, incoming).await);
+    let headers = incoming.headers();
+    let directive = directive(gateway, send_of(&incoming), &headers);
+    if directive == Directive::Bypass && !gateway.cache.mode().uses_recordings() {
+        gateway.cache.components.agents.get(&gateway.agent).count(Counter::Bypassed);
+        let Incoming { parts, body, a2a } = incoming;
+        let mut response = forward(gateway, parts, body.into(), Some(&a2a)).await;
+        response.extensions_mut().get_or_insert(Outcome::Miss(MissCause::Bypassed));
+        return response;
+    }
+    let call = Arc::new(Call::new(gateway, incoming, headers, directive).await);
     let lookup = call.clone();
     let mut finding = Box::pin(async move { aobserve(lookup.find()).await });
     if !call.send().is_stream {
@@ -90,20 +112,17 @@ fn kept_alive(body: futures_util::future::BoxFuture<'static, Body>) -> Body {
 }
 
 impl Call {
-    async fn new(gateway: &Arc<Gateway>, incoming: Incoming) -> Self {
-        let (caching, send, headers) = (&gateway.caching, send_of(&incoming), incoming.headers());
+    async fn new(
+        gateway: &Arc<Gateway>,
+        incoming: Incoming,
+        headers: Headers,
+        asked: Directive,
+    ) -> Self {
+        let (caching, send) = (&gateway.caching, send_of(&incoming));
         let owner = caching.owner(&incoming, &headers);
-        let configuration = send.request.configuration.as_ref();
-        let has_effects = involves_a_task(&send.request.message)
-            || configuration.is_some_and(|asked| asked.task_push_notification_config.is_some());
-        let asked = caching.obeys_cache_control.then(|| Directive::of(&headers, send.is_stream));
-        let asked = asked.unwrap_or_default();
         let version = gateway.cards.version(gateway).await;
         // Without the version, a stored answer may be of an earlier deploy.
-        let is_cacheable = !has_effects
-            && asked != Directive::Bypass
-            && version.is_some()
-            && caching.accepts(gateway, &incoming, &owner).await;
+        let is_cacheable = version.is_some() && caching.accepts(gateway, &incoming, &owner).await;
         Self {
             gateway: gateway.clone(),
             content: Content::of_request_within(&send.request, gateway.cache.limits()),
