@@ -18,8 +18,8 @@ pub(crate) const CARD: &str = "/.well-known/agent-card.json";
 pub(crate) async fn serve(routes: impl FnOnce(String) -> Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let router = routes(url.clone());
-    tokio::spawn(async move { axum::serve(listener, router).await });
+    let app = routes(url.clone());
+    tokio::spawn(async move { axum::serve(listener, app).await });
     url
 }
 
