@@ -1,6 +1,7 @@
-//! Our client and our agent, against the official Python and JavaScript SDKs. `scripts/interop` runs it.
+//! Our client, agent and gateway, against the official Python and JavaScript SDKs. `scripts/interop` runs it.
 
 mod frameworks;
+mod gateway;
 
 use std::process::Command;
 

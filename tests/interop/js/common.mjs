@@ -29,6 +29,8 @@ export class Echo {
     const { textOf, textPart, reply, submitted, status, artifact } = this.#dialect;
     const ids = { taskId, contextId };
     const text = userMessage.parts.map(textOf).find((text) => text !== undefined) ?? "";
+    // Tests count these lines.
+    console.error(`running ${JSON.stringify(text)}`);
     // A follow-up is echoed whatever it says.
     const command = task ? undefined : text;
 

@@ -13,6 +13,7 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Part, TaskState
+from serving import log_run
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
@@ -22,6 +23,7 @@ class Echo(AgentExecutor):
     async def execute(self, context, event_queue):
         message = context.message
         text = next((part.text for part in message.parts if part.HasField("text")), "")
+        log_run(text)
         # A follow-up is echoed whatever it says.
         command = None if context.current_task else text
 
