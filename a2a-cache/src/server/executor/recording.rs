@@ -23,7 +23,7 @@ const MAX_ARTIFACT_EVENTS: usize = MAX_EVENTS_AT_ONCE - 2;
 
 /// This is stored, so it may only gain fields that are left out when they are empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Recording {
+pub(crate) struct Recording {
     /// Whether the answer was a direct message.
     pub is_direct: bool,
     /// That message, or the final status's.
@@ -41,10 +41,13 @@ pub(super) struct Recording {
     /// The age of the inner cache's answer that this was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_ms: Option<u64>,
+    /// For the gateway, those of the agent's HTTP headers that a hit repeats.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub response_headers: Vec<(String, String)>,
 }
 
 /// What a stored run answers, without its metadata and history.
-pub(super) fn parts(stored: &dyn Any) -> serde_json::Value {
+pub(crate) fn parts(stored: &dyn Any) -> serde_json::Value {
     let Some(Some(Recording { message, artifacts, .. })) = stored.downcast_ref() else {
         return json!(null);
     };
@@ -123,10 +126,16 @@ impl Recording {
     }
 
     /// The run as `context`'s own, with fresh ids and times, and marked as a hit.
-    pub(super) fn replay(
+    pub(crate) fn replay(self, context: &ExecutorContext, age: Duration) -> Vec<StreamResponse> {
+        self.replay_with_ids(context, age, a2a::new_message_id)
+    }
+
+    /// As [`replay`](Self::replay), with the ids of messages and artifacts from `new_id`.
+    pub(crate) fn replay_with_ids(
         mut self,
         context: &ExecutorContext,
         age: Duration,
+        new_id: impl Fn() -> String,
     ) -> Vec<StreamResponse> {
         ids(context).fill_in(&mut self);
         self.all_metadata().for_each(marker::move_under_marker);
@@ -139,7 +148,7 @@ impl Recording {
             metadata
         };
         let own = |message: Message| Message {
-            message_id: a2a::new_message_id(),
+            message_id: new_id(),
             task_id: (!self.is_direct).then(|| context.task_id.clone()),
             context_id: Some(context.context_id.clone()),
             ..message
@@ -161,7 +170,7 @@ impl Recording {
         let fresh = self
             .artifacts
             .into_iter()
-            .map(|artifact| Artifact { artifact_id: a2a::new_artifact_id(), ..artifact });
+            .map(|artifact| Artifact { artifact_id: new_id(), ..artifact });
         let mut artifacts = fresh.zip(self.chunk_metadata);
         task.artifacts = (early > 0)
             .then(|| artifacts.by_ref().take(early).map(|(artifact, _)| artifact).collect());
@@ -174,7 +183,7 @@ impl Recording {
 }
 
 /// What a caller has once it has read `events`.
-pub(super) fn outcome(context: &ExecutorContext, events: &[StreamResponse]) -> SendMessageResponse {
+pub(crate) fn outcome(context: &ExecutorContext, events: &[StreamResponse]) -> SendMessageResponse {
     if let [StreamResponse::Message(message)] = events {
         return SendMessageResponse::Message(message.clone());
     }
