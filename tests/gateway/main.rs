@@ -4,4 +4,5 @@ mod caching;
 mod cards;
 mod operating;
 mod plain;
+mod soak;
 mod transparent;
