@@ -1,8 +1,11 @@
 //! `a2a-cache gateway`, as a process in front of real servers.
 
 mod caching;
+mod canned;
 mod cards;
+mod dialects;
 mod operating;
 mod plain;
 mod soak;
+mod tasks;
 mod transparent;
