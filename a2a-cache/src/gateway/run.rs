@@ -134,6 +134,12 @@ fn head_for_agent(call: &Call) -> Parts {
     head
 }
 
+/// Messages are told apart by their ids, since ADK puts the first one in the history twice.
+fn has_follow_up(task: &a2a::Task) -> bool {
+    let mut from_user = task.history.iter().flatten().filter(|it| it.role == Role::User);
+    from_user.next().is_some_and(|first| from_user.any(|it| it.message_id != first.message_id))
+}
+
 /// What has been seen of a run.
 struct Run<'a> {
     call: &'a Call,
@@ -238,10 +244,7 @@ impl<'a> Run<'a> {
         if self.recorder.is_none() {
             self.recorder = Some(self.begin(&event));
         }
-        let from_user = |task: &a2a::Task| {
-            task.history.iter().flatten().filter(|it| it.role == Role::User).count()
-        };
-        let was_continued = matches!(&event, StreamResponse::Task(task) if from_user(task) > 1);
+        let was_continued = matches!(&event, StreamResponse::Task(task) if has_follow_up(task));
         if self.control.run.is_unwanted() || was_continued {
             return Err(NotStorable::DoNotCache);
         }
