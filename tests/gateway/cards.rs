@@ -97,7 +97,7 @@ async fn the_address_is_the_public_url_with_no_doubled_prefix_or_else_the_host()
 }
 
 #[tokio::test]
-async fn a_card_has_its_own_length_and_not_the_agents_etag() {
+async fn a_card_has_its_own_length_and_etag() {
     let agent = serve(|url| {
         let tagged = async move |headers: HeaderMap| {
             if headers.contains_key("if-none-match") {
@@ -111,7 +111,7 @@ async fn a_card_has_its_own_length_and_not_the_agents_etag() {
         Gateway::start(&agent.await, &["--public-url", "https://a-much-longer-name.test"]);
     let url = format!("{}{CARD}", gateway.url);
     let response = client().get(&url).header("if-none-match", "\"1\"").send().await.unwrap();
-    assert!(!response.headers().contains_key("etag"));
+    assert_ne!(response.headers()["etag"], "\"1\"");
     assert_eq!(response.headers()["cache-control"], "max-age=60");
     let head = client().head(&url).send().await.unwrap();
     assert_eq!(head.headers()["content-length"], response.headers()["content-length"]);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use a2a_cache_client::{Binding, card_locations};
 use axum::body::{Body, Bytes};
-use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use super::{Gateway, dialect};
 use crate::adapter::A2aCacheAdapter;
 use crate::call::{Lookup, Resolved};
 use crate::policy::NotStorable;
+use crate::util::digest::hex_digest;
 
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 const MAX_BYTES: usize = 8 << 20;
@@ -304,10 +305,13 @@ fn respond(
     };
     let card = if card_json::is_card(&json) { &mut json } else { &mut json["result"] };
     Rewriter::new(peer, &gateway.address, &gateway.address.origin(&request.headers)).rewrite(card);
-    let body = Bytes::from(json.to_string());
+    let text = json.to_string();
+    let etag = HeaderValue::try_from(format!("\"{}\"", hex_digest(&[&text])));
+    let body = Bytes::from(text);
     for name in STALE_RESPONSE {
         parts.headers.remove(name);
     }
+    parts.headers.extend(etag.ok().map(|etag| (ETAG, etag)));
     parts.headers.insert(CONTENT_LENGTH, body.len().into());
     parts.extensions.insert(Outcome::Card);
     Response::from_parts(parts, body.into())
