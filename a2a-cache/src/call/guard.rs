@@ -61,6 +61,13 @@ impl<R> RunGuard<R> {
         &self.run.body.run
     }
 
+    /// A test of whether the run has been invalidated, if it also has the given late tags.
+    #[cfg(feature = "cli")]
+    pub(crate) fn invalidation_check(&self) -> impl Fn(&[String]) -> bool + use<R> {
+        let token = self.flight().map(|flight| flight.work.token.clone());
+        move |tags| token.as_ref().is_some_and(|token| token.with_late_tags(tags).is_revoked())
+    }
+
     pub(crate) fn finish(self, result: R) -> Finished<R> {
         let Self { run, shape: Shape { split, rebuild, .. }, wanted } = self;
         match run.end(Ok((split(&result), &|| wanted(&result)))) {

@@ -2,8 +2,8 @@
 //!
 //! It has a task of its own, so a caller who hangs up does not spoil the run for those who wait for it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use a2a::{Role, StreamResponse};
@@ -35,6 +35,8 @@ use crate::util::digest::hex_digest;
 
 /// How long a run is followed once its caller has gone, or has been told only of its task.
 const UNATTENDED: Duration = Duration::from_mins(10);
+/// How often a run looks whether it has been kept out of the cache.
+const INVALIDATION_CHECK: Duration = Duration::from_secs(1);
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 /// The longest that a cancel or a follow-up waits for the backend.
@@ -96,8 +98,23 @@ async fn run(
     _ = to_caller.send(Response::from_parts(head, body));
 
     let abandoned = tee.abandoned();
-    let followed = async {
+    let (tag, is_invalidated) = (run.tag.clone(), guard.invalidation_check());
+    let read = async {
         if is_stream { run.read_events(&mut tee).await } else { run.read_reply(&mut tee).await }
+    };
+    // Python's 0.3 SDK leaves a canceled task's stream open, and identical sends would wait for it.
+    let invalidated = async move {
+        sleep(INVALIDATION_CHECK).await;
+        while !tag.get().is_some_and(|tag| is_invalidated(std::slice::from_ref(tag))) {
+            sleep(INVALIDATION_CHECK).await;
+        }
+    };
+    let followed = async {
+        tokio::select! {
+            biased;
+            read = read => read,
+            () = invalidated => Err(NotStorable::DoNotCache),
+        }
     };
     let followed = unless_abandoned(followed, abandoned).await;
     let recording = followed.unwrap_or(Err(NotStorable::Unfinished)).and_then(|()| run.finish());
@@ -147,6 +164,8 @@ struct Run<'a> {
     reader: AnswerReader,
     control: Control,
     response_headers: Vec<(String, String)>,
+    /// Its task's tag, once that is known.
+    tag: Arc<OnceLock<String>>,
     /// From the first event on, which has the agent's ids.
     recorder: Option<(Recorder, ExecutorContext)>,
 }
@@ -171,7 +190,7 @@ impl<'a> Run<'a> {
             .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
             .collect();
         let reader = AnswerReader::new(call.incoming.a2a.binding);
-        Self { call, asked, reader, control, response_headers, recorder: None }
+        Self { call, asked, reader, control, response_headers, tag: Arc::default(), recorder: None }
     }
 
     fn max_bytes(&self) -> usize {
@@ -264,7 +283,7 @@ impl<'a> Run<'a> {
         };
         gateway.caching.credentials.note(owner, self.asked, true);
         if !task_id.is_empty() && !gateway.cache.mode().uses_recordings() {
-            self.control.run.tags(task_tag(&task_id));
+            self.control.run.tags(self.tag.get_or_init(|| task_tag(&task_id)).clone());
         }
         let (stored_task, metadata, user, service_params, tenant) = Default::default();
         let message = Some(self.call.send().request.message.clone());

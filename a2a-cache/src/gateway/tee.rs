@@ -14,6 +14,8 @@ const CHUNK_OVERHEAD: u32 = 256;
 type Chunk = (Result<Bytes, axum::Error>, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Tee {
+    /// A chunk that waits for room. It is kept here so that [`next`](Self::next) can be dropped.
+    held: Option<Bytes>,
     from_agent: BodyDataStream,
     /// `None` once the body has ended.
     to_caller: Option<mpsc::UnboundedSender<Chunk>>,
@@ -32,7 +34,7 @@ impl Tee {
         let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(|(chunk, _room)| chunk);
         let room = Arc::new(Semaphore::new(BACKLOG_BYTES as usize));
         (
-            Self { from_agent: body.into_data_stream(), to_caller: Some(sender), room },
+            Self { held: None, from_agent: body.into_data_stream(), to_caller: Some(sender), room },
             Body::from_stream(chunks),
         )
     }
@@ -40,13 +42,18 @@ impl Tee {
     /// The agent's next chunk, which the caller has been given.
     pub(super) async fn next(&mut self) -> Option<Result<Bytes, BrokeOff>> {
         let to_caller = self.to_caller.as_ref()?;
-        match self.from_agent.next().await {
+        let next = match self.held.take() {
+            Some(chunk) => Some(Ok(chunk)),
+            None => self.from_agent.next().await,
+        };
+        match next {
             Some(Ok(chunk)) => {
+                self.held = Some(chunk.clone());
                 let bytes =
                     u32::try_from(chunk.len()).unwrap_or(u32::MAX).saturating_add(CHUNK_OVERHEAD);
                 let room = self.room.clone().acquire_many_owned(bytes.min(BACKLOG_BYTES)).await;
-                _ = to_caller.send((Ok(chunk.clone()), room.ok()));
-                Some(Ok(chunk))
+                _ = to_caller.send((Ok(chunk), room.ok()));
+                self.held.take().map(Ok)
             }
             Some(Err(error)) => {
                 _ = self.to_caller.take()?.send((Err(error), None));
