@@ -6,5 +6,6 @@ mod cards;
 mod dialects;
 mod operating;
 mod plain;
+mod soak;
 mod tasks;
 mod transparent;
