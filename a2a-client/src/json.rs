@@ -10,7 +10,8 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 
 /// About the memory that the structure of `json` takes as a `Value`, less that of the protocol's
 /// envelope, which is not kept.
-pub(crate) fn decoded_bytes(json: &[u8]) -> usize {
+#[must_use]
+pub fn decoded_bytes(json: &[u8]) -> usize {
     const ENVELOPE: usize = 4096;
     let (mut total, mut rest) = (0_usize, json);
     while let [byte, after @ ..] = rest {

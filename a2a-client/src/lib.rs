@@ -48,7 +48,7 @@ pub use extensions::Extensions;
 pub use fault::Fault;
 pub use fields::Unreadable;
 pub use http::Http;
-pub use json::decode;
+pub use json::{decode, decoded_bytes};
 pub use limits::Limits;
 pub use network::{Network, Refusal, Resolve, Resolving};
 pub use oauth::{ClientAuth, ClientCredentials};

@@ -58,6 +58,9 @@ impl Agent {
         let Some(text) = call["params"]["message"]["parts"][0]["text"].as_str() else {
             return reply("error", json!({"code": -32001, "message": "no such task"}));
         };
+        if headers.get("authorization").is_some_and(|token| token == "Bearer mallory") {
+            return StatusCode::UNAUTHORIZED.into_response();
+        }
         let run = self.runs.tick();
         *self.last_headers.lock().unwrap() = headers;
         if text == "wait" {
@@ -248,4 +251,25 @@ async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hittin
     tokio::time::sleep(Duration::from_mins(1)).await;
     assert_eq!(join_all((0..5).map(|_| send(&gateway, "hi"))).await, ["401"; 5]);
     assert_eq!(agent.gets.count(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alone() {
+    let (_agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &["--public"]);
+    let mut answers = Vec::new();
+    for token in ["alice", "alice", "alice", "mallory", "mallory"] {
+        answers.push(said(request(&gateway, "hi").bearer_auth(token)).await);
+    }
+    assert_eq!(answers, ["run 1", "run 2", "run 2", "401", "401"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_with_too_many_values_passes_through() {
+    let (_agent, url) = Agent::start().await;
+    let (gateway, mut params) = (stateless(&url, &[]), params("hi"));
+    params["metadata"] = json!({"vector": vec![0; 200_000]});
+    for answer in ["run 1", "run 2"] {
+        assert_eq!(said(call(&gateway, "SendMessage", &params)).await, answer);
+    }
 }

@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct State {
+pub(crate) struct State {
     /// The result of every send.
     pub answer: Value,
     /// What it lists, newest first.
@@ -17,14 +17,14 @@ pub struct State {
     pub runs: usize,
 }
 
-pub struct Canned {
+pub(crate) struct Canned {
     pub url: String,
     pub state: Arc<Mutex<State>>,
 }
 
 impl Canned {
     /// It has JSON-RPC at `/rpc`, and HTTP+JSON under `/rest`.
-    pub async fn start(answer: Value) -> Self {
+    pub(crate) async fn start(answer: Value) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(State { answer, ..State::default() }));
@@ -47,7 +47,7 @@ impl Canned {
         Self { url, state }
     }
 
-    pub fn runs(&self) -> usize {
+    pub(crate) fn runs(&self) -> usize {
         self.state.lock().unwrap().runs
     }
 }
@@ -91,7 +91,7 @@ impl State {
 }
 
 /// A POST if there is a body, and a GET otherwise.
-pub async fn fetch(url: &str, headers: &[(&str, &str)], body: Option<String>) -> (u16, String) {
+pub(crate) async fn fetch(url: &str, headers: &[(&str, &str)], body: Option<String>) -> (u16, String) {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let mut request = match body {
         Some(body) if headers.iter().any(|(name, _)| *name == "content-type") => {
@@ -107,21 +107,21 @@ pub async fn fetch(url: &str, headers: &[(&str, &str)], body: Option<String>) ->
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
-pub fn envelope(method: &str, params: &Value) -> String {
+pub(crate) fn envelope(method: &str, params: &Value) -> String {
     json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params}).to_string()
 }
 
-pub fn parsed(text: &str) -> Value {
+pub(crate) fn parsed(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|_| panic!("not JSON: {text}"))
 }
 
 /// The parameters of a send in 1.0.
-pub fn hello() -> Value {
+pub(crate) fn hello() -> Value {
     json!({"message": {"messageId": "message-1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}})
 }
 
 /// The result of a send in 1.0.
-pub fn completed(parts: &Value) -> Value {
+pub(crate) fn completed(parts: &Value) -> Value {
     json!({"task": {
         "id": "agents-task", "contextId": "agents-context",
         "status": {"state": "TASK_STATE_COMPLETED", "timestamp": "2026-01-02T03:04:05.678900Z"},

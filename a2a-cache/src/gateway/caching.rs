@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 use super::Gateway;
 use super::credentials::Credentials;
 use super::route::Incoming;
@@ -10,9 +12,18 @@ use crate::policy::{Mode, Ttl};
 use crate::server::executor::{HeaderRules, Headers, Sharing, VaryingHeaders};
 use crate::util::digest::hex_digest;
 
+const MAX_UNATTENDED: usize = 1000;
 /// They say what a call is about, and not who makes it.
-const CALL_HEADERS: [&str; 4] =
-    ["a2a-extensions", "a2a-version", "last-event-id", "x-a2a-extensions"];
+const CALL_HEADERS: [&str; 8] = [
+    "a2a-extensions",
+    "a2a-version",
+    "accept-language",
+    "idempotency-key",
+    "last-event-id",
+    "origin",
+    "referer",
+    "x-a2a-extensions",
+];
 
 /// The flags for the settings of `CachedExecutor`.
 #[derive(clap::Args)]
@@ -54,14 +65,17 @@ pub(super) struct Caching {
     pub headers: HeaderRules,
     pub varying: VaryingHeaders,
     pub credentials: Credentials,
+    /// Room for the runs that are followed though no caller reads them.
+    pub unattended: Semaphore,
     /// Tasks are never shared, even where answers are.
     owners: HeaderRules,
 }
 
 impl Caching {
     pub(super) fn new(options: CachingOptions) -> Self {
-        let ignored: Vec<_> =
-            options.ignore_headers.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+        let ignored = options.ignore_headers.iter().map(|name| name.trim().to_ascii_lowercase());
+        // The agent never sees the name by which a caller reached the gateway.
+        let ignored: Vec<_> = ignored.chain(["host".to_owned()]).collect();
         let not_of_owners =
             ignored.iter().cloned().chain(CALL_HEADERS.map(str::to_owned)).collect();
         let sharing = if options.public { Sharing::Public } else { Sharing::PerCredential };
@@ -71,7 +85,8 @@ impl Caching {
             obeys_cache_control: !options.ignore_cache_control,
             headers: HeaderRules { sharing, ignored },
             varying: VaryingHeaders::default(),
-            credentials: Credentials::default(),
+            credentials: Credentials::new(options.public),
+            unattended: Semaphore::new(MAX_UNATTENDED),
             owners: HeaderRules { sharing: Sharing::PerCredential, ignored: not_of_owners },
         }
     }

@@ -151,7 +151,7 @@ impl Cards {
     pub(super) fn is_card(&self, request: &Parts) -> bool {
         let path = request.uri.path();
         matches!(request.method, Method::GET | Method::HEAD)
-            && (WELL_KNOWN.iter().any(|known| path.ends_with(known))
+            && (WELL_KNOWN.iter().any(|known| path.trim_end_matches('/').ends_with(known))
                 || self.locations.iter().any(|location| location.path() == path))
     }
 

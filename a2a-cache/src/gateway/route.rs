@@ -16,6 +16,8 @@ use super::{Gateway, run, send};
 use crate::policy::Mode;
 use crate::server::executor::Headers;
 
+const MAX_CARD_REQUEST_BYTES: u64 = 1024;
+
 /// An A2A request that has been read whole.
 pub(super) struct Incoming {
     pub parts: Parts,
@@ -45,8 +47,8 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Re
     if gateway.cards.is_card(&parts) {
         return gateway.cards.serve(gateway, Request::from_parts(parts, body)).await;
     }
-    let has_body = dialect::needs_body(&parts);
-    if !has_body && !body.is_end_stream() {
+    let is_short = body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_CARD_REQUEST_BYTES);
+    if !dialect::needs_body(&parts) && !is_short {
         return forward(gateway, parts, body, None).await;
     }
     let body = match read_within(body, gateway.cache.limits().bytes).await {
@@ -55,8 +57,30 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Re
     };
     match dialect::read(&parts, &body) {
         Some(a2a) => answer_a2a(gateway, Incoming { parts, body, a2a }).await,
+        // The agent may answer a request that we don't read, and no card may keep its address.
+        None if is_short && names_the_extended_card(&body) => {
+            extended_card(gateway, parts, body, None).await
+        }
         None => forward(gateway, parts, body.into(), None).await,
     }
+}
+
+fn names_the_extended_card(body: &[u8]) -> bool {
+    ["ExtendedAgentCard", "ExtendedCard"]
+        .iter()
+        .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
+}
+
+async fn extended_card(
+    gateway: &Gateway,
+    parts: Parts,
+    body: Bytes,
+    a2a: Option<&A2aRequest>,
+) -> Response<Body> {
+    let mut asked = parts.clone();
+    Cards::ask_for_whole(&mut asked.headers);
+    let response = forward(gateway, asked, body.into(), a2a).await;
+    gateway.cards.rewrite(gateway, &parts, response).await
 }
 
 async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
@@ -85,10 +109,7 @@ async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body
         }
         (Operation::ExtendedCard, _) => {
             let Incoming { parts, body, a2a } = incoming;
-            let mut asked = parts.clone();
-            Cards::ask_for_whole(&mut asked.headers);
-            let response = forward(gateway, asked, body.into(), Some(&a2a)).await;
-            return gateway.cards.rewrite(gateway, &parts, response).await;
+            return extended_card(gateway, parts, body, Some(&a2a)).await;
         }
         _ => {}
     }
@@ -103,6 +124,11 @@ pub(super) async fn forward(
     body: Body,
     a2a: Option<&A2aRequest>,
 ) -> Response<Body> {
+    if gateway.cache.mode() == Mode::Replay {
+        let refusal =
+            dialect::bad_gateway(&parts, a2a, "in replay mode, no request goes to the agent");
+        return with_outcome(refusal, Outcome::Failed);
+    }
     // Only a request that was not read needs its head to tell its protocol.
     let (mut head, ()) = Request::new(()).into_parts();
     if a2a.is_none() {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use a2a::{Role, StreamResponse};
 use a2a_server::ExecutorContext;
 use axum::body::{Body, Bytes};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, SET_COOKIE,
     USER_AGENT,
@@ -22,11 +22,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Gateway;
 use super::control::Control;
-use super::credentials::is_refusal;
 use super::dialect::{self, AnswerReader, Unread};
 use super::route::forward;
 use super::send::Call;
-use super::tee::Tee;
+use super::tee::{Gone, Tee};
 use crate::call::RunGuard;
 use crate::policy::{NotStorable, Target};
 use crate::server::events::ends_stream;
@@ -83,10 +82,12 @@ async fn run(
     let (gateway, incoming, asked) = (&*call.gateway, &call.incoming, Instant::now());
     let sent =
         forward(gateway, head_for_agent(&call), incoming.body.clone().into(), Some(&incoming.a2a));
-    let Some(response) = unless_abandoned(sent, to_caller.closed()).await else { return };
-    if is_refusal(response.status()) {
-        gateway.caching.credentials.note(&call.owner, asked, false);
-    }
+    let Some(response) =
+        unless_abandoned(&call, sent, to_caller.closed().map(|()| Gone::HungUp)).await
+    else {
+        return;
+    };
+    gateway.caching.credentials.note_failure(&call.owner, asked, response.status());
     if !response.status().is_success() || response.headers().contains_key(CONTENT_ENCODING) {
         _ = to_caller.send(response);
         return guard.store(Err(NotStorable::IsErr)).await;
@@ -116,20 +117,29 @@ async fn run(
             () = invalidated => Err(NotStorable::DoNotCache),
         }
     };
-    let followed = unless_abandoned(followed, abandoned).await;
+    let followed = unless_abandoned(&call, followed, abandoned).await;
     let recording = followed.unwrap_or(Err(NotStorable::Unfinished)).and_then(|()| run.finish());
     tokio::join!(guard.store(recording.map(Some)), tee.pass_on_rest());
 }
 
-/// The output of `work`, unless it goes on for too long after `abandoned`.
+/// The output of `work`, unless it goes on for too long without its caller. A run that nobody else
+/// could use ends when its caller hangs up, as it would with no gateway.
 async fn unless_abandoned<T>(
+    call: &Call,
     work: impl Future<Output = T>,
-    abandoned: impl Future<Output = ()>,
+    gone: impl Future<Output = Gone>,
 ) -> Option<T> {
+    let given_up = async {
+        if (gone.await == Gone::Answered || call.may_be_served())
+            && let Ok(_room) = call.gateway.caching.unattended.try_acquire()
+        {
+            sleep(UNATTENDED).await;
+        }
+    };
     tokio::select! {
         biased;
         output = work => Some(output),
-        () = async { abandoned.await; sleep(UNATTENDED).await } => None,
+        () = given_up => None,
     }
 }
 
@@ -281,7 +291,7 @@ impl<'a> Run<'a> {
                 (it.task_id.clone().unwrap_or_default(), it.context_id.clone().unwrap_or_default())
             }
         };
-        gateway.caching.credentials.note(owner, self.asked, true);
+        gateway.caching.credentials.note_answer(owner, self.asked);
         if !task_id.is_empty() && !gateway.cache.mode().uses_recordings() {
             self.control.run.tags(self.tag.get_or_init(|| task_tag(&task_id)).clone());
         }

@@ -9,6 +9,7 @@ use a2a::{A2AError, SendMessageConfiguration, SendMessageResponse};
 use axum::body::{Body, Bytes};
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{Response, StatusCode};
+use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::dialect::{self, Operation, Send};
@@ -91,8 +92,15 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
         if response.status().is_success() && run::is_event_stream(response.headers()) {
             return response.into_body();
         }
-        let failure =
-            format!("the agent answered with HTTP {} and no stream", response.status().as_u16());
+        let status = response.status().as_u16();
+        let body =
+            axum::body::to_bytes(response.into_body(), call.gateway.cache.limits().bytes).await;
+        // The status has been sent, so the agent's reply or error can only be an event.
+        let json = body.ok().and_then(|body| serde_json::from_slice::<Box<RawValue>>(&body).ok());
+        if let Some(json) = json {
+            return format!("data: {}\n\n", json.get().replace(['\r', '\n'], " ")).into();
+        }
+        let failure = format!("the agent answered with HTTP {status} and no stream");
         call.incoming.a2a.error_event(&A2AError::internal(failure)).into()
     };
     with_outcome(dialect::event_stream(kept_alive(body.boxed())), Outcome::Waiting)

@@ -1,6 +1,7 @@
 //! A response's body on its way to a caller, who may be slow or gone, while the gateway reads it too.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes};
 use futures_util::{StreamExt, stream};
@@ -10,6 +11,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 const BACKLOG_BYTES: u32 = 16 << 20;
 /// What a chunk takes beside its bytes.
 const CHUNK_OVERHEAD: u32 = 256;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Why a caller reads no more.
+#[derive(PartialEq)]
+pub(super) enum Gone {
+    /// It has the whole body.
+    Answered,
+    HungUp,
+}
 
 type Chunk = (Result<Bytes, axum::Error>, Option<OwnedSemaphorePermit>);
 
@@ -63,17 +73,18 @@ impl Tee {
         }
     }
 
-    /// Returns once the caller has hung up.
-    pub(super) fn abandoned(&self) -> impl Future<Output = ()> + use<> {
+    /// Returns once the caller reads no more.
+    pub(super) fn abandoned(&self) -> impl Future<Output = Gone> + use<> {
         let to_caller = self.to_caller.as_ref().map(mpsc::UnboundedSender::downgrade);
         async move {
             // A strong sender would keep the caller's body from ending, so this looks now and then.
-            while to_caller
-                .as_ref()
-                .and_then(mpsc::WeakUnboundedSender::upgrade)
-                .is_some_and(|it| !it.is_closed())
-            {
-                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            loop {
+                tokio::time::sleep(LOOK_EVERY).await;
+                match to_caller.as_ref().and_then(mpsc::WeakUnboundedSender::upgrade) {
+                    None => return Gone::Answered,
+                    Some(sender) if sender.is_closed() => return Gone::HungUp,
+                    Some(_) => {}
+                }
             }
         }
     }

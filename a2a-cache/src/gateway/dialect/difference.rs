@@ -86,7 +86,7 @@ impl<'a> Difference<'a> {
                 for (name, value) in sent {
                     match (name.as_str(), written.get(name)) {
                         (name, None) => {
-                            self.dropped.push(Dropped { path: Vec::new(), name, value })
+                            self.dropped.push(Dropped { path: Vec::new(), name, value });
                         }
                         ("kind" | "final" | "timestamp", Some(_)) => {}
                         ("metadata" | "data", Some(ours)) => self.has_changes |= value != ours,

@@ -2,14 +2,23 @@
 
 use std::fmt;
 
+use a2a_cache_client::decoded_bytes;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// A float this large may be an integer that has been rounded.
 const ROUNDED_FROM: f64 = 9_223_372_036_854_775_808.0;
+/// The most memory that a body's structure may take once parsed, as it is copied a few times.
+/// That is about 170,000 values, or 10,000 objects.
+const MAX_DECODED_BYTES: usize = 8 << 20;
+/// No shorter body can pass that.
+const SHORT_BYTES: usize = 16 << 10;
 
-/// A repeated key, or a number that may have lost digits, is an error for which `is_data` holds.
+/// A repeated key, a number that may have lost digits, or too many values is an error for which `is_data` holds.
 pub(super) fn parse(json: &[u8]) -> serde_json::Result<Value> {
+    if json.len() > SHORT_BYTES && decoded_bytes(json) > MAX_DECODED_BYTES {
+        return Err(Error::custom("it has too many values"));
+    }
     serde_json::from_slice(json).map(|Exact(value)| value)
 }
 

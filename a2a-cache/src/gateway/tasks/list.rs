@@ -176,10 +176,12 @@ impl HitTasks {
 }
 
 impl Listing<'_> {
+    #[expect(clippy::unnecessary_box_returns, reason = "an error this large is boxed")]
     fn failure(&self, message: &str) -> Failure {
         Box::new(dialect::bad_gateway(self.parts, Some(self.request), message))
     }
 
+    #[expect(clippy::unnecessary_box_returns, reason = "an error this large is boxed")]
     fn unreadable(&self) -> Failure {
         self.failure("the agent's list of tasks can't be read")
     }
