@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 const DISTINCTIVE_ID_BYTES: usize = 8;
 /// These are stored. They are in the order of [`RequestIds::all`].
 const PLACEHOLDERS: [&str; 3] = ["\0taskId", "\0contextId", "\0messageId"];
+/// ADK names an anonymous user by this and the context's id.
+const ADK_USER_PREFIX: &str = "A2A_USER_";
 
 pub(crate) type Metadata = Option<HashMap<String, Value>>;
 
@@ -66,10 +68,10 @@ impl<'a> RequestIds<'a> {
         let own: Vec<_> = own.collect();
         for text in texts_in_metadata(answer) {
             // A hit would take the agent's own use of a placeholder for one of ours.
-            if PLACEHOLDERS.contains(&text.as_str()) {
+            if PLACEHOLDERS.contains(&split_prefix(text).1) {
                 return Err(ShowsIds);
             }
-            if text.len() >= DISTINCTIVE_ID_BYTES {
+            if split_prefix(text).1.len() >= DISTINCTIVE_ID_BYTES {
                 swap(text, own.iter().copied());
             }
         }
@@ -85,9 +87,15 @@ impl<'a> RequestIds<'a> {
     }
 }
 
+/// `text` as the prefix that may stand before an id, and the rest.
+fn split_prefix(text: &str) -> (&'static str, &str) {
+    text.strip_prefix(ADK_USER_PREFIX).map_or(("", text), |rest| (ADK_USER_PREFIX, rest))
+}
+
 fn swap<'a>(text: &mut String, mut pairs: impl Iterator<Item = (&'a str, &'a str)>) {
-    if let Some((_, new)) = pairs.find(|(old, _)| old == text) {
-        new.clone_into(text);
+    let (prefix, rest) = split_prefix(text);
+    if let Some((_, new)) = pairs.find(|(old, _)| *old == rest) {
+        *text = [prefix, new].concat();
     }
 }
 
