@@ -32,6 +32,10 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// Only the command uses it.
+#[cfg(feature = "cli")]
+use mimalloc as _;
+
 pub mod adapter;
 pub mod backend;
 #[cfg(feature = "client")]

@@ -91,7 +91,11 @@ impl State {
 }
 
 /// A POST if there is a body, and a GET otherwise.
-pub(crate) async fn fetch(url: &str, headers: &[(&str, &str)], body: Option<String>) -> (u16, String) {
+pub(crate) async fn fetch(
+    url: &str,
+    headers: &[(&str, &str)],
+    body: Option<String>,
+) -> (u16, String) {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let mut request = match body {
         Some(body) if headers.iter().any(|(name, _)| *name == "content-type") => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use a2a::{Role, StreamResponse, Task, TaskState};
 use a2a_cache_client::{Assembler, needs_caller};
 use a2a_server::ExecutorContext;
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -124,7 +124,13 @@ impl Recorder {
         }
         let json =
             ids(context).remove_from(&mut recording, request).or(Err(NotStorable::ShowsIds))?;
-        let generated_ids = AhoCorasick::new(generated_ids.iter().map(|id| in_json(id)))
+        if generated_ids.is_empty() {
+            return Ok(recording);
+        }
+        // It is used once, so the kind that is quickest to build is the quickest.
+        let generated_ids = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+            .build(generated_ids.iter().map(|id| in_json(id)))
             .or(Err(NotStorable::TooLarge))?;
         if generated_ids.is_match(&json) { Err(NotStorable::ShowsIds) } else { Ok(recording) }
     }
