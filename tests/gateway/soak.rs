@@ -141,7 +141,7 @@ fn no_death_brings_a_wrong_answer_a_needless_failure_or_a_leak() {
                 runs.insert(run);
             }
             Outcome::Failed(_) if outages.iter().any(|outage| outage.excuses(call)) => {
-                failures += 1
+                failures += 1;
             }
             _ => violations.push(call),
         }

@@ -99,7 +99,7 @@ impl Credentials {
     pub(super) fn note_failure(&self, owner: &str, asked: Instant, status: StatusCode) {
         match status {
             StatusCode::UNAUTHORIZED => {
-                self.caller(owner).note(Verdict::Refused, asked, Some(false))
+                self.caller(owner).note(Verdict::Refused, asked, Some(false));
             }
             StatusCode::FORBIDDEN => *self.caller(owner).state.lock().unpoison() = State::default(),
             _ => {}
