@@ -40,7 +40,7 @@ impl HitTasks {
         cache_url: Option<&str>,
         namespace: &str,
         agent: &str,
-    ) -> Result<Self, crate::Error> {
+    ) -> Result<Self, crate::error::Error> {
         let url = cache_url.filter(|url| matches!(BackendUrl::parse(url), Ok(BackendUrl::Redis)));
         let shared = url.map(|url| SharedTasks::new(url, namespace, agent)).transpose()?;
         Ok(Self { memory: Mutex::default(), shared })

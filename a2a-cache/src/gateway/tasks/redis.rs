@@ -28,7 +28,11 @@ pub(super) struct SharedTasks {
 }
 
 impl SharedTasks {
-    pub(super) fn new(url: &str, namespace: &str, agent: &str) -> Result<Self, crate::Error> {
+    pub(super) fn new(
+        url: &str,
+        namespace: &str,
+        agent: &str,
+    ) -> Result<Self, crate::error::Error> {
         let link = Link::new(Address::from_url(url)?, DEFAULT_TIMEOUT);
         let (namespace, agent) = (namespace.to_owned(), agent.to_owned());
         Ok(Self { link, namespace, agent, is_down: Arc::default() })
