@@ -21,10 +21,12 @@ async def last(events):
 
 
 class Caller:
+    http_client = staticmethod(http_client)
+
     @classmethod
     async def connect(cls, *bindings):
         self = cls()
-        options = {"httpx_client": http_client(), "supported_transports": list(bindings)}
+        options = {"httpx_client": self.http_client(), "supported_transports": list(bindings)}
         self.client = await ClientFactory.connect(URL, ClientConfig(**options))
         self.unary = await ClientFactory.connect(URL, ClientConfig(**options, streaming=False))
         return self
