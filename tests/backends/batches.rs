@@ -181,7 +181,7 @@ fn texts(lengths: Vec<usize>) -> Vec<String> {
 fn an_item_that_is_too_large_for_the_file_keeps_no_other_out() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("cache.db");
-    let backend = DiskBackend::new(&path).max_bytes(1 << 20);
+    let backend = DiskBackend::new(&path).max_bytes(1 << 20).with_timeout(crate::PATIENCE);
     let cache = CacheManager::builder().backend(backend).without_memory().build().unwrap();
     assert_eq!(cache.scope(|| texts(vec![1, 780_000, 2]))[1].len(), 780_000);
     cache.close().unwrap();

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_cache::{CacheManager, Source, Target, TestClock, a2a_cached};
-use a2a_cache_tests::{Logs, Redis, isolated};
+use a2a_cache::{Source, Target, TestClock, a2a_cached};
+use a2a_cache_tests::{Logs, Redis, isolated, patient};
 
 use crate::{bare, call};
 
@@ -16,7 +16,7 @@ fn a_miss_says_what_became_of_the_answer_in_the_backend() {
 
     isolated(&[], || {
         let (logs, mut redis, clock) = (Logs::capture(), Redis::start(), TestClock::new());
-        let builder = CacheManager::builder().url(&redis.url()).without_memory();
+        let builder = patient(&redis.url()).without_memory();
         let cache = builder.ttl(Duration::from_mins(1)).clock(clock.clone()).build().unwrap();
         let why = || logs.causes(|| _ = call(&cache, 1));
         assert_eq!(why(), ["NewKey"]);
@@ -48,7 +48,7 @@ fn a_miss_says_what_became_of_the_answer_in_the_backend() {
 fn a_miss_says_that_another_process_invalidated_the_answer() {
     isolated(&[], || {
         let (logs, redis) = (Logs::capture(), Redis::start());
-        let cache = CacheManager::from_url(&redis.url()).unwrap();
+        let cache = patient(&redis.url()).build().unwrap();
         call(&cache, 1);
         bare(&redis.url()).invalidate(Target::agent("math")).unwrap();
         let causes = logs.causes(|| {

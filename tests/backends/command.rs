@@ -4,8 +4,8 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
-use a2a_cache::{CacheManager, a2a_cached, observe};
-use a2a_cache_tests::{Redis, RedisCluster, operator_command, within};
+use a2a_cache::{a2a_cached, observe};
+use a2a_cache_tests::{Redis, RedisCluster, operator_command, patient, within};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "my app:*}";
@@ -44,7 +44,7 @@ fn objects(lines: &str) -> Vec<Value> {
 }
 
 fn inspects_and_purges(url: &str) {
-    let cache = |namespace| CacheManager::builder().url(url).namespace(namespace).build().unwrap();
+    let cache = |namespace| patient(url).namespace(namespace).build().unwrap();
     let (ours, theirs) = (cache(NAMESPACE), cache("my app:x}"));
     for cache in [&ours, &theirs] {
         cache.check().unwrap();
@@ -152,7 +152,7 @@ fn check_tells_a_fit_server_from_an_unfit_or_absent_one_and_keeps_the_password()
 fn a_damaged_or_empty_file_is_reported_and_left_as_it_is() {
     let dir = tempfile::tempdir().unwrap();
     let [sound, path] = ["sound.db", "cache.db"].map(|name| dir.path().join(name));
-    let cache = CacheManager::from_url(&format!("disk://{}", sound.display())).unwrap();
+    let cache = patient(&format!("disk://{}", sound.display())).build().unwrap();
     cache.check().unwrap();
     cache.scope(|| plan(1));
     rusqlite::Connection::open(&sound)

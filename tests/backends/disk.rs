@@ -78,7 +78,7 @@ fn only_its_owner_can_read_it() {
 fn it_stays_within_its_bound_by_dropping_the_oldest_of_equal_cost() {
     const BOUND: u64 = 2 << 20;
     let (dir, path) = place();
-    let backend = DiskBackend::new(path).max_bytes(BOUND);
+    let backend = DiskBackend::new(path).max_bytes(BOUND).with_timeout(crate::PATIENCE);
     let cache = CacheManager::builder().backend(backend).without_memory().build().unwrap();
     for number in 0..600 {
         read_page(&cache, number);
@@ -189,7 +189,7 @@ fn a_damaged_file_gives_whole_values_or_misses_and_is_used_again() {
 #[test]
 fn a_deleted_file_is_made_again_and_memory_is_dropped() {
     let (dir, path) = place();
-    let cache = CacheManager::builder().backend(DiskBackend::new(&path)).build().unwrap();
+    let cache = crate::patient(&format!("disk://{}", path.display())).build().unwrap();
     call(&cache, 1);
     fs::remove_dir_all(dir.path()).unwrap();
     eventually(|| call(&cache, 1) == Source::Handler);

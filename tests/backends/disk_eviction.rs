@@ -20,7 +20,7 @@ fn answer(n: u32, unit: &str, amount: f64, length: usize) -> String {
 }
 
 fn bare(path: &Path) -> CacheManager {
-    let backend = DiskBackend::new(path).max_bytes(BOUND);
+    let backend = DiskBackend::new(path).max_bytes(BOUND).with_timeout(crate::PATIENCE);
     CacheManager::builder().backend(backend).without_memory().build().unwrap()
 }
 
@@ -76,7 +76,7 @@ fn one_managers_hits_keep_answers_through_anothers_scan() {
 #[test]
 fn hits_in_memory_keep_answers_in_the_file() {
     let (_dir, path) = place();
-    let backend = DiskBackend::new(&path).max_bytes(BOUND);
+    let backend = DiskBackend::new(&path).max_bytes(BOUND).with_timeout(crate::PATIENCE);
     let reader = CacheManager::builder().backend(backend).build().unwrap();
     assert_eq!([(); 2].map(|()| hits(&reader, 0..20, "usd", 1.0, LONG)), [0, 20]);
     eventually(|| number(&path, "SELECT sum(is_proven) FROM ranks") == 20);

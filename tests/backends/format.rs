@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use a2a_cache::{CacheManager, Source, Target, Ttl, a2a_cached, observe};
-use a2a_cache_tests::{Redis, eventually};
+use a2a_cache::{Source, Target, Ttl, a2a_cached, observe};
+use a2a_cache_tests::{Redis, eventually, patient};
 use redis::Commands;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,8 +40,7 @@ fn fingerprinted(n: u8) -> Vec<u8> {
 }
 
 fn golden_calls(url: &str) -> [Source; 2] {
-    let cache =
-        CacheManager::builder().url(url).namespace("my:app").without_memory().build().unwrap();
+    let cache = patient(url).namespace("my:app").without_memory().build().unwrap();
     let map = BTreeMap::from([("b", 300), ("a", 1)]);
     let every = [
         Every::Unit,
@@ -66,7 +65,7 @@ fn an_entry_opens_with_its_spending_or_without() {
             let value = value.replace(r#""tags":"#, &format!(r#"{field}"tags":"#));
             redis.connect().set::<_, _, ()>(key, value).unwrap();
         }
-        let cache = CacheManager::builder().url(&redis.url()).namespace("my:app").build().unwrap();
+        let cache = patient(&redis.url()).namespace("my:app").build().unwrap();
         assert_eq!(cache.scope(|| observe(|| fingerprinted(3))).1.unwrap().source, Source::Shared);
         assert_eq!(Some(cache.stats().total().saved("usd")).filter(|usd| *usd > 0.0), saved);
     }
@@ -143,7 +142,7 @@ fn an_entry_that_is_corrupt_or_from_a_newer_format_is_a_counted_miss() {
 #[test]
 fn damage_in_the_log_drops_memory_and_is_no_outage() {
     let redis = Redis::start();
-    let cache = CacheManager::builder().url(&redis.url()).build().unwrap();
+    let cache = patient(&redis.url()).build().unwrap();
     assert_eq!(call(&cache, 21), Source::Handler);
     let damages: [[&[u8]; 2]; 3] = [[b"", b"tag:\xFF"], [b"\xFF", b"all"], [b"", b"nonsense"]];
     for [origin, target] in damages {
@@ -171,10 +170,7 @@ fn an_entry_of_another_shape_is_a_counted_miss() {
     }
 
     let redis = Redis::start();
-    let cache = CacheManager::builder()
-        .url(&redis.url())
-        .ttl(Ttl::After(Duration::MAX / 2))
-        .without_memory();
+    let cache = patient(&redis.url()).ttl(Ttl::After(Duration::MAX / 2)).without_memory();
     let cache = cache.build().unwrap();
     cache.invalidate(Target::all()).unwrap();
     assert_eq!(build!(cache, low: u8 = 1, high: u8 = 2), Source::Handler);

@@ -31,8 +31,8 @@ mod values;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use a2a_cache::{CacheBuilder, CacheManager, RedisBackend, Source, a2a_cached, aobserve, observe};
-use a2a_cache_tests::Redis;
+use a2a_cache::{CacheBuilder, CacheManager, Source, a2a_cached, aobserve, observe};
+use a2a_cache_tests::{Redis, patient};
 use tempfile::TempDir;
 
 /// A backend for one test.
@@ -81,16 +81,8 @@ macro_rules! on_both {
 
 use on_both;
 
-/// With the default timeout, a busy machine looks like an outage, and calls rightly go without Redis.
+/// How long a test waits for the backend.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// For tests in which the backend is to answer every request, however long that takes.
-fn patient(url: &str) -> CacheBuilder {
-    match RedisBackend::new(url) {
-        Ok(redis) => CacheManager::builder().backend(redis.with_timeout(PATIENCE)),
-        Err(_) => CacheManager::builder().url(url),
-    }
-}
 
 /// A cache whose every hit comes from the backend.
 fn bare(url: &str) -> CacheManager {

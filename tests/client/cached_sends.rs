@@ -7,8 +7,8 @@ use std::time::Duration;
 use a2a::{Message, Part, Role, SendMessageResponse};
 use a2a_cache::client::{A2aSendTool, Outgoing, Tool};
 use a2a_cache::{A2aCacheAdapter, CacheManager, Mode, Target, content};
-use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{Echo, Served};
+use a2a_cache_tests::{Redis, patient};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
 use axum::Json;
 use futures::future::join_all;
@@ -25,7 +25,7 @@ async fn a_completed_answer_is_paid_for_once_and_hands_out_nothing_to_continue()
     let agent =
         Served::handler(DefaultRequestHandler::new(echo.clone(), InMemoryTaskStore::new())).await;
     let (client, live) = client(config(&agent.url));
-    let on_redis = || client.clone().with_cache(&CacheManager::from_url(&redis.url()).unwrap());
+    let on_redis = || client.clone().with_cache(&patient(&redis.url()).build().unwrap());
     let peer = on_redis().peer("peer");
     assert_eq!(
         [peer.send("hi").await.unwrap().cached, peer.send("hi").await.unwrap().cached],
@@ -168,7 +168,7 @@ async fn a_hit_shows_no_id_of_the_first_send_in_metadata_or_parts() {
         [("task", true), ("message", true), ("task link", false), ("message link", false)]
     {
         let send = async |id: &str| {
-            let peer = client.clone().with_cache(&CacheManager::from_url(&redis.url()).unwrap());
+            let peer = client.clone().with_cache(&patient(&redis.url()).build().unwrap());
             let message = Message::new(Role::User, vec![Part::text(how)]);
             peer.peer("peer").send(Message { message_id: id.into(), ..message }).await.unwrap()
         };
@@ -244,7 +244,7 @@ async fn a_send_is_counted_in_a_dry_run_and_is_replayed_or_refused_without_being
     let (client, live) = client(config(&agent.url));
     change(&live, |config| config.peers[0].cache_ttl = TTL);
     let [dry_run, record, replay] = [Mode::DryRun, Mode::Record, Mode::Replay]
-        .map(|mode| CacheManager::builder().url(&redis.url()).mode(mode).build().unwrap());
+        .map(|mode| patient(&redis.url()).mode(mode).build().unwrap());
     let peer = |cache| client.clone().with_cache(cache).peer("peer");
     for cache in [&dry_run, &dry_run, &record] {
         assert_eq!(peer(cache).send("hi").await.unwrap().cached, None);

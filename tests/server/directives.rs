@@ -6,7 +6,7 @@ use a2a::{Part, StreamResponse, TaskState};
 use a2a_cache::server::{CachedExecutor, Callers, Replica};
 use a2a_cache::{CacheManager, TestClock};
 use a2a_cache_tests::echo::{chunk, status};
-use a2a_cache_tests::{Redis, Runs};
+use a2a_cache_tests::{Redis, Runs, patient};
 use a2a_server::{ExecutorContext, RequestHandler};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -82,7 +82,7 @@ async fn an_answer_past_max_age_is_replaced_by_one_run_that_lasts_the_whole_ttl(
     let disk = format!("disk://{}/cache.db", dir.path().display());
     for url in ["memory://".to_owned(), redis.url(), disk] {
         let (runs, clock) = (Runs::default(), TestClock::new());
-        let cache = CacheManager::builder().url(&url).clock(clock.clone()).build().unwrap();
+        let cache = patient(&url).clock(clock.clone()).build().unwrap();
         let handler = sdk(numbered(&runs).cache(&cache));
         let within = async |age| answer(&handler, &[("a2a-cache-control", age)]).await;
         assert_eq!([within("").await, within("").await], ["1", "1"]);
@@ -99,7 +99,7 @@ async fn an_answer_past_max_age_is_replaced_by_one_run_that_lasts_the_whole_ttl(
 #[tokio::test]
 async fn a_caller_with_max_age_does_not_take_the_older_answer_that_another_is_reading() {
     let (redis, clock) = (Redis::start(), TestClock::new());
-    let cache = CacheManager::builder().url(&redis.url()).without_memory().clock(clock.clone());
+    let cache = patient(&redis.url()).without_memory().clock(clock.clone());
     let handler = sdk(numbered(&Runs::default()).cache(&cache.build().unwrap()));
     for _ in 0..2 {
         assert_eq!(answer(&handler, &[]).await, "1");

@@ -7,7 +7,7 @@ use a2a::{A2AError, Message, Part, Role, SendMessageResponse, StreamResponse, Ta
 use a2a_cache::server::{CachedExecutor, CachedRun, Callers, Replica};
 use a2a_cache::{CacheManager, HIT_MARKER, Target, TestClock};
 use a2a_cache_tests::echo::{Echo, Events, chunk, status};
-use a2a_cache_tests::{Gate, Redis, Runs};
+use a2a_cache_tests::{Gate, Redis, Runs, patient};
 use a2a_server::{
     AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryPushConfigStore,
     InMemoryTaskStore, RequestHandler, ServiceParams,
@@ -304,9 +304,7 @@ async fn a_run_can_set_its_ttl_and_tags_and_an_invalidation_meanwhile_is_not_los
         ["memory://".to_owned(), redis.url(), format!("disk://{}/cache.db", dir.path().display())]
     {
         let (runs, gate, clock) = (Runs::default(), Gate::default(), TestClock::new());
-        let manager = || {
-            CacheManager::builder().url(&url).without_memory().clock(clock.clone()).build().unwrap()
-        };
+        let manager = || patient(&url).without_memory().clock(clock.clone()).build().unwrap();
         let cache = manager();
         let other = if url == "memory://" { cache.clone() } else { manager() };
         let late = |run: &CachedRun| (run.ttl(Duration::from_hours(5)), run.tags("late")).0;
@@ -369,7 +367,7 @@ async fn a_recording_of_format_1_is_replayed() {
     {
         redis::cmd("SET").arg(key).arg(value).exec(&mut redis.connect()).unwrap();
     }
-    let cache = CacheManager::from_url(&redis.url()).unwrap();
+    let cache = patient(&redis.url()).build().unwrap();
     let task = sent(
         &sdk(cached(Echo::default()).cache(&cache).ttl(a2a_cache::Ttl::Never)),
         &bearer("alice"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use a2a_cache::{CacheManager, Mode, TestClock};
-use a2a_cache_tests::{Redis, Runs};
+use a2a_cache_tests::{Redis, Runs, patient};
 use a2a_server::{AgentExecutor, ExecutorContext, ServiceParams};
 use futures::StreamExt;
 
@@ -19,7 +19,7 @@ fn counting(runs: &Runs) -> impl AgentExecutor + use<> {
 async fn a_run_is_recorded_before_its_last_event_and_replayed_whatever_the_caller_asks() {
     let (redis, runs, clock) = (Redis::start(), Runs::default(), TestClock::new());
     let agent = |mode| {
-        let cache = CacheManager::builder().url(&redis.url()).mode(mode).clock(clock.clone());
+        let cache = patient(&redis.url()).mode(mode).clock(clock.clone());
         sdk(cached(counting(&runs)).cache(&cache.build().unwrap()).ttl(Duration::from_secs(1)))
     };
     let (record, replay) = (agent(Mode::Record), agent(Mode::Replay));

@@ -9,8 +9,8 @@ use a2a_cache::client::{
 };
 use a2a_cache::server::CachedExecutor;
 use a2a_cache::{CacheManager, Source, Target, Ttl, a2a_cached, observe};
-use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{Echo, Served, TOKEN};
+use a2a_cache_tests::{Redis, patient};
 use a2a_server::RequestHandler;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
@@ -43,7 +43,7 @@ fn plan(goal: &Goal) -> Plan {
 }
 
 fn cache(redis: &Redis) -> CacheManager {
-    CacheManager::from_url(&redis.url()).unwrap()
+    patient(&redis.url()).build().unwrap()
 }
 
 fn planned(cache: &CacheManager) -> (Plan, Source) {

@@ -3,8 +3,8 @@
 use a2a::{Part, StreamResponse, TaskState};
 use a2a_cache::server::{CachedExecutor, CachedRun};
 use a2a_cache::{CacheManager, HIT_MARKER, spent};
-use a2a_cache_tests::Redis;
 use a2a_cache_tests::echo::{chunk, status};
+use a2a_cache_tests::{Redis, patient};
 use a2a_server::{AgentExecutor, ExecutorContext};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -98,7 +98,7 @@ async fn each_model_call_counts_once_and_a_hit_moves_its_usage_under_the_marker(
 #[tokio::test]
 async fn a_run_that_was_stored_without_its_spending_has_its_usage_moved_too() {
     let redis = Redis::start();
-    let first = CacheManager::from_url(&redis.url()).unwrap();
+    let first = patient(&redis.url()).build().unwrap();
     events(&cached(kagent()).cache(&first), "hi").await;
     first.aclose().await.unwrap();
     let key = &redis.keys("*:entry:*")[0];
@@ -107,7 +107,7 @@ async fn a_run_that_was_stored_without_its_spending_has_its_usage_moved_too() {
     assert_ne!(older, stored);
     redis::cmd("SET").arg(key).arg(older).exec(&mut redis.connect()).unwrap();
 
-    let second = CacheManager::from_url(&redis.url()).unwrap();
+    let second = patient(&redis.url()).build().unwrap();
     second.acheck().await.unwrap();
     let hit = events(&cached(kagent()).cache(&second), "hi").await;
     assert!(matches!(reports(&hit, false), [0, (1..)]), "{hit}");

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a::{Part, StreamResponse, TaskState};
-use a2a_cache::CacheManager;
 use a2a_cache::server::{CachedExecutor, Callers, Replica};
 use a2a_cache_tests::echo::{Served, chunk, status};
-use a2a_cache_tests::{Gate, Redis, Runs};
+use a2a_cache_tests::{Gate, Redis, Runs, patient};
 use a2a_server::{
     AgentExecutor, ExecutorContext, HttpPushSender, HttpPushSenderConfig, InMemoryPushConfigStore,
     RequestHandler, ServiceParams,
@@ -26,8 +25,8 @@ async fn a_hundred_requests_over_two_replicas_run_once_and_the_waiting_see_work(
     let (redis, runs, gate, who) =
         (Redis::start(), Runs::default(), Gate::default(), &bearer("alice"));
     let replicas = [(); 2].map(|()| {
-        let executor = cached(gated(&runs, &gate, |_| {}))
-            .cache(&CacheManager::from_url(&redis.url()).unwrap());
+        let executor =
+            cached(gated(&runs, &gate, |_| {})).cache(&patient(&redis.url()).build().unwrap());
         Replica::builder(executor, Callers::by_bearer_token()).store("agent", store(&redis)).build()
     });
     let start = async |n: usize| {

@@ -211,7 +211,7 @@ pub fn serve() {
         std::process::exit(1);
     }));
     let world = PathBuf::from(std::env::args().nth(1).unwrap());
-    let cache = CacheManager::from_env().unwrap();
+    let cache = crate::patient(&std::env::var("A2A_CACHE_URL").unwrap()).build().unwrap();
     cache.install();
     cache.check().unwrap();
     println!("[]");

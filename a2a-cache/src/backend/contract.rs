@@ -14,6 +14,12 @@ pub(crate) const MANAGEMENT_TIMEOUTS: u32 = 10;
 /// How long our backends remember [`Claim::failures`].
 pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
 
+/// A timeout that a user asked for, within the range that can be kept.
+#[cfg(any(feature = "disk", feature = "redis"))]
+pub(super) fn usable_timeout(timeout: Duration) -> Duration {
+    timeout.clamp(Duration::from_millis(1), Duration::from_hours(1))
+}
+
 /// A store that several processes share. It sees digests and JSON, and knows nothing of handlers.
 ///
 /// An entry is written only by the holder of its slot's lease, and an invalidation voids the leases

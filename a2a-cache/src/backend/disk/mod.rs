@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use self::file::File;
 use self::tables::Row;
+use super::contract::{DEFAULT_TIMEOUT, usable_timeout};
 use super::{
     Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
 };
@@ -43,6 +44,7 @@ const HITS_TIME_AT_CLOSE: Duration = Duration::from_millis(500);
 pub struct DiskBackend {
     file: Arc<File>,
     max_bytes: u64,
+    timeout: Duration,
 }
 
 impl DiskBackend {
@@ -50,16 +52,21 @@ impl DiskBackend {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         // The working directory may change, and SQLite gives some relative names a meaning.
-        Self::sized(std::path::absolute(&path).unwrap_or(path), 1 << 30)
+        Self::sized(std::path::absolute(&path).unwrap_or(path), 1 << 30, DEFAULT_TIMEOUT)
     }
 
     /// Sets the bound on the file and its write-ahead log together. The least is 1 MiB.
     pub fn max_bytes(self, bytes: u64) -> Self {
-        Self::sized(self.file.path().to_owned(), bytes.max(MIN_BYTES))
+        Self::sized(self.file.path().to_owned(), bytes.max(MIN_BYTES), self.timeout)
     }
 
-    fn sized(path: PathBuf, max_bytes: u64) -> Self {
-        Self { file: Arc::new(File::new(path, (max_bytes / 16).min(4 << 20))), max_bytes }
+    /// Sets the most time that one call may lose to the disk. The default is half a second.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: usable_timeout(timeout), ..self }
+    }
+
+    fn sized(path: PathBuf, max_bytes: u64, timeout: Duration) -> Self {
+        Self { file: Arc::new(File::new(path, (max_bytes / 16).min(4 << 20))), max_bytes, timeout }
     }
 
     /// How many bytes the file's pages may take.
@@ -116,6 +123,10 @@ impl Backend for DiskBackend {
     fn close(&self) -> Result<(), BackendError> {
         self.write_hits(HITS_TIME_AT_CLOSE);
         self.file.close()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     fn quick_get<'a>(&'a self, slot: &'a Slot, caller: Caller) -> QuickRead<'a> {

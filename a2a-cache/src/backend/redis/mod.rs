@@ -80,10 +80,7 @@ impl RedisBackend {
     /// Sets the most time that one call may lose to Redis. The default is half a second, and a miss
     /// has to fit two round trips into it.
     pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self::at(
-            self.link.address.clone(),
-            timeout.clamp(Duration::from_millis(1), Duration::from_hours(1)),
-        )
+        Self::at(self.link.address.clone(), super::contract::usable_timeout(timeout))
     }
 
     fn at(address: Address, timeout: Duration) -> Self {
