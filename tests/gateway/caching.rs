@@ -1,113 +1,14 @@
 //! Which sends run, and which hit.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use a2a_cache_tests::echo::{Echo, Served, TOKEN};
-use a2a_cache_tests::gateway::Gateway;
-use a2a_cache_tests::{Gate, Redis, Runs};
+use a2a_cache_tests::{Gateway, Redis};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
-/// An agent whose completed task is the request's text, read as JSON, over a plain one.
-#[derive(Clone, Default)]
-struct Agent {
-    runs: Runs,
-    gets: Runs,
-    version: Arc<Mutex<u32>>,
-    refuses: Arc<AtomicBool>,
-    last_headers: Arc<Mutex<HeaderMap>>,
-    /// What the text `wait` waits for.
-    gate: Gate,
-}
-
-impl Agent {
-    async fn start() -> (Self, String) {
-        let agent = Self::default();
-        let served = Served::start(|url| {
-            let (own, version, url) = (agent.clone(), agent.version.clone(), format!("{url}/rpc"));
-            let card = async move || {
-                let interface =
-                    json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
-                let version = version.lock().unwrap().to_string();
-                Json(json!({"name": "a", "version": version, "supportedInterfaces": [interface]}))
-            };
-            let rpc = async move |headers, Json(call)| own.answer(headers, call).await;
-            Router::new().route("/.well-known/agent-card.json", get(card)).route("/rpc", post(rpc))
-        });
-        let url = served.await.url;
-        (agent, url)
-    }
-
-    async fn answer(&self, headers: HeaderMap, call: Value) -> axum::response::Response {
-        let reply = |field: &str, value| {
-            Json(json!({"jsonrpc": "2.0", "id": call["id"], field: value})).into_response()
-        };
-        if call["method"] != "SendMessage" {
-            self.gets.tick();
-        }
-        if self.refuses.load(SeqCst) {
-            return StatusCode::UNAUTHORIZED.into_response();
-        }
-        let Some(text) = call["params"]["message"]["parts"][0]["text"].as_str() else {
-            return reply("error", json!({"code": -32001, "message": "no such task"}));
-        };
-        if headers.get("authorization").is_some_and(|token| token == "Bearer mallory") {
-            return StatusCode::UNAUTHORIZED.into_response();
-        }
-        let run = self.runs.tick();
-        *self.last_headers.lock().unwrap() = headers;
-        if text == "wait" {
-            self.gate.pass().await;
-        }
-        let mut task = json!({
-            "id": format!("task-number-{run}"), "contextId": format!("context-number-{run}"),
-            "status": {"state": "TASK_STATE_COMPLETED"},
-            "artifacts": [{"artifactId": "a", "parts": [{"text": format!("run {run}")}]}],
-        });
-        task.as_object_mut()
-            .unwrap()
-            .extend(serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default());
-        reply("result", json!({"task": task}))
-    }
-}
-
-fn call(gateway: &Gateway, method: &str, params: &Value) -> reqwest::RequestBuilder {
-    let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    client.post(format!("{}/rpc", gateway.url)).header("a2a-version", "1.0").json(&call)
-}
-
-fn params(text: &str) -> Value {
-    json!({"message": {"messageId": a2a::new_message_id(), "role": "ROLE_USER", "parts": [{"text": text}]}})
-}
-
-fn request(gateway: &Gateway, text: &str) -> reqwest::RequestBuilder {
-    call(gateway, "SendMessage", &params(text))
-}
-
-/// The text of the task's artifact, or else the status.
-async fn said(request: reqwest::RequestBuilder) -> String {
-    let response = request.send().await.unwrap();
-    let (status, reply) = (response.status(), response.json::<Value>().await.unwrap_or_default());
-    let text = reply["result"]["task"]["artifacts"][0]["parts"][0]["text"].as_str();
-    text.map_or_else(|| status.as_u16().to_string(), str::to_owned)
-}
-
-async fn send(gateway: &Gateway, text: &str) -> String {
-    said(request(gateway, text)).await
-}
-
-/// Starting a process blocks, and the agent has to answer meanwhile.
-fn stateless(upstream: &str, flags: &[&str]) -> Gateway {
-    tokio::task::block_in_place(|| Gateway::start(upstream, &[&["--stateless"], flags].concat()))
-}
+use crate::counting::{Agent, call, params, request, said, send, stateless};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_blocking_send_a_stream_and_a_send_that_returns_at_once_hit_on_each_other() {
@@ -233,8 +134,7 @@ async fn a_run_whose_task_was_canceled_is_not_stored_though_it_completes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hitting_within_a_minute()
-{
+async fn a_new_version_retires_the_answers() {
     let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &[]);
     assert_eq!(send(&gateway, "hi").await, "run 1");
@@ -246,22 +146,6 @@ async fn a_new_version_retires_the_answers_and_a_refused_credential_stops_hittin
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     assert_eq!((send(&gateway, "hi").await, agent.gets.count()), ("run 2".to_owned(), 1));
-
-    agent.refuses.store(true, SeqCst);
-    tokio::time::sleep(Duration::from_mins(1)).await;
-    assert_eq!(join_all((0..5).map(|_| send(&gateway, "hi"))).await, ["401"; 5]);
-    assert_eq!(agent.gets.count(), 2);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alone() {
-    let (_agent, url) = Agent::start().await;
-    let gateway = stateless(&url, &["--public"]);
-    let mut answers = Vec::new();
-    for token in ["alice", "alice", "alice", "mallory", "mallory"] {
-        answers.push(said(request(&gateway, "hi").bearer_auth(token)).await);
-    }
-    assert_eq!(answers, ["run 1", "run 2", "run 2", "401", "401"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -193,10 +193,11 @@ async fn a_new_version_retires_answers_though_no_caller_reads_the_card() {
 }
 
 #[tokio::test]
-async fn the_version_of_a_card_that_needs_a_credential_is_learned_from_a_caller() {
+async fn nothing_is_cached_until_some_caller_may_read_the_card() {
     let guarded = async |headers: HeaderMap| {
         headers
             .get("authorization")
+            .filter(|token| *token == "Bearer t")
             .map(|_| Json(card("/rpc", "1")))
             .ok_or(StatusCode::UNAUTHORIZED)
     };

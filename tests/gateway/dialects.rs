@@ -174,3 +174,59 @@ async fn an_answer_in_the_history_stays_there() {
     assert_eq!(task["history"][1]["parts"], said["parts"]);
     assert_eq!(task["status"]["message"], Value::Null);
 }
+
+/// A reply is filled into a template, and a get replays the run, so they check each other.
+#[tokio::test(flavor = "multi_thread")]
+async fn each_hit_has_its_own_ids_and_times_in_every_dialect() {
+    let text = json!([{"text": "hi"}]);
+    let tagged = json!([{"kind": "text", "text": "hi"}]);
+    let answer_0_3 = json!({
+        "kind": "task", "id": "agents-task", "contextId": "agents-context", "status": {"state": "completed"},
+        "artifacts": [{"artifactId": "a", "parts": tagged}], "metadata": {"in": "agents-context"},
+    });
+    let mut answer = completed(&text);
+    answer["task"]["metadata"] = answer_0_3["metadata"].clone();
+    let [v1, rest_0_3] = ["parts", "content"].map(|name| json!({"role": "ROLE_USER", name: text}));
+    let rpc_0_3 = json!({"kind": "message", "role": "user", "parts": tagged});
+    for (path, methods, headers, mut message, answer) in [
+        ("/rpc", Some(["SendMessage", "GetTask"]), &[V1][..], v1.clone(), &answer),
+        ("/rpc", Some(["message/send", "tasks/get"]), &[], rpc_0_3, &answer_0_3),
+        ("/rest", None, &[V1], v1, &answer),
+        ("/rest/v1", None, &[], rest_0_3, &answer),
+    ] {
+        let (agent, gateway) = start(answer.clone()).await;
+        for (at, id) in
+            ["first", "second", "a \"quote\", a \\, \u{1}, é and\na line"].iter().enumerate()
+        {
+            let context = format!("context of {id}");
+            (message["messageId"], message["contextId"]) = (json!(id), json!(context));
+            let params = json!({"message": message});
+            let (to, body) = match methods {
+                Some([send, _]) => (path.to_owned(), envelope(send, &params)),
+                None => (format!("{path}/message:send"), params.to_string()),
+            };
+            let task = bare_task(&post(&gateway, &to, headers, &body).await);
+            if at == 0 {
+                continue;
+            }
+            assert_eq!(task["history"][0]["messageId"], *id);
+            assert_eq!([&task["contextId"], &task["metadata"]["in"]], [&json!(context); 2]);
+            let (to, body) = match methods {
+                Some([_, get]) => {
+                    (path.to_owned(), Some(envelope(get, &json!({"id": task["id"]}))))
+                }
+                None => (format!("{path}/tasks/{}", task["id"].as_str().unwrap()), None),
+            };
+            assert_eq!(
+                bare_task(&fetch(&format!("{}{to}", gateway.url), headers, body).await.1),
+                task
+            );
+        }
+        assert_eq!(agent.runs(), 1, "{path}");
+    }
+}
+
+fn bare_task(reply: &str) -> Value {
+    let unwrap = |json: Value, name| json.get(name).cloned().unwrap_or(json);
+    ["result", "task"].into_iter().fold(parsed(reply), unwrap)
+}

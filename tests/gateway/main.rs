@@ -3,6 +3,8 @@
 mod caching;
 mod canned;
 mod cards;
+mod counting;
+mod credentials;
 mod dialects;
 mod operating;
 mod plain;

@@ -179,11 +179,38 @@ async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let index = redis.keys("*:hits:*:index").remove(0);
     let later: Vec<_> = (2..10_000).map(|n| (now_ms() + 60_000, format!("hit-{n} c"))).collect();
     let () = redis.connect().zadd_multiple(&index, &later).unwrap();
-    redis.run(&format!("DEL {}", redis.keys("*:hits:*:answer:*")[0]));
+    redis.run(&format!("DEL {}", redis.keys("*:hits:*:answer")[0]));
     hit(&gateway, &hello()).await;
     assert_eq!(redis.query::<usize>(&format!("ZCARD {index}")), 10_000);
     assert_eq!([count("task"), count("answer")], [2, 1]);
     assert_eq!(redis.keys(&format!("*{}", oldest["id"].as_str().unwrap())).len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn owners_share_one_copy_of_an_answer_in_redis() {
+    let (agent, redis) = (agent().await, Redis::start());
+    let gateway = Gateway::start(&agent.url, &["--stateless", "--public", "--url", &redis.url()]);
+    for caller in [ANN, BOB].repeat(3) {
+        call(&gateway, &caller, "SendMessage", &hello()).await;
+    }
+    assert_eq!(
+        ["index", "answer"].map(|kind| redis.keys(&format!("*:hits:*:{kind}")).len()),
+        [2, 1]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forwarded_hit_marker_shows_only_in_its_own_task() {
+    let agent = agent().await;
+    let gateway = on("memory://", &agent);
+    for metadata in [json!({"a2a-cache": 1}), json!(null), json!({"a2a-cache": 2}), json!(null)] {
+        let mut send = hello();
+        if !metadata.is_null() {
+            send["message"]["metadata"] = metadata.clone();
+        }
+        assert_eq!(hit(&gateway, &send).await["history"][0]["metadata"], metadata);
+    }
+    assert_eq!(agent.runs(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -220,7 +247,8 @@ async fn a_task_in_format_1_opens_whole_for_an_hour() {
     let set = |key: &str, json: &Value| {
         let () = redis.connect().set(format!("{prefix}{key}"), json.to_string()).unwrap();
     };
-    set("answer:abc", &golden["answer"]);
+    let answer = golden["answer"].to_string();
+    let () = redis.connect().set("a2a-cache:{default:hits:abc}:1:answer", answer).unwrap();
     golden["record"]["createdMs"] = (now_ms() - 3_000_000).into();
     set("task:hit-golden", &golden["record"]);
     let mut task = get(&gateway, &golden["task"]).await;

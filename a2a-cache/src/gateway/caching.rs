@@ -1,11 +1,12 @@
 //! The operator's choices about what is the same request, and for how long.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
 use super::Gateway;
-use super::credentials::Credentials;
+use super::credentials::{Credentials, Standing};
 use super::route::Incoming;
 use crate::manager::CacheBuilder;
 use crate::policy::{Mode, Ttl};
@@ -44,6 +45,9 @@ pub(crate) struct CachingOptions {
     /// Shares answers among all the callers whose credentials the agent accepts
     #[arg(long, env = "A2A_CACHE_PUBLIC", value_parser = clap::builder::BoolishValueParser::new())]
     public: bool,
+    /// A proxy in front of the gateway checks credentials, so the agent is not asked about them
+    #[arg(long, env = "A2A_CACHE_BEHIND_AUTH", value_parser = clap::builder::BoolishValueParser::new())]
+    behind_auth: bool,
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
     #[arg(long, env = "A2A_CACHE_IGNORE_CACHE_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
     ignore_cache_control: bool,
@@ -58,6 +62,14 @@ impl CachingOptions {
     }
 }
 
+/// Who is calling, as far as the agent could tell.
+pub(super) struct Owner {
+    /// A digest of the caller's headers and endpoint.
+    pub id: Arc<str>,
+    /// Whether it sent no header or query that could be a credential.
+    pub is_anonymous: bool,
+}
+
 pub(super) struct Caching {
     pub tags: Vec<String>,
     pub version: String,
@@ -69,6 +81,7 @@ pub(super) struct Caching {
     pub unattended: Semaphore,
     /// Tasks are never shared, even where answers are.
     owners: HeaderRules,
+    is_behind_auth: bool,
 }
 
 impl Caching {
@@ -88,32 +101,39 @@ impl Caching {
             credentials: Credentials::new(options.public),
             unattended: Semaphore::new(MAX_UNATTENDED),
             owners: HeaderRules { sharing: Sharing::PerCredential, ignored: not_of_owners },
+            is_behind_auth: options.behind_auth,
         }
     }
 
-    /// A digest of all that may tell the agent who is calling.
-    pub(super) fn owner(&self, incoming: &Incoming, headers: &Headers) -> String {
-        let (audience, a2a) = (self.owners.audience(headers, None).digest(), &incoming.a2a);
-        hex_digest(&[&audience, &a2a.endpoint, a2a.tenant.as_deref().unwrap_or_default()])
+    pub(super) fn owner(&self, incoming: &Incoming, headers: &Headers) -> Owner {
+        let (audience, a2a) = (self.owners.audience(headers, None), &incoming.a2a);
+        let tenant = a2a.tenant.as_deref().unwrap_or_default();
+        Owner {
+            id: hex_digest(&[&audience.digest(), &a2a.endpoint, tenant]).into(),
+            is_anonymous: audience.headers.is_empty() && a2a.path() == a2a.endpoint,
+        }
     }
 
-    /// Whether the agent accepts the caller. A dry run serves nothing, and a replay has no agent to ask.
-    pub(super) async fn accepts(
+    /// A dry run serves nothing, and a replay has no agent to ask.
+    pub(super) async fn standing(
         &self,
         gateway: &Gateway,
         incoming: &Incoming,
-        owner: &str,
-    ) -> bool {
-        matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay)
-            || self.credentials.is_accepted(gateway, incoming, owner).await
+        owner: &Owner,
+    ) -> Standing {
+        if self.is_behind_auth || matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay) {
+            return Standing::Accepted;
+        }
+        self.credentials.standing(gateway, incoming, owner).await
     }
 
+    /// The id of the caller, unless the agent would refuse it a task.
     pub(super) async fn accepted_owner(
         &self,
         gateway: &Gateway,
         incoming: &Incoming,
-    ) -> Option<String> {
+    ) -> Option<Arc<str>> {
         let owner = self.owner(incoming, &incoming.headers());
-        self.accepts(gateway, incoming, &owner).await.then_some(owner)
+        (self.standing(gateway, incoming, &owner).await != Standing::Refused).then_some(owner.id)
     }
 }

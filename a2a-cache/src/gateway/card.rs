@@ -1,5 +1,6 @@
 //! The agent's cards: serving them as the gateway's, and following their `version`.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a send waits for a version that is not known, and how often one may ask for it.
 const FIRST_READ_WAIT: Duration = Duration::from_secs(1);
 const FIRST_READ_INTERVAL: Duration = Duration::from_millis(250);
+/// How old a version may get before a send's credential is used to read it.
+const READ_WITH_CREDENTIAL_AFTER: Duration = Duration::from_mins(1);
 /// How long a version is trusted after it was last read.
 const VERSION_TTL: Duration = Duration::from_mins(5);
 
@@ -52,6 +55,7 @@ pub(super) struct Cards {
     /// Where the agent's card may be, in the order to try.
     locations: Vec<Url>,
     version: RwLock<Option<(Arc<str>, Instant)>>,
+    wants_credentials: AtomicBool,
     /// When a send last asked for the version. It is locked during that read.
     asked: tokio::sync::Mutex<Option<Instant>>,
 }
@@ -76,43 +80,52 @@ enum Reply {
 impl Cards {
     pub(super) fn new(upstream: &Url) -> Self {
         let locations = card_locations(upstream);
-        Self { locations, version: RwLock::default(), asked: tokio::sync::Mutex::default() }
+        let (version, wants_credentials, asked) = Default::default();
+        Self { locations, version, wants_credentials, asked }
     }
 
-    /// The card's `version`, or `None` if no card has been read lately.
-    pub(super) async fn version(&self, gateway: &Gateway) -> Option<Arc<str>> {
+    /// The card's `version`, or `None` if no card has been read lately. A card that needs a credential
+    /// is read with the headers of `send`.
+    pub(super) async fn version(&self, gateway: &Gateway, send: &Parts) -> Option<Arc<str>> {
         if gateway.cache.mode().uses_recordings() {
             return Some("recorded".into());
         }
-        if let Some(version) = self.known_version() {
+        if let Some(version) = self.version_within(READ_WITH_CREDENTIAL_AFTER) {
             return Some(version);
         }
-        let first_read = async {
+        let read = async {
             let mut asked = self.asked.lock().await;
             let is_due = asked.is_none_or(|asked| asked.elapsed() > FIRST_READ_INTERVAL);
-            if is_due && self.known_version().is_none() {
+            if is_due && self.version_within(READ_WITH_CREDENTIAL_AFTER).is_none() {
                 *asked = Some(Instant::now());
-                self.read_version(gateway).await;
+                if !self.read_version(gateway, HeaderMap::new()).await {
+                    self.read_version(gateway, dialect::caller_headers(send)).await;
+                }
                 *asked = Some(Instant::now());
             }
         };
-        _ = timeout(FIRST_READ_WAIT, Box::pin(first_read)).await;
-        self.known_version()
+        _ = timeout(FIRST_READ_WAIT, Box::pin(read)).await;
+        self.version_within(VERSION_TTL)
     }
 
-    fn known_version(&self) -> Option<Arc<str>> {
+    fn version_within(&self, age: Duration) -> Option<Arc<str>> {
         let known = self.version.read().unwrap_or_else(PoisonError::into_inner);
         let (version, read) = known.as_ref()?;
-        (read.elapsed() < VERSION_TTL).then(|| version.clone())
+        (read.elapsed() < age).then(|| version.clone())
     }
 
-    fn note_version(&self, card: &Value) {
+    /// What the last card that was read says.
+    pub(super) fn wants_credentials(&self) -> bool {
+        self.wants_credentials.load(Relaxed)
+    }
+
+    fn note_card(&self, card: &Value) {
+        self.wants_credentials.store(card_json::wants_credentials(card), Relaxed);
         let known = (card_json::version(card).into(), Instant::now());
         *self.version.write().unwrap_or_else(PoisonError::into_inner) = Some(known);
     }
 
-    async fn read_version(&self, gateway: &Gateway) -> bool {
-        let mut headers = HeaderMap::new();
+    async fn read_version(&self, gateway: &Gateway, mut headers: HeaderMap) -> bool {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.insert("a2a-version", HeaderValue::from_static(Binding::JsonRpc.version()));
         self.find(gateway, &headers).await.is_some()
@@ -122,10 +135,11 @@ impl Cards {
     pub(super) async fn follow_version(&self, gateway: &Gateway) {
         let mut was_read = true;
         while !gateway.cache.mode().uses_recordings() {
-            let is_read = timeout(READ_TIMEOUT, self.read_version(gateway)).await == Ok(true);
+            let read = self.read_version(gateway, HeaderMap::new());
+            let is_read = timeout(READ_TIMEOUT, read).await == Ok(true);
             if was_read && !is_read {
                 tracing::warn!(
-                    "can't read the agent's card; answers are cached only while its version is known"
+                    "can't read the agent's card without a credential; answers are cached only while its version is known"
                 );
             }
             was_read = is_read;
@@ -138,7 +152,7 @@ impl Cards {
         for location in &self.locations {
             match fetch(gateway, location.clone(), headers).await.ok()? {
                 Reply::Card(parts, card) => {
-                    self.note_version(&card);
+                    self.note_card(&card);
                     return Some(Reply::Card(parts, card));
                 }
                 Reply::Other(response) if is_absent(&response) => {}
@@ -184,11 +198,10 @@ impl Cards {
         headers: &HeaderMap,
     ) -> Result<Reply, CardError> {
         let reply = fetch(gateway, url.clone(), headers).await?;
-        // This is how the version of a card that needs a credential becomes known.
         if let Reply::Card(_, card) = &reply
             && self.locations.contains(url)
         {
-            self.note_version(card);
+            self.note_card(card);
         }
         let is_missing = matches!(&reply, Reply::Other(response) if is_absent(response));
         if is_missing && self.is_entrance(url) {

@@ -10,6 +10,13 @@ const CURRENT: [&str; 2] = ["supportedInterfaces", "supported_interfaces"];
 const ADDITIONAL: [&str; 2] = ["additionalInterfaces", "additional_interfaces"];
 const PREFERRED: [&str; 2] = ["preferredTransport", "preferred_transport"];
 const BINDING: [&str; 3] = ["protocolBinding", "protocol_binding", "transport"];
+const SECURITY: [&str; 5] = [
+    "security",
+    "securityRequirements",
+    "securitySchemes",
+    "security_requirements",
+    "security_schemes",
+];
 
 pub(super) fn is_card(json: &Value) -> bool {
     json["url"].is_string() || CURRENT.iter().any(|name| !json[name].is_null())
@@ -22,6 +29,15 @@ pub(super) fn version(card: &Value) -> String {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     }
+}
+
+/// Whether the card names any way to authenticate.
+pub(super) fn wants_credentials(card: &Value) -> bool {
+    SECURITY.iter().any(|name| match &card[name] {
+        Value::Array(requirements) => !requirements.is_empty(),
+        Value::Object(schemes) => !schemes.is_empty(),
+        _ => false,
+    })
 }
 
 pub(super) struct Rewriter<'a> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use a2a::{Role, StreamResponse};
+use a2a::{Role, StreamResponse, TaskState};
 use a2a_server::ExecutorContext;
 use axum::body::{Body, Bytes};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -167,6 +167,17 @@ fn has_follow_up(task: &a2a::Task) -> bool {
     from_user.next().is_some_and(|first| from_user.any(|it| it.message_id != first.message_id))
 }
 
+/// Whether `event` answers the caller. An agent may also refuse one by rejecting or failing its task.
+fn is_answer(event: &StreamResponse) -> bool {
+    let state = match event {
+        StreamResponse::Task(task) => &task.status.state,
+        StreamResponse::StatusUpdate(update) => &update.status.state,
+        StreamResponse::Message(_) => return true,
+        StreamResponse::ArtifactUpdate(_) => return false,
+    };
+    matches!(state, TaskState::Completed | TaskState::InputRequired)
+}
+
 /// What has been seen of a run.
 struct Run<'a> {
     call: &'a Call,
@@ -270,6 +281,9 @@ impl<'a> Run<'a> {
             Unread::Lossy | Unread::Malformed => NotStorable::UnknownFields,
         })?;
         self.control.note(&event);
+        if is_answer(&event) {
+            self.call.gateway.caching.credentials.note_answer(&self.call.owner, self.asked);
+        }
         if self.recorder.is_none() {
             self.recorder = Some(self.begin(&event));
         }
@@ -282,7 +296,7 @@ impl<'a> Run<'a> {
     }
 
     fn begin(&self, first: &StreamResponse) -> (Recorder, ExecutorContext) {
-        let Call { gateway, owner, .. } = self.call;
+        let gateway = &self.call.gateway;
         let (task_id, context_id) = match first {
             StreamResponse::Task(task) => (task.id.clone(), task.context_id.clone()),
             StreamResponse::StatusUpdate(it) => (it.task_id.clone(), it.context_id.clone()),
@@ -291,7 +305,6 @@ impl<'a> Run<'a> {
                 (it.task_id.clone().unwrap_or_default(), it.context_id.clone().unwrap_or_default())
             }
         };
-        gateway.caching.credentials.note_answer(owner, self.asked);
         if !task_id.is_empty() && !gateway.cache.mode().uses_recordings() {
             self.control.run.tags(self.tag.get_or_init(|| task_tag(&task_id)).clone());
         }

@@ -5,13 +5,15 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a::{A2AError, SendMessageConfiguration, SendMessageResponse};
+use a2a::{A2AError, SendMessageConfiguration};
 use axum::body::{Body, Bytes};
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{Response, StatusCode};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
+use super::caching::Owner;
+use super::credentials::{self, Standing};
 use super::dialect::{self, Operation, Send};
 use super::log::Outcome;
 use super::route::{Incoming, forward, with_outcome};
@@ -21,7 +23,7 @@ use crate::key::KeyWriter;
 use crate::manager;
 use crate::policy::{ExpiryPolicy, MissCause, Mode};
 use crate::protocol::content::{Content, involves_a_task};
-use crate::server::executor::{Directive, Headers, Recording, recording};
+use crate::server::executor::{Directive, Headers, Recording, Sharing, recording};
 use crate::stats::{Counter, Report, Source};
 use crate::value::Plain;
 
@@ -35,7 +37,7 @@ pub(super) struct Call {
     pub gateway: Arc<Gateway>,
     pub incoming: Incoming,
     pub headers: Headers,
-    pub owner: String,
+    pub owner: Owner,
     pub content: Content,
     directive: Directive,
     /// The version of the agent's card.
@@ -128,13 +130,24 @@ impl Call {
     ) -> Self {
         let (caching, send) = (&gateway.caching, send_of(&incoming));
         let owner = caching.owner(&incoming, &headers);
-        let version = gateway.cards.version(gateway).await;
+        let version = gateway.cards.version(gateway, &incoming.parts).await;
         // Without the version, a stored answer may be of an earlier deploy.
-        let is_cacheable = version.is_some() && caching.accepts(gateway, &incoming, &owner).await;
+        let standing = match version {
+            Some(_) => caching.standing(gateway, &incoming, &owner).await,
+            None => Standing::Refused,
+        };
+        let directive = match standing {
+            Standing::Accepted => asked,
+            // The credential is in the key, so a recent answer shows that the agent accepted it.
+            Standing::Unproven if caching.headers.sharing != Sharing::Public => {
+                asked.no_older_than(credentials::VALIDITY)
+            }
+            Standing::Unproven | Standing::Refused => Directive::Bypass,
+        };
         Self {
             gateway: gateway.clone(),
             content: Content::of_request_within(&send.request, gateway.cache.limits()),
-            directive: if is_cacheable { asked } else { Directive::Bypass },
+            directive,
             version: version.unwrap_or_default(),
             incoming,
             headers,
@@ -247,21 +260,9 @@ impl Call {
     /// `None` if the caller's dialect can't express the answer.
     async fn replay(&self, hit: &Hit<Option<Recording>>) -> Option<Response<Body>> {
         let (Gateway { cache, tasks, caching, .. }, a2a) = (&*self.gateway, &self.incoming.a2a);
-        caching.varying.hit(&caching.headers.audience(&self.headers, None));
-        let (events, context) =
-            tasks.create(&self.owner, a2a, hit, hit.age(&cache.components)).await;
-        let mut response = if self.send().is_stream {
-            dialect::event_stream(a2a.events(&events)?.into())
-        } else {
-            let mut answer = recording::outcome(&context, &events);
-            let length = self.configuration().and_then(|asked| asked.history_length);
-            if let (SendMessageResponse::Task(task), Some(length)) = (&mut answer, length)
-                && let Some(history) = &mut task.history
-            {
-                history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
-            }
-            a2a.reply(&answer)?
-        };
+        caching.varying.hit(&self.headers);
+        let mut response =
+            tasks.create(&self.owner.id, a2a, hit, hit.age(&cache.components)).await?;
         let headers = hit.peek::<Option<Recording>>()?.as_ref()?.response_headers.iter();
         let headers =
             headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));

@@ -284,23 +284,31 @@ impl Asked<'_> {
             }
             part
         };
-        let mut content =
-            json!({"role": message.role, "extensions": message.extensions, "tenant": tenant});
-        content["parts"] = message.parts.iter().map(part).collect();
-        content["message_metadata"] = unmarked(&message.metadata).into();
-        content["request_metadata"] = unmarked(request_metadata).into();
+        let fields = [
+            ("extensions", json!(message.extensions)),
+            ("history_length", json!(configuration.map(|asked| asked.history_length))),
+            ("message_metadata", unmarked(&message.metadata).into()),
+            ("output_modes", json!(configuration.map(|asked| &asked.accepted_output_modes))),
+            ("parts", message.parts.iter().map(part).collect()),
+            ("request_metadata", unmarked(request_metadata).into()),
+            ("role", json!(message.role)),
+            ("tenant", json!(tenant)),
+        ];
+        let mut content = fields.into_iter().filter(|(_, value)| !is_empty(value)).collect();
         whole_numbers(&mut content);
-        if let Some(asked) = configuration {
-            content["output_modes"] = json!(asked.accepted_output_modes);
-            content["history_length"] = json!(asked.history_length);
-        }
-        without_empty_fields(content)
+        content
     }
 }
 
 /// The protocol does not tell an empty field from an absent one.
 fn is_empty(value: &Value) -> bool {
-    [json!(null), json!(""), json!([]), json!({})].contains(value)
+    match value {
+        Value::Null => true,
+        Value::Bool(_) | Value::Number(_) => false,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+    }
 }
 
 fn without_empty_fields(mut object: Value) -> Value {

@@ -1,5 +1,9 @@
 //! Which headers make two requests differ, and which may hold secrets.
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
 /// Left out of the key, and hidden from a run that may be stored.
 const HIDDEN: &[&str] = &[
     // Transport
@@ -125,7 +129,7 @@ const SECRET_WORDS: &[&str] = &[
 ];
 
 /// What becomes of a header, in a request that may be stored.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Treatment {
     Keyed,
     /// It is not in the key, and the run sees it.
@@ -136,17 +140,32 @@ pub(crate) enum Treatment {
 impl Treatment {
     /// `name` is in lowercase.
     pub(crate) fn of(name: &str, values: &[impl AsRef<str>]) -> Self {
-        if is_bare_id(name, values) {
-            Self::ShownOnly
-        } else if HIDDEN.iter().chain(IDS).any(|listed| matches(listed, name)) {
-            Self::Hidden
-        } else {
-            Self::Keyed
+        let has_hidden_prefix = || LISTED.prefixes.iter().any(|prefix| name.starts_with(prefix));
+        match LISTED.names.get(name) {
+            Some(Self::ShownOnly) if !is_bare_id(name, values) => Self::Hidden,
+            Some(listed) => *listed,
+            None if has_hidden_prefix() => Self::Hidden,
+            None => Self::Keyed,
         }
     }
 }
 
+/// The two lists, in a form that is quick to search.
+struct Listed {
+    names: HashMap<&'static str, Treatment>,
+    prefixes: Vec<&'static str>,
+}
+
+static LISTED: LazyLock<Listed> = LazyLock::new(|| {
+    let hidden = HIDDEN.iter().map(|name| (*name, Treatment::Hidden));
+    Listed {
+        names: hidden.chain(IDS.iter().map(|name| (*name, Treatment::ShownOnly))).collect(),
+        prefixes: HIDDEN.iter().copied().filter(|name| name.ends_with('-')).collect(),
+    }
+});
+
 /// Whether `name` is `listed`, or starts with it where that ends with a `-`.
+#[cfg(feature = "server")]
 pub(crate) fn matches(listed: &str, name: &str) -> bool {
     name == listed || (listed.ends_with('-') && name.starts_with(listed))
 }
@@ -156,15 +175,13 @@ pub(crate) fn is_credential(name: &str) -> bool {
     CREDENTIALS.iter().any(|credential| name.eq_ignore_ascii_case(credential))
 }
 
-/// Whether a header holds only an id. Applications may add fields of their own to AWS's trace header.
+/// Whether one of the [`IDS`] holds only an id. Applications may add fields of their own to AWS's trace header.
 fn is_bare_id(name: &str, values: &[impl AsRef<str>]) -> bool {
     let is_standard = |field: &str| {
         let name = field.split_once('=').map(|(name, _)| name.trim());
         matches!(name, None | Some("Root" | "Parent" | "Self" | "Sampled" | "Lineage"))
     };
-    IDS.contains(&name)
-        && (name != "x-amzn-trace-id"
-            || values.iter().flat_map(|v| v.as_ref().split(';')).all(is_standard))
+    name != "x-amzn-trace-id" || values.iter().flat_map(|v| v.as_ref().split(';')).all(is_standard)
 }
 
 pub(crate) fn may_be_secret(header: &str) -> bool {

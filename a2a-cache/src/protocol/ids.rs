@@ -123,14 +123,12 @@ pub(crate) fn in_json(text: &str) -> String {
 /// Whether `json` holds `id`: anywhere if it is distinctive, and otherwise as a word.
 fn mentions(json: &str, id: &str) -> bool {
     let escaped = &in_json(id);
-    let is_word = |(at, _): (usize, &str)| {
+    let is_word = |at: usize| {
         let (before, after) = (&json[..at], &json[at + escaped.len()..]);
         let starts = !before.ends_with(char::is_alphanumeric)
             || ["\\n", "\\t"].iter().any(|space| before.ends_with(space));
         starts && !after.starts_with(char::is_alphanumeric)
     };
-    !id.is_empty()
-        && json
-            .match_indices(escaped)
-            .any(|found| id.len() >= DISTINCTIVE_ID_BYTES || is_word(found))
+    let mut places = memchr::memmem::find_iter(json.as_bytes(), escaped);
+    !id.is_empty() && places.any(|at| id.len() >= DISTINCTIVE_ID_BYTES || is_word(at))
 }

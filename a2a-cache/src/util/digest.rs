@@ -12,5 +12,8 @@ pub(crate) fn digest_parts(parts: &[&str]) -> Sha256 {
 /// [`digest_parts`], finished and in hex.
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) fn hex_digest(parts: &[&str]) -> String {
-    hex::encode(digest_parts(parts).finalize())
+    let mut text = [0; 64];
+    hex::encode_to_slice(digest_parts(parts).finalize(), &mut text)
+        .expect("it has room for 32 bytes");
+    str::from_utf8(&text).expect("hex is ASCII").to_owned()
 }

@@ -3,7 +3,7 @@
 //! Over HTTP+JSON 0.3 the Python SDK encodes a file's bytes twice, and the JS SDK once. The client
 //! guesses which it has. The gateway always decodes and encodes once, so that it repeats either.
 
-use a2a::StreamResponse;
+use a2a::{StreamResponse, Task};
 use a2a_cache_client::{Binding, ResultReader, v0_3};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -33,6 +33,22 @@ pub(super) fn write(binding: Binding, event: &StreamResponse) -> Option<Value> {
         }
         _ => serde_json::to_value(event).ok(),
     }
+}
+
+/// As `write`, but as text.
+pub(super) fn json(binding: Binding, event: &StreamResponse) -> Option<String> {
+    if binding.is_0_3() {
+        Some(write(binding, event)?.to_string())
+    } else {
+        serde_json::to_string(event).ok()
+    }
+}
+
+pub(crate) fn keep_last_messages(task: &mut Task, history_length: Option<i32>) {
+    if let (Some(history), Some(length)) = (&mut task.history, history_length) {
+        history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
+    }
+    task.history.take_if(|history| history.is_empty());
 }
 
 fn respell_files(json: &mut Value, spelling: fn(&str) -> Option<String>) -> Option<()> {

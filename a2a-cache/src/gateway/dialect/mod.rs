@@ -7,6 +7,7 @@ mod answer;
 mod difference;
 mod event;
 mod json;
+mod reply_form;
 mod request;
 mod send;
 mod upstream;
@@ -17,7 +18,10 @@ use a2a_cache_client::{Binding, non_empty};
 use serde_json::Value;
 
 pub(super) use self::answer::{AnswerReader, Unread};
+pub(super) use self::event::keep_last_messages;
+pub(super) use self::reply_form::ReplyForm;
 pub(super) use self::request::{needs_body, read};
+pub(super) use self::upstream::caller_headers;
 pub(super) use self::write::{bad_gateway, event_stream};
 
 pub(crate) struct A2aRequest {
@@ -49,6 +53,11 @@ pub(crate) struct Send {
 }
 
 impl A2aRequest {
+    /// Its endpoint without the query.
+    pub(crate) fn path(&self) -> &str {
+        self.endpoint.split_once('?').map_or(&self.endpoint, |(path, _)| path)
+    }
+
     /// The task that it is about, or follows up.
     pub(crate) fn task_id(&self) -> Option<&str> {
         match &self.operation {

@@ -3,18 +3,18 @@
 use a2a::methods;
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, Request, header};
+use axum::http::{HeaderMap, HeaderValue, Method, Request, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::A2aRequest;
 
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A request with the caller's headers, whose reply is plain JSON. It is a POST if it has a body.
-fn request(parts: &Parts, target: &str, body: Option<Value>) -> Request<Body> {
-    let mut parts = parts.clone();
-    let json = HeaderValue::from_static("application/json");
+/// The headers of a caller's request, for another request whose reply is to be plain JSON.
+pub(crate) fn caller_headers(parts: &Parts) -> HeaderMap {
+    let mut headers = parts.headers.clone();
     for name in [
         header::ACCEPT_ENCODING,
         header::CONTENT_LENGTH,
@@ -22,12 +22,19 @@ fn request(parts: &Parts, target: &str, body: Option<Value>) -> Request<Body> {
         header::EXPECT,
         header::IF_NONE_MATCH,
     ] {
-        parts.headers.remove(name);
+        headers.remove(name);
     }
-    parts.headers.insert(header::ACCEPT, json.clone());
+    headers.insert(header::ACCEPT, JSON);
+    headers
+}
+
+/// A request with the caller's headers. It is a POST if it has a body.
+fn request(caller: &Parts, target: &str, body: Option<Value>) -> Request<Body> {
+    let (mut parts, ()) = Request::new(()).into_parts();
+    parts.headers = caller_headers(caller);
     parts.method = if body.is_some() { Method::POST } else { Method::GET };
     if body.is_some() {
-        parts.headers.insert(header::CONTENT_TYPE, json);
+        parts.headers.insert(header::CONTENT_TYPE, JSON);
     }
     // Only a target that has grown too long fails, and the agent then refuses a request for `/`.
     parts.uri = target.parse().unwrap_or_default();
@@ -59,6 +66,15 @@ impl A2aRequest {
         let method = if self.binding.is_0_3() { "tasks/get" } else { methods::GET_TASK };
         let path = format!("tasks/{}", utf8_percent_encode(id, RESERVED));
         self.call(parts, method, &path, json!({"id": id}))
+    }
+
+    /// A get with nothing that could be a credential: no query, and no header but the version.
+    pub(crate) fn get_task_as_anyone(&self, id: &str) -> Request<Body> {
+        let (mut parts, ()) = Request::new(()).into_parts();
+        parts.headers.insert("a2a-version", HeaderValue::from_static(self.binding.version()));
+        let mut request = self.get_task(&parts, id);
+        *request.uri_mut() = request.uri().path().parse().unwrap_or_default();
+        request
     }
 
     /// A list at the same endpoint.

@@ -1,25 +1,17 @@
 //! Replies, events and errors in the caller's dialect.
 
-use a2a::{A2AError, SendMessageResponse, StreamResponse, Task, error_code};
+use a2a::{A2AError, StreamResponse, Task, error_code};
 use a2a_cache_client::Binding;
 use axum::body::{Body, Bytes};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Response, StatusCode};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{A2aRequest, event, request};
+use super::{A2aRequest, Operation, event, request};
 
 /// Enough for a small answer to be written without growing its buffer.
 const BUFFER_BYTES: usize = 2048;
-
-#[derive(Serialize)]
-struct Envelope<'a, T> {
-    jsonrpc: &'a str,
-    id: &'a Value,
-    result: &'a T,
-}
 
 fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
     let mut response = Response::new(json.into());
@@ -77,52 +69,51 @@ fn rest_status(binding: Binding, error: &A2AError) -> StatusCode {
 }
 
 impl A2aRequest {
-    fn write_result(&self, out: &mut Vec<u8>, result: &impl Serialize) -> Option<()> {
-        if self.binding.is_json_rpc() {
-            serde_json::to_writer(out, &Envelope { jsonrpc: "2.0", id: &self.rpc_id, result }).ok()
-        } else {
-            serde_json::to_writer(out, result).ok()
+    fn write_result(&self, out: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
+        if !self.binding.is_json_rpc() {
+            return result(out);
         }
+        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+        _ = serde_json::to_writer(&mut *out, &self.rpc_id);
+        out.extend_from_slice(br#","result":"#);
+        result(out);
+        out.push(b'}');
     }
 
-    /// A reply whose `result` is in the caller's dialect already.
-    pub(crate) fn result(&self, result: &impl Serialize) -> Option<Response<Body>> {
-        let mut body = Vec::with_capacity(BUFFER_BYTES);
-        self.write_result(&mut body, result)?;
-        Some(json_response(StatusCode::OK, body))
-    }
-
-    /// The reply to a send. `None` if the dialect can't express it.
-    pub(crate) fn reply(&self, answer: &SendMessageResponse) -> Option<Response<Body>> {
-        if !self.binding.is_0_3() {
-            return self.result(answer);
-        }
-        let event = match answer.clone() {
-            SendMessageResponse::Task(task) => StreamResponse::Task(task),
-            SendMessageResponse::Message(message) => StreamResponse::Message(message),
+    /// A reply of one result, or a stream of several if that was asked for. Each writes its JSON, which
+    /// is in the caller's dialect already.
+    pub(crate) fn respond(
+        &self,
+        results: impl IntoIterator<Item: FnOnce(&mut Vec<u8>)>,
+    ) -> Response<Body> {
+        let is_stream = match &self.operation {
+            Operation::Send(send) => send.is_stream,
+            operation => matches!(operation, Operation::Subscribe { .. }),
         };
-        self.result(&event::write(self.binding, &event)?)
+        let (before, after) = if is_stream { ("data: ", "\n\n") } else { ("", "") };
+        let mut body = Vec::with_capacity(BUFFER_BYTES);
+        for result in results {
+            body.extend_from_slice(before.as_bytes());
+            self.write_result(&mut body, result);
+            body.extend_from_slice(after.as_bytes());
+        }
+        if is_stream { event_stream(body.into()) } else { json_response(StatusCode::OK, body) }
     }
 
-    /// The reply to a get.
+    pub(crate) fn respond_with_json(
+        &self,
+        results: impl IntoIterator<Item = String>,
+    ) -> Response<Body> {
+        self.respond(
+            results.into_iter().map(|json| move |out: &mut Vec<u8>| out.extend(json.into_bytes())),
+        )
+    }
+
+    /// The reply to a get, which is the bare task, or to a subscription.
     pub(crate) fn task(&self, task: Task) -> Option<Response<Body>> {
         let json = event::write(self.binding, &StreamResponse::Task(task))?;
-        self.result(json.get("task").unwrap_or(&json))
-    }
-
-    /// The frames of an event stream.
-    pub(crate) fn events(&self, events: &[StreamResponse]) -> Option<Bytes> {
-        let mut frames = Vec::with_capacity(BUFFER_BYTES);
-        for event in events {
-            frames.extend_from_slice(b"data: ");
-            if self.binding.is_0_3() {
-                self.write_result(&mut frames, &event::write(self.binding, event)?)?;
-            } else {
-                self.write_result(&mut frames, event)?;
-            }
-            frames.extend_from_slice(b"\n\n");
-        }
-        Some(frames.into())
+        let bare = json.get("task").filter(|_| matches!(self.operation, Operation::Get { .. }));
+        Some(self.respond_with_json([bare.unwrap_or(&json).to_string()]))
     }
 
     pub(crate) fn error(&self, status: StatusCode, error: &A2AError) -> Response<Body> {

@@ -153,7 +153,7 @@ impl HitTasks {
         result["nextPageToken"] = if has_more { cursor.token() } else { String::new() }.into();
         result["pageSize"] = size.into();
         result["totalSize"] = page.total_size.saturating_add(all.len() as u64).into();
-        let response = listing.request.result(&result).ok_or_else(|| listing.unreadable())?;
+        let response = listing.request.respond_with_json([result.to_string()]);
         let Some(mut head) = page.head else { return Ok(response) };
         for name in [header::CONTENT_LENGTH, header::ETAG, header::LAST_MODIFIED] {
             head.headers.remove(name);

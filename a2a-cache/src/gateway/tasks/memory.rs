@@ -1,8 +1,9 @@
 //! The tasks of this process's hits, bounded by age, by bytes and for each owner.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use hashlink::{LinkedHashMap, LruCache};
 
 use super::MAX_PER_OWNER;
@@ -28,11 +29,11 @@ struct SharedAnswer {
 
 pub(super) struct Memory {
     /// By id, oldest first.
-    tasks: LinkedHashMap<String, Kept>,
+    tasks: LinkedHashMap<Arc<str>, Kept>,
     /// Each owner's tasks, oldest first.
     owners: HashMap<Arc<str>, VecDeque<Arc<HitTask>>>,
     /// By digest.
-    answers: HashMap<String, SharedAnswer>,
+    answers: HashMap<Arc<str>, SharedAnswer>,
     /// By the entry's address. It spares a hit from writing and hashing its answer again.
     entries: LruCache<usize, (Entry, Weak<Answer>)>,
     bytes: usize,
@@ -49,31 +50,38 @@ fn weight(record: &Record) -> usize {
     OVERHEAD + record.context_id.len() + record.message_id.len()
 }
 
+/// Its JSON, and a template of about the same size.
+fn answer_weight(answer: &Answer) -> usize {
+    OVERHEAD + 2 * answer.json.len()
+}
+
 impl Memory {
     pub(super) fn answer_of(&mut self, entry: &Entry) -> Option<Arc<Answer>> {
         self.entries.get(&entry.as_ptr().addr())?.1.upgrade()
     }
 
-    pub(super) fn insert(&mut self, owner: &str, mut task: HitTask, entry: Entry) {
+    /// Later hits on `entry` get the task's answer.
+    pub(super) fn insert(&mut self, owner: &Arc<str>, mut task: HitTask, entry: Option<Entry>) {
         if let Some(shared) = self.answers.get_mut(&task.answer.digest) {
             shared.tasks += 1;
             task.answer = shared.answer.clone();
         } else {
-            self.bytes += OVERHEAD + task.answer.json.len();
+            self.bytes += answer_weight(&task.answer);
             let shared = SharedAnswer { answer: task.answer.clone(), tasks: 1 };
             self.answers.insert(task.answer.digest.clone(), shared);
         }
-        self.entries.insert(entry.as_ptr().addr(), (entry, Arc::downgrade(&task.answer)));
+        if let Some(entry) = entry {
+            self.entries.insert(entry.as_ptr().addr(), (entry, Arc::downgrade(&task.answer)));
+        }
         self.bytes += weight(&task.record);
 
-        let known = self.owners.get_key_value(owner).map(|(owner, _)| owner.clone());
-        let (owner, task) = (known.unwrap_or_else(|| owner.into()), Arc::new(task));
-        let own = self.owners.entry(owner.clone()).or_default();
+        let (listed, task) = (self.owners.entry(owner.clone()), Arc::new(task));
+        let (shared_owner, own) = (listed.key().clone(), listed.or_default());
         own.push_back(task.clone());
         let is_over = own.len() > MAX_PER_OWNER;
-        self.tasks.insert(task.record.id.clone(), Kept { owner: owner.clone(), task });
+        self.tasks.insert(task.record.id.clone(), Kept { owner: shared_owner, task });
         if is_over {
-            self.remove_oldest_of(&owner);
+            self.remove_oldest_of(owner);
         }
         self.trim();
     }
@@ -110,7 +118,7 @@ impl Memory {
         let shared = self.answers.get_mut(&task.answer.digest).expect("each answer is counted");
         shared.tasks -= 1;
         if shared.tasks == 0 {
-            self.bytes -= OVERHEAD + task.answer.json.len();
+            self.bytes -= answer_weight(&task.answer);
             self.answers.remove(&task.answer.digest);
         }
     }

@@ -7,21 +7,23 @@ mod list;
 mod memory;
 mod redis;
 mod task;
+mod template;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use a2a::{A2AError, StreamResponse};
-use a2a_server::ExecutorContext;
+use a2a::A2AError;
 use axum::body::Body;
 use axum::http::Response;
 
 use self::memory::Memory;
 use self::redis::SharedTasks;
 use self::task::{Answer, HitTask, Record, Summary};
-use super::dialect::{self, A2aRequest, Operation};
+use self::template::Template;
+use super::dialect::{A2aRequest, Operation, ReplyForm};
 use crate::backend::BackendUrl;
 use crate::call::Hit;
+use crate::protocol::content::HIT_MARKER;
 use crate::server::executor::Recording;
 use crate::util::sync::Unpoison;
 
@@ -50,34 +52,43 @@ impl HitTasks {
         id.starts_with(ID_PREFIX)
     }
 
-    /// The events of a hit on a send. Unless they are a direct message, its task is kept.
+    /// The reply to a send that hit. Unless that is a direct message, its task is kept. `None` if the
+    /// caller's dialect can't express the answer.
     pub(crate) async fn create(
         &self,
-        owner: &str,
+        owner: &Arc<str>,
         request: &A2aRequest,
         hit: &Hit<Option<Recording>>,
         age: Duration,
-    ) -> (Vec<StreamResponse>, ExecutorContext) {
+    ) -> Option<Response<Body>> {
         let Operation::Send(send) = &request.operation else { unreachable!("only a send hits") };
-        let (message, recording) = (&send.request.message, hit.value().unwrap_or_default());
-        let mut record = Record::new(message, age);
-        let context = record.context(message.clone());
-        if recording.is_direct {
-            return (recording.replay(&context, age), context);
+        let (message, form) = (&send.request.message, ReplyForm::of(request.binding, send));
+        let (mut record, run) =
+            (Record::new(message, age), hit.peek::<Option<Recording>>()?.as_ref()?);
+        if run.is_direct {
+            let context = record.context(message.clone());
+            let results = form.results(&context, run.clone().replay(&context, age))?;
+            return Some(request.respond_with_json(results));
         }
-        let (entry, asked) = (hit.identity(), task::without_ids(message));
-        let known = self.memory.lock().unpoison().answer_of(&entry);
-        let known = known.filter(|answer| answer.is_to(&asked));
+        // The key leaves out a hit marker, so a message that has one differs from others with that key.
+        let is_marked = message.metadata.as_ref().is_some_and(|it| it.contains_key(HIT_MARKER));
+        let entry = (!is_marked).then(|| hit.identity());
+        let known = entry.as_ref().and_then(|entry| self.memory.lock().unpoison().answer_of(entry));
         let is_new = known.is_none();
-        let answer = known.unwrap_or_else(|| Arc::new(Answer::new(&asked, &recording)));
-        record.answer.clone_from(&answer.digest);
-        let events = record.replay(recording, &context);
+        let answer = known.unwrap_or_else(|| Arc::new(Answer::new(message, run)));
+        record.answer = answer.digest.clone();
+
+        let new_template = || Template::new(form, message, run.clone());
+        let response = match answer.template.get_or_init(new_template) {
+            Some(template) if template.form == form => request.respond(template.fill(&record)),
+            _ => request.respond(new_template()?.fill(&record)),
+        };
         let task = HitTask { record, answer };
         if let Some(shared) = &self.shared {
             Box::pin(shared.insert(owner, &task, is_new)).await;
         }
-        self.memory.lock().unpoison().insert(owner, task, entry);
-        (events, context)
+        self.memory.lock().unpoison().insert(owner, task, entry.filter(|_| is_new));
+        Some(response)
     }
 
     /// Answers a request about one of `owner`'s tasks. `None` for any other task: the agent then
@@ -91,8 +102,7 @@ impl HitTasks {
             }
             // Only 1.0 forbids subscribing to a task that has ended.
             Operation::Subscribe { .. } if request.binding.is_0_3() => {
-                let frames = request.events(&[StreamResponse::Task(task.open(None)?)])?;
-                return Some(dialect::event_stream(frames.into()));
+                return request.task(task.open(None)?);
             }
             Operation::Cancel { .. } => A2AError::task_not_cancelable(id),
             _ => A2AError::unsupported_operation("the task has completed"),

@@ -1,10 +1,12 @@
-//! The tasks of hits in Redis, where other replicas find them. One owner's keys share a slot.
+//! The tasks of hits in Redis, where other replicas find them. One owner's tasks share a
+//! slot, and all owners share one copy of an answer.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::{Cmd, FromRedisValue, RedisResult, Script};
 
 use super::task::{self, Answer, HitTask, Position, Record, Summary};
@@ -39,8 +41,15 @@ impl SharedTasks {
     }
 
     fn prefix(&self, owner: &str) -> String {
-        let owner = hex_digest(&[&self.agent, owner]);
-        format!("a2a-cache:{{{}:hits:{owner}}}:{FORMAT}:", self.namespace)
+        self.slot_prefix(&hex_digest(&[&self.agent, owner]))
+    }
+
+    fn answer_key(&self, digest: &str) -> String {
+        self.slot_prefix(digest) + "answer"
+    }
+
+    fn slot_prefix(&self, digest: &str) -> String {
+        format!("a2a-cache:{{{}:hits:{digest}}}:{FORMAT}:", self.namespace)
     }
 
     /// `None` if Redis is down, slow or refuses.
@@ -71,47 +80,49 @@ impl SharedTasks {
         self.send(|mut connection| async move { command.query_async(&mut connection).await }).await
     }
 
-    /// An answer that is not new to this process is sent only if Redis turns out to lack it.
     pub(super) async fn insert(&self, owner: &str, task: &HitTask, is_new_answer: bool) {
-        let json = task.answer.json.as_str();
-        if self.write(owner, task, if is_new_answer { json } else { "" }).await == Some(false) {
-            self.write(owner, task, json).await;
+        tokio::join!(
+            self.keep_answer(&task.answer, is_new_answer),
+            self.write(owner, &task.record)
+        );
+    }
+
+    /// An answer that is not new to this process is sent only if Redis turns out to lack it.
+    async fn keep_answer(&self, answer: &Answer, is_new: bool) {
+        let (key, life) = (self.answer_key(&answer.digest), millis(LIFE));
+        if is_new || self.query(redis::cmd("PEXPIRE").arg((&key, life))).await == Some(false) {
+            self.query::<()>(redis::cmd("SET").arg((&key, &answer.json, "PX", life))).await;
         }
     }
 
-    async fn write(&self, owner: &str, task: &HitTask, answer: &str) -> Option<bool> {
-        let (prefix, record) = (self.prefix(owner), &task.record);
+    async fn write(&self, owner: &str, record: &Record) -> Option<()> {
+        let prefix = self.prefix(owner);
         let mut call = INSERT.prepare_invoke();
         call.key(format!("{prefix}index"))
             .key(format!("{prefix}task:{}", record.id))
-            .key(format!("{prefix}answer:{}", record.answer))
             .arg(format!("{prefix}task:"))
             .arg(format!("{} {}", record.id, task::context_digest(&record.context_id)))
             .arg((record.created_ms, task::oldest_ms(), millis(LIFE), MAX_PER_OWNER))
-            .arg(serde_json::to_string(record).ok()?)
-            .arg(answer);
+            .arg(serde_json::to_string(record).ok()?);
         let call = &call;
         self.send(|mut connection| async move { call.invoke_async(&mut connection).await }).await
     }
 
-    async fn get_all(&self, keys: Vec<String>) -> Option<Vec<Option<String>>> {
-        if keys.is_empty() { None } else { self.query(redis::cmd("MGET").arg(keys)).await }
+    async fn answer(&self, digest: Arc<str>) -> Option<(Arc<str>, Arc<Answer>)> {
+        let json: Option<_> = self.query(redis::cmd("GET").arg(self.answer_key(&digest))).await?;
+        Some((digest.clone(), Arc::new(Answer::stored(digest, json?))))
     }
 
+    /// `ids` is not empty.
     pub(super) async fn load(&self, owner: &str, ids: &[&str]) -> Option<Vec<HitTask>> {
         let prefix = self.prefix(owner);
-        let keys = ids.iter().map(|id| format!("{prefix}task:{id}")).collect();
-        let records = self.get_all(keys).await?;
+        let keys: Vec<_> = ids.iter().map(|id| format!("{prefix}task:{id}")).collect();
+        let records: Vec<Option<String>> = self.query(redis::cmd("MGET").arg(keys)).await?;
         let records: Vec<Record> =
             records.iter().flatten().filter_map(|json| serde_json::from_str(json).ok()).collect();
         let digests: BTreeSet<_> = records.iter().map(|record| record.answer.clone()).collect();
-        let keys = digests.iter().map(|digest| format!("{prefix}answer:{digest}")).collect();
-        let found = self.get_all(keys).await?;
-        let answers: HashMap<_, _> = std::iter::zip(digests, found)
-            .filter_map(|(digest, json)| {
-                Some((digest.clone(), Arc::new(Answer { digest, json: json? })))
-            })
-            .collect();
+        let answers = join_all(digests.into_iter().map(|digest| self.answer(digest))).await;
+        let answers: HashMap<_, _> = answers.into_iter().flatten().collect();
         let with_answer =
             |record: Record| Some(HitTask { answer: answers.get(&record.answer)?.clone(), record });
         Some(records.into_iter().filter_map(with_answer).collect())

@@ -1,17 +1,19 @@
 //! What is kept of a hit, and the task that it makes.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use a2a::{Message, SendMessageResponse, StreamResponse, Task};
 use a2a_cache_client::non_empty;
 use a2a_server::ExecutorContext;
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::template::Template;
 use super::{ID_PREFIX, LIFE};
+use crate::gateway::dialect::keep_last_messages;
 use crate::server::executor::{Recording, recording};
 use crate::util::clock::{millis, unix_millis};
 use crate::util::digest::hex_digest;
@@ -26,20 +28,22 @@ pub(super) struct HitTask {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Record {
-    pub id: String,
+    pub id: Arc<str>,
     pub context_id: String,
     pub message_id: String,
     pub created_ms: u64,
     /// The age of the answer at the hit.
     pub age_ms: u64,
     /// The digest of its [`Answer`].
-    pub answer: String,
+    pub answer: Arc<str>,
 }
 
 /// A request's message and the run that answered it, as the JSON of an [`Exchange`]. This is stored.
 pub(super) struct Answer {
-    pub digest: String,
+    pub digest: Arc<str>,
     pub json: String,
+    /// For the form of reply that the first hit asked for. It is not stored.
+    pub template: OnceLock<Option<Template>>,
 }
 
 #[derive(Deserialize)]
@@ -80,47 +84,52 @@ fn sorted_json(value: &impl Serialize) -> String {
     json.to_string()
 }
 
-/// The JSON of a request's message, without what differs between hits.
-pub(super) fn without_ids(message: &Message) -> String {
-    let message_id = String::new();
-    sorted_json(&Message { message_id, context_id: None, task_id: None, ..message.clone() })
+/// A version 7 UUID. The SDK's take a system call each.
+fn new_id(prefix: &str, now_ms: u64) -> String {
+    let uuid = uuid::Builder::from_unix_timestamp_millis(now_ms, &rand::random()).into_uuid();
+    [prefix, uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())].concat()
 }
 
 impl Answer {
-    const START: &str = r#"{"message":"#;
-
-    pub(super) fn new(message: &str, run: &Recording) -> Self {
-        let json = format!(r#"{}{message},"run":{}}}"#, Self::START, sorted_json(run));
-        Self { digest: hex_digest(&[&json]), json }
+    /// It leaves out the ids of `message`, which differ between hits.
+    pub(super) fn new(message: &Message, run: &Recording) -> Self {
+        let (message_id, context_id, task_id) = Default::default();
+        let message = sorted_json(&Message { message_id, context_id, task_id, ..message.clone() });
+        let json = format!(r#"{{"message":{message},"run":{}}}"#, sorted_json(run));
+        Self::stored(hex_digest(&[&json]).into(), json)
     }
 
-    /// Requests with one key may still spell their message differently.
-    pub(super) fn is_to(&self, message: &str) -> bool {
-        self.json.strip_prefix(Self::START).is_some_and(|rest| rest.starts_with(message))
+    pub(super) fn stored(digest: Arc<str>, json: String) -> Self {
+        Self { digest, json, template: OnceLock::new() }
     }
 }
 
 impl Record {
     /// Its `answer` is still to be set.
     pub(super) fn new(message: &Message, age: Duration) -> Self {
+        let created_ms = unix_millis(SystemTime::now());
         let context_id = non_empty(message.context_id.as_ref());
         Self {
-            id: [ID_PREFIX, &a2a::new_task_id()].concat(),
-            context_id: context_id.map_or_else(a2a::new_context_id, str::to_owned),
+            id: new_id(ID_PREFIX, created_ms).into(),
+            context_id: context_id.map_or_else(|| new_id("", created_ms), str::to_owned),
             message_id: message.message_id.clone(),
-            created_ms: unix_millis(SystemTime::now()),
+            created_ms,
             age_ms: millis(age),
-            answer: String::new(),
+            answer: Arc::default(),
         }
     }
 
+    pub(super) fn time(&self) -> DateTime<Utc> {
+        DateTime::from_timestamp_millis(self.created_ms.cast_signed()).unwrap_or_default()
+    }
+
     pub(super) fn summary(&self) -> Summary {
-        let position = Position { created_ms: self.created_ms, id: self.id.clone() };
+        let position = Position { created_ms: self.created_ms, id: self.id.to_string() };
         Summary { position, context_digest: context_digest(&self.context_id) }
     }
 
     pub(super) fn context(&self, message: Message) -> ExecutorContext {
-        let (task_id, context_id) = (self.id.clone(), self.context_id.clone());
+        let (task_id, context_id) = (self.id.to_string(), self.context_id.clone());
         let message = Message {
             message_id: self.message_id.clone(),
             task_id: Some(task_id.clone()),
@@ -144,7 +153,7 @@ impl Record {
         let count = Cell::new(0_usize);
         let new_id = || format!("{}-{}", self.id, count.replace(count.get() + 1));
         let mut events = run.replay_with_ids(context, Duration::from_millis(self.age_ms), new_id);
-        let time = DateTime::from_timestamp_millis(self.created_ms.cast_signed());
+        let time = Some(self.time());
         for event in &mut events {
             match event {
                 StreamResponse::Task(task) => task.status.timestamp = time,
@@ -165,10 +174,7 @@ impl HitTask {
         let SendMessageResponse::Task(mut task) = recording::outcome(&context, &events) else {
             return None;
         };
-        if let (Some(history), Some(length)) = (&mut task.history, history_length) {
-            history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
-        }
-        task.history.take_if(|history| history.is_empty());
+        keep_last_messages(&mut task, history_length);
         Some(task)
     }
 }

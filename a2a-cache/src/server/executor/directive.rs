@@ -38,6 +38,15 @@ impl Directive {
         }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn no_older_than(self, limit: Duration) -> Self {
+        match self {
+            Self::Normal => Self::MaxAge(limit),
+            Self::MaxAge(asked) => Self::MaxAge(asked.min(limit)),
+            Self::Refresh | Self::Bypass => self,
+        }
+    }
+
     pub(crate) fn max_age(self) -> Option<Duration> {
         if let Self::MaxAge(age) = self { Some(age) } else { None }
     }

@@ -48,7 +48,9 @@ fn site(host: &str) -> Option<&str> {
 
 impl HeaderRules {
     fn treatment(&self, name: &str, values: &[String], caller: Option<&str>) -> Treatment {
-        let name = &*name.to_ascii_lowercase();
+        if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            return self.treatment(&name.to_ascii_lowercase(), values, caller);
+        }
         let keys_credentials = match self.sharing {
             Sharing::PerCredential => true,
             Sharing::PerCaller => caller.is_none(),

@@ -113,7 +113,7 @@ impl Request {
         if let Some(outer) = &self.outer {
             outer.uses_answer(age, ttl.map(|ttl| ttl.saturating_sub(stored_for)));
         }
-        self.settings.varying.hit(&self.audience());
+        self.settings.varying.hit(&self.context.service_params);
         Ok((recording, age))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use hashlink::LruCache;
 
-use super::headers::Audience;
+use super::headers::{Audience, Headers};
 use crate::protocol::headers::is_credential;
 use crate::util::sync::Unpoison;
 
@@ -75,10 +75,9 @@ impl VaryingHeaders {
     }
 
     /// Stops suspecting the headers of a request that hit, since their values do repeat.
-    pub(crate) fn hit(&self, audience: &Audience<'_>) {
-        let is_sent = |name: &String| audience.headers.iter().any(|(sent, _)| *sent == name);
+    pub(crate) fn hit(&self, headers: &Headers) {
         for (names, misses) in &mut self.state.lock().unpoison().suspects {
-            if names.iter().all(is_sent) {
+            if names.iter().all(|name| headers.contains_key(name)) {
                 *misses = 0;
             }
         }
