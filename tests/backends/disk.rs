@@ -207,7 +207,7 @@ fn a_kill_in_the_middle_of_a_write_leaves_whole_values() {
         sleep(Duration::from_millis(pause));
         writer.process.kill();
     }
-    let backend = DiskBackend::new(path);
+    let backend = DiskBackend::new(path).with_timeout(crate::PATIENCE);
     let cache = CacheManager::builder().backend(backend).max_wait(Duration::ZERO).build().unwrap();
     assert!((0..8).all(|n| cache.scope(|| bulky(n)) == format!("{n:>8}").repeat(1 << 17)));
     let stats = cache.stats().total();

@@ -193,6 +193,20 @@ async fn a_new_version_retires_answers_though_no_caller_reads_the_card() {
 }
 
 #[tokio::test]
+async fn a_slow_card_that_needs_a_credential_is_read_in_the_end() {
+    let slow = async |headers: HeaderMap| {
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+        let card = headers.get("authorization").map(|_| Json(card("/rpc", "1")));
+        card.ok_or(StatusCode::UNAUTHORIZED)
+    };
+    let agent = serve(|_| counting(&Runs::default()).route(CARD, get(slow))).await;
+    let (gateway, start) = (Gateway::start(&agent, &["--stateless"]), Instant::now());
+    while ask(&gateway.url, "hi").await != ask(&gateway.url, "hi").await {
+        assert!(start.elapsed() < Duration::from_secs(30), "nothing hits");
+    }
+}
+
+#[tokio::test]
 async fn nothing_is_cached_until_some_caller_may_read_the_card() {
     let guarded = async |headers: HeaderMap| {
         headers

@@ -20,10 +20,10 @@ pub(crate) struct Agent {
     pub refuses: Arc<AtomicBool>,
     /// Whether its card names a security scheme.
     pub wants_token: Arc<AtomicBool>,
-    /// Whether it refuses a get without a token, as it does not by default.
-    pub guards_gets: Arc<AtomicBool>,
+    /// The status of a get without a token, if it is refused.
+    pub guards_gets: Arc<Mutex<Option<StatusCode>>>,
     pub guards_card: Arc<AtomicBool>,
-    /// Tokens whose sends it refuses, besides mallory's: bob's by rejecting the task, others' with a 401.
+    /// Tokens whose sends it refuses, besides mallory's: bob's by rejecting the task, dee's with a 403, others' with a 401.
     pub revoked: Arc<Mutex<Vec<&'static str>>>,
     pub last_headers: Arc<Mutex<HeaderMap>>,
     /// What the text `wait` waits for.
@@ -36,7 +36,9 @@ impl Agent {
         let served = Served::start(|url| {
             let ([own, carded], url) = ([agent.clone(), agent.clone()], format!("{url}/rpc"));
             let card = async move |headers: HeaderMap| {
-                if carded.guards_card.load(SeqCst) && !headers.contains_key("authorization") {
+                let is_known =
+                    headers.get("authorization").is_some_and(|it| it != "Bearer mallory");
+                if carded.guards_card.load(SeqCst) && !is_known {
                     return Err(StatusCode::UNAUTHORIZED);
                 }
                 let interface =
@@ -66,7 +68,10 @@ impl Agent {
         }
         let token =
             headers.get("authorization").and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
-        if self.refuses.load(SeqCst) || (self.guards_gets.load(SeqCst) && token.is_none()) {
+        if let (Some(status), None) = (*self.guards_gets.lock().unwrap(), token) {
+            return status.into_response();
+        }
+        if self.refuses.load(SeqCst) {
             return StatusCode::UNAUTHORIZED.into_response();
         }
         let Some(text) = call["params"]["message"]["parts"][0]["text"].as_str() else {
@@ -80,6 +85,7 @@ impl Agent {
                     json!({"task": {"id": "t", "contextId": "c", "status": status}}),
                 );
             }
+            Some("dee") => return StatusCode::FORBIDDEN.into_response(),
             Some(_) => return StatusCode::UNAUTHORIZED.into_response(),
             None => {}
         }

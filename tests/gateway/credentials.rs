@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use a2a_cache_tests::Gateway;
+use axum::http::StatusCode;
 use futures::future::join_all;
 
 use crate::counting::{Agent, request, said, send, stateless};
@@ -53,21 +54,30 @@ async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
     assert!(gateway.log().contains("--behind-auth"));
 }
 
-async fn a_401_shows_that_credentials_are_checked_though_the_card_names_none() {
+/// The card names no security scheme.
+async fn a_refused_send_stops_the_hits(token: &'static str, status: &str) {
     let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &[]);
-    assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
-    assert_eq!(send_as(&gateway, "mallory", "hi").await, "401");
-    agent.revoked.lock().unwrap().push("ann");
+    assert_eq!(send_as(&gateway, token, "hi").await, "run 1");
+    agent.revoked.lock().unwrap().push(token);
+    for _ in 0..3 {
+        let uncached = request(&gateway, "hi").header("a2a-cache-control", "no-store");
+        assert_eq!(said(uncached.bearer_auth(token)).await, status);
+    }
     a_minute().await;
-    assert_eq!(send_as(&gateway, "ann", "hi").await, "401");
+    assert_eq!(send_as(&gateway, token, "hi").await, status);
+    assert!(agent.gets.count() <= 3);
 }
 
 async fn an_accepted_caller_goes_on_hitting() {
     let (open, url) = Agent::start().await;
-    let (guarded, proxied) = (with_tokens(&[]).await, with_tokens(&["--behind-auth"]).await);
-    guarded.0.guards_gets.store(true, SeqCst);
-    let cases = [((open, stateless(&url, &[])), 2), (guarded, 4), (proxied, 0)];
+    let mut cases =
+        vec![((open, stateless(&url, &[])), 2), (with_tokens(&["--behind-auth"]).await, 0)];
+    for status in [StatusCode::UNAUTHORIZED, StatusCode::BAD_REQUEST] {
+        let guarded = with_tokens(&[]).await;
+        *guarded.0.guards_gets.lock().unwrap() = Some(status);
+        cases.push((guarded, 4));
+    }
     for ((_, gateway), _) in &cases {
         assert_eq!(send_as(gateway, "ann", "hi").await, "run 1");
     }
@@ -85,6 +95,7 @@ async fn a_card_that_needs_a_credential_is_read_with_a_senders() {
     agent.guards_card.store(true, SeqCst);
     let gateway = stateless(&url, &[]);
     for _ in 0..2 {
+        assert_eq!(send_as(&gateway, "mallory", "hi").await, "401");
         assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
     }
     *agent.version.lock().unwrap() += 1;
@@ -100,7 +111,8 @@ async fn the_agents_word_on_a_caller_holds_for_a_minute() {
     let cases = [
         tokio::spawn(a_refused_caller_stops_hitting()),
         tokio::spawn(where_only_sends_are_checked_a_caller_needs_a_recent_run()),
-        tokio::spawn(a_401_shows_that_credentials_are_checked_though_the_card_names_none()),
+        tokio::spawn(a_refused_send_stops_the_hits("ann", "401")),
+        tokio::spawn(a_refused_send_stops_the_hits("dee", "403")),
         tokio::spawn(a_card_that_needs_a_credential_is_read_with_a_senders()),
         tokio::spawn(an_accepted_caller_goes_on_hitting()),
     ];
@@ -109,11 +121,54 @@ async fn the_agents_word_on_a_caller_holds_for_a_minute() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alone() {
-    let (_agent, url) = Agent::start().await;
+    let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &["--public"]);
-    let mut answers = Vec::new();
-    for token in ["alice", "alice", "alice", "mallory", "mallory"] {
-        answers.push(said(request(&gateway, "hi").bearer_auth(token)).await);
+    assert_eq!(join_all((0..5).map(|_| send_as(&gateway, "ann", "hi"))).await, ["run 1"; 5]);
+    let turns = [
+        ("mallory", "401"),
+        ("mallory", "401"),
+        ("ann", "run 1"),
+        ("cy", "run 2"),
+        ("ann", "run 2"),
+    ];
+    for (token, answer) in turns {
+        assert_eq!(send_as(&gateway, token, "hi").await, answer, "{token}");
     }
-    assert_eq!(answers, ["run 1", "run 2", "run 2", "401", "401"]);
+
+    let first = send_as(&gateway, "ann", "wait");
+    let joiner = async {
+        agent.runs.reach(3).await;
+        agent.revoked.lock().unwrap().push("eve");
+        let open = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            agent.gate.open();
+        };
+        tokio::join!(send_as(&gateway, "eve", "wait"), open).0
+    };
+    assert_eq!(<[_; 2]>::from(tokio::join!(first, joiner)), ["run 3", "401"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_end_of_an_earlier_run_does_not_undo_a_refusal() {
+    let (agent, gateway) = with_tokens(&[]).await;
+    assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
+    let revoke = async {
+        agent.runs.reach(2).await;
+        agent.revoked.lock().unwrap().push("ann");
+        assert_eq!(send_as(&gateway, "ann", "ho").await, "401");
+        agent.gate.open();
+    };
+    assert_eq!(tokio::join!(send_as(&gateway, "ann", "wait"), revoke).0, "run 2");
+    assert_eq!(send_as(&gateway, "ann", "hi").await, "401");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_public_recording_has_its_callers_first_send() {
+    let ((_agent, url), folder) = (Agent::start().await, tempfile::tempdir().unwrap());
+    let flags = ["--public", "--url", &format!("dir://{}", folder.path().display())];
+    for (mode, token) in [("record", "ann"), ("replay", "bob")] {
+        let mut gateway = Gateway::start_with(&url, &flags, &[("A2A_CACHE_MODE", mode)]);
+        assert_eq!(send_as(&gateway, token, "hi").await, "run 1");
+        gateway.stop();
+    }
 }

@@ -175,6 +175,18 @@ async fn an_answer_in_the_history_stays_there() {
     assert_eq!(task["status"]["message"], Value::Null);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hit_has_no_more_history_than_was_asked_for() {
+    let (agent, gateway) = start(completed(&json!([{"text": "hi"}]))).await;
+    let mut send = hello();
+    send["configuration"] = json!({"historyLength": 0});
+    for method in ["SendMessage", "SendMessage", "SendStreamingMessage"] {
+        let reply = post(&gateway, "/rpc", &[V1], &envelope(method, &send)).await;
+        assert!(reply.contains("artifactId") && !reply.contains("history"), "{reply}");
+    }
+    assert_eq!(agent.runs(), 1);
+}
+
 /// A reply is filled into a template, and a get replays the run, so they check each other.
 #[tokio::test(flavor = "multi_thread")]
 async fn each_hit_has_its_own_ids_and_times_in_every_dialect() {

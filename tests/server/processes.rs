@@ -54,14 +54,14 @@ async fn last_state(events: Events) -> TaskState {
 #[tokio::test]
 async fn a_client_that_dropped_its_stream_comes_back_anywhere_with_no_gap_or_repeat() {
     let (_redis, a, b) = pair();
-    let (id, dropped) = started(&a.as_caller("alice"), 30).await;
+    let (id, dropped) = started(&a.as_caller("alice"), 120).await;
     drop(dropped);
     let watch = async |agent: &Agent, pause| {
         sleep(Duration::from_millis(pause)).await;
         finished(agent.as_caller("alice").subscribe(&id).await.unwrap()).await
     };
     for task in futures::future::join_all([watch(&b, 0), watch(&a, 130), watch(&b, 420)]).await {
-        assert_eq!((text(&task), task.status.state), (words(30), TaskState::Completed));
+        assert_eq!((text(&task), task.status.state), (words(120), TaskState::Completed));
     }
     for agent in [&a, &b] {
         assert_eq!(

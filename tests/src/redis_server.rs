@@ -51,7 +51,9 @@ impl Redis {
     /// Starts `program`, which `scripts/test` puts on the path.
     #[must_use]
     pub fn of(program: &'static str, config: &str) -> Self {
-        let (dir, port) = (TempDir::new().unwrap(), free_port());
+        // In memory where there is a place for it: a node that waits for a slow disk looks dead to the others.
+        let dir = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let port = free_port();
         let config = format!("bind 127.0.0.1\nport {port}\ndir $DIR\nsave \"\"\n{config}\n");
         fs::write(
             dir.path().join("redis.conf"),

@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::Gateway;
 use super::credentials::{Credentials, Standing};
+use super::dialect::A2aRequest;
 use super::route::Incoming;
 use crate::manager::CacheBuilder;
 use crate::policy::{Mode, Ttl};
@@ -105,8 +106,8 @@ impl Caching {
         }
     }
 
-    pub(super) fn owner(&self, incoming: &Incoming, headers: &Headers) -> Owner {
-        let (audience, a2a) = (self.owners.audience(headers, None), &incoming.a2a);
+    pub(super) fn owner(&self, a2a: &A2aRequest, headers: &Headers) -> Owner {
+        let audience = self.owners.audience(headers, None);
         let tenant = a2a.tenant.as_deref().unwrap_or_default();
         Owner {
             id: hex_digest(&[&audience.digest(), &a2a.endpoint, tenant]).into(),
@@ -133,7 +134,8 @@ impl Caching {
         gateway: &Gateway,
         incoming: &Incoming,
     ) -> Option<Arc<str>> {
-        let owner = self.owner(incoming, &incoming.headers());
-        (self.standing(gateway, incoming, &owner).await != Standing::Refused).then_some(owner.id)
+        let owner = self.owner(&incoming.a2a, &incoming.headers());
+        let standing = self.standing(gateway, incoming, &owner).await;
+        matches!(standing, Standing::Accepted | Standing::Unproven).then_some(owner.id)
     }
 }

@@ -1,8 +1,6 @@
-//! The agent's cards: serving them as the gateway's, and following their `version`.
+//! The agent's cards: finding them, and serving them as the gateway's.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a_cache_client::{Binding, card_locations};
 use axum::body::{Body, Bytes};
@@ -10,9 +8,10 @@ use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG,
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use url::{Position, Url};
 
+use super::card_facts::CardFacts;
 use super::card_json::{self, Rewriter};
 use super::log::Outcome;
 use super::upstream::UpstreamError;
@@ -25,15 +24,7 @@ use crate::util::digest::hex_digest;
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 const MAX_BYTES: usize = 8 << 20;
 const MAX_REDIRECTS: usize = 3;
-const READ_INTERVAL: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a send waits for a version that is not known, and how often one may ask for it.
-const FIRST_READ_WAIT: Duration = Duration::from_secs(1);
-const FIRST_READ_INTERVAL: Duration = Duration::from_millis(250);
-/// How old a version may get before a send's credential is used to read it.
-const READ_WITH_CREDENTIAL_AFTER: Duration = Duration::from_mins(1);
-/// How long a version is trusted after it was last read.
-const VERSION_TTL: Duration = Duration::from_mins(5);
 
 /// With these, the agent could answer with less than the whole card in plain JSON.
 const PARTIAL_REQUEST: [&str; 5] =
@@ -54,10 +45,7 @@ const STALE_RESPONSE: [&str; 9] = [
 pub(super) struct Cards {
     /// Where the agent's card may be, in the order to try.
     locations: Vec<Url>,
-    version: RwLock<Option<(Arc<str>, Instant)>>,
-    wants_credentials: AtomicBool,
-    /// When a send last asked for the version. It is locked during that read.
-    asked: tokio::sync::Mutex<Option<Instant>>,
+    pub facts: CardFacts,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +58,13 @@ enum CardError {
     NotRecorded,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NoCard {
+    /// It needs a credential, or another one.
+    Refused,
+    Missing,
+}
+
 /// The agent's reply to a request for a card.
 enum Reply {
     /// The card is the JSON itself, or its `result`.
@@ -79,87 +74,37 @@ enum Reply {
 
 impl Cards {
     pub(super) fn new(upstream: &Url) -> Self {
-        let locations = card_locations(upstream);
-        let (version, wants_credentials, asked) = Default::default();
-        Self { locations, version, wants_credentials, asked }
-    }
-
-    /// The card's `version`, or `None` if no card has been read lately. A card that needs a credential
-    /// is read with the headers of `send`.
-    pub(super) async fn version(&self, gateway: &Gateway, send: &Parts) -> Option<Arc<str>> {
-        if gateway.cache.mode().uses_recordings() {
-            return Some("recorded".into());
-        }
-        if let Some(version) = self.version_within(READ_WITH_CREDENTIAL_AFTER) {
-            return Some(version);
-        }
-        let read = async {
-            let mut asked = self.asked.lock().await;
-            let is_due = asked.is_none_or(|asked| asked.elapsed() > FIRST_READ_INTERVAL);
-            if is_due && self.version_within(READ_WITH_CREDENTIAL_AFTER).is_none() {
-                *asked = Some(Instant::now());
-                if !self.read_version(gateway, HeaderMap::new()).await {
-                    self.read_version(gateway, dialect::caller_headers(send)).await;
-                }
-                *asked = Some(Instant::now());
-            }
-        };
-        _ = timeout(FIRST_READ_WAIT, Box::pin(read)).await;
-        self.version_within(VERSION_TTL)
-    }
-
-    fn version_within(&self, age: Duration) -> Option<Arc<str>> {
-        let known = self.version.read().unwrap_or_else(PoisonError::into_inner);
-        let (version, read) = known.as_ref()?;
-        (read.elapsed() < age).then(|| version.clone())
-    }
-
-    /// What the last card that was read says.
-    pub(super) fn wants_credentials(&self) -> bool {
-        self.wants_credentials.load(Relaxed)
-    }
-
-    fn note_card(&self, card: &Value) {
-        self.wants_credentials.store(card_json::wants_credentials(card), Relaxed);
-        let known = (card_json::version(card).into(), Instant::now());
-        *self.version.write().unwrap_or_else(PoisonError::into_inner) = Some(known);
-    }
-
-    async fn read_version(&self, gateway: &Gateway, mut headers: HeaderMap) -> bool {
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        headers.insert("a2a-version", HeaderValue::from_static(Binding::JsonRpc.version()));
-        self.find(gateway, &headers).await.is_some()
-    }
-
-    /// Reads the card every few seconds, so that a deploy retires the old version's answers.
-    pub(super) async fn follow_version(&self, gateway: &Gateway) {
-        let mut was_read = true;
-        while !gateway.cache.mode().uses_recordings() {
-            let read = self.read_version(gateway, HeaderMap::new());
-            let is_read = timeout(READ_TIMEOUT, read).await == Ok(true);
-            if was_read && !is_read {
-                tracing::warn!(
-                    "can't read the agent's card without a credential; answers are cached only while its version is known"
-                );
-            }
-            was_read = is_read;
-            sleep(READ_INTERVAL).await;
-        }
+        Self { locations: card_locations(upstream), facts: CardFacts::default() }
     }
 
     /// The card from the first location that has one.
-    async fn find(&self, gateway: &Gateway, headers: &HeaderMap) -> Option<Reply> {
+    async fn find(&self, gateway: &Gateway, headers: &HeaderMap) -> Result<Reply, NoCard> {
         for location in &self.locations {
-            match fetch(gateway, location.clone(), headers).await.ok()? {
+            match fetch(gateway, location.clone(), headers).await.or(Err(NoCard::Missing))? {
                 Reply::Card(parts, card) => {
-                    self.note_card(&card);
-                    return Some(Reply::Card(parts, card));
+                    self.facts.note(&card);
+                    return Ok(Reply::Card(parts, card));
                 }
                 Reply::Other(response) if is_absent(&response) => {}
+                Reply::Other(response) if matches!(response.status().as_u16(), 401 | 403) => {
+                    return Err(NoCard::Refused);
+                }
                 Reply::Other(_) => break,
             }
         }
-        None
+        Err(NoCard::Missing)
+    }
+
+    /// Reads the card for its [`facts`](Self::facts).
+    pub(super) async fn read_facts(
+        &self,
+        gateway: &Gateway,
+        mut headers: HeaderMap,
+    ) -> Result<(), NoCard> {
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.insert("a2a-version", HeaderValue::from_static(Binding::JsonRpc.version()));
+        let found = timeout(READ_TIMEOUT, self.find(gateway, &headers)).await;
+        found.or(Err(NoCard::Missing))?.map(drop)
     }
 
     pub(super) fn is_card(&self, request: &Parts) -> bool {
@@ -201,7 +146,7 @@ impl Cards {
         if let Reply::Card(_, card) = &reply
             && self.locations.contains(url)
         {
-            self.note_card(card);
+            self.facts.note(card);
         }
         let is_missing = matches!(&reply, Reply::Other(response) if is_absent(response));
         if is_missing && self.is_entrance(url) {

@@ -4,15 +4,16 @@
 //!
 //! | The agent | The caller is |
 //! |---|---|
-//! | refuses the request, or the caller's last send | [`Refused`](Standing::Refused) |
-//! | says that the task is missing | [`Accepted`](Standing::Accepted) |
-//! | says so to anyone, though it wants credentials | [`Unproven`](Standing::Unproven), but for a minute after each send that it answers |
+//! | refuses that request, or the caller's last send | [`Refused`](Standing::Refused) |
+//! | says that the task is missing, or has just answered a send of the caller's | [`Accepted`](Standing::Accepted) |
+//! | says so to anyone, though it wants credentials | [`Unproven`](Standing::Unproven) |
+//! | says something else, or nothing | [`Unknown`](Standing::Unknown) |
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
-use a2a::error_code::TASK_NOT_FOUND;
+use a2a::error_code::{INTERNAL_ERROR, TASK_NOT_FOUND};
 use a2a_cache_client::Binding;
 use axum::body::Body;
 use hashlink::LruCache;
@@ -26,8 +27,8 @@ use crate::util::sync::Unpoison;
 
 /// How long the agent's word on a caller holds, and so how often it is asked.
 pub(super) const VALIDITY: Duration = Duration::from_mins(1);
-/// How soon it is asked again if it gave no clear answer.
-const PAUSE_IF_UNCLEAR: Duration = Duration::from_secs(1);
+/// How soon it is asked again if it was down or busy.
+const PAUSE_IF_DOWN: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CALLERS: usize = 100_000;
 const MAX_REPLY_BYTES: usize = 64 << 10;
@@ -37,7 +38,7 @@ pub(super) enum Standing {
     Accepted,
     /// The agent may check credentials on sends alone, and has answered none of this caller's lately.
     Unproven,
-    /// The agent refuses the caller, or gives no clear answer.
+    Unknown,
     Refused,
 }
 
@@ -62,6 +63,8 @@ struct State {
     /// The latest verdict, and when the request that gave it was sent.
     latest: Option<(Verdict, Instant)>,
     last_send: Option<LastSend>,
+    /// Whether a send of its has had a 403.
+    was_forbidden: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,13 +73,17 @@ enum Verdict {
     /// A request with no credential is accepted too.
     AcceptsAnyone,
     Refused,
-    Unclear,
+    /// The reply is neither a refusal nor that the task is missing.
+    Other,
+    Down,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum LastSend {
+    /// When the answer came.
     Answered(Instant),
-    Refused,
+    /// When the send went out.
+    Refused(Instant),
 }
 
 impl Caller {
@@ -86,7 +93,7 @@ impl Caller {
 
     fn valid_verdict(&self) -> Option<Verdict> {
         let (verdict, asked) = self.state().latest?;
-        let validity = if verdict == Verdict::Unclear { PAUSE_IF_UNCLEAR } else { VALIDITY };
+        let validity = if verdict == Verdict::Down { PAUSE_IF_DOWN } else { VALIDITY };
         (asked.elapsed() < validity).then_some(verdict)
     }
 
@@ -99,13 +106,9 @@ impl Caller {
         if self.valid_verdict().is_none() {
             let asked = Instant::now();
             let verdict = Box::pin(ask()).await;
-            self.note(
-                verdict,
-                if verdict == Verdict::Unclear { Instant::now() } else { asked },
-                None,
-            );
+            self.note(verdict, if verdict == Verdict::Down { Instant::now() } else { asked }, None);
         }
-        self.valid_verdict().unwrap_or(Verdict::Unclear)
+        self.valid_verdict().unwrap_or(Verdict::Down)
     }
 
     fn note(&self, verdict: Verdict, asked: Instant, send: Option<LastSend>) {
@@ -113,7 +116,10 @@ impl Caller {
         if state.latest.is_none_or(|(_, latest)| latest <= asked) {
             state.latest = Some((verdict, asked));
         }
-        state.last_send = send.or(state.last_send);
+        // A long run may end after a later send has been refused.
+        if !matches!(state.last_send, Some(LastSend::Refused(later)) if later > asked) {
+            state.last_send = send.or(state.last_send);
+        }
     }
 }
 
@@ -146,9 +152,12 @@ impl Credentials {
     pub(super) fn note_failure(&self, owner: &Owner, asked: Instant, status: StatusCode) {
         if status == StatusCode::UNAUTHORIZED {
             self.has_refused_a_send.store(true, Relaxed);
-            self.caller(&owner.id).note(Verdict::Refused, asked, Some(LastSend::Refused));
+            self.caller(&owner.id).note(Verdict::Refused, asked, Some(LastSend::Refused(asked)));
         } else if status == StatusCode::FORBIDDEN {
-            *self.caller(&owner.id).state.lock().unpoison() = State::default();
+            let caller = self.caller(&owner.id);
+            let mut state = caller.state.lock().unpoison();
+            state.last_send.take_if(|send| matches!(send, LastSend::Answered(_)));
+            state.was_forbidden = true;
         }
     }
 
@@ -159,17 +168,16 @@ impl Credentials {
         owner: &Owner,
     ) -> Standing {
         let caller = self.caller(&owner.id);
-        if caller.state().last_send == Some(LastSend::Refused) {
+        if let Some(LastSend::Refused(_)) = caller.state().last_send {
             return Standing::Refused;
         }
         let verdict = caller.verdict(|| self.ask_about(gateway, incoming, owner, &caller)).await;
         match (verdict, caller.state().last_send) {
             (Verdict::Accepted, _) => Standing::Accepted,
-            (Verdict::AcceptsAnyone, Some(LastSend::Answered(at))) if at.elapsed() < VALIDITY => {
-                Standing::Accepted
-            }
+            (Verdict::Refused, _) => Standing::Refused,
+            (_, Some(LastSend::Answered(at))) if at.elapsed() < VALIDITY => Standing::Accepted,
             (Verdict::AcceptsAnyone, _) => Standing::Unproven,
-            (Verdict::Refused | Verdict::Unclear, _) => Standing::Refused,
+            (Verdict::Other | Verdict::Down, _) => Standing::Unknown,
         }
     }
 
@@ -181,8 +189,10 @@ impl Credentials {
         caller: &Caller,
     ) -> Verdict {
         let verdict = ask(gateway, a2a.binding, a2a.get_task(parts, &a2a::new_task_id())).await;
-        let may_be_revoked = !owner.is_anonymous
-            && (gateway.cards.wants_credentials() || self.has_refused_a_send.load(Relaxed));
+        let wants_credentials = gateway.cards.facts.wants_credentials()
+            || self.has_refused_a_send.load(Relaxed)
+            || caller.state().was_forbidden;
+        let may_be_revoked = wants_credentials && !owner.is_anonymous;
         let is_stranger = self.are_answers_public && caller.state().last_send.is_none();
         if verdict != Verdict::Accepted || !(may_be_revoked || is_stranger) {
             return verdict;
@@ -190,10 +200,11 @@ impl Credentials {
         let anyone = self.caller(&format!("{:?} {}", a2a.binding, a2a.path()).into());
         let ask_as_anyone =
             || ask(gateway, a2a.binding, a2a.get_task_as_anyone(&a2a::new_task_id()));
-        if anyone.verdict(ask_as_anyone).await == Verdict::Refused {
+        let for_anyone = anyone.verdict(ask_as_anyone).await;
+        if matches!(for_anyone, Verdict::Refused | Verdict::Other) {
             return verdict;
         }
-        if may_be_revoked {
+        if may_be_revoked && for_anyone == Verdict::Accepted {
             self.warning.call_once(|| {
                 tracing::warn!(
                     "the agent wants credentials, but lets anyone ask for a task; so that a revoked \
@@ -210,12 +221,18 @@ impl Credentials {
 async fn ask(gateway: &Gateway, binding: Binding, request: Request<Body>) -> Verdict {
     let asking = async {
         let response = gateway.upstream.send(request).await.ok()?;
-        if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Some(Verdict::Refused);
+        match response.status().as_u16() {
+            401 | 403 => return Some(Verdict::Refused),
+            408 | 429 | 502..=504 => return None,
+            _ => {}
         }
+        let is_fault = response.status().is_server_error();
         let body = axum::body::to_bytes(response.into_body(), MAX_REPLY_BYTES).await.ok()?;
-        let reply = AnswerReader::new(binding).read(&body);
-        matches!(reply, Err(Unread::Error(Some(TASK_NOT_FOUND)))).then_some(Verdict::Accepted)
+        match AnswerReader::new(binding).read(&body) {
+            Err(Unread::Error(Some(TASK_NOT_FOUND))) => Some(Verdict::Accepted),
+            Err(Unread::Error(Some(INTERNAL_ERROR))) => None,
+            _ => (!is_fault).then_some(Verdict::Other),
+        }
     };
-    tokio::time::timeout(TIMEOUT, asking).await.ok().flatten().unwrap_or(Verdict::Unclear)
+    tokio::time::timeout(TIMEOUT, asking).await.ok().flatten().unwrap_or(Verdict::Down)
 }

@@ -4,6 +4,7 @@ mod address;
 mod admin;
 mod caching;
 mod card;
+mod card_facts;
 mod card_json;
 mod connections;
 mod control;

@@ -99,6 +99,10 @@ async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body
             if is_accepted {
                 run::keep_out_of_cache(gateway, id).await;
             }
+            if matches!(incoming.a2a.operation, Operation::Send(_)) {
+                let headers = incoming.headers();
+                return send::pass_through(gateway, incoming, &headers).await;
+            }
         }
         (Operation::Send(_), None) => return send::answer(gateway, incoming).await,
         (Operation::List(_), _) if has_hits => {

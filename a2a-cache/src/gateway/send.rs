@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a::{A2AError, SendMessageConfiguration};
 use axum::body::{Body, Bytes};
@@ -40,6 +40,8 @@ pub(super) struct Call {
     pub owner: Owner,
     pub content: Content,
     directive: Directive,
+    /// Whether the agent has to answer a send of this caller's before the caller gets others' answers.
+    needs_own_run: bool,
     /// The version of the agent's card.
     version: Arc<str>,
 }
@@ -75,8 +77,7 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
     let directive = directive(gateway, send_of(&incoming), &headers);
     if directive == Directive::Bypass && !gateway.cache.mode().uses_recordings() {
         gateway.cache.components.agents.get(&gateway.agent).count(Counter::Bypassed);
-        let Incoming { parts, body, a2a } = incoming;
-        let mut response = forward(gateway, parts, body.into(), Some(&a2a)).await;
+        let mut response = pass_through(gateway, incoming, &headers).await;
         response.extensions_mut().get_or_insert(Outcome::Miss(MissCause::Bypassed));
         return response;
     }
@@ -108,6 +109,21 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
     with_outcome(dialect::event_stream(kept_alive(body.boxed())), Outcome::Waiting)
 }
 
+/// Forwards a send that is never cached. A refusal of it still counts against its caller.
+pub(super) async fn pass_through(
+    gateway: &Gateway,
+    incoming: Incoming,
+    headers: &Headers,
+) -> Response<Body> {
+    let (Incoming { parts, body, a2a }, asked) = (incoming, Instant::now());
+    let response = forward(gateway, parts, body.into(), Some(&a2a)).await;
+    if response.status().is_client_error() {
+        let owner = gateway.caching.owner(&a2a, headers);
+        gateway.caching.credentials.note_failure(&owner, asked, response.status());
+    }
+    response
+}
+
 /// Comments until `body` is ready, and then `body`.
 fn kept_alive(body: futures_util::future::BoxFuture<'static, Body>) -> Body {
     let comment = || Body::from(Bytes::from_static(b": waiting\n\n"));
@@ -129,25 +145,27 @@ impl Call {
         asked: Directive,
     ) -> Self {
         let (caching, send) = (&gateway.caching, send_of(&incoming));
-        let owner = caching.owner(&incoming, &headers);
-        let version = gateway.cards.version(gateway, &incoming.parts).await;
+        let owner = caching.owner(&incoming.a2a, &headers);
+        let version = gateway.cards.facts.version(gateway, &incoming.parts).await;
         // Without the version, a stored answer may be of an earlier deploy.
         let standing = match version {
             Some(_) => caching.standing(gateway, &incoming, &owner).await,
             None => Standing::Refused,
         };
+        let is_public = caching.headers.sharing == Sharing::Public;
         let directive = match standing {
-            Standing::Accepted => asked,
+            Standing::Refused => Directive::Bypass,
             // The credential is in the key, so a recent answer shows that the agent accepted it.
-            Standing::Unproven if caching.headers.sharing != Sharing::Public => {
+            Standing::Unproven | Standing::Unknown if !is_public => {
                 asked.no_older_than(credentials::VALIDITY)
             }
-            Standing::Unproven | Standing::Refused => Directive::Bypass,
+            _ => asked,
         };
         Self {
             gateway: gateway.clone(),
             content: Content::of_request_within(&send.request, gateway.cache.limits()),
             directive,
+            needs_own_run: is_public && standing != Standing::Accepted,
             version: version.unwrap_or_default(),
             incoming,
             headers,
@@ -196,8 +214,21 @@ impl Call {
     }
 
     async fn find(&self) -> Found {
-        let found = self.resolve(self.look_up(self.directive)).await;
-        let cache = &self.gateway.cache;
+        let Gateway { cache, caching, .. } = &*self.gateway;
+        // Such a caller passes over what is stored, yet its run is stored and can be joined.
+        let directive = if self.needs_own_run {
+            self.directive.no_older_than(Duration::ZERO)
+        } else {
+            self.directive
+        };
+        let found = self.resolve(self.look_up(directive)).await;
+        if self.needs_own_run
+            && matches!(found, Found::Hit(_))
+            && caching.standing(&self.gateway, &self.incoming, &self.owner).await
+                != Standing::Accepted
+        {
+            return self.resolve(self.look_up(Directive::Bypass)).await;
+        }
         let max_age = self.directive.max_age().filter(|_| !cache.mode().uses_recordings());
         match found {
             // Another caller's lookup found it, and that caller may accept an older answer.

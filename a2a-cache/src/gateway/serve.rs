@@ -36,7 +36,7 @@ pub(super) async fn until_stopped(
         print(&format!("Health and metrics are on http://{}", admin.address));
     }
     let follower = gateway.clone();
-    tokio::spawn(async move { follower.cards.follow_version(&follower).await });
+    tokio::spawn(async move { follower.cards.facts.follow(&follower).await });
     let shared = (gateway.clone(), log.clone());
     let answer = move |request| answer(shared.0.clone(), shared.1.clone(), request);
     tokio::select! {

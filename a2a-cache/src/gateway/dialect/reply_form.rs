@@ -31,11 +31,11 @@ impl ReplyForm {
         if !self.is_stream {
             events = vec![match recording::outcome(context, &events) {
                 SendMessageResponse::Message(message) => StreamResponse::Message(message),
-                SendMessageResponse::Task(mut task) => {
-                    event::keep_last_messages(&mut task, self.history_length);
-                    StreamResponse::Task(task)
-                }
+                SendMessageResponse::Task(task) => StreamResponse::Task(task),
             }];
+        }
+        if let Some(StreamResponse::Task(task)) = events.first_mut() {
+            event::keep_last_messages(task, self.history_length);
         }
         events.iter().map(|it| event::json(self.binding, it)).collect()
     }
