@@ -64,7 +64,10 @@ fn a_stream_that_is_not_whole_is_not_shared_and_frees_its_lease(store: &Store) {
         for (steps, seen) in [("a!b.", "a!b."), ("a#", "a#"), ("a-b.", "ab."), ("ab", "ab")] {
             here.invalidate(Target::all()).unwrap();
             let script = Script::new(&[steps, "x."]);
-            assert_eq!(call(&here, &script).take(seen.len()), seen);
+            let first = bare(&store.url());
+            assert_eq!(call(&first, &script).take(seen.len()), seen);
+            // A lease is released in the background, and a call that borrows can't wait for that.
+            first.close().unwrap();
             assert_eq!([&there, &here].map(|cache| call(cache, &script).rest()), ["x."; 2]);
             assert_eq!(script.runs(), 2);
         }

@@ -113,7 +113,10 @@ fn stale_answers_come_from_the_backend_too(store: &Store) {
     Runtime::new().unwrap().block_on(async {
         assert_eq!(cold().ascope(gated(&runs, None, false)).await, Ok(1));
         clock.advance(2 * MINUTE);
-        assert_eq!(cold().ascope(gated(&runs, None, true)).await, Ok(1));
+        let failing = cold();
+        assert_eq!(failing.ascope(gated(&runs, None, true)).await, Ok(1));
+        // Until its lease is released, the leader below would take the stale answer.
+        failing.aclose().await.unwrap();
 
         let (leader, other) = (cold(), cold());
         let others = async {
@@ -165,6 +168,9 @@ fn closures_without_a_name_stay_in_their_process(store: &Store) {
 
 fn a_caller_that_is_polled_late_is_no_outage(store: &Store) {
     let cache = bare_by_default(&store.url());
+    // Making the file can outlast the default timeout.
+    eventually(|| call(&cache, 0) == Source::Shared);
+    let errors = cache.stats().total().errors;
     let blocker = || async { std::thread::sleep(Duration::from_millis(700)) };
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         for _ in 0..20 {
@@ -174,5 +180,5 @@ fn a_caller_that_is_polled_late_is_no_outage(store: &Store) {
         assert_eq!(join(acall(&cache, 1), blocker()).await.0, Source::Handler);
         assert_eq!(acall(&cache, 1).await, Source::Shared);
     });
-    assert_eq!(cache.stats().total().errors, 0);
+    assert_eq!(cache.stats().total().errors, errors);
 }
