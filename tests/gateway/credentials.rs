@@ -73,7 +73,7 @@ async fn an_accepted_caller_goes_on_hitting() {
     let (open, url) = Agent::start().await;
     let mut cases =
         vec![((open, stateless(&url, &[])), 2), (with_tokens(&["--behind-auth"]).await, 0)];
-    for status in [StatusCode::UNAUTHORIZED, StatusCode::BAD_REQUEST] {
+    for status in [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN] {
         let guarded = with_tokens(&[]).await;
         *guarded.0.guards_gets.lock().unwrap() = Some(status);
         cases.push((guarded, 4));
@@ -146,6 +146,36 @@ async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alo
         tokio::join!(send_as(&gateway, "eve", "wait"), open).0
     };
     assert_eq!(<[_; 2]>::from(tokio::join!(first, joiner)), ["run 3", "401"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_caller_neither_gets_nor_drops_a_public_answer() {
+    // A 400 may be for any header that is missing, and so shows no check of credentials.
+    for gets in [None, Some(StatusCode::BAD_REQUEST)] {
+        let (agent, gateway) = with_tokens(&["--public"]).await;
+        *agent.guards_gets.lock().unwrap() = gets;
+        agent.revoked.lock().unwrap().extend(["bob", "dee", "eve"]);
+        assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
+        for (token, status) in [("bob", "200"), ("dee", "403"), ("eve", "401")] {
+            for directive in ["no-cache", "max-age=0", "max-age=60"] {
+                let send = request(&gateway, "hi").header("a2a-cache-control", directive);
+                assert_eq!(said(send.bearer_auth(token)).await, status);
+            }
+        }
+        assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_caller_who_may_get_tasks_but_not_send_loses_its_public_hits() {
+    let (agent, gateway) = with_tokens(&["--public"]).await;
+    *agent.guards_gets.lock().unwrap() = Some(StatusCode::UNAUTHORIZED);
+    agent.revoked.lock().unwrap().push("dee");
+    for (token, text, answer) in
+        [("ann", "hi", "run 1"), ("dee", "ho", "403"), ("dee", "hi", "403")]
+    {
+        assert_eq!(send_as(&gateway, token, text).await, answer);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

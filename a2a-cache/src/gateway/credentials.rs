@@ -70,7 +70,7 @@ struct State {
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Accepted,
-    /// A request with no credential is accepted too.
+    /// The task is missing, but a request with no credential is not refused either.
     AcceptsAnyone,
     Refused,
     /// The reply is neither a refusal nor that the task is missing.
@@ -172,7 +172,12 @@ impl Credentials {
             return Standing::Refused;
         }
         let verdict = caller.verdict(|| self.ask_about(gateway, incoming, owner, &caller)).await;
-        match (verdict, caller.state().last_send) {
+        let State { last_send, was_forbidden, .. } = caller.state();
+        match (verdict, last_send) {
+            // Its credential may be for reading tasks alone.
+            (Verdict::Accepted, None) if was_forbidden && self.are_answers_public => {
+                Standing::Unproven
+            }
             (Verdict::Accepted, _) => Standing::Accepted,
             (Verdict::Refused, _) => Standing::Refused,
             (_, Some(LastSend::Answered(at))) if at.elapsed() < VALIDITY => Standing::Accepted,
@@ -201,13 +206,13 @@ impl Credentials {
         let ask_as_anyone =
             || ask(gateway, a2a.binding, a2a.get_task_as_anyone(&a2a::new_task_id()));
         let for_anyone = anyone.verdict(ask_as_anyone).await;
-        if matches!(for_anyone, Verdict::Refused | Verdict::Other) {
+        if for_anyone == Verdict::Refused {
             return verdict;
         }
-        if may_be_revoked && for_anyone == Verdict::Accepted {
+        if may_be_revoked && for_anyone != Verdict::Down {
             self.warning.call_once(|| {
                 tracing::warn!(
-                    "the agent wants credentials, but lets anyone ask for a task; so that a revoked \
+                    "the agent wants credentials, but gives no 401 or 403 to a GetTask without one; so that a revoked \
                      one stops hitting, each caller hits only for a minute after a run of its own. \
                      If a proxy in front of the gateway checks credentials, add --behind-auth"
                 );

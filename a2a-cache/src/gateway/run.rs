@@ -15,7 +15,7 @@ use http::header::{
     USER_AGENT,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use sse_stream::SseByteStream;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -89,8 +89,14 @@ async fn run(
     };
     gateway.caching.credentials.note_failure(&call.owner, asked, response.status());
     if !response.status().is_success() || response.headers().contains_key(CONTENT_ENCODING) {
+        // Other callers wait for a public run. If only its own caller was refused, one of them takes over.
+        let is_refusal =
+            matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         _ = to_caller.send(response);
-        return guard.store(Err(NotStorable::IsErr)).await;
+        if !(is_refusal && call.needs_own_run) {
+            guard.store(Err(NotStorable::IsErr)).await;
+        }
+        return;
     }
     let (head, body) = response.into_parts();
     let (mut tee, body) = Tee::new(body);
@@ -167,7 +173,7 @@ fn has_follow_up(task: &a2a::Task) -> bool {
     from_user.next().is_some_and(|first| from_user.any(|it| it.message_id != first.message_id))
 }
 
-/// Whether `event` answers the caller. An agent may also refuse one by rejecting or failing its task.
+/// Whether `event` answers the caller. A task in any other state may be the agent's way to refuse it.
 fn is_answer(event: &StreamResponse) -> bool {
     let state = match event {
         StreamResponse::Task(task) => &task.status.state,
@@ -175,7 +181,7 @@ fn is_answer(event: &StreamResponse) -> bool {
         StreamResponse::Message(_) => return true,
         StreamResponse::ArtifactUpdate(_) => return false,
     };
-    matches!(state, TaskState::Completed | TaskState::InputRequired)
+    *state == TaskState::Completed
 }
 
 /// What has been seen of a run.

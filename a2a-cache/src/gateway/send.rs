@@ -41,7 +41,7 @@ pub(super) struct Call {
     pub content: Content,
     directive: Directive,
     /// Whether the agent has to answer a send of this caller's before the caller gets others' answers.
-    needs_own_run: bool,
+    pub needs_own_run: bool,
     /// The version of the agent's card.
     version: Arc<str>,
 }
@@ -215,11 +215,11 @@ impl Call {
 
     async fn find(&self) -> Found {
         let Gateway { cache, caching, .. } = &*self.gateway;
-        // Such a caller passes over what is stored, yet its run is stored and can be joined.
-        let directive = if self.needs_own_run {
-            self.directive.no_older_than(Duration::ZERO)
-        } else {
-            self.directive
+        // Such a caller neither gets nor drops what is stored, yet its run is stored and can be joined.
+        let directive = match self.directive {
+            Directive::Bypass => Directive::Bypass,
+            _ if self.needs_own_run => Directive::MaxAge(Duration::ZERO),
+            asked => asked,
         };
         let found = self.resolve(self.look_up(directive)).await;
         if self.needs_own_run
