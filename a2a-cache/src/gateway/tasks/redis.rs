@@ -91,7 +91,7 @@ impl SharedTasks {
     async fn keep_answer(&self, answer: &Answer, is_new: bool) {
         let (key, life) = (self.answer_key(&answer.digest), millis(LIFE));
         if is_new || self.query(redis::cmd("PEXPIRE").arg((&key, life))).await == Some(false) {
-            self.query::<()>(redis::cmd("SET").arg((&key, &answer.json, "PX", life))).await;
+            self.query::<()>(redis::cmd("SET").arg((&key, &*answer.json, "PX", life))).await;
         }
     }
 

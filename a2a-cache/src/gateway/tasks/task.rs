@@ -41,7 +41,7 @@ pub(super) struct Record {
 /// A request's message and the run that answered it, as the JSON of an [`Exchange`]. This is stored.
 pub(super) struct Answer {
     pub digest: Arc<str>,
-    pub json: String,
+    pub json: Box<str>,
     /// For the form of reply that the first hit asked for. It is not stored.
     pub template: OnceLock<Option<Template>>,
 }
@@ -100,7 +100,7 @@ impl Answer {
     }
 
     pub(super) fn stored(digest: Arc<str>, json: String) -> Self {
-        Self { digest, json, template: OnceLock::new() }
+        Self { digest, json: json.into(), template: OnceLock::new() }
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Template {
 }
 
 struct Text {
-    json: String,
+    json: Box<str>,
     /// In order of place.
     blanks: Vec<(Range<usize>, Blank)>,
 }
@@ -99,7 +99,7 @@ impl Text {
             blanks.extend(places.map(|start| (start..start + value.len(), blank)));
         }
         blanks.sort_unstable_by_key(|(place, _)| place.start);
-        Self { json, blanks }
+        Self { json: json.into(), blanks }
     }
 
     fn fill(&self, record: &Record, out: &mut Vec<u8>) {
