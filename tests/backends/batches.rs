@@ -153,7 +153,7 @@ fn a_batch_is_stored_though_the_scripts_are_flushed_before_and_during_its_run() 
 
 /// The commits in the write-ahead log: the frames of its present salt that give the file's size.
 fn commits(dir: &TempDir) -> usize {
-    let log = std::fs::read(dir.path().join("cache.db-wal")).unwrap();
+    let log = std::fs::read(dir.path().join("cache.db-wal")).unwrap_or_default();
     let Some((header, frames)) = log.split_at_checked(32) else { return 0 };
     let is_commit = |frame: &&[u8]| frame[4..8] != [0; 4] && frame[8..16] == header[16..24];
     frames.chunks_exact(24 + 4096).filter(is_commit).count()

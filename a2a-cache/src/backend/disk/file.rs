@@ -216,10 +216,10 @@ impl File {
 
     /// Lets go of a file that was deleted or replaced, since other processes now use the new one.
     pub(super) fn follow_path(&self) {
-        let inode = platform::inode(&self.path);
-        let mut pool = self.pool.lock().unpoison();
-        if pool.inode.is_some_and(|opened| Some(opened) != inode) {
-            pool.reset();
+        // In this order, or a file that is made between the two looks would seem to be deleted.
+        let opened = self.pool.lock().unpoison().inode;
+        if opened.is_some() && opened != platform::inode(&self.path) {
+            self.pool.lock().unpoison().reset();
         }
     }
 
