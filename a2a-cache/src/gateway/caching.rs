@@ -10,7 +10,7 @@ use super::credentials::{Credentials, Standing};
 use super::dialect::A2aRequest;
 use super::route::Incoming;
 use crate::manager::CacheBuilder;
-use crate::policy::{Mode, Ttl};
+use crate::policy::Ttl;
 use crate::server::executor::{HeaderRules, Headers, Sharing, VaryingHeaders};
 use crate::util::digest::hex_digest;
 
@@ -82,7 +82,6 @@ pub(super) struct Caching {
     pub unattended: Semaphore,
     /// Tasks are never shared, even where answers are.
     owners: HeaderRules,
-    is_behind_auth: bool,
 }
 
 impl Caching {
@@ -99,10 +98,9 @@ impl Caching {
             obeys_cache_control: !options.ignore_cache_control,
             headers: HeaderRules { sharing, ignored },
             varying: VaryingHeaders::default(),
-            credentials: Credentials::new(options.public),
+            credentials: Credentials::new(options.public, options.behind_auth),
             unattended: Semaphore::new(MAX_UNATTENDED),
             owners: HeaderRules { sharing: Sharing::PerCredential, ignored: not_of_owners },
-            is_behind_auth: options.behind_auth,
         }
     }
 
@@ -115,19 +113,6 @@ impl Caching {
         }
     }
 
-    /// A dry run serves nothing, and a replay has no agent to ask.
-    pub(super) async fn standing(
-        &self,
-        gateway: &Gateway,
-        incoming: &Incoming,
-        owner: &Owner,
-    ) -> Standing {
-        if self.is_behind_auth || matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay) {
-            return Standing::Accepted;
-        }
-        self.credentials.standing(gateway, incoming, owner).await
-    }
-
     /// The id of the caller, unless the agent would refuse it a task.
     pub(super) async fn accepted_owner(
         &self,
@@ -135,7 +120,7 @@ impl Caching {
         incoming: &Incoming,
     ) -> Option<Arc<str>> {
         let owner = self.owner(&incoming.a2a, &incoming.headers());
-        let standing = self.standing(gateway, incoming, &owner).await;
+        let standing = self.credentials.standing(gateway, incoming, &owner).await;
         matches!(standing, Standing::Accepted | Standing::Unproven).then_some(owner.id)
     }
 }

@@ -14,7 +14,7 @@ use url::{Position, Url};
 use super::card_facts::CardFacts;
 use super::card_json::{self, Rewriter};
 use super::log::Outcome;
-use super::upstream::UpstreamError;
+use super::upstream::{UpstreamError, is_refusal};
 use super::{Gateway, dialect};
 use crate::adapter::A2aCacheAdapter;
 use crate::call::{Lookup, Resolved};
@@ -86,7 +86,7 @@ impl Cards {
                     return Ok(Reply::Card(parts, card));
                 }
                 Reply::Other(response) if is_absent(&response) => {}
-                Reply::Other(response) if matches!(response.status().as_u16(), 401 | 403) => {
+                Reply::Other(response) if is_refusal(response.status()) => {
                     return Err(NoCard::Refused);
                 }
                 Reply::Other(_) => break,

@@ -23,6 +23,8 @@ use super::Gateway;
 use super::caching::Owner;
 use super::dialect::{AnswerReader, Unread};
 use super::route::Incoming;
+use super::upstream::is_refusal;
+use crate::policy::Mode;
 use crate::util::sync::Unpoison;
 
 /// How long the agent's word on a caller holds, and so how often it is asked.
@@ -46,6 +48,8 @@ pub(super) struct Credentials {
     callers: Mutex<LruCache<Arc<str>, Arc<Caller>>>,
     /// Whether a caller may get an answer that another paid for.
     are_answers_public: bool,
+    /// Whether a proxy in front of the gateway checks credentials.
+    is_behind_auth: bool,
     /// Set once a send gets a 401, which shows that the agent wants credentials whatever its card says.
     has_refused_a_send: AtomicBool,
     warning: Once,
@@ -124,10 +128,11 @@ impl Caller {
 }
 
 impl Credentials {
-    pub(super) fn new(are_answers_public: bool) -> Self {
+    pub(super) fn new(are_answers_public: bool, is_behind_auth: bool) -> Self {
         Self {
             callers: Mutex::new(LruCache::new(MAX_CALLERS)),
             are_answers_public,
+            is_behind_auth,
             has_refused_a_send: AtomicBool::new(false),
             warning: Once::new(),
         }
@@ -167,6 +172,10 @@ impl Credentials {
         incoming: &Incoming,
         owner: &Owner,
     ) -> Standing {
+        // A dry run serves nothing, and a replay has no agent to ask.
+        if self.is_behind_auth || matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay) {
+            return Standing::Accepted;
+        }
         let caller = self.caller(&owner.id);
         if let Some(LastSend::Refused(_)) = caller.state().last_send {
             return Standing::Refused;
@@ -212,8 +221,8 @@ impl Credentials {
         if may_be_revoked && for_anyone != Verdict::Down {
             self.warning.call_once(|| {
                 tracing::warn!(
-                    "the agent wants credentials, but gives no 401 or 403 to a GetTask without one; so that a revoked \
-                     one stops hitting, each caller hits only for a minute after a run of its own. \
+                    "the agent wants credentials, but does not refuse a GetTask that has none. To keep \
+                     revoked credentials from hitting, a caller hits only for a minute after its own run. \
                      If a proxy in front of the gateway checks credentials, add --behind-auth"
                 );
             });
@@ -227,7 +236,7 @@ async fn ask(gateway: &Gateway, binding: Binding, request: Request<Body>) -> Ver
     let asking = async {
         let response = gateway.upstream.send(request).await.ok()?;
         match response.status().as_u16() {
-            401 | 403 => return Some(Verdict::Refused),
+            _ if is_refusal(response.status()) => return Some(Verdict::Refused),
             408 | 429 | 502..=504 => return None,
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! A line and a count for each request. A thread writes the lines, so a slow terminal holds up nobody.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, mem, thread};
 
@@ -11,6 +11,7 @@ use metrics::Counter;
 
 use crate::policy::MissCause;
 use crate::stats::Source;
+use crate::util::sync::Unpoison;
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_PENDING_BYTES: usize = 4 << 20;
@@ -114,7 +115,7 @@ impl Log {
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pending.lock().unpoison()
     }
 
     fn add(&self, write: impl FnOnce(&mut Vec<u8>)) {

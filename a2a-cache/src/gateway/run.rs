@@ -15,7 +15,7 @@ use http::header::{
     USER_AGENT,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Response};
 use sse_stream::SseByteStream;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
@@ -26,6 +26,7 @@ use super::dialect::{self, AnswerReader, Unread};
 use super::route::forward;
 use super::send::Call;
 use super::tee::{Gone, Tee};
+use super::upstream::is_refusal;
 use crate::call::RunGuard;
 use crate::policy::{NotStorable, Target};
 use crate::server::events::ends_stream;
@@ -90,10 +91,9 @@ async fn run(
     gateway.caching.credentials.note_failure(&call.owner, asked, response.status());
     if !response.status().is_success() || response.headers().contains_key(CONTENT_ENCODING) {
         // Other callers wait for a public run. If only its own caller was refused, one of them takes over.
-        let is_refusal =
-            matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let leaves_to_a_waiter = call.needs_own_run && is_refusal(response.status());
         _ = to_caller.send(response);
-        if !(is_refusal && call.needs_own_run) {
+        if !leaves_to_a_waiter {
             guard.store(Err(NotStorable::IsErr)).await;
         }
         return;

@@ -149,7 +149,7 @@ impl Call {
         let version = gateway.cards.facts.version(gateway, &incoming.parts).await;
         // Without the version, a stored answer may be of an earlier deploy.
         let standing = match version {
-            Some(_) => caching.standing(gateway, &incoming, &owner).await,
+            Some(_) => caching.credentials.standing(gateway, &incoming, &owner).await,
             None => Standing::Refused,
         };
         let is_public = caching.headers.sharing == Sharing::Public;
@@ -224,7 +224,7 @@ impl Call {
         let found = self.resolve(self.look_up(directive)).await;
         if self.needs_own_run
             && matches!(found, Found::Hit(_))
-            && caching.standing(&self.gateway, &self.incoming, &self.owner).await
+            && caching.credentials.standing(&self.gateway, &self.incoming, &self.owner).await
                 != Standing::Accepted
         {
             return self.resolve(self.look_up(Directive::Bypass)).await;

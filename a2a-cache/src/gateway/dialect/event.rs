@@ -9,6 +9,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
+use crate::server::Detail;
+
 pub(super) fn read(
     reader: &mut ResultReader,
     binding: Binding,
@@ -44,11 +46,11 @@ pub(super) fn json(binding: Binding, event: &StreamResponse) -> Option<String> {
     }
 }
 
-pub(crate) fn keep_last_messages(task: &mut Task, history_length: Option<i32>) {
-    if let (Some(history), Some(length)) = (&mut task.history, history_length) {
-        history.drain(..history.len().saturating_sub(length.try_into().unwrap_or(0)));
-    }
+/// `task` with its last `history_length` messages, and no `history` field if none is left.
+pub(crate) fn with_last_messages(task: Task, history_length: Option<i32>) -> Task {
+    let mut task = Detail::with_history(history_length).trim(task);
     task.history.take_if(|history| history.is_empty());
+    task
 }
 
 fn respell_files(json: &mut Value, spelling: fn(&str) -> Option<String>) -> Option<()> {

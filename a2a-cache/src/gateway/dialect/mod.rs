@@ -18,7 +18,7 @@ use a2a_cache_client::{Binding, non_empty};
 use serde_json::Value;
 
 pub(super) use self::answer::{AnswerReader, Unread};
-pub(super) use self::event::keep_last_messages;
+pub(super) use self::event::with_last_messages;
 pub(super) use self::reply_form::ReplyForm;
 pub(super) use self::request::{needs_body, read};
 pub(super) use self::upstream::caller_headers;

@@ -34,9 +34,12 @@ impl ReplyForm {
                 SendMessageResponse::Task(task) => StreamResponse::Task(task),
             }];
         }
-        if let Some(StreamResponse::Task(task)) = events.first_mut() {
-            event::keep_last_messages(task, self.history_length);
-        }
-        events.iter().map(|it| event::json(self.binding, it)).collect()
+        let trimmed = events.into_iter().map(|it| match it {
+            StreamResponse::Task(task) => {
+                StreamResponse::Task(event::with_last_messages(task, self.history_length))
+            }
+            other => other,
+        });
+        trimmed.map(|it| event::json(self.binding, &it)).collect()
     }
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::template::Template;
 use super::{ID_PREFIX, LIFE};
-use crate::gateway::dialect::keep_last_messages;
+use crate::gateway::dialect::with_last_messages;
 use crate::server::executor::{Recording, recording};
 use crate::util::clock::{millis, unix_millis};
 use crate::util::digest::hex_digest;
@@ -171,10 +171,9 @@ impl HitTask {
         let Exchange { message, run } = serde_json::from_str(&self.answer.json).ok()?;
         let context = self.record.context(message);
         let events = self.record.replay(run, &context);
-        let SendMessageResponse::Task(mut task) = recording::outcome(&context, &events) else {
+        let SendMessageResponse::Task(task) = recording::outcome(&context, &events) else {
             return None;
         };
-        keep_last_messages(&mut task, history_length);
-        Some(task)
+        Some(with_last_messages(task, history_length))
     }
 }

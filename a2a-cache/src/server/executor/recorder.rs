@@ -127,7 +127,7 @@ impl Recorder {
         if generated_ids.is_empty() {
             return Ok(recording);
         }
-        // It is used once, so the kind that is quickest to build is the quickest.
+        // It searches only once, so it is of the kind that is quickest to build.
         let generated_ids = AhoCorasick::builder()
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(generated_ids.iter().map(|id| in_json(id)))

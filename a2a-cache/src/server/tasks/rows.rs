@@ -59,7 +59,7 @@ pub(super) struct Chunk {
 
 /// How much of a task to read.
 #[derive(Clone, Copy)]
-pub(in crate::server) struct Detail {
+pub(crate) struct Detail {
     /// How many of the last messages; `None` for all.
     pub history: Option<usize>,
     pub artifacts: bool,
@@ -70,12 +70,12 @@ impl Detail {
     pub(in crate::server) const STATUS: Self = Self { history: Some(0), artifacts: false };
 
     /// The whole task, with as much history as a request's `historyLength` asks for.
-    pub(in crate::server) fn with_history(length: Option<i32>) -> Self {
+    pub(crate) fn with_history(length: Option<i32>) -> Self {
         Self { history: length.map(|length| length.try_into().unwrap_or(0)), ..Self::WHOLE }
     }
 
     /// Cuts a whole task down to this.
-    pub(in crate::server) fn trim(self, mut task: Task) -> Task {
+    pub(crate) fn trim(self, mut task: Task) -> Task {
         if let (Some(history), Some(length)) = (&mut task.history, self.history) {
             history.drain(..history.len().saturating_sub(length));
         }
