@@ -151,8 +151,20 @@ impl Redis {
         keys
     }
 
-    fn is_in_sync(&self) -> bool {
-        self.query::<String>("INFO replication").contains("master_link_status:up")
+    /// Waits until `replica` has acknowledged a write that this master took after their first sync.
+    ///
+    /// The link is up before writes flow. After a diskless sync a master holds them back until the
+    /// replica's next acknowledgement, which under Redis 7.0 can be a second away.
+    fn await_replication_to(&self, replica: &Self) {
+        eventually(|| {
+            replica.query::<String>("INFO replication").contains("master_link_status:up")
+        });
+        // The slot of `b` is 3300, on a cluster's first master.
+        let mut probe = redis::pipe();
+        probe.set("{b}probe", 1).ignore().del("{b}probe").ignore().cmd("WAIT").arg(1).arg(2000);
+        eventually(|| {
+            probe.query(&mut self.connect()).is_ok_and(|(replicas,): (u32,)| replicas == 1)
+        });
     }
 }
 
@@ -175,7 +187,7 @@ impl RedisSentinel {
     pub fn start() -> Self {
         let master = Redis::with(QUICK_SYNC);
         let replica = Redis::with(&format!("replicaof 127.0.0.1 {}", master.port));
-        eventually(|| replica.is_in_sync());
+        master.await_replication_to(&replica);
         let sentinel = Redis::with(&format!(
             "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\n\
              sentinel failover-timeout main 3000\nuser watcher on >secret allchannels +@all",
@@ -248,9 +260,8 @@ impl RedisCluster {
         eventually(|| nodes[3].try_query::<()>(&format!("CLUSTER REPLICATE {first}")).is_ok());
         let knows_the_replica =
             |node: &Redis| node.query::<String>("CLUSTER NODES").contains("slave");
-        eventually(|| {
-            nodes[3].is_in_sync() && nodes.iter().all(|n| is_ok(n) && knows_the_replica(n))
-        });
+        eventually(|| nodes.iter().all(|node| is_ok(node) && knows_the_replica(node)));
+        nodes[0].await_replication_to(&nodes[3]);
         Self { nodes }
     }
 
