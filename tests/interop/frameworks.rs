@@ -45,7 +45,7 @@ async fn the_client_works_with_adk() {
 
 #[tokio::test]
 async fn the_client_works_with_fasta2a() {
-    let (agent, peer) = start("sdk-0.2", "agent_fasta2a.py", &[]);
+    let (agent, peer) = start("sdk-1", "agent_fasta2a.py", &[]);
     answers(&agent, &peer).await;
 
     // It continues no task, and keeps a question only in the task's history.

@@ -4,15 +4,14 @@
 //! it ends with as that SDK writes it. So the scenario is written once, here.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::Command;
 
-use a2a_cache_tests::Process;
 use a2a_cache_tests::agent::Agent;
 use a2a_cache_tests::echo::TOKEN;
 use a2a_cache_tests::gateway::Gateway;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use crate::caller::Caller;
 use crate::{node, python, python_in};
 
 /// As the client sends by default, and then the other way: Python's streams, and JavaScript's doesn't.
@@ -69,10 +68,10 @@ fn with(mut command: Command, arguments: &[&str]) -> Command {
     command
 }
 
-fn check(mut agent: Command, caller: Command, sends: &[&str]) {
+fn check(mut agent: Command, mut caller: Command, sends: &[&str]) {
     let agent = Agent::serving(&mut agent);
     let gateway = Gateway::start(&agent.url, &["--stateless"]);
-    let mut caller = Caller::start(caller, &gateway.url);
+    let mut caller = Caller::start(caller.env("AGENT_URL", &gateway.url).env("AGENT_TOKEN", TOKEN));
     for send in sends {
         ten_sends_are_one_run(&agent, &mut caller, send);
         a_question_is_answered(&agent, &mut caller, send);
@@ -82,14 +81,14 @@ fn check(mut agent: Command, caller: Command, sends: &[&str]) {
 
 fn ten_sends_are_one_run(agent: &Agent, caller: &mut Caller, send: &str) {
     let (runs, text) = (agent.logged("running"), format!("héllo by {send}"));
-    let tasks = [(); 10].map(|()| caller.order(send, &[&text]));
+    let tasks = [(); 10].map(|()| order(caller, send, &[&text]));
     assert_eq!(agent.logged("running") - runs, 1, "{tasks:#?}");
     assert_eq!(tasks.iter().map(Task::id).collect::<HashSet<_>>().len(), 10);
     for (index, task) in tasks.iter().enumerate() {
         assert_eq!(task.is_hit(), index > 0, "{task:?}");
         task.assert_echoes(&text);
         assert_eq!(task.parts(), tasks[0].parts());
-        caller.order("get", &[task.id()]).assert_echoes(&text);
+        order(caller, "get", &[task.id()]).assert_echoes(&text);
     }
 }
 
@@ -97,10 +96,10 @@ fn ten_sends_are_one_run(agent: &Agent, caller: &mut Caller, send: &str) {
 fn a_question_is_answered(agent: &Agent, caller: &mut Caller, send: &str) {
     let runs = agent.logged("running");
     for colour in ["blue", "green"] {
-        let asked = caller.order(send, &["ask"]);
+        let asked = order(caller, send, &["ask"]);
         asked.assert_state("input-required");
         assert_eq!(asked.0["status"]["message"]["parts"][0]["text"], "Which colour?", "{asked:?}");
-        let answered = caller.order(send, &[colour, asked.id()]);
+        let answered = order(caller, send, &[colour, asked.id()]);
         assert_eq!(answered.id(), asked.id());
         answered.assert_echoes(colour);
     }
@@ -110,33 +109,15 @@ fn a_question_is_answered(agent: &Agent, caller: &mut Caller, send: &str) {
 /// The second round shows that the first one's canceled run is neither stored nor still open to join.
 fn a_task_is_canceled(caller: &mut Caller) {
     for _ in 0..2 {
-        let running = caller.order("start", &["slow"]);
-        caller.order("cancel", &[running.id()]).assert_state("canceled");
-        caller.order("get", &[running.id()]).assert_state("canceled");
+        let running = order(caller, "start", &["slow"]);
+        order(caller, "cancel", &[running.id()]).assert_state("canceled");
+        order(caller, "get", &[running.id()]).assert_state("canceled");
     }
 }
 
-/// An SDK's client, in a process of its own.
-struct Caller {
-    process: Process,
-    replies: BufReader<ChildStdout>,
-}
-
-impl Caller {
-    fn start(mut command: Command, url: &str) -> Self {
-        command.env("AGENT_URL", url).env("AGENT_TOKEN", TOKEN);
-        let mut process =
-            Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        Self { replies: BufReader::new(process.0.stdout.take().unwrap()), process }
-    }
-
-    fn order(&mut self, name: &str, arguments: &[&str]) -> Task {
-        let order = json!([name, arguments]);
-        writeln!(self.process.0.stdin.as_mut().unwrap(), "{order}").unwrap();
-        let mut line = String::new();
-        self.replies.read_line(&mut line).unwrap();
-        Task(serde_json::from_str(&line).unwrap_or_else(|_| panic!("{order} failed: {line}")))
-    }
+fn order(caller: &mut Caller, name: &str, arguments: &[&str]) -> Task {
+    let task = caller.order(name, arguments);
+    Task(task.unwrap_or_else(|error| panic!("{name} {arguments:?} failed: {error}")))
 }
 
 /// A task in the JSON of 1.0 or 0.3.

@@ -1,7 +1,10 @@
 //! Our client, agent and gateway, against the official Python and JavaScript SDKs. `scripts/interop` runs it.
 
+mod caller;
+mod comparison;
 mod frameworks;
 mod gateway;
+mod reading;
 
 use std::process::Command;
 
@@ -19,7 +22,10 @@ fn python(script: &str) -> Command {
 
 fn python_in(environment: &str, script: &str) -> Command {
     let mut command = Command::new(format!("{INSTALLED}/{environment}/bin/python"));
-    command.env("OTEL_SDK_DISABLED", "true").env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("OTEL_SDK_DISABLED", "true");
+    // The frameworks take seconds to compile, so their bytecode is kept, outside the sources.
+    command.env("PYTHONPYCACHEPREFIX", format!("{INSTALLED}/bytecode"));
+    command.env_remove("PYTHONDONTWRITEBYTECODE");
     command.arg(format!("{}/interop/python/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }

@@ -79,8 +79,8 @@ pub fn example(name: &str) -> Command {
     built(&format!("examples/{name}"))
 }
 
-/// The operator's command.
+/// The operator's command: the one that `A2A_CACHE_TEST_COMMAND` names, or else the workspace's build.
 #[must_use]
 pub fn operator_command() -> Command {
-    built("a2a-cache")
+    std::env::var_os("A2A_CACHE_TEST_COMMAND").map_or_else(|| built("a2a-cache"), Command::new)
 }

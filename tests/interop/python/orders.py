@@ -1,4 +1,4 @@
-"""What the callers share: they carry out the orders of `gateway.rs`, one from each line of input."""
+"""What the callers share: they carry out the orders of `caller.rs`, one from each line of input."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ import sys
 
 import httpx
 
-URL = os.environ["AGENT_URL"]
+URL = os.environ.get("AGENT_URL")
 TIMEOUT_SECONDS = 45
 
 
@@ -17,13 +17,17 @@ def http_client():
 
 
 def obey(connect):
-    """An order names a method of the caller that `connect` makes, which returns a task as JSON."""
+    """An order names a method of the caller that `connect` makes, which returns JSON."""
 
     async def main():
         caller = await connect(*sys.argv[1:])
         while line := await asyncio.to_thread(sys.stdin.readline):
             name, arguments = json.loads(line)
-            task = await asyncio.wait_for(getattr(caller, name)(*arguments), TIMEOUT_SECONDS)
-            print(json.dumps(task), flush=True)
+            order = getattr(caller, name)(*arguments)
+            try:
+                outcome = await asyncio.wait_for(order, TIMEOUT_SECONDS)
+            except Exception as error:
+                outcome = {"raised": f"{type(error).__name__}: {error}"}
+            print(json.dumps(outcome), flush=True)
 
     asyncio.run(main())

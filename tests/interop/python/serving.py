@@ -17,11 +17,11 @@ def log_run(text):
     print(f"running {text!r}", file=sys.stderr, flush=True)
 
 
-def serve(build_app, path=""):
-    """Serves `build_app(port)` on a free port, and prints its base URL."""
+def serve(build_app, path="", host="127.0.0.1"):
+    """Serves `build_app(port)` on a free port, and prints its base URL. `host` is a name of 127.0.0.1."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     config = uvicorn.Config(build_app(port), access_log=False, log_level="warning")
     # The socket already listens, so early connections wait in its backlog.
-    print(f"http://127.0.0.1:{port}{path}", flush=True)
+    print(f"http://{host}:{port}{path}", flush=True)
     uvicorn.Server(config).run([listener])
