@@ -7,6 +7,7 @@ use a2a::{
     SendMessageResponse, SubscribeToTaskRequest, Task, TaskState, error_code,
 };
 use reqwest::Response;
+use reqwest::header::HeaderMap;
 
 use crate::operation::Operation;
 use crate::reply::{Expected, Payload};
@@ -24,9 +25,16 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Sends a message. It is repeated only if no connection could be made.
-    pub async fn send(&self, request: SendMessageRequest) -> Result<SendMessageResponse, Error> {
-        self.unary(Operation::Send(request)).await
+    /// Sends a message, and returns the reply's headers too. It is repeated only if no connection could be made.
+    pub async fn send(
+        &self,
+        request: SendMessageRequest,
+    ) -> Result<(SendMessageResponse, HeaderMap), Error> {
+        let read = |response: Response, expected| async move {
+            let headers = response.headers().clone();
+            Ok((self.access.unary(response, expected).await?, headers))
+        };
+        self.call(Operation::Send(request), read).await
     }
 
     /// Sends a message, and streams what follows.

@@ -14,7 +14,7 @@ use axum::Json;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::mock::{Mock, interface, task};
+use crate::mock::{Mock, answered, interface, task};
 use crate::{change, client, config};
 
 const TTL: Option<a2a_cache::Ttl> = Some(a2a_cache::Ttl::After(Duration::from_mins(5)));
@@ -100,9 +100,11 @@ async fn an_answer_that_is_polled_for_is_cached_and_a_send_that_will_not_wait_jo
     let done = is_done.clone();
     mock.on_call(move |seen| match seen.body["method"].as_str() {
         Some("SendMessage") => Json(seen.result(&json!({"task": task("t1", "WORKING")}))),
-        _ => {
-            Json(seen.result(&task("t1", if done.load(SeqCst) { "COMPLETED" } else { "WORKING" })))
-        }
+        _ => Json(seen.result(&if done.load(SeqCst) {
+            answered("t1")
+        } else {
+            task("t1", "WORKING")
+        })),
     });
     let hasty = |text| peer.send(Outgoing::from(text).return_immediately());
 
@@ -181,14 +183,15 @@ async fn a_hit_shows_no_id_of_the_first_send_in_metadata_or_parts() {
 }
 
 #[tokio::test]
-async fn an_answer_stored_unchecked_still_hits_unless_it_may_show_an_id() {
-    let (mock, cache) = (Mock::start().await, CacheManager::default());
+async fn an_answer_stored_unchecked_still_hits_unless_it_is_empty_or_may_show_an_id() {
+    let (mock, redis) = (Mock::start().await, Redis::start());
+    let [cache, earlier] = [(); 2].map(|()| patient(&redis.url()).build().unwrap());
     let (client, live) = client(config(&mock.url));
     change(&live, |config| config.peers[0].cache_ttl = TTL);
     let endpoint = mock.at("rpc");
     mock.lists(vec![interface(&endpoint, "")]);
     mock.on_call(|seen| {
-        let mut task = task("t1", "COMPLETED");
+        let mut task = answered("t1");
         task["metadata"] = json!({"jiraTaskId": "OPS-1"});
         Json(seen.result(&json!({"task": task})))
     });
@@ -196,15 +199,21 @@ async fn an_answer_stored_unchecked_still_hits_unless_it_may_show_an_id() {
     change(&live, |config| config.peers[0].bearer = None);
     for (text, metadata, is_kept) in [
         ("plain", json!({"model": "m"}), true),
+        ("empty", json!({"model": "m"}), false),
         ("named", json!({"context_id": "first"}), false),
         ("linked", json!({"url": format!("/tasks/{}", a2a::new_task_id())}), false),
     ] {
         // The key and the value, as the release without the check made them.
         let message = Message::new(Role::User, vec![Part::text(text)]);
         let key = (content(&message), endpoint.as_str(), None::<(&str, String)>);
-        let old = json!({"task": {"id": "", "contextId": "", "metadata": metadata, "status": {"state": "TASK_STATE_COMPLETED"}}});
+        let mut old = json!({"task": answered("")});
+        (old["task"]["contextId"], old["task"]["metadata"]) = (json!(""), metadata);
+        if text == "empty" {
+            old["task"]["artifacts"].take();
+        }
         let old: SendMessageResponse = serde_json::from_value(old).unwrap();
-        A2aCacheAdapter::new(&cache, "peer:peer").named("send").process(|_| Some(old.clone()), key);
+        let adapter = A2aCacheAdapter::new(&earlier, "peer:peer").named("send");
+        adapter.aprocess(async |_| Some(old.clone()), key).await;
 
         let reply = peer.send(text).await.unwrap();
         assert_eq!((reply.cached.is_some(), reply.response == old), (is_kept, is_kept), "{text}");

@@ -1,5 +1,6 @@
 //! The client, against the official Rust server and against mocks that misbehave.
 
+mod cached_replies;
 mod cached_sends;
 mod cards;
 mod config;

@@ -27,13 +27,20 @@ impl Seen {
     /// The response of a peer that works.
     pub(crate) fn ok(&self) -> Response {
         let is_send = self.body["method"] == "SendMessage";
-        let task = task(self.body["params"]["id"].as_str().unwrap_or("t1"), "COMPLETED");
+        let task = answered(self.body["params"]["id"].as_str().unwrap_or("t1"));
         Json(self.result(&if is_send { json!({"task": task}) } else { task })).into_response()
     }
 }
 
 pub(crate) fn task(id: &str, state: &str) -> Value {
     json!({"id": id, "contextId": "c1", "status": {"state": format!("TASK_STATE_{state}")}})
+}
+
+/// A completed task that says `done`.
+pub(crate) fn answered(id: &str) -> Value {
+    let mut task = task(id, "COMPLETED");
+    task["artifacts"] = json!([{"artifactId": "a", "parts": [{"text": "done"}]}]);
+    task
 }
 
 pub(crate) fn interface(url: &str, tenant: &str) -> Value {

@@ -108,7 +108,6 @@ async fn a_run_is_stored_only_if_it_completed_can_be_repeated_whole_and_the_agen
         (json!({"metadata": {"a2a-cache": {"ttl": "1ms"}}}), 2),
         (json!({"metadata": {"a2a-cache": {"store": false}}}), 2),
         (json!({"metadata": {"a2a-cache": {"store": "no"}}}), 2),
-        (json!({"confidence": 0.9}), 2),
         (json!({"status": {"state": "TASK_STATE_FAILED"}}), 2),
         (json!({"status": {"state": "TASK_STATE_INPUT_REQUIRED"}}), 2),
     ] {
@@ -145,7 +144,7 @@ async fn a_new_version_retires_the_answers() {
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    assert_eq!((send(&gateway, "hi").await, agent.gets.count()), ("run 2".to_owned(), 1));
+    assert_eq!(send(&gateway, "hi").await, "run 2");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,9 +8,12 @@ use axum::http::{StatusCode, Uri};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
+/// In an answer, this stands for the caller's context if it has one.
+const CONTEXT: &str = r#""agents-context""#;
+
 #[derive(Default)]
 pub(crate) struct State {
-    /// The result of every send.
+    /// The result of every send. An empty `history` gets the caller's message.
     pub answer: Value,
     /// What it lists, newest first.
     pub tasks: Vec<Value>,
@@ -32,7 +35,8 @@ impl Canned {
             "name": "canned", "description": "canned", "version": "1", "capabilities": {}, "skills": [],
             "defaultInputModes": [], "defaultOutputModes": [],
             "supportedInterfaces":
-                [{"url": format!("{url}/rpc"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+                [{"url": format!("{url}/rpc"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
+                 {"url": format!("{url}/rest"), "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"}],
         });
         let shared = state.clone();
         let handle = move |uri: Uri, Query(query): Query<HashMap<String, String>>, body: String| {
@@ -59,7 +63,14 @@ impl State {
         let name = if is_rpc { call["method"].as_str().unwrap_or("send") } else { path };
         let result = if name.to_lowercase().contains("send") {
             self.runs += 1;
-            self.answer.clone()
+            let message = &call.get("params").unwrap_or(&call)["message"];
+            let context = message.get("contextId").map_or(CONTEXT.into(), Value::to_string);
+            let mut answer = parsed(&self.answer.to_string().replace(CONTEXT, &context));
+            let task = if answer["task"].is_object() { &mut answer["task"] } else { &mut answer };
+            if task["history"] == json!([]) {
+                task["history"] = json!([message]);
+            }
+            answer
         } else if name == "ListTasks" {
             self.page(&call["params"])
         } else if name.ends_with("/tasks") {
@@ -127,7 +138,7 @@ pub(crate) fn hello() -> Value {
 /// The result of a send in 1.0.
 pub(crate) fn completed(parts: &Value) -> Value {
     json!({"task": {
-        "id": "agents-task", "contextId": "agents-context",
+        "id": "agents-task", "contextId": "agents-context", "history": [],
         "status": {"state": "TASK_STATE_COMPLETED", "timestamp": "2026-01-02T03:04:05.678900Z"},
         "artifacts": [{"artifactId": "agents-artifact", "name": "out", "parts": parts}],
     }})

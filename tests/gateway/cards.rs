@@ -1,4 +1,4 @@
-//! Cards name the gateway, and their version is part of the key.
+//! Cards name the gateway, and what they say is part of the key.
 
 use std::time::{Duration, Instant};
 
@@ -33,8 +33,6 @@ async fn a_card_names_the_gateway_and_keeps_only_what_it_can_carry() {
                 {"url": "/relative", "protocolBinding": "JSONRPC"},
                 {"url": "https://other.test/rpc", "protocolBinding": "JSONRPC"},
             ],
-            "iconUrl": format!("{url}/icon.png"),
-            "description": format!("See {url}. Or https://other.test/docs"),
             "signatures": [{"protected": "e30", "signature": "c2ln"}],
             "x-unknown": [1, null],
         })
@@ -47,8 +45,6 @@ async fn a_card_names_the_gateway_and_keeps_only_what_it_can_carry() {
             {"url": format!("{url}/rest"), "protocolBinding": "HTTP+JSON"},
             {"url": format!("{url}/relative"), "protocolBinding": "JSONRPC"},
         ],
-        "iconUrl": format!("{url}/icon.png"),
-        "description": format!("See {url}. Or https://other.test/docs"),
         "x-unknown": [1, null],
     });
     assert_eq!(card_at(&gateway, CARD).await, expected);

@@ -31,7 +31,7 @@ async fn a_refused_caller_stops_hitting() {
     agent.refuses.store(true, SeqCst);
     a_minute().await;
     assert_eq!(join_all((0..5).map(|_| send(&gateway, "hi"))).await, ["401"; 5]);
-    assert_eq!(agent.gets.count(), 2);
+    assert_eq!(agent.gets.count(), 1);
 }
 
 async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
@@ -54,7 +54,19 @@ async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
     assert!(gateway.log().contains("--behind-auth"));
 }
 
-/// The card names no security scheme.
+/// Its card names no security scheme, and it has refused nobody yet.
+async fn an_agent_that_looks_open_is_not_trusted_to_be() {
+    let (agent, url) = Agent::start().await;
+    let gateway = stateless(&url, &[]);
+    assert_eq!(
+        [send_as(&gateway, "ann", "hi").await, send_as(&gateway, "ann", "hi").await],
+        ["run 1"; 2]
+    );
+    agent.revoked.lock().unwrap().push("ann");
+    a_minute().await;
+    assert_eq!(send_as(&gateway, "ann", "hi").await, "401");
+}
+
 async fn a_refused_send_stops_the_hits(token: &'static str, status: &str) {
     let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &[]);
@@ -70,13 +82,11 @@ async fn a_refused_send_stops_the_hits(token: &'static str, status: &str) {
 }
 
 async fn an_accepted_caller_goes_on_hitting() {
-    let (open, url) = Agent::start().await;
-    let mut cases =
-        vec![((open, stateless(&url, &[])), 2), (with_tokens(&["--behind-auth"]).await, 0)];
+    let mut cases = vec![(with_tokens(&["--behind-auth"]).await, 0)];
     for status in [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN] {
         let guarded = with_tokens(&[]).await;
         *guarded.0.guards_gets.lock().unwrap() = Some(status);
-        cases.push((guarded, 4));
+        cases.push((guarded, 2));
     }
     for ((_, gateway), _) in &cases {
         assert_eq!(send_as(gateway, "ann", "hi").await, "run 1");
@@ -94,14 +104,15 @@ async fn a_card_that_needs_a_credential_is_read_with_a_senders() {
     let (agent, url) = Agent::start().await;
     agent.guards_card.store(true, SeqCst);
     let gateway = stateless(&url, &[]);
-    for _ in 0..2 {
+    // Its headers may be good for one use, until it has sent them twice.
+    for answer in ["run 1", "run 2", "run 2"] {
         assert_eq!(send_as(&gateway, "mallory", "hi").await, "401");
-        assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
+        assert_eq!(send_as(&gateway, "ann", "hi").await, answer);
     }
     *agent.version.lock().unwrap() += 1;
     a_minute().await;
     for _ in 0..2 {
-        assert_eq!(send_as(&gateway, "ann", "hi").await, "run 2");
+        assert_eq!(send_as(&gateway, "ann", "hi").await, "run 3");
     }
 }
 
@@ -110,6 +121,7 @@ async fn a_card_that_needs_a_credential_is_read_with_a_senders() {
 async fn the_agents_word_on_a_caller_holds_for_a_minute() {
     let cases = [
         tokio::spawn(a_refused_caller_stops_hitting()),
+        tokio::spawn(an_agent_that_looks_open_is_not_trusted_to_be()),
         tokio::spawn(where_only_sends_are_checked_a_caller_needs_a_recent_run()),
         tokio::spawn(a_refused_send_stops_the_hits("ann", "401")),
         tokio::spawn(a_refused_send_stops_the_hits("dee", "403")),
@@ -120,7 +132,7 @@ async fn the_agents_word_on_a_caller_holds_for_a_minute() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alone() {
+async fn nothing_is_public_where_the_agent_checks_only_sends() {
     let (agent, url) = Agent::start().await;
     let gateway = stateless(&url, &["--public"]);
     assert_eq!(join_all((0..5).map(|_| send_as(&gateway, "ann", "hi"))).await, ["run 1"; 5]);
@@ -129,7 +141,7 @@ async fn a_public_answer_is_not_for_a_caller_whom_the_agent_refuses_on_sends_alo
         ("mallory", "401"),
         ("ann", "run 1"),
         ("cy", "run 2"),
-        ("ann", "run 2"),
+        ("ann", "run 1"),
     ];
     for (token, answer) in turns {
         assert_eq!(send_as(&gateway, token, "hi").await, answer, "{token}");

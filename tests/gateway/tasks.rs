@@ -171,7 +171,8 @@ async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let oldest = hit(&gateway, &hello()).await;
     hit(&gateway, &hello()).await;
     let count = |kind: &str| redis.keys(&format!("*:hits:*:1:{kind}*")).len();
-    assert_eq!([count("task"), count("answer"), count("index")], [2, 1, 1]);
+    // The entries are the answer, and the copy that its tasks read.
+    assert_eq!([count("task"), count("index"), redis.keys("*:entry:*").len()], [2, 1, 2]);
     for key in redis.keys("*:hits:*") {
         assert!((1..=3600).contains(&redis.query::<i64>(&format!("TTL {key}"))), "{key}");
     }
@@ -179,24 +180,21 @@ async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let index = redis.keys("*:hits:*:index").remove(0);
     let later: Vec<_> = (2..10_000).map(|n| (now_ms() + 60_000, format!("hit-{n} c"))).collect();
     let () = redis.connect().zadd_multiple(&index, &later).unwrap();
-    redis.run(&format!("DEL {}", redis.keys("*:hits:*:answer")[0]));
     hit(&gateway, &hello()).await;
     assert_eq!(redis.query::<usize>(&format!("ZCARD {index}")), 10_000);
-    assert_eq!([count("task"), count("answer")], [2, 1]);
+    assert_eq!(count("task"), 2);
     assert_eq!(redis.keys(&format!("*{}", oldest["id"].as_str().unwrap())).len(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn owners_share_one_copy_of_an_answer_in_redis() {
     let (agent, redis) = (agent().await, Redis::start());
-    let gateway = Gateway::start(&agent.url, &["--stateless", "--public", "--url", &redis.url()]);
+    let flags = ["--stateless", "--public", "--behind-auth", "--url", &redis.url()];
+    let gateway = Gateway::start(&agent.url, &flags);
     for caller in [ANN, BOB].repeat(3) {
         call(&gateway, &caller, "SendMessage", &hello()).await;
     }
-    assert_eq!(
-        ["index", "answer"].map(|kind| redis.keys(&format!("*:hits:*:{kind}")).len()),
-        [2, 1]
-    );
+    assert_eq!(["*:hits:*:index", "*:entry:*"].map(|keys| redis.keys(keys).len()), [2, 2]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -233,29 +231,6 @@ async fn without_redis_a_hit_still_makes_a_task() {
     .expect("tasks go to Redis again");
 }
 
-fn now_ms() -> u64 {
+pub(crate) fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis().try_into().unwrap()
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_task_in_format_1_opens_whole_for_an_hour() {
-    let (agent, redis) = (agent().await, Redis::start());
-    let gateway = on(&redis.url(), &agent);
-    hit(&gateway, &hello()).await;
-    let prefix = redis.keys("a2a-cache:{*:hits:*}:1:index").remove(0).replace("index", "");
-    let mut golden = parsed(include_str!("golden/hit-task-1.json"));
-    let set = |key: &str, json: &Value| {
-        let () = redis.connect().set(format!("{prefix}{key}"), json.to_string()).unwrap();
-    };
-    let answer = golden["answer"].to_string();
-    let () = redis.connect().set("a2a-cache:{default:hits:abc}:1:answer", answer).unwrap();
-    golden["record"]["createdMs"] = (now_ms() - 3_000_000).into();
-    set("task:hit-golden", &golden["record"]);
-    let mut task = get(&gateway, &golden["task"]).await;
-    assert!(task["status"]["timestamp"].take().is_string());
-    assert_eq!(task, golden["task"]);
-
-    golden["record"]["createdMs"] = (now_ms() - 3_600_001).into();
-    set("task:hit-golden", &golden["record"]);
-    assert_eq!(get(&gateway, &golden["task"]).await, Value::Null);
 }

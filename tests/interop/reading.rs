@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 const MARKER: &str = "a2a-cache";
+const USAGE: &str = "adk_usage_metadata";
 /// Stands for an object that held nothing but the marker of a hit.
 const ONLY_MARKER: &str = "<marker>";
 const CONVERSATION_IDS: [&str; 4] = ["taskId", "task_id", "contextId", "context_id"];
@@ -48,7 +49,11 @@ impl Mask {
             Value::String(text) => *text = self.masked(name, text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.apply(name, item)),
             Value::Object(fields) => {
-                let had_marker = fields.remove(MARKER).is_some();
+                let mut marker = fields.remove(MARKER);
+                let had_marker = marker.is_some();
+                // A hit has the run's usage under its marker, so that no meter counts it twice.
+                let usage = marker.as_mut().and_then(|it| it.as_object_mut()?.remove(USAGE));
+                fields.extend(usage.map(|usage| (USAGE.to_owned(), usage)));
                 // Python's protobuf gives the fields of a map in any order.
                 fields.sort_keys();
                 for (name, field) in &mut *fields {
@@ -95,6 +100,8 @@ fn differences(path: &str, read: Option<&Value>, direct: Option<&Value>) -> Vec<
             .flat_map(|at| differences(&format!("{path}[{at}]"), read.get(at), direct.get(at)))
             .collect(),
         (Some(read), _) if read == ONLY_MARKER && direct.is_none_or(is_empty) => Vec::new(),
+        // The marker on a stream's last status repeats the latest usage.
+        (Some(_), None) if path.ends_with(USAGE) => Vec::new(),
         _ if read == direct => Vec::new(),
         _ => {
             let [read, direct] =

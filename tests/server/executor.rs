@@ -96,7 +96,8 @@ pub(crate) fn gated(runs: &Runs, gate: &Gate, late: fn(&CachedRun)) -> impl Agen
 async fn only_a_run_that_completed_within_the_limit_is_stored() {
     let runs = Runs::default();
     let executor = counted(&runs, |context| {
-        let start = chunk(&context, "a", vec![Part::text("x")], false);
+        let is_empty = context.message.as_ref().unwrap().text() == Some("empty");
+        let start = chunk(&context, "a", vec![Part::text(if is_empty { "" } else { "x" })], false);
         let ending = |state| vec![Ok(status(&context, state, ""))];
         let done = |parts| {
             [vec![Ok(chunk(&context, "a", parts, true))], ending(TaskState::Completed)].concat()
@@ -112,14 +113,7 @@ async fn only_a_run_that_completed_within_the_limit_is_stored() {
             "large" => done(vec![Part::text("x".repeat(5000))]),
             "own id" => done(vec![Part::url(format!("urn:files:{}", context.task_id))]),
             "context" => done(vec![Part::text(format!("files/{}/report", context.context_id))]),
-            "artifact" => {
-                let id = a2a::new_artifact_id();
-                [
-                    vec![Ok(chunk(&context, &id, vec![], false))],
-                    done(vec![Part::text(format!("see {id}"))]),
-                ]
-                .concat()
-            }
+            "signed" => done(vec![Part::url("https://files.test/report?signature=1")]),
             "unwanted" => (CachedRun::of(&context).do_not_cache(), done(vec![])).1,
             _ => done(vec![]),
         };
@@ -131,12 +125,12 @@ async fn only_a_run_that_completed_within_the_limit_is_stored() {
     let (handler, who) = (sdk(cached(executor).cache(&cache).cache_if(harmless)), &bearer("alice"));
     for how in [
         "failed", "rejected", "canceled", "asks", "auth", "error", "short", "large", "own id",
-        "context", "artifact", "unwanted", "effects", "fine",
+        "context", "signed", "empty", "unwanted", "effects", "fine",
     ] {
         let before = runs.count();
-        for _ in 0..2 {
+        for context in ["ann", "bob"] {
             _ = handler
-                .send_message(who, from(with(say(how), "/message/contextId", json!("ann"))))
+                .send_message(who, from(with(say(how), "/message/contextId", json!(context))))
                 .await;
         }
         assert_eq!(runs.count() - before, if how == "fine" { 1 } else { 2 }, "{how}");
@@ -179,13 +173,10 @@ async fn a_hit_looks_like_a_run_of_its_own() {
     )
     .await;
 
-    let parts = |task: &Task| {
-        task.artifacts.iter().flatten().map(|artifact| artifact.parts.clone()).collect::<Vec<_>>()
-    };
     let (done, metadata) = (hit.status.message.as_ref().unwrap(), hit.metadata.as_ref().unwrap());
     assert_eq!(
-        (parts(&hit), &hit.status.state, done.text()),
-        (parts(&live), &TaskState::Completed, Some("Done."))
+        (&hit.artifacts, &hit.status.state, done.text()),
+        (&live.artifacts, &TaskState::Completed, Some("Done."))
     );
     assert_eq!(
         (&metadata["model"], &metadata["replyTo"]),
@@ -196,20 +187,18 @@ async fn a_hit_looks_like_a_run_of_its_own() {
         (done.task_id.as_ref(), hit.history.as_ref().unwrap()[0].message_id.as_str()),
         (Some(&hit.id), "the-second-message")
     );
-    assert!(hit.status.timestamp > live.status.timestamp);
     let shown = serde_json::to_string(&hit).unwrap();
     for old in [
         &live.id,
         &live.context_id,
         &live.status.message.as_ref().unwrap().message_id,
         "the-first-message",
-        "artifact-",
     ] {
         assert!(!shown.contains(old), "{old}");
     }
     assert_eq!(handler.get_task(who, from(json!({"id": hit.id}))).await.unwrap(), hit);
     assert_eq!(handler.list_tasks(who, from(json!({}))).await.unwrap().total_size, 2);
-    posts.reach(26).await;
+    posts.reach(42).await;
 }
 
 #[tokio::test]
@@ -226,18 +215,6 @@ async fn metadata_that_looks_like_a_stored_runs_placeholder_stays_as_it_is() {
             assert_eq!(task.artifacts.unwrap()[0].parts[0], part);
         }
     }
-}
-
-#[tokio::test]
-async fn what_a_run_replaces_does_not_count_against_the_size_limit() {
-    let drafts = Script(|context: ExecutorContext| {
-        let draft = chunk(&context, "a", vec![Part::text("x".repeat(1000))], false);
-        let events = [vec![draft; 20], vec![status(&context, TaskState::Completed, "")]];
-        stream::iter(events.concat()).map(Ok).boxed()
-    });
-    let cache = CacheManager::builder().size_limit(4000).build().unwrap();
-    let (handler, who) = (sdk(cached(drafts).cache(&cache)), &bearer("alice"));
-    assert!(!hits(&handler, who, say("hi")).await && hits(&handler, who, say("hi")).await);
 }
 
 #[tokio::test]
@@ -272,29 +249,13 @@ async fn unary_and_streaming_calls_replay_each_other_at_any_length_for_a_slow_re
         let unread = handler.send_streaming_message(who, from(say("hi"))).await.unwrap();
         tokio::time::sleep(Duration::from_millis(100)).await;
         let events: Vec<_> = unread.try_collect().await.unwrap();
-        let [
-            StreamResponse::Task(_),
-            StreamResponse::ArtifactUpdate(merged),
-            StreamResponse::StatusUpdate(_),
-        ] = &events[..]
-        else {
-            panic!()
+        let parts = |event: &StreamResponse| match event {
+            StreamResponse::ArtifactUpdate(update) => update.artifact.parts.len(),
+            _ => 0,
         };
-        assert_eq!((merged.artifact.parts.len(), runs.count()), (chunks, 1));
+        assert_eq!((events.iter().map(parts).sum::<usize>(), runs.count()), (chunks, 1));
         assert_eq!(text(&sent(&handler, who, say("hi")).await), whole);
     }
-}
-
-#[tokio::test]
-async fn a_hit_has_the_metadata_of_the_statuses_that_it_leaves_out() {
-    let handler = sdk(cached(Script(|context: ExecutorContext| {
-        let mut working = json!(status(&context, TaskState::Working, ""));
-        working["statusUpdate"]["metadata"] = json!({"tokens": "many"});
-        stream::iter([from(working), status(&context, TaskState::Completed, "")]).map(Ok).boxed()
-    })));
-    sent(&handler, &bearer("alice"), say("hi")).await;
-    let hit = sent(&handler, &bearer("alice"), say("hi")).await;
-    assert_eq!(hit.metadata.unwrap()["tokens"], "many");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,6 +8,7 @@ mod deletion;
 mod directives;
 mod executor;
 mod failover;
+mod faithful;
 mod format;
 mod growth;
 mod inheritance;

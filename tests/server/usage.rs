@@ -170,7 +170,7 @@ async fn spent_counts_in_runs_that_are_stored_failed_bypassed_or_unwanted() {
                     CachedRun::of(&context).spent("tokens", 100.0);
                     let state =
                         if how == "failed" { TaskState::Failed } else { TaskState::Completed };
-                    status(&context, state, "")
+                    status(&context, state, "Done.")
                 });
                 Ok(spawned.await.unwrap())
             };

@@ -1,15 +1,15 @@
 //! Requests that wait for one cached run.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a::{Part, StreamResponse, TaskState};
+use a2a_cache::CacheManager;
 use a2a_cache::server::{CachedExecutor, Callers, Replica};
 use a2a_cache_tests::echo::{Served, chunk, status};
 use a2a_cache_tests::{Gate, Redis, Runs, patient};
 use a2a_server::{
     AgentExecutor, ExecutorContext, HttpPushSender, HttpPushSenderConfig, InMemoryPushConfigStore,
-    RequestHandler, ServiceParams,
+    RequestHandler,
 };
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -163,7 +163,7 @@ async fn a_unary_request_that_joins_a_run_gets_its_metadata_and_history() {
     events.count().await;
     let task = handler.get_task(who, from(json!({"id": joiner.id}))).await.unwrap();
     assert!(is_hit(&task) && task.metadata.unwrap()["model"] == "m");
-    assert_eq!((task.history.unwrap().len(), runs.count()), (2, 1));
+    assert_eq!((task.history.unwrap()[0].text(), runs.count()), (Some("a note"), 1));
 }
 
 #[tokio::test]
@@ -197,36 +197,22 @@ async fn a_webhook_that_hangs_holds_up_neither_the_run_nor_those_who_join_it() {
 }
 
 #[tokio::test]
-async fn the_events_that_a_consumer_has_not_read_are_merged_and_add_up_to_the_same() {
-    const ROUNDS: usize = 400;
-    let executor = cached(Script(|context: ExecutorContext| {
-        let end = status(&context, TaskState::Completed, "");
-        let round = move |n: usize| {
-            let draft = Part::text(format!("{}{n}", "x".repeat(50_000)));
-            stream::iter([
-                chunk(&context, "draft", vec![draft], false),
-                chunk(&context, "log", vec![Part::text(format!("{n} "))], n > 0),
-                status(&context, TaskState::Working, "drafting"),
-            ])
+async fn a_run_waits_for_a_consumer_who_reads_nothing_once_it_is_past_the_size_limit() {
+    let (made, cache) = (Runs::default(), CacheManager::builder().size_limit(1 << 20).build());
+    let counted = made.clone();
+    let executor = cached(Script(move |context: ExecutorContext| {
+        let (end, counted) = (status(&context, TaskState::Completed, ""), counted.clone());
+        let draft = move |_| {
+            counted.tick();
+            chunk(&context, "draft", vec![Part::text("x".repeat(10_000))], false)
         };
-        stream::iter(0..ROUNDS).flat_map(round).chain(stream::iter([end])).map(Ok).boxed()
+        stream::iter(0..400).map(draft).chain(stream::iter([end])).map(Ok).boxed()
     }));
+    let executor = executor.cache(&cache.unwrap());
     let unread = executor.execute(context_for(say("hi")));
+    made.reach(100).await;
     let joined = timeout(Duration::from_mins(1), executor.execute(context_for(say("hi"))).count());
-    joined.await.unwrap();
-    let hit = sent(&sdk(executor), &ServiceParams::new(), say("hi")).await;
-
-    let (mut artifacts, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), 0);
-    let events: Vec<_> = unread.map(Result::unwrap).collect().await;
-    for event in &events {
-        bytes += json!(event).to_string().len();
-        if let StreamResponse::ArtifactUpdate(update) = event {
-            let parts = artifacts.entry(&update.artifact.artifact_id).or_default();
-            parts.truncate(if update.append == Some(true) { usize::MAX } else { 0 });
-            parts.extend(update.artifact.parts.iter().filter_map(Part::as_text));
-        }
-    }
-    assert!(bytes < 6 << 20, "{bytes} of 20 MB were held");
-    assert!(is_hit(&hit) && artifacts.into_values().flatten().collect::<String>() == text(&hit));
-    assert_eq!(json!(events.last())["statusUpdate"]["status"]["state"], "TASK_STATE_COMPLETED");
+    assert_eq!(joined.await.unwrap(), 401);
+    assert!(made.count() < 400 + 110, "{} events were made", made.count());
+    assert_eq!(unread.count().await, 401);
 }

@@ -12,6 +12,7 @@ mod logs;
 mod patient;
 mod process;
 mod proxy;
+pub mod random_run;
 mod redis_server;
 pub mod replica;
 mod runs;

@@ -318,7 +318,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         self.lookup_as::<H, P, R>(payload, Kind::SHAPE)
     }
 
-    fn lookup_as<H, P: Serialize + Debug + ?Sized, R>(
+    pub(crate) fn lookup_as<H, P: Serialize + Debug + ?Sized, R>(
         &self,
         payload: &P,
         shape: Shape<R>,

@@ -63,10 +63,16 @@ impl<R> Hit<R> {
         (self.rebuild)(&*self.entry.value)
     }
 
-    /// The stored value, without a clone.
     #[cfg(feature = "cli")]
-    pub(crate) fn peek<T: 'static>(&self) -> Option<&T> {
-        <dyn std::any::Any>::downcast_ref(&*self.entry.value)
+    pub(crate) fn token(&self) -> &Arc<crate::memory::InvalidationToken> {
+        &self.entry.token
+    }
+
+    /// How much longer it is fresh, if its handler's TTL is `usual`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn time_left(&self, cache: &Components, usual: Duration) -> Option<Duration> {
+        let ttl = self.entry.freshness.ttl_for(crate::memory::MaxAge::for_ttl(usual));
+        (ttl != Duration::MAX).then(|| ttl.saturating_sub(self.age(cache)))
     }
 
     /// Hits on one entry in memory give the same pointer. No other entry gets it while it is held.

@@ -69,6 +69,13 @@ impl CachedRun {
         }
     }
 
+    /// Keeps the result out of the cache if `tag` is invalidated during the run. The answer does not
+    /// get the tag, so a later invalidation leaves it alone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn watch(&self, tag: String) {
+        self.update(|notes| notes.watch(tag));
+    }
+
     /// [`spent`] for this run, from any thread or task.
     pub fn spent(&self, unit: &str, amount: f64) {
         let Some(agent) = self.and_enclosing().find_map(|run| run.agent.as_ref()) else { return };
@@ -119,7 +126,7 @@ impl CachedRun {
 
     /// Notes that the run uses the answer that holds `token`.
     #[inline]
-    pub(super) fn inherit(&self, token: &Arc<InvalidationToken>, cache: &Components) {
+    pub(crate) fn inherit(&self, token: &Arc<InvalidationToken>, cache: &Components) {
         if self.0.is_some() && !token.tags.is_empty() {
             let answer = Dependency { token: token.clone(), tier: cache.shared.clone() };
             self.update_nearest(|notes| notes.inherit(answer));

@@ -56,7 +56,7 @@ impl<R> RunGuard<R> {
         self.run.stall().watch(pin!(body.drive(handler))).await
     }
 
-    #[cfg(feature = "server")]
+    #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn control(&self) -> &CachedRun {
         &self.run.body.run
     }
@@ -145,15 +145,15 @@ impl<R> RunGuard<R> {
     }
 
     /// Finishes with a copy of what the caller was given, or with the reason why there is none.
+    /// Returns the answer that it has become.
     #[cfg(any(feature = "client", feature = "server"))]
-    pub(crate) async fn store(self, copy: Result<R, NotStorable>) {
+    pub(crate) async fn store(self, copy: Result<R, NotStorable>) -> Option<Hit<R>> {
         let end = match &copy {
             Ok(copy) => self.run.end(Ok(((self.shape.split)(copy), &|| (self.wanted)(copy)))),
             Err(reason) => self.run.end(Err(*reason)),
         };
-        if let End::Store(storing) = end {
-            storing.await;
-        }
+        let End::Store(storing) = end else { return None };
+        Some(Hit { entry: storing.await, rebuild: self.shape.rebuild })
     }
 }
 
@@ -345,6 +345,8 @@ impl LeadingRun {
         record_watch.end(Some(MissCause::NotStorable(reason)));
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);
+        } else if reason.is_a_precaution() {
+            call.agent.record_precaution(reason);
         }
         call.cache.local.history.record(&call.key, MissCause::NotStorable(reason));
         if let Some(lease) = lease {

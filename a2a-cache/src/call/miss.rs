@@ -171,6 +171,14 @@ impl<R> Miss<R> {
         }
     }
 
+    /// Counts the call, and later hits on its answer, in `counters` and not in its agent's.
+    #[cfg(feature = "cli")]
+    pub(crate) fn count_in(&mut self, counters: &Arc<AgentCounters>) {
+        if let PendingCall::Cached(call) = &mut *self.pending {
+            call.agent = counters.clone();
+        }
+    }
+
     /// Has a dry run compare only a part of two results.
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn compare_only(&mut self, compared: super::dry_run::Compared) {

@@ -45,7 +45,7 @@ pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
 pub use self::control::{CachedRun, spent};
-#[cfg(feature = "server")]
+#[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::guard::RunGuard;
 pub use self::lookup::{Handler, Lookup};
 #[cfg(any(feature = "client", feature = "server"))]

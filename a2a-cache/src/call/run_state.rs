@@ -78,6 +78,12 @@ impl RunNotes {
         }
     }
 
+    #[cfg(feature = "cli")]
+    pub(super) fn watch(&mut self, tag: String) {
+        let token = self.own.token.with_late_tags(&[tag]);
+        self.used.insert(Arc::as_ptr(&token).addr(), self.own.with_token(token));
+    }
+
     /// All that the run rests on so far, unless that is as it was the last time.
     pub(super) fn news(&mut self) -> Option<Vec<Dependency>> {
         let counts = (self.late_tags.len(), self.used.len());

@@ -98,9 +98,11 @@ pub(super) fn purge(
         store.each(Some(namespace), target, |_, _, _| count += 1)?;
         confirm(&format!("Purge {what}? Entries: {count}."))?;
     }
-    let twin =
-        if let Target::Key(key) = target { Some(Target::Key(key.dry_run_twin())) } else { None };
-    for target in twin.into_iter().chain([target.clone()]) {
+    let mut targets = vec![target.clone()];
+    if let Target::Key(key) = target {
+        targets.extend([Target::Key(key.dry_run_twin()), Target::tag(key.tag_of_copies())]);
+    }
+    for target in targets {
         store.0.invalidate(namespace, &Invalidation { target, origin: unique_id() })?;
     }
     store.0.sweep(namespace)?;

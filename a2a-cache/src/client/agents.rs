@@ -5,6 +5,7 @@ use a2a_cache_client::{Endpoint, Error, ErrorKind, Extensions, resolve_url};
 use url::Url;
 
 use super::config::KnownPeer;
+use crate::protocol::deploy::Deploy;
 
 /// The name of the agent that has no tenant.
 const DEFAULT: &str = "default";
@@ -12,6 +13,7 @@ const DEFAULT: &str = "default";
 /// A card, with its usable interfaces named by agent.
 pub(super) struct Listing {
     pub card: std::sync::Arc<AgentCard>,
+    pub deploy: Deploy,
     endpoints: Vec<(String, Endpoint)>,
 }
 
@@ -25,7 +27,7 @@ pub(super) enum Purpose {
 impl Listing {
     /// An agent is named by its tenant. Where a card has one binding of one tenant at several URLs,
     /// these may hold different tasks, so the later ones are named `tenant#2` and so on.
-    pub(super) fn new(card: AgentCard, peer_url: &Url) -> Self {
+    pub(super) fn new(card: AgentCard, peer_url: &Url, before: Option<&Deploy>) -> Self {
         let extensions = Extensions::required_by(&card);
         let mut endpoints = Vec::<(String, Endpoint)>::new();
         for endpoint in card.supported_interfaces.iter().filter_map(|it| Endpoint::of(it, peer_url))
@@ -50,7 +52,7 @@ impl Listing {
                 endpoints.push((name, Endpoint { extensions: extensions.clone(), ..endpoint }));
             }
         }
-        Self { card: card.into(), endpoints }
+        Self { deploy: Deploy::new(serde_json::json!(card), before), card: card.into(), endpoints }
     }
 
     pub(super) fn agents(&self) -> Vec<String> {

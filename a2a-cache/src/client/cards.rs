@@ -14,6 +14,7 @@ use url::Url;
 use super::agents::Listing;
 use super::config::{KnownPeer, PeerAddress, Snapshot};
 use super::identity;
+use crate::protocol::deploy::Deploy;
 use crate::util::clock::Clock;
 use crate::util::single_flight::{Ending, Flights, Role, Work};
 use crate::util::sync::Unpoison;
@@ -68,6 +69,8 @@ impl Work for Fetch {
 struct State {
     good: Option<CachedCard>,
     failed_at: Option<SystemTime>,
+    /// That of the last card, even if the card could not be kept.
+    deploy: Option<Deploy>,
 }
 
 #[derive(Clone)]
@@ -135,9 +138,11 @@ impl State {
     ) -> Result<Arc<Listing>, Error> {
         self.failed_at = reply.is_err().then_some(now);
         let (listing, url, headers) = match (reply, self.good.clone()) {
-            (Ok(CardReply { card: Some(card), url, headers }), _) => {
-                (Arc::new(Listing::new(card, &peer.address.url)), url, headers)
-            }
+            (Ok(CardReply { card: Some(card), url, headers }), _) => (
+                Arc::new(Listing::new(card, &peer.address.url, self.deploy.as_ref())),
+                url,
+                headers,
+            ),
             (Ok(CardReply { card: None, url, headers }), Some(mut good)) => {
                 good.headers.remove(AGE);
                 good.headers.extend(headers);
@@ -156,6 +161,7 @@ impl State {
                     .ok_or(error);
             }
         };
+        self.deploy = Some(listing.deploy.clone());
         self.good = CachedCard::new(listing.clone(), url, headers, now);
         Ok(listing)
     }

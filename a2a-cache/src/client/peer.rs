@@ -12,12 +12,14 @@ use a2a::{
     SendMessageRequest, SendMessageResponse, SubscribeToTaskRequest, Task,
 };
 use a2a_cache_client::{Error, ErrorKind, Events, Session, is_settled};
+use http::HeaderMap;
 use tokio::time::timeout;
 
 use super::agents::{Listing, Purpose};
+use super::cached_send::CachedSend;
 use super::identity::CallHeaders;
 use super::route_recorder::RouteRecorder;
-use super::{A2aHttpClient, Outgoing, Reply, RouteHandle, cached_send};
+use super::{A2aHttpClient, Outgoing, Reply, RouteHandle};
 use crate::manager::CacheManager;
 use crate::protocol::content::stands_alone;
 
@@ -38,6 +40,8 @@ pub struct Peer {
 struct Destination<'a> {
     session: Session<'a>,
     recorder: RouteRecorder,
+    /// The card that named the endpoint, unless a task's route did.
+    listing: Option<Arc<Listing>>,
 }
 
 impl Peer {
@@ -98,50 +102,50 @@ impl Peer {
             .is_none_or(|asked| asked.return_immediately != Some(true));
         let poll_for = if waits { limit } else { Duration::ZERO };
         let deliver = |request| self.deliver(&destination, request, start, poll_for);
-        match destination.recorder.peer.config.cache_ttl.filter(|_| is_cacheable) {
-            Some(ttl) => {
-                // Half the time is kept for sending, if the identical send fails. With no time left, this
-                // send could start a task and never learn its id.
-                let wait = poll_for / 2;
-                let cache = self.client.cache.clone().unwrap_or_else(CacheManager::current);
-                Box::pin(cached_send::send(
-                    &cache,
-                    ttl,
-                    &tags,
-                    &destination.session,
-                    request,
-                    wait,
-                    deliver,
-                ))
-                .await
-            }
-            None => Ok(Reply { response: deliver(request).await?, cached: None }),
-        }
+        let config = &destination.recorder.peer.config;
+        let cached = config.cache_ttl.filter(|_| is_cacheable).zip(destination.listing.as_ref());
+        let Some((ttl, listing)) = cached else {
+            return Ok(Reply { response: deliver(request).await?.0, cached: None });
+        };
+        let send = CachedSend {
+            cache: self.client.cache.clone().unwrap_or_else(CacheManager::current),
+            ttl,
+            ignores_no_store: config.ignore_no_store,
+            tags,
+            session: &destination.session,
+            deploy: &listing.deploy,
+            // Half the time is kept for sending, if the identical send fails. With no time left, this
+            // send could start a task and never learn its id.
+            max_wait: poll_for / 2,
+        };
+        Box::pin(send.answer(request, deliver)).await
     }
 
     /// Sends `request`. Some peers reply before the task has settled, so it is then polled until
     /// `poll_for` has passed since `start`.
     async fn deliver(
         &self,
-        Destination { session, recorder }: &Destination<'_>,
+        Destination { session, recorder, .. }: &Destination<'_>,
         request: SendMessageRequest,
         start: Instant,
         poll_for: Duration,
-    ) -> Result<SendMessageResponse, Error> {
+    ) -> Result<(SendMessageResponse, HeaderMap), Error> {
         let limit = session.access.limits.request_timeout;
         let sent = timeout(limit.saturating_sub(start.elapsed()), session.send(request)).await;
-        let task = match sent.map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))?? {
+        let (response, headers) =
+            sent.map_err(|_| Error::new(&self.name, ErrorKind::Timeout(limit)))??;
+        let task = match response {
             SendMessageResponse::Task(task) => task,
             SendMessageResponse::Message(message) => {
                 message.task_id.iter().for_each(|id| recorder.record(id, false));
-                return Ok(SendMessageResponse::Message(message));
+                return Ok((SendMessageResponse::Message(message), headers));
             }
         };
         recorder.saw(&task);
         let (agent, id) = (self.clone().agent(&recorder.agent), task.id.clone());
         let settled = Box::pin(agent.settle(task, poll_for.saturating_sub(start.elapsed()))).await;
         settled
-            .map(SendMessageResponse::Task)
+            .map(|task| (SendMessageResponse::Task(task), headers))
             .map_err(|error| error.of_task(session.access.redact(&id)))
     }
 
@@ -149,14 +153,14 @@ impl Peer {
     pub async fn stream(&self, message: impl Into<Outgoing>) -> Result<Events, Error> {
         let Outgoing { request, headers, .. } = message.into();
         let peer = self.with(headers);
-        let Destination { session, recorder } =
+        let Destination { session, recorder, .. } =
             peer.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
         Ok(recorder.watch(session.stream(request).await?))
     }
 
     /// Gets a task as it is now.
     pub async fn get_task(&self, task_id: &str) -> Result<Task, Error> {
-        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
+        let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = GetTaskRequest { id: task_id.to_owned(), history_length: None, tenant: None };
         session.get(request).await.inspect(|task| recorder.saw(task))
     }
@@ -168,14 +172,14 @@ impl Peer {
 
     /// Cancels a task. One that is already canceled is returned.
     pub async fn cancel_task(&self, task_id: &str) -> Result<Task, Error> {
-        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
+        let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = CancelTaskRequest { id: task_id.to_owned(), metadata: None, tenant: None };
         session.cancel(request).await.inspect(|task| recorder.saw(task))
     }
 
     /// Streams a task that is under way, starting with the task as it is now.
     pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
-        let Destination { session, recorder } = self.destination(Some(task_id), None).await?;
+        let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = SubscribeToTaskRequest { id: task_id.to_owned(), tenant: None };
         Ok(recorder.watch(session.subscribe(request).await?))
     }
@@ -257,11 +261,12 @@ impl Peer {
             let candidates = recorded.into_iter().map(|(name, _)| name).collect();
             return Err(Error::new(&self.name, ErrorKind::WhichAgent { candidates }));
         }
-        let (agent, mut endpoint) = if let Some(route) = recorded.pop() {
-            route
+        let ((agent, mut endpoint), listing) = if let Some(route) = recorded.pop() {
+            (route, None)
         } else {
             let purpose = if task_id.is_some() { Purpose::ExistingTask } else { Purpose::NewWork };
-            cards.get(http, peer, &access).await?.choose(peer, agent, purpose)?
+            let listing = cards.get(http, peer, &access).await?;
+            (listing.choose(peer, agent, purpose)?, Some(listing))
         };
         let may_be_stored = is_cacheable && peer.config.cache_ttl.is_some();
         self.headers.add_to(Arc::make_mut(&mut access), may_be_stored)?;
@@ -271,6 +276,7 @@ impl Peer {
         Ok(Destination {
             session: Session { http, access, endpoint },
             recorder: RouteRecorder { routes: routes.clone(), peer: peer.clone(), agent, route },
+            listing,
         })
     }
 }

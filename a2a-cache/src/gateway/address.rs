@@ -2,43 +2,78 @@
 
 use std::net::SocketAddr;
 
+use a2a_cache_client::card_locations;
 use http::header::{CONTENT_LOCATION, HOST, LOCATION};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use url::{Position, Url};
 
+use super::request_headers::FORWARDED_PROTO;
+
 pub(super) struct Address {
     /// The origin of `--public-url`.
     public: Option<String>,
-    /// What a proxy in front takes off each path. It is empty, or like `/agents`.
-    prefix: String,
+    /// The agent's own path, and the path that callers use for it. Each is empty, or like `/agents`.
+    agent_path: String,
+    public_path: String,
     bound: SocketAddr,
+}
+
+/// What follows `base` in `path`, if `path` is there or under it.
+fn below<'a>(path: &'a str, base: &str) -> Option<&'a str> {
+    path.strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
 }
 
 impl Address {
     pub(super) fn new(public: Option<&Url>, upstream: &Url, bound: SocketAddr) -> Self {
-        let path = public.map_or("", |url| url.path().trim_end_matches('/'));
-        let prefix = path.strip_suffix(upstream.path().trim_end_matches('/')).unwrap_or(path);
-        let public = public.map(|url| url[..Position::BeforePath].to_owned());
-        Self { public, prefix: prefix.to_owned(), bound }
+        let card = card_locations(upstream).remove(0);
+        let agent_path = card.path().rsplit_once("/.well-known/").map_or("", |(path, _)| path);
+        let public_path = public.map_or("", |url| url.path().trim_end_matches('/'));
+        let public_path = if public_path.is_empty() { agent_path } else { public_path };
+        Self {
+            public: public.map(|url| url[..Position::BeforePath].to_owned()),
+            agent_path: agent_path.to_owned(),
+            public_path: public_path.to_owned(),
+            bound,
+        }
     }
 
     /// The gateway's origin, for the caller that sent these headers.
     pub(super) fn origin(&self, request: &HeaderMap) -> String {
         self.public.clone().unwrap_or_else(|| {
+            let is_https = request.get(FORWARDED_PROTO).is_some_and(|scheme| scheme == "https");
+            let scheme = if is_https { "https" } else { "http" };
             let host = request.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
             match host.filter(|host| !host.as_str().contains('@')) {
-                Some(host) => format!("http://{host}"),
-                None => format!("http://{}", self.bound),
+                Some(host) => format!("{scheme}://{host}"),
+                None => format!("{scheme}://{}", self.bound),
             }
         })
     }
 
-    /// What callers must put before the agent's `path`. An agent that knows the prefix has put it there.
-    pub(super) fn prefix_for(&self, path: &str) -> &str {
-        let rest = path.strip_prefix(&self.prefix);
-        let has_it = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
-        if has_it { "" } else { &self.prefix }
+    /// Whether `path` is the agent's, and not that of another on its host.
+    pub(super) fn is_agents(&self, path: &str) -> bool {
+        below(path, &self.agent_path).is_some()
+    }
+
+    /// The path that callers use for the agent's `path`. An agent that knows its public path has used that.
+    pub(super) fn outward(&self, path: &str) -> String {
+        let Self { agent_path, public_path, .. } = self;
+        let is_public = below(path, public_path).is_some();
+        match below(path, agent_path) {
+            Some(rest) if !is_public || agent_path.len() >= public_path.len() => {
+                [public_path, rest].concat()
+            }
+            _ if is_public => path.to_owned(),
+            _ => [public_path.strip_suffix(agent_path).unwrap_or(public_path), path].concat(),
+        }
+    }
+
+    /// The path at which a request arrives, if a caller sends it to the agent's `path` as the card gives it.
+    pub(super) fn on_arrival(&self, path: &str) -> String {
+        let outward = self.outward(path);
+        below(&outward, &self.public_path)
+            .map_or_else(|| path.to_owned(), |rest| [&self.agent_path, rest].concat())
     }
 
     /// Makes a response's locations at the agent point to the gateway.
@@ -60,6 +95,6 @@ impl Address {
         // A location needs no origin, but a path that starts with `//` would then be read as one.
         let origin =
             self.public.as_deref().unwrap_or(if path.starts_with("//") { "/." } else { "" });
-        format!("{origin}{}{path}", self.prefix_for(path)).parse().ok()
+        format!("{origin}{}", self.outward(path)).parse().ok()
     }
 }

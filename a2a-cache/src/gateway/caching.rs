@@ -5,14 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::Gateway;
-use super::credentials::{Credentials, Standing};
-use super::dialect::A2aRequest;
-use super::route::Incoming;
+use super::credentials::Credentials;
 use crate::manager::CacheBuilder;
 use crate::policy::Ttl;
-use crate::server::executor::{HeaderRules, Headers, Sharing, VaryingHeaders};
-use crate::util::digest::hex_digest;
+use crate::server::executor::{HeaderRules, Sharing, VaryingHeaders};
 
 const MAX_UNATTENDED: usize = 1000;
 /// They say what a call is about, and not who makes it.
@@ -30,6 +26,7 @@ const CALL_HEADERS: [&str; 8] = [
 /// The flags for the settings of `CachedExecutor`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What is cached")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct CachingOptions {
     /// How long an answer is served, such as `10m` or `never`
     #[arg(long, env = "A2A_CACHE_TTL", default_value = "1h")]
@@ -37,16 +34,25 @@ pub(crate) struct CachingOptions {
     /// Tags for every answer, to purge by
     #[arg(long, env = "A2A_CACHE_TAGS", value_delimiter = ',')]
     tags: Vec<String>,
-    /// Shares no answers with other values of this; the card's version is in the key anyway
+    /// Shares no answers with other values of this; the agent's card is in the key anyway
     #[arg(long, env = "A2A_CACHE_KEY_VERSION", default_value = "", hide_default_value = true)]
     key_version: String,
     /// More headers to leave out of the key; the agent does not get them on a run that may be stored
     #[arg(long, env = "A2A_CACHE_IGNORE_HEADERS", value_delimiter = ',')]
     ignore_headers: Vec<String>,
+    /// Headers to put in the key though they are usually left out, so that the agent gets them on every run
+    #[arg(long, env = "A2A_CACHE_KEY_HEADERS", value_delimiter = ',')]
+    key_headers: Vec<String>,
+    /// Cookies that say nothing about the caller, such as a load balancer's; they are in no key and no hit
+    #[arg(long, env = "A2A_CACHE_IGNORE_COOKIES", value_delimiter = ',')]
+    ignore_cookies: Vec<String>,
+    /// Stores answers that say `Cache-Control: no-store`, for an agent whose middleware has every reply say so
+    #[arg(long, env = "A2A_CACHE_IGNORE_NO_STORE", value_parser = clap::builder::BoolishValueParser::new())]
+    ignore_no_store: bool,
     /// Shares answers among all the callers whose credentials the agent accepts
     #[arg(long, env = "A2A_CACHE_PUBLIC", value_parser = clap::builder::BoolishValueParser::new())]
     public: bool,
-    /// A proxy in front of the gateway checks credentials, so the agent is not asked about them
+    /// Trusts every caller: a proxy in front of the gateway checks credentials, or the agent checks none
     #[arg(long, env = "A2A_CACHE_BEHIND_AUTH", value_parser = clap::builder::BoolishValueParser::new())]
     behind_auth: bool,
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
@@ -63,64 +69,48 @@ impl CachingOptions {
     }
 }
 
-/// Who is calling, as far as the agent could tell.
-pub(super) struct Owner {
-    /// A digest of the caller's headers and endpoint.
-    pub id: Arc<str>,
-    /// Whether it sent no header or query that could be a credential.
-    pub is_anonymous: bool,
-}
-
 pub(super) struct Caching {
     pub tags: Vec<String>,
     pub version: String,
     pub obeys_cache_control: bool,
-    pub headers: HeaderRules,
+    pub ignores_no_store: bool,
+    pub ignored_cookies: Vec<String>,
+    /// For an answer that is its caller's own.
+    pub own: HeaderRules,
+    /// For one that callers share, if they may.
+    pub public: Option<HeaderRules>,
+    /// For who a caller is. Tasks are never shared, even where answers are.
+    pub owners: HeaderRules,
     pub varying: VaryingHeaders,
     pub credentials: Credentials,
-    /// Room for the runs that are followed though no caller reads them.
-    pub unattended: Semaphore,
-    /// Tasks are never shared, even where answers are.
-    owners: HeaderRules,
+    /// Room for the runs and waits that go on though no caller reads them.
+    pub unattended: Arc<Semaphore>,
 }
 
 impl Caching {
     pub(super) fn new(options: CachingOptions) -> Self {
-        let ignored = options.ignore_headers.iter().map(|name| name.trim().to_ascii_lowercase());
+        let lowercase = |names: &[String]| -> Vec<_> {
+            names.iter().map(|name| name.trim().to_ascii_lowercase()).collect()
+        };
+        let (mut ignored, keyed) =
+            (lowercase(&options.ignore_headers), lowercase(&options.key_headers));
         // The agent never sees the name by which a caller reached the gateway.
-        let ignored: Vec<_> = ignored.chain(["host".to_owned()]).collect();
-        let not_of_owners =
-            ignored.iter().cloned().chain(CALL_HEADERS.map(str::to_owned)).collect();
-        let sharing = if options.public { Sharing::Public } else { Sharing::PerCredential };
+        ignored.push("host".to_owned());
+        let own = HeaderRules { sharing: Sharing::PerCredential, ignored, keyed };
+        let mut owners = own.clone();
+        owners.ignored.extend(CALL_HEADERS.map(str::to_owned));
         Self {
             tags: options.tags,
             version: options.key_version,
             obeys_cache_control: !options.ignore_cache_control,
-            headers: HeaderRules { sharing, ignored },
+            ignores_no_store: options.ignore_no_store,
+            ignored_cookies: options.ignore_cookies.iter().map(|it| it.trim().to_owned()).collect(),
+            public: options.public.then(|| HeaderRules { sharing: Sharing::Public, ..own.clone() }),
+            own,
+            owners,
             varying: VaryingHeaders::default(),
-            credentials: Credentials::new(options.public, options.behind_auth),
-            unattended: Semaphore::new(MAX_UNATTENDED),
-            owners: HeaderRules { sharing: Sharing::PerCredential, ignored: not_of_owners },
+            credentials: Credentials::new(options.behind_auth),
+            unattended: Semaphore::new(MAX_UNATTENDED).into(),
         }
-    }
-
-    pub(super) fn owner(&self, a2a: &A2aRequest, headers: &Headers) -> Owner {
-        let audience = self.owners.audience(headers, None);
-        let tenant = a2a.tenant.as_deref().unwrap_or_default();
-        Owner {
-            id: hex_digest(&[&audience.digest(), &a2a.endpoint, tenant]).into(),
-            is_anonymous: audience.headers.is_empty() && a2a.path() == a2a.endpoint,
-        }
-    }
-
-    /// The id of the caller, unless the agent would refuse it a task.
-    pub(super) async fn accepted_owner(
-        &self,
-        gateway: &Gateway,
-        incoming: &Incoming,
-    ) -> Option<Arc<str>> {
-        let owner = self.owner(&incoming.a2a, &incoming.headers());
-        let standing = self.credentials.standing(gateway, incoming, &owner).await;
-        matches!(standing, Standing::Accepted | Standing::Unproven).then_some(owner.id)
     }
 }

@@ -1,61 +1,52 @@
 //! The agent's cards: finding them, and serving them as the gateway's.
 
-use std::time::Duration;
-
-use a2a_cache_client::{Binding, card_locations};
+use a2a_cache_client::card_locations;
 use axum::body::{Body, Bytes};
-use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, LOCATION};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::Value;
-use tokio::time::timeout;
 use url::{Position, Url};
 
 use super::card_facts::CardFacts;
 use super::card_json::{self, Rewriter};
 use super::log::Outcome;
+use super::recorded_card::RecordedCard;
+use super::response_headers::OF_THE_BODY;
 use super::upstream::{UpstreamError, is_refusal};
 use super::{Gateway, dialect};
-use crate::adapter::A2aCacheAdapter;
-use crate::call::{Lookup, Resolved};
-use crate::policy::NotStorable;
+use crate::protocol::json::Json;
+use crate::protocol::reply_headers::is_event_stream;
 use crate::util::digest::hex_digest;
 
-const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
+const WELL_KNOWN: &str = "/.well-known/agent-card.json";
 const MAX_BYTES: usize = 8 << 20;
 const MAX_REDIRECTS: usize = 3;
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With these, the agent could answer with less than the whole card in plain JSON.
 const PARTIAL_REQUEST: [&str; 5] =
     ["accept-encoding", "if-modified-since", "if-none-match", "if-range", "range"];
-/// These describe the agent's bytes, and not ours.
-const STALE_RESPONSE: [&str; 9] = [
-    "accept-ranges",
-    "content-digest",
-    "content-md5",
-    "digest",
-    "etag",
-    "last-modified",
-    "repr-digest",
-    "signature",
-    "signature-input",
-];
 
 pub(super) struct Cards {
     /// Where the agent's card may be, in the order to try.
-    locations: Vec<Url>,
+    pub locations: Vec<Url>,
     pub facts: CardFacts,
+    pub recorded: RecordedCard,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum CardError {
+pub(super) enum CardError {
     #[error(transparent)]
     Upstream(#[from] UpstreamError),
     #[error("the agent's card is too large, compressed or cut short")]
     Unreadable,
     #[error("no card was recorded; run once with A2A_CACHE_MODE=record")]
     NotRecorded,
+    #[error(
+        "these recordings have another agent's card; give each agent a name with --agent, or if \
+         this agent has changed, delete its recordings"
+    )]
+    OtherAgent,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,25 +57,33 @@ pub(super) enum NoCard {
 }
 
 /// The agent's reply to a request for a card.
-enum Reply {
-    /// The card is the JSON itself, or its `result`.
-    Card(http::response::Parts, Value),
+pub(super) enum Reply {
+    Card(http::response::Parts, Card),
     Other(Response<Body>),
+}
+
+pub(super) struct Card {
+    pub value: Value,
+    /// The whole body. The card is that JSON itself, or its `result`.
+    pub body: Bytes,
+    pub is_result: bool,
 }
 
 impl Cards {
     pub(super) fn new(upstream: &Url) -> Self {
-        Self { locations: card_locations(upstream), facts: CardFacts::default() }
+        let (facts, recorded) = Default::default();
+        Self { locations: card_locations(upstream), facts, recorded }
     }
 
     /// The card from the first location that has one.
-    async fn find(&self, gateway: &Gateway, headers: &HeaderMap) -> Result<Reply, NoCard> {
+    pub(super) async fn find(
+        &self,
+        gateway: &Gateway,
+        headers: &HeaderMap,
+    ) -> Result<(http::response::Parts, Card), NoCard> {
         for location in &self.locations {
             match fetch(gateway, location.clone(), headers).await.or(Err(NoCard::Missing))? {
-                Reply::Card(parts, card) => {
-                    self.facts.note(&card);
-                    return Ok(Reply::Card(parts, card));
-                }
+                Reply::Card(parts, card) => return Ok((parts, card)),
                 Reply::Other(response) if is_absent(&response) => {}
                 Reply::Other(response) if is_refusal(response.status()) => {
                     return Err(NoCard::Refused);
@@ -95,91 +94,68 @@ impl Cards {
         Err(NoCard::Missing)
     }
 
-    /// Reads the card for its [`facts`](Self::facts).
-    pub(super) async fn read_facts(
-        &self,
-        gateway: &Gateway,
-        mut headers: HeaderMap,
-    ) -> Result<(), NoCard> {
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        headers.insert("a2a-version", HeaderValue::from_static(Binding::JsonRpc.version()));
-        let found = timeout(READ_TIMEOUT, self.find(gateway, &headers)).await;
-        found.or(Err(NoCard::Missing))?.map(drop)
+    fn is_location(&self, path: &str) -> bool {
+        let path = path.trim_end_matches('/');
+        self.locations.iter().any(|location| location.path().trim_end_matches('/') == path)
     }
 
+    /// Whether the request may be for this agent's card. The cards of others on its host pass through.
     pub(super) fn is_card(&self, request: &Parts) -> bool {
-        let path = request.uri.path();
         matches!(request.method, Method::GET | Method::HEAD)
-            && (WELL_KNOWN.iter().any(|known| path.trim_end_matches('/').ends_with(known))
-                || self.locations.iter().any(|location| location.path() == path))
+            && (request.uri.path() == WELL_KNOWN || self.is_location(request.uri.path()))
     }
 
     /// Answers a request for the public card.
-    pub(super) async fn serve(&self, gateway: &Gateway, request: Request<Body>) -> Response<Body> {
-        let (mut request, _) = request.into_parts();
-        Self::ask_for_whole(&mut request.headers);
-        request.headers.remove(CONTENT_LENGTH);
+    pub(super) async fn serve(&self, gateway: &Gateway, request: &Parts) -> Response<Body> {
+        let mut headers = request.headers.clone();
+        Self::ask_for_whole(&mut headers);
+        headers.remove(CONTENT_LENGTH);
         let mut url = gateway.upstream.url().clone();
         url.set_path(request.uri.path());
         url.set_query(request.uri.query());
         let reply = if gateway.cache.mode().uses_recordings() {
-            Box::pin(self.recorded(gateway, &url, &request.headers)).await
+            Box::pin(self.recorded.get(gateway, &url, &headers)).await
         } else {
-            Box::pin(self.live(gateway, &url, &request.headers)).await
+            Box::pin(self.live(gateway, &url, &headers)).await
         };
         let peer = if self.is_entrance(&url) { gateway.upstream.url() } else { &url };
-        respond(gateway, &request, peer, reply)
+        respond(gateway, request, peer, reply)
     }
 
     /// Whether a client that was given the gateway's address looks here first.
     fn is_entrance(&self, url: &Url) -> bool {
-        url.path() == WELL_KNOWN[0] || self.locations.first() == Some(url)
+        url.path() == WELL_KNOWN || self.locations.first() == Some(url)
     }
 
-    async fn live(
+    pub(super) async fn live(
         &self,
         gateway: &Gateway,
         url: &Url,
         headers: &HeaderMap,
     ) -> Result<Reply, CardError> {
-        let reply = fetch(gateway, url.clone(), headers).await?;
-        if let Reply::Card(_, card) = &reply
-            && self.locations.contains(url)
-        {
-            self.facts.note(card);
-        }
+        let mut reply = fetch(gateway, url.clone(), headers).await?;
+        let mut is_ours = self.locations.contains(url);
         let is_missing = matches!(&reply, Reply::Other(response) if is_absent(response));
-        if is_missing && self.is_entrance(url) {
-            return Ok(self.find(gateway, headers).await.unwrap_or(reply));
+        match reply {
+            // The host's own card is another agent's, unless it has an interface under this one's path.
+            Reply::Card(parts, card)
+                if !self.is_location(url.path()) && !is_of_agent(gateway, &card) =>
+            {
+                return Ok(Reply::Other(Response::from_parts(parts, card.body.into())));
+            }
+            _ if is_missing && self.is_entrance(url) => {
+                if let Ok((parts, card)) = self.find(gateway, headers).await {
+                    (reply, is_ours) = (Reply::Card(parts, card), true);
+                }
+            }
+            _ => {}
+        }
+        if let Reply::Card(_, card) = &reply
+            && is_ours
+        {
+            self.facts.note_callers(gateway, &card.value);
         }
         Ok(reply)
-    }
-
-    async fn recorded(
-        &self,
-        gateway: &Gateway,
-        url: &Url,
-        headers: &HeaderMap,
-    ) -> Result<Reply, CardError> {
-        let adapter = A2aCacheAdapter::new(&gateway.cache, &gateway.agent).named("card");
-        let hit = match adapter.lookup::<(), _, Value>(&url[Position::BeforePath..]) {
-            Lookup::Hit(hit) => hit,
-            Lookup::Miss(miss) => match miss.resolve().await.map_err(|_| CardError::NotRecorded)? {
-                Resolved::Hit(hit) => hit,
-                Resolved::Run(guard) => {
-                    let reply = self.live(gateway, url, headers).await;
-                    let card = match &reply {
-                        Ok(Reply::Card(_, card)) => Ok(card.clone()),
-                        _ => Err(NotStorable::IsErr),
-                    };
-                    guard.store(card).await;
-                    return reply;
-                }
-            },
-        };
-        let (mut parts, ()) = Response::new(()).into_parts();
-        parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok(Reply::Card(parts, hit.value()))
     }
 
     /// Readies the headers of a request whose reply goes to [`rewrite`](Self::rewrite).
@@ -197,8 +173,21 @@ impl Cards {
         response: Response<Body>,
     ) -> Response<Body> {
         let peer = self.locations.first().unwrap_or(gateway.upstream.url());
-        respond(gateway, request, peer, read(response).await)
+        let reply = read(response).await;
+        if let Ok(Reply::Card(_, card)) = &reply {
+            self.facts.endpoints.add(endpoints(gateway, &card.value));
+        }
+        respond(gateway, request, peer, reply)
     }
+}
+
+pub(super) fn endpoints(gateway: &Gateway, card: &Value) -> Vec<super::endpoints::Endpoint> {
+    let origin = gateway.address.origin(&HeaderMap::new());
+    Rewriter::new(card, gateway.upstream.url(), &gateway.address, &origin).endpoints(card)
+}
+
+fn is_of_agent(gateway: &Gateway, card: &Card) -> bool {
+    endpoints(gateway, &card.value).iter().any(|endpoint| gateway.address.is_agents(&endpoint.path))
 }
 
 /// Whether the response leaves open that the card is at another location.
@@ -228,9 +217,7 @@ async fn fetch(gateway: &Gateway, mut url: Url, headers: &HeaderMap) -> Result<R
 }
 
 async fn read(response: Response<Body>) -> Result<Reply, CardError> {
-    let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-    let is_stream = kind.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
-    if response.status() != StatusCode::OK || is_stream {
+    if response.status() != StatusCode::OK || is_event_stream(response.headers()) {
         return Ok(Reply::Other(response));
     }
     let (parts, body) = response.into_parts();
@@ -238,12 +225,29 @@ async fn read(response: Response<Body>) -> Result<Reply, CardError> {
         return Err(CardError::Unreadable);
     }
     let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|_| CardError::Unreadable)?;
-    Ok(match serde_json::from_slice::<Value>(&bytes) {
-        Ok(json) if card_json::is_card(&json) || card_json::is_card(&json["result"]) => {
-            Reply::Card(parts, json)
-        }
-        _ => Reply::Other(Response::from_parts(parts, bytes.into())),
+    Ok(match Card::parse(&bytes) {
+        Some(card) => Reply::Card(parts, card),
+        None => Reply::Other(Response::from_parts(parts, bytes.into())),
     })
+}
+
+impl Card {
+    fn parse(bytes: &Bytes) -> Option<Self> {
+        let mut value: Value = serde_json::from_slice(bytes).ok()?;
+        let is_result = !card_json::is_card(&value);
+        if is_result {
+            value = value.get_mut("result").filter(|it| card_json::is_card(it))?.take();
+        }
+        Some(Self { value, body: bytes.clone(), is_result })
+    }
+}
+
+/// Whether the request's `If-None-Match` has `etag`, by the weak comparison.
+fn has_already(request: &Parts, etag: &str) -> bool {
+    let lists = request.headers.get_all(IF_NONE_MATCH).iter().filter_map(|list| list.to_str().ok());
+    let mut held =
+        lists.flat_map(|list| list.split(',')).map(|it| it.trim().trim_start_matches("W/"));
+    request.method != Method::POST && held.any(|it| it == etag || it == "*")
 }
 
 fn respond(
@@ -252,8 +256,8 @@ fn respond(
     peer: &Url,
     reply: Result<Reply, CardError>,
 ) -> Response<Body> {
-    let (mut parts, mut json) = match reply {
-        Ok(Reply::Card(parts, json)) => (parts, json),
+    let (mut parts, Card { value, body, is_result }) = match reply {
+        Ok(Reply::Card(parts, card)) => (parts, card),
         Ok(Reply::Other(response)) => return response,
         Err(error) => {
             let mut response = dialect::bad_gateway(request, None, &error.to_string());
@@ -261,16 +265,23 @@ fn respond(
             return response;
         }
     };
-    let card = if card_json::is_card(&json) { &mut json } else { &mut json["result"] };
-    Rewriter::new(peer, &gateway.address, &gateway.address.origin(&request.headers)).rewrite(card);
-    let text = json.to_string();
-    let etag = HeaderValue::try_from(format!("\"{}\"", hex_digest(&[&text])));
-    let body = Bytes::from(text);
-    for name in STALE_RESPONSE {
+    let origin = gateway.address.origin(&request.headers);
+    let mut body =
+        str::from_utf8(&body).ok().and_then(Json::parse).unwrap_or_else(|| Json::of(&value));
+    if let Some(written) = if is_result { body.get("result") } else { Some(&mut body) } {
+        Rewriter::new(&value, peer, &gateway.address, &origin).rewrite(&value, written);
+    }
+    let text = body.to_string();
+    let etag = format!("\"{}\"", hex_digest(&[&text]));
+    for name in OF_THE_BODY {
         parts.headers.remove(name);
     }
-    parts.headers.extend(etag.ok().map(|etag| (ETAG, etag)));
-    parts.headers.insert(CONTENT_LENGTH, body.len().into());
+    parts.headers.extend(HeaderValue::try_from(&etag).ok().map(|etag| (ETAG, etag)));
     parts.extensions.insert(Outcome::Card);
-    Response::from_parts(parts, body.into())
+    if has_already(request, &etag) {
+        parts.status = StatusCode::NOT_MODIFIED;
+        return Response::from_parts(parts, Body::empty());
+    }
+    parts.headers.insert(CONTENT_LENGTH, text.len().into());
+    Response::from_parts(parts, Bytes::from(text).into())
 }

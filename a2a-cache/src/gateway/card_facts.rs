@@ -1,112 +1,155 @@
-//! What caching needs to know from the agent's card, kept up to date.
+//! What caching needs to know from the agent's card. Sends keep it up to date, so an idle gateway reads nothing.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
-use http::HeaderMap;
-use http::request::Parts;
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue};
 use serde_json::Value;
-use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::timeout;
 
-use super::card::NoCard;
-use super::{Gateway, card_json, dialect};
+use super::card::{self, NoCard};
+use super::endpoints::Endpoints;
+use super::incoming::Incoming;
+use super::{Gateway, request_headers};
+use crate::protocol::deploy::Deploy;
 use crate::util::sync::Unpoison;
 
-const READ_INTERVAL: Duration = Duration::from_secs(3);
-/// How old the version may get before a send has it read, with the sender's credential if need be.
-const SEND_READS_AFTER: Duration = Duration::from_mins(1);
-/// How long a send waits for that read.
-const SEND_WAITS: Duration = Duration::from_secs(1);
+/// How old the card may get before a send has it read, and before a send waits for that.
+const READ_AFTER: Duration = Duration::from_secs(2);
+const WAIT_AFTER: Duration = Duration::from_secs(3);
+/// How long a card is trusted while it can't be read again.
+const TRUSTED_FOR: Duration = Duration::from_mins(5);
+/// How long a send waits for a read if it has a trusted card.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long sends leave an agent alone that has no card to give.
 const PAUSE_IF_MISSING: Duration = Duration::from_millis(250);
-/// How long a version is trusted after it was last read.
-const VERSION_TTL: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct CardFacts {
-    version: RwLock<Option<(Arc<str>, Instant)>>,
-    /// Whether the card names a way to authenticate.
-    wants_credentials: AtomicBool,
-    /// Whether the card itself is refused without a credential.
+    known: RwLock<Option<Known>>,
+    pub endpoints: Endpoints,
+    /// Whether the card is refused to a request with no credential.
     is_guarded: AtomicBool,
-    /// When a send's read last found no card. It is locked during such a read.
+    /// Whether the last read ran out of time. No send waits for the next.
+    is_slow: AtomicBool,
+    /// When a read last found no card. It is locked during a read.
     missed: Arc<Mutex<Option<Instant>>>,
 }
 
+struct Known {
+    deploy: Deploy,
+    has_push_notifications: bool,
+    read: Instant,
+    /// Whether a caller asked for it. Its headers may have got it another card than the gateway gets.
+    is_callers: bool,
+}
+
 impl CardFacts {
-    pub(super) fn note(&self, card: &Value) {
-        self.wants_credentials.store(card_json::wants_credentials(card), Relaxed);
-        *self.version.write().unpoison() = Some((card_json::version(card).into(), Instant::now()));
-    }
-
-    pub(super) fn wants_credentials(&self) -> bool {
-        self.wants_credentials.load(Relaxed)
-    }
-
-    /// The card's `version` for `send`, or `None` if no card has been read lately.
-    pub(super) async fn version(&self, gateway: &Arc<Gateway>, send: &Parts) -> Option<Arc<str>> {
-        if gateway.cache.mode().uses_recordings() {
-            return Some("recorded".into());
+    /// Notes a card on its way to a caller. It stands in only where the gateway can read none itself.
+    pub(super) fn note_callers(&self, gateway: &Gateway, card: &Value) {
+        if self.known.read().unpoison().as_ref().is_none_or(|known| known.is_callers) {
+            self.note(gateway, card, true);
+        } else {
+            self.endpoints.add(card::endpoints(gateway, card));
         }
-        if let Some(version) = self.version_within(SEND_READS_AFTER) {
-            return Some(version);
+    }
+
+    fn note(&self, gateway: &Gateway, card: &Value, is_callers: bool) {
+        self.endpoints.add(card::endpoints(gateway, card));
+        let mut known = self.known.write().unpoison();
+        let before = known.as_ref().filter(|known| known.is_callers == is_callers);
+        let deploy = Deploy::new(card.clone(), before.map(|known| &known.deploy));
+        if before.is_some_and(|known| known.deploy.identity != deploy.identity) {
+            tracing::info!("the agent's card has changed, so the earlier answers are retired");
         }
-        _ = timeout(SEND_WAITS, Box::pin(self.read_for(gateway, send))).await;
-        self.version_within(VERSION_TTL)
+        let capabilities = &card["capabilities"];
+        let has_push_notifications =
+            ["pushNotifications", "push_notifications"].iter().any(|it| capabilities[it] == true);
+        *known = Some(Known { deploy, has_push_notifications, read: Instant::now(), is_callers });
     }
 
-    fn version_within(&self, age: Duration) -> Option<Arc<str>> {
-        let known = self.version.read().unpoison();
-        let (version, read) = known.as_ref()?;
-        (read.elapsed() < age).then(|| version.clone())
+    /// `None` if no card has been read.
+    pub(super) fn has_push_notifications(&self) -> Option<bool> {
+        self.known.read().unpoison().as_ref().map(|known| known.has_push_notifications)
     }
 
-    /// One read goes on at a time, and to its end. A send waits for another's only if it has no version.
-    async fn read_for(&self, gateway: &Arc<Gateway>, send: &Parts) {
-        let mut missed = match self.missed.clone().try_lock_owned() {
-            Ok(missed) => missed,
-            Err(_) if self.version_within(VERSION_TTL).is_some() => return,
-            Err(_) => self.missed.clone().lock_owned().await,
-        };
+    /// The deploy that would answer `send`, or `None` if no card has been read lately.
+    pub(super) async fn deploy(&self, gateway: &Arc<Gateway>, send: &Incoming) -> Option<Deploy> {
+        if let Some(deploy) = self.read_within(READ_AFTER) {
+            return Some(deploy);
+        }
+        if self.read_within(WAIT_AFTER).is_some() || self.is_slow.load(Relaxed) {
+            if let Ok(turn) = self.missed.clone().try_lock_owned() {
+                self.start_reading(gateway, send, turn);
+            }
+        } else {
+            let read = async {
+                let turn = self.missed.clone().lock_owned().await;
+                self.start_reading(gateway, send, turn)?.await.ok()
+            };
+            let limit = if self.trusted().is_some() { SHORT_WAIT } else { READ_TIMEOUT };
+            _ = timeout(limit, Box::pin(read)).await;
+        }
+        self.trusted()
+    }
+
+    fn read_within(&self, age: Duration) -> Option<Deploy> {
+        let known = self.known.read().unpoison();
+        let known = known.as_ref().filter(|known| !known.is_callers && known.read.elapsed() < age);
+        known.map(|known| known.deploy.clone())
+    }
+
+    fn trusted(&self) -> Option<Deploy> {
+        let known = self.known.read().unpoison();
+        known.as_ref().filter(|it| it.read.elapsed() < TRUSTED_FOR).map(|it| it.deploy.clone())
+    }
+
+    /// A read goes on to its end, whether or not the send waits for it.
+    fn start_reading(
+        &self,
+        gateway: &Arc<Gateway>,
+        send: &Incoming,
+        mut missed: OwnedMutexGuard<Option<Instant>>,
+    ) -> Option<tokio::task::JoinHandle<()>> {
         let is_paused = missed.is_some_and(|missed| missed.elapsed() < PAUSE_IF_MISSING);
-        if is_paused || self.version_within(SEND_READS_AFTER).is_some() {
-            return;
+        if is_paused || self.read_within(READ_AFTER).is_some() {
+            return None;
         }
-        let (gateway, headers) = (gateway.clone(), dialect::caller_headers(send));
-        let read = tokio::spawn(async move {
+        let anyones = request_headers::as_anyone(send);
+        let callers =
+            send.caller.repeats_its_headers().then(|| request_headers::as_caller(gateway, send));
+        let gateway = gateway.clone();
+        Some(tokio::spawn(async move {
             let facts = &gateway.cards.facts;
             let mut outcome = Err(NoCard::Refused);
             if !facts.is_guarded.load(Relaxed) {
-                outcome = facts.read_as_anyone(&gateway).await;
+                outcome = facts.read(&gateway, anyones).await;
+                facts.is_guarded.store(outcome == Err(NoCard::Refused), Relaxed);
             }
-            if outcome == Err(NoCard::Refused) {
-                outcome = gateway.cards.read_facts(&gateway, headers).await;
+            if let Some(headers) = callers.filter(|_| outcome == Err(NoCard::Refused)) {
+                outcome = facts.read(&gateway, headers).await;
             }
-            *missed = (outcome == Err(NoCard::Missing)).then(Instant::now);
-        });
-        _ = read.await;
-    }
-
-    async fn read_as_anyone(&self, gateway: &Gateway) -> Result<(), NoCard> {
-        let outcome = gateway.cards.read_facts(gateway, HeaderMap::new()).await;
-        self.is_guarded.store(outcome == Err(NoCard::Refused), Relaxed);
-        outcome
-    }
-
-    /// Reads the card every few seconds, so that a deploy retires the old version's answers.
-    pub(super) async fn follow(&self, gateway: &Gateway) {
-        let mut was_missing = false;
-        while !gateway.cache.mode().uses_recordings() {
-            let is_missing = self.read_as_anyone(gateway).await == Err(NoCard::Missing);
-            if is_missing && !was_missing {
+            let is_missing = outcome == Err(NoCard::Missing);
+            if is_missing && missed.is_none() {
                 tracing::warn!(
-                    "can't read the agent's card; answers are cached only while its version is known"
+                    "can't read the agent's card; answers are cached only while it is known"
                 );
             }
-            was_missing = is_missing;
-            sleep(READ_INTERVAL).await;
-        }
+            *missed = is_missing.then(Instant::now);
+        }))
+    }
+
+    async fn read(&self, gateway: &Gateway, mut headers: HeaderMap) -> Result<(), NoCard> {
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.insert("a2a-version", HeaderValue::from_static("1.0"));
+        let found = timeout(READ_TIMEOUT, gateway.cards.find(gateway, &headers)).await;
+        self.is_slow.store(found.is_err(), Relaxed);
+        let (_, card) = found.or(Err(NoCard::Missing))??;
+        self.note(gateway, &card.value, false);
+        Ok(())
     }
 }

@@ -1,43 +1,21 @@
-//! Makes a card of any version name the gateway. It works on the JSON, so unknown fields stay.
+//! Makes the interfaces in a card of any version name the gateway. All else stays as it was written.
 
 use a2a_cache_client::resolve_url;
 use serde_json::{Map, Value};
 use url::{Position, Url};
 
 use super::address::Address;
+use super::endpoints::Endpoint;
+use crate::protocol::deploy::INTERFACE_LISTS;
+use crate::protocol::json::Json;
 
 const CURRENT: [&str; 2] = ["supportedInterfaces", "supported_interfaces"];
 const ADDITIONAL: [&str; 2] = ["additionalInterfaces", "additional_interfaces"];
 const PREFERRED: [&str; 2] = ["preferredTransport", "preferred_transport"];
 const BINDING: [&str; 3] = ["protocolBinding", "protocol_binding", "transport"];
-const SECURITY: [&str; 5] = [
-    "security",
-    "securityRequirements",
-    "securitySchemes",
-    "security_requirements",
-    "security_schemes",
-];
 
 pub(super) fn is_card(json: &Value) -> bool {
     json["url"].is_string() || CURRENT.iter().any(|name| !json[name].is_null())
-}
-
-/// The card's `version`, which is empty if it has none.
-pub(super) fn version(card: &Value) -> String {
-    match &card["version"] {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-/// Whether the card names any way to authenticate.
-pub(super) fn wants_credentials(card: &Value) -> bool {
-    SECURITY.iter().any(|name| match &card[name] {
-        Value::Array(requirements) => !requirements.is_empty(),
-        Value::Object(schemes) => !schemes.is_empty(),
-        _ => false,
-    })
 }
 
 pub(super) struct Rewriter<'a> {
@@ -50,50 +28,71 @@ pub(super) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub(super) fn new(peer: &'a Url, address: &'a Address, gateway_origin: &'a str) -> Self {
-        Self { peer, address, gateway_origin, agent_origins: vec![origin(peer).to_owned()] }
+    pub(super) fn new(
+        card: &Value,
+        peer: &'a Url,
+        address: &'a Address,
+        gateway_origin: &'a str,
+    ) -> Self {
+        let mut this =
+            Self { peer, address, gateway_origin, agent_origins: vec![origin(peer).to_owned()] };
+        this.learn_origins(card);
+        this
     }
 
-    pub(super) fn rewrite(mut self, card: &mut Value) {
-        let before = card.clone();
-        self.learn_origins(card);
-        let Value::Object(fields) = card else { return };
-        for name in CURRENT.into_iter().chain(ADDITIONAL) {
-            match fields.get_mut(name) {
+    /// Changes `written`, which is the text of `card`.
+    pub(super) fn rewrite(&self, card: &Value, written: &mut Json) {
+        let Value::Object(before) = card else { return };
+        let mut after = before.clone();
+        for name in INTERFACE_LISTS {
+            match after.get_mut(name) {
                 Some(Value::Array(list)) => list.retain_mut(|entry| self.carry(entry)),
                 Some(lone @ Value::Object(_)) => *lone = self.carry_lone(lone.take()),
                 _ => {}
             }
         }
-        self.carry_main(fields);
-        self.replace_origins(card);
-        if *card != before
-            && let Value::Object(fields) = card
-        {
-            fields.remove("signatures");
+        self.carry_main(&mut after);
+        let changeable = INTERFACE_LISTS.into_iter().chain(PREFERRED).chain(["url"]);
+        for name in changeable.filter(|name| after.get(*name) != before.get(*name)) {
+            written.take("signatures");
+            match after.get(name) {
+                Some(value) => written.set(name, Json::of(value)),
+                None => _ = written.take(name),
+            }
         }
+    }
+
+    /// Where requests arrive that are sent to the card's interfaces.
+    pub(super) fn endpoints(&self, card: &Value) -> Vec<Endpoint> {
+        let mut endpoints = Vec::new();
+        for (interface, url) in self.interfaces(card).filter(|(_, url)| self.is_ours(url)) {
+            for path in [url.path(), &self.address.on_arrival(url.path())] {
+                endpoints.push(Endpoint::new(path, url.query(), interface["tenant"].as_str()));
+            }
+        }
+        endpoints
+    }
+
+    /// Each interface that is over HTTP, with the URL that it stands for.
+    fn interfaces<'c>(
+        &self,
+        card: &'c Value,
+    ) -> impl Iterator<Item = (&'c Value, Url)> + use<'c, 'a> {
+        let listed =
+            |names: [&'static str; 2]| names.into_iter().flat_map(|name| items(&card[name]));
+        let all = listed(CURRENT).chain([card]).chain(listed(ADDITIONAL));
+        let peer = self.peer;
+        all.filter(|it| is_http(it))
+            .filter_map(move |it| Some((it, resolve_url(peer, it["url"].as_str()?)?)))
     }
 
     /// An agent in a container or behind a proxy calls itself by another name than `--upstream`.
     /// So if no interface is at the upstream, the first one's origin is taken for the agent's.
     fn learn_origins(&mut self, card: &Value) {
-        let listed =
-            |names: [&'static str; 2]| names.into_iter().flat_map(|name| items(&card[name]));
-        let interfaces = listed(CURRENT).chain([card]).chain(listed(ADDITIONAL));
-        let urls: Vec<_> = interfaces
-            .filter(|entry| is_http(entry))
-            .filter_map(|entry| entry["url"].as_str())
-            .filter_map(|written| Some((written, resolve_url(self.peer, written)?)))
-            .collect();
-        if !urls.iter().any(|(_, url)| self.is_ours(url)) {
-            self.agent_origins.extend(urls.first().map(|(_, url)| origin(url).to_owned()));
+        let urls: Vec<_> = self.interfaces(card).map(|(_, url)| url).collect();
+        if !urls.iter().any(|url| self.is_ours(url)) {
+            self.agent_origins.extend(urls.first().map(|url| origin(url).to_owned()));
         }
-        for (written, url) in urls {
-            if self.is_ours(&url) {
-                self.agent_origins.extend(Url::parse(written).map(|url| origin(&url).to_owned()));
-            }
-        }
-        self.agent_origins.retain(|origin| origin != self.gateway_origin);
     }
 
     fn is_ours(&self, url: &Url) -> bool {
@@ -106,7 +105,7 @@ impl<'a> Rewriter<'a> {
         let path = &url[Position::BeforePath..];
         // Clients append to this, so it must not gain a slash.
         let path = if path == "/" && !written.as_str()?.ends_with('/') { "" } else { path };
-        Some(format!("{}{}{path}", self.gateway_origin, self.address.prefix_for(path)).into())
+        Some(format!("{}{}", self.gateway_origin, self.address.outward(path)).into())
     }
 
     /// Points an interface at the gateway, or says that it can't be carried.
@@ -138,40 +137,6 @@ impl<'a> Rewriter<'a> {
             card.remove("url");
             card.remove(preferred);
         }
-    }
-
-    /// Reaches the other places that name the agent, such as an icon or a token URL.
-    fn replace_origins(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => {
-                for origin in &self.agent_origins {
-                    *text = self.replace_origin(text, origin);
-                }
-            }
-            Value::Array(list) => list.iter_mut().for_each(|item| self.replace_origins(item)),
-            // An extension's `uri` is its name, by which callers ask the agent for it.
-            Value::Object(fields) => fields
-                .iter_mut()
-                .filter(|(name, _)| *name != "uri")
-                .for_each(|(_, field)| self.replace_origins(field)),
-            _ => {}
-        }
-    }
-
-    fn replace_origin(&self, text: &str, origin: &str) -> String {
-        let mut pieces = text.split(origin);
-        let mut replaced = pieces.next().unwrap_or_default().to_owned();
-        for rest in pieces {
-            let is_longer_name = rest
-                .trim_start_matches(['.', ':', '-'])
-                .starts_with(|next: char| next.is_ascii_alphanumeric());
-            if is_longer_name {
-                replaced.extend([origin, rest]);
-            } else {
-                replaced.extend([self.gateway_origin, self.address.prefix_for(rest), rest]);
-            }
-        }
-        replaced
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use futures_util::FutureExt;
+use http::header::UPGRADE;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -40,6 +41,12 @@ pub(super) fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
     bind().map_err(|error| StartError::Listen(address, error))
 }
 
+/// A connection's place among the allowed ones. A request to upgrade has it in its extensions.
+#[derive(Clone)]
+pub(super) struct Place {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
 pub(super) struct Connections {
     places: Arc<Semaphore>,
     limit: u32,
@@ -67,9 +74,9 @@ impl Connections {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let place = self.place().await;
-            let served = serve(socket, self.client_timeout, self.close.subscribe(), answer.clone());
-            tokio::spawn(served.map(|()| drop(place)));
+            let (place, close) =
+                (Place { _permit: self.place().await.into() }, self.close.subscribe());
+            tokio::spawn(serve(socket, place, self.client_timeout, close, answer.clone()));
         }
     }
 
@@ -92,14 +99,22 @@ impl Connections {
     }
 }
 
-async fn serve<A, F>(socket: TcpStream, limit: Duration, mut close: watch::Receiver<()>, answer: A)
-where
+async fn serve<A, F>(
+    socket: TcpStream,
+    place: Place,
+    limit: Duration,
+    mut close: watch::Receiver<()>,
+    answer: A,
+) where
     A: Fn(Request<Body>) -> F,
     F: Future<Output = Response<Body>>,
 {
     _ = socket.set_nodelay(true);
     let (opened, is_used) = (Instant::now(), AtomicBool::new(false));
-    let service = service_fn(|request: Request<Incoming>| {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        if request.headers().contains_key(UPGRADE) {
+            request.extensions_mut().insert(place.clone());
+        }
         is_used.store(true, Relaxed);
         answer(request.map(|body| Body::new(TimedBody::new(body, limit)))).map(Ok::<_, Infallible>)
     });
@@ -109,6 +124,7 @@ where
             .header_read_timeout(limit)
             .max_buf_size(BUFFER_BYTES)
             .serve_connection(TokioIo::new(TimedSocket::new(socket, limit)), service)
+            .with_upgrades()
     );
     tokio::select! {
         biased;

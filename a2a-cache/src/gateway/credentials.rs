@@ -1,13 +1,9 @@
-//! Whether the agent still accepts a caller. A hit never reaches the agent, so the gateway has to ask.
+//! Whether the agent still accepts a caller. A hit never reaches the agent, so the gateway has to know.
 //!
-//! It asks for a task that does not exist, which runs nothing.
+//! A credential counts as accepted for a minute after one of these:
 //!
-//! | The agent | The caller is |
-//! |---|---|
-//! | refuses that request, or the caller's last send | [`Refused`](Standing::Refused) |
-//! | says that the task is missing, or has just answered a send of the caller's | [`Accepted`](Standing::Accepted) |
-//! | says so to anyone, though it wants credentials | [`Unproven`](Standing::Unproven) |
-//! | says something else, or nothing | [`Unknown`](Standing::Unknown) |
+//! - the agent answers a send that has it;
+//! - the agent says that a made-up task is missing, and refuses the same request without the credential.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once};
@@ -17,222 +13,229 @@ use a2a::error_code::{INTERNAL_ERROR, TASK_NOT_FOUND};
 use a2a_cache_client::Binding;
 use axum::body::Body;
 use hashlink::LruCache;
-use http::{Request, StatusCode};
+use http::Request;
 
-use super::Gateway;
-use super::caching::Owner;
 use super::dialect::{AnswerReader, Unread};
-use super::route::Incoming;
+use super::incoming::Incoming;
 use super::upstream::is_refusal;
+use super::{Gateway, request_headers};
 use crate::policy::Mode;
 use crate::util::sync::Unpoison;
 
-/// How long the agent's word on a caller holds, and so how often it is asked.
+/// How long the agent's word on a caller holds.
 pub(super) const VALIDITY: Duration = Duration::from_mins(1);
-/// How soon it is asked again if it was down or busy.
+/// How long an agent that refuses nobody is taken to stay so. That only costs runs if it is wrong.
+const OPEN_FOR: Duration = Duration::from_mins(10);
+/// How soon the agent is asked again if it was down or busy.
 const PAUSE_IF_DOWN: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CALLERS: usize = 100_000;
+const MAX_ENDPOINTS: usize = 1024;
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
+/// What is known of a caller without asking the agent.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
     Accepted,
-    /// The agent may check credentials on sends alone, and has answered none of this caller's lately.
-    Unproven,
-    Unknown,
+    /// The agent refused its last request.
     Refused,
+    /// Only a send can show that it is accepted, as the agent refuses no get.
+    NeedsASend,
+    Unknown,
 }
 
 pub(super) struct Credentials {
     callers: Mutex<LruCache<Arc<str>, Arc<Caller>>>,
-    /// Whether a caller may get an answer that another paid for.
-    are_answers_public: bool,
-    /// Whether a proxy in front of the gateway checks credentials.
-    is_behind_auth: bool,
-    /// Set once a send gets a 401, which shows that the agent wants credentials whatever its card says.
-    has_refused_a_send: AtomicBool,
+    /// What a request with no credential gets, at each endpoint.
+    anyone: Mutex<LruCache<(Binding, String), Arc<Probe>>>,
+    trusts_everyone: bool,
     warning: Once,
 }
 
-#[derive(Default)]
-struct Caller {
-    state: Mutex<State>,
-    /// Held while the agent is asked, so that it is asked once for all.
-    asking: tokio::sync::Mutex<()>,
+pub(super) struct Caller {
+    /// A digest of its headers, query and tenant.
+    pub id: Arc<str>,
+    /// Whether it sent no header or query that could be a credential.
+    pub is_anonymous: bool,
+    has_come_again: AtomicBool,
+    last_word: Mutex<Option<Word>>,
+    probe: Probe,
 }
 
-#[derive(Clone, Copy, Default)]
-struct State {
-    /// The latest verdict, and when the request that gave it was sent.
-    latest: Option<(Verdict, Instant)>,
-    last_send: Option<LastSend>,
-    /// Whether a send of its has had a 403.
-    was_forbidden: bool,
+/// The agent's last word on a caller, and when it came.
+#[derive(Clone, Copy)]
+enum Word {
+    Accepted(Instant),
+    Refused(Instant),
+}
+
+/// Asks the agent for a task that does not exist, which runs nothing.
+#[derive(Default)]
+struct Probe {
+    /// The last clear verdict, and when it was asked for.
+    verdict: Mutex<Option<(Verdict, Instant)>>,
+    /// When the agent was last down. It is locked while the agent is asked, so that it is asked once for all.
+    down: tokio::sync::Mutex<Option<Instant>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
-    Accepted,
-    /// The task is missing, but a request with no credential is not refused either.
-    AcceptsAnyone,
+    TaskIsMissing,
     Refused,
-    /// The reply is neither a refusal nor that the task is missing.
     Other,
-    Down,
 }
 
-#[derive(Clone, Copy)]
-enum LastSend {
-    /// When the answer came.
-    Answered(Instant),
-    /// When the send went out.
-    Refused(Instant),
+impl Probe {
+    fn verdict_within(&self, age: Duration) -> Option<Verdict> {
+        let (verdict, asked) = (*self.verdict.lock().unpoison())?;
+        (asked.elapsed() < age).then_some(verdict)
+    }
+
+    /// The verdict that still holds, or else a new one. `None` if the agent is down.
+    async fn verdict(
+        &self,
+        gateway: &Gateway,
+        binding: Binding,
+        request: impl FnOnce(&str) -> Request<Body>,
+    ) -> Option<Verdict> {
+        if let Some(verdict) = self.verdict_within(VALIDITY) {
+            return Some(verdict);
+        }
+        let mut down = self.down.lock().await;
+        if self.verdict_within(VALIDITY).is_none()
+            && down.is_none_or(|at| at.elapsed() >= PAUSE_IF_DOWN)
+        {
+            let asked = Instant::now();
+            match Box::pin(ask(gateway, binding, request(&a2a::new_task_id()))).await {
+                Some(verdict) => *self.verdict.lock().unpoison() = Some((verdict, asked)),
+                None => *down = Some(Instant::now()),
+            }
+        }
+        self.verdict_within(VALIDITY)
+    }
 }
 
 impl Caller {
-    fn state(&self) -> State {
-        *self.state.lock().unpoison()
+    /// Whether it has sent the same headers twice, so that none of them is good for one use only.
+    pub(super) fn repeats_its_headers(&self) -> bool {
+        self.is_anonymous || self.has_come_again.load(Relaxed)
     }
 
-    fn valid_verdict(&self) -> Option<Verdict> {
-        let (verdict, asked) = self.state().latest?;
-        let validity = if verdict == Verdict::Down { PAUSE_IF_DOWN } else { VALIDITY };
-        (asked.elapsed() < validity).then_some(verdict)
+    /// Notes that the agent has taken a send that went out at `asked`, and whether it has answered it.
+    /// A long run may end after a later send was refused, and does not undo that.
+    pub(super) fn note_taken(&self, asked: Instant, is_answered: bool) {
+        let mut word = self.last_word.lock().unpoison();
+        word.take_if(|word| matches!(word, Word::Refused(at) if *at <= asked));
+        if is_answered && !matches!(*word, Some(Word::Refused(_))) {
+            *word = Some(Word::Accepted(Instant::now()));
+        }
     }
 
-    /// The verdict that still holds, or else a new one from `ask`.
-    async fn verdict<F: Future<Output = Verdict>>(&self, ask: impl FnOnce() -> F) -> Verdict {
-        if let Some(verdict) = self.valid_verdict() {
-            return verdict;
-        }
-        let _asking = self.asking.lock().await;
-        if self.valid_verdict().is_none() {
-            let asked = Instant::now();
-            let verdict = Box::pin(ask()).await;
-            self.note(verdict, if verdict == Verdict::Down { Instant::now() } else { asked }, None);
-        }
-        self.valid_verdict().unwrap_or(Verdict::Down)
-    }
-
-    fn note(&self, verdict: Verdict, asked: Instant, send: Option<LastSend>) {
-        let mut state = self.state.lock().unpoison();
-        if state.latest.is_none_or(|(_, latest)| latest <= asked) {
-            state.latest = Some((verdict, asked));
-        }
-        // A long run may end after a later send has been refused.
-        if !matches!(state.last_send, Some(LastSend::Refused(later)) if later > asked) {
-            state.last_send = send.or(state.last_send);
-        }
+    pub(super) fn note_refusal(&self) {
+        *self.last_word.lock().unpoison() = Some(Word::Refused(Instant::now()));
     }
 }
 
 impl Credentials {
-    pub(super) fn new(are_answers_public: bool, is_behind_auth: bool) -> Self {
+    pub(super) fn new(trusts_everyone: bool) -> Self {
         Self {
             callers: Mutex::new(LruCache::new(MAX_CALLERS)),
-            are_answers_public,
-            is_behind_auth,
-            has_refused_a_send: AtomicBool::new(false),
+            anyone: Mutex::new(LruCache::new(MAX_ENDPOINTS)),
+            trusts_everyone,
             warning: Once::new(),
         }
     }
 
-    fn caller(&self, id: &Arc<str>) -> Arc<Caller> {
+    pub(super) fn note_request(&self, id: &str, is_anonymous: bool) -> Arc<Caller> {
         let mut callers = self.callers.lock().unpoison();
-        callers.get(id).cloned().unwrap_or_else(|| {
-            let caller = Arc::<Caller>::default();
-            callers.insert(id.clone(), caller.clone());
-            caller
-        })
+        if let Some(caller) = callers.get(id) {
+            caller.has_come_again.store(true, Relaxed);
+            return caller.clone();
+        }
+        let (has_come_again, last_word, probe) = Default::default();
+        let caller =
+            Arc::new(Caller { id: id.into(), is_anonymous, has_come_again, last_word, probe });
+        callers.insert(caller.id.clone(), caller.clone());
+        caller
     }
 
-    /// Notes that the agent has answered a send that went to it at the time `asked`.
-    pub(super) fn note_answer(&self, owner: &Owner, asked: Instant) {
-        let send = LastSend::Answered(Instant::now());
-        self.caller(&owner.id).note(Verdict::Accepted, asked, Some(send));
+    /// A dry run serves nothing, and recordings are for tests.
+    pub(super) fn trusts_everyone(&self, gateway: &Gateway) -> bool {
+        self.trusts_everyone || gateway.cache.mode() != Mode::Normal
     }
 
-    /// Notes the status of a send that failed. A 403 may be for what was sent, and not for who sent it.
-    pub(super) fn note_failure(&self, owner: &Owner, asked: Instant, status: StatusCode) {
-        if status == StatusCode::UNAUTHORIZED {
-            self.has_refused_a_send.store(true, Relaxed);
-            self.caller(&owner.id).note(Verdict::Refused, asked, Some(LastSend::Refused(asked)));
-        } else if status == StatusCode::FORBIDDEN {
-            let caller = self.caller(&owner.id);
-            let mut state = caller.state.lock().unpoison();
-            state.last_send.take_if(|send| matches!(send, LastSend::Answered(_)));
-            state.was_forbidden = true;
-        }
+    fn anyone(&self, Incoming { a2a, .. }: &Incoming) -> Arc<Probe> {
+        let (key, mut probes) =
+            ((a2a.binding, a2a.path().to_owned()), self.anyone.lock().unpoison());
+        let probe = probes.get(&key).cloned().unwrap_or_default();
+        probes.insert(key, probe.clone());
+        probe
     }
 
-    pub(super) async fn standing(
-        &self,
-        gateway: &Gateway,
-        incoming: &Incoming,
-        owner: &Owner,
-    ) -> Standing {
-        // A dry run serves nothing, and a replay has no agent to ask.
-        if self.is_behind_auth || matches!(gateway.cache.mode(), Mode::DryRun | Mode::Replay) {
-            return Standing::Accepted;
-        }
-        let caller = self.caller(&owner.id);
-        if let Some(LastSend::Refused(_)) = caller.state().last_send {
-            return Standing::Refused;
-        }
-        let verdict = caller.verdict(|| self.ask_about(gateway, incoming, owner, &caller)).await;
-        let State { last_send, was_forbidden, .. } = caller.state();
-        match (verdict, last_send) {
-            // Its credential may be for reading tasks alone.
-            (Verdict::Accepted, None) if was_forbidden && self.are_answers_public => {
-                Standing::Unproven
-            }
-            (Verdict::Accepted, _) => Standing::Accepted,
-            (Verdict::Refused, _) => Standing::Refused,
-            (_, Some(LastSend::Answered(at))) if at.elapsed() < VALIDITY => Standing::Accepted,
-            (Verdict::AcceptsAnyone, _) => Standing::Unproven,
-            (Verdict::Other | Verdict::Down, _) => Standing::Unknown,
+    pub(super) fn standing(&self, gateway: &Gateway, incoming: &Incoming) -> Standing {
+        let caller = &incoming.caller;
+        let last_word = *caller.last_word.lock().unpoison();
+        let is_open = || {
+            self.anyone(incoming).verdict_within(OPEN_FOR).is_some_and(|it| it != Verdict::Refused)
+        };
+        match last_word {
+            _ if self.trusts_everyone(gateway) => Standing::Accepted,
+            Some(Word::Refused(_)) => Standing::Refused,
+            Some(Word::Accepted(at)) if at.elapsed() < VALIDITY => Standing::Accepted,
+            _ if !caller.is_anonymous && is_open() => Standing::NeedsASend,
+            _ => Standing::Unknown,
         }
     }
 
-    async fn ask_about(
-        &self,
-        gateway: &Gateway,
-        Incoming { parts, a2a, .. }: &Incoming,
-        owner: &Owner,
-        caller: &Caller,
-    ) -> Verdict {
-        let verdict = ask(gateway, a2a.binding, a2a.get_task(parts, &a2a::new_task_id())).await;
-        let wants_credentials = gateway.cards.facts.wants_credentials()
-            || self.has_refused_a_send.load(Relaxed)
-            || caller.state().was_forbidden;
-        let may_be_revoked = wants_credentials && !owner.is_anonymous;
-        let is_stranger = self.are_answers_public && caller.state().last_send.is_none();
-        if verdict != Verdict::Accepted || !(may_be_revoked || is_stranger) {
-            return verdict;
-        }
-        let anyone = self.caller(&format!("{:?} {}", a2a.binding, a2a.path()).into());
-        let ask_as_anyone =
-            || ask(gateway, a2a.binding, a2a.get_task_as_anyone(&a2a::new_task_id()));
-        let for_anyone = anyone.verdict(ask_as_anyone).await;
-        if for_anyone == Verdict::Refused {
-            return verdict;
-        }
-        if may_be_revoked && for_anyone != Verdict::Down {
+    /// Whether the agent was last found to refuse a get with no credential. It asks nothing.
+    pub(super) fn was_guarded(&self, incoming: &Incoming) -> bool {
+        self.anyone(incoming).verdict_within(Duration::MAX) == Some(Verdict::Refused)
+    }
+
+    /// Whether the agent refuses a get with no credential.
+    pub(super) async fn is_guarded(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+        let a2a = &incoming.a2a;
+        let request =
+            |id: &str| a2a.get_task_without_query(request_headers::as_anyone(incoming), id);
+        let verdict = self.anyone(incoming).verdict(gateway, a2a.binding, request).await;
+        if verdict.is_some_and(|it| it != Verdict::Refused) && !incoming.caller.is_anonymous {
             self.warning.call_once(|| {
                 tracing::warn!(
-                    "the agent wants credentials, but does not refuse a GetTask that has none. To keep \
-                     revoked credentials from hitting, a caller hits only for a minute after its own run. \
-                     If a proxy in front of the gateway checks credentials, add --behind-auth"
+                    "the agent does not refuse a GetTask that has no credential, so only a run shows \
+                     that a caller's headers are still good. Such a caller hits for a minute after each \
+                     of its runs, and shares nothing under --public. If the agent checks no \
+                     credentials, or a proxy in front of the gateway does, add --behind-auth"
                 );
             });
         }
-        Verdict::AcceptsAnyone
+        self.was_guarded(incoming)
+    }
+
+    /// Whether the agent lets the caller get tasks. The caller's headers go to the agent, so they must be reusable.
+    pub(super) async fn may_get_tasks(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+        let Incoming { a2a, caller, .. } = incoming;
+        if caller.is_anonymous {
+            return !self.is_guarded(gateway, incoming).await;
+        }
+        let request = |id: &str| a2a.get_task(request_headers::as_caller(gateway, incoming), id);
+        caller.probe.verdict(gateway, a2a.binding, request).await == Some(Verdict::TaskIsMissing)
+    }
+
+    /// Whether a caller whose standing is [`Unknown`](Standing::Unknown) may get an answer. As for `may_get_tasks`.
+    pub(super) async fn confirm(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+        (incoming.caller.is_anonymous || self.is_guarded(gateway, incoming).await)
+            && self.may_get_tasks(gateway, incoming).await
+    }
+
+    /// Whether a caller may get the tasks of its own hits, as it could get the agent's.
+    pub(super) async fn admits_to_tasks(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+        self.standing(gateway, incoming) == Standing::Accepted
+            || self.may_get_tasks(gateway, incoming).await
     }
 }
 
-/// Sends a request for a task that does not exist.
-async fn ask(gateway: &Gateway, binding: Binding, request: Request<Body>) -> Verdict {
+/// `None` if the agent is down or busy.
+async fn ask(gateway: &Gateway, binding: Binding, request: Request<Body>) -> Option<Verdict> {
     let asking = async {
         let response = gateway.upstream.send(request).await.ok()?;
         match response.status().as_u16() {
@@ -243,10 +246,10 @@ async fn ask(gateway: &Gateway, binding: Binding, request: Request<Body>) -> Ver
         let is_fault = response.status().is_server_error();
         let body = axum::body::to_bytes(response.into_body(), MAX_REPLY_BYTES).await.ok()?;
         match AnswerReader::new(binding).read(&body) {
-            Err(Unread::Error(Some(TASK_NOT_FOUND))) => Some(Verdict::Accepted),
+            Err(Unread::Error(Some(TASK_NOT_FOUND))) => Some(Verdict::TaskIsMissing),
             Err(Unread::Error(Some(INTERNAL_ERROR))) => None,
             _ => (!is_fault).then_some(Verdict::Other),
         }
     };
-    tokio::time::timeout(TIMEOUT, asking).await.ok().flatten().unwrap_or(Verdict::Down)
+    tokio::time::timeout(TIMEOUT, asking).await.ok().flatten()
 }

@@ -26,7 +26,7 @@ pub(super) enum Outcome {
     Hit(Source),
     Miss(MissCause),
     WouldHit,
-    /// A stream began while it waited for an identical request's run.
+    /// A stream began, or a task was handed out, while it waited for an identical request's run.
     Waiting,
     Task,
     Card,

@@ -1,17 +1,26 @@
 //! A caching proxy in front of one agent. `docs/guides/gateway.md` is its manual.
 
+mod activity;
 mod address;
 mod admin;
+mod aliases;
 mod caching;
 mod card;
 mod card_facts;
 mod card_json;
 mod connections;
-mod control;
 mod credentials;
 mod dialect;
+mod endpoints;
+mod follow;
+mod hop;
+mod incoming;
 mod log;
 mod options;
+mod recorded_card;
+mod reports;
+mod request_headers;
+mod response_headers;
 mod route;
 mod run;
 mod send;
@@ -20,6 +29,7 @@ mod stall;
 mod tasks;
 mod tee;
 mod upstream;
+mod waiting;
 
 use std::io;
 use std::net::SocketAddr;
@@ -46,6 +56,9 @@ struct Gateway {
     cards: Cards,
     caching: caching::Caching,
     tasks: tasks::HitTasks,
+    contexts: aliases::Contexts,
+    policies: response_headers::Policies,
+    activity: activity::Activity,
     /// Recordings that go on in the background, which a drain waits for.
     runs: TaskTracker,
 }
@@ -84,12 +97,15 @@ impl Gateway {
             if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
         let agent = options.agent.unwrap_or_else(|| usual.to_owned());
         Ok(Self {
-            cache,
             address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
             cards: Cards::new(&options.upstream),
             upstream: Upstream::new(options.upstream)?,
             caching: caching::Caching::new(options.caching),
-            tasks: tasks::HitTasks::new(cache_url, namespace, &agent)?,
+            tasks: tasks::HitTasks::new(&cache, cache_url, &agent)?,
+            contexts: aliases::Contexts::default(),
+            policies: response_headers::Policies::default(),
+            activity: activity::Activity::default(),
+            cache,
             runs: TaskTracker::new(),
             agent,
         })

@@ -4,38 +4,24 @@ use std::sync::Arc;
 
 use axum::body::{Body, BodyDataStream, Bytes};
 use futures_util::{StreamExt, stream};
+use http::header::ORIGIN;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use hyper::body::Body as _;
 
+use super::aliases::Aliases;
 use super::card::Cards;
+use super::credentials::Standing;
 use super::dialect::{self, A2aRequest, Operation};
+use super::incoming::Incoming;
 use super::log::Outcome;
-use super::tasks::HitTasks;
+use super::response_headers::policy_key;
+use super::tasks::{self, HitTask};
+use super::upstream::is_refusal;
 use super::{Gateway, run, send};
 use crate::policy::Mode;
-use crate::server::executor::Headers;
 
 const MAX_CARD_REQUEST_BYTES: u64 = 1024;
-
-/// An A2A request that has been read whole.
-pub(super) struct Incoming {
-    pub parts: Parts,
-    pub body: Bytes,
-    pub a2a: A2aRequest,
-}
-
-impl Incoming {
-    /// The headers as the executor's rules take them. Bytes that are not ASCII stay distinct.
-    pub(super) fn headers(&self) -> Headers {
-        let mut headers = Headers::with_capacity(self.parts.headers.keys_len());
-        for (name, value) in &self.parts.headers {
-            let text = value.as_bytes().escape_ascii().to_string();
-            headers.entry(name.as_str().to_owned()).or_default().push(text);
-        }
-        headers
-    }
-}
 
 pub(super) fn with_outcome(mut response: Response<Body>, outcome: Outcome) -> Response<Body> {
     response.extensions_mut().insert(outcome);
@@ -44,31 +30,58 @@ pub(super) fn with_outcome(mut response: Response<Body>, outcome: Outcome) -> Re
 
 pub(super) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Response<Body> {
     let (parts, body) = request.into_parts();
-    if gateway.cards.is_card(&parts) {
-        return gateway.cards.serve(gateway, Request::from_parts(parts, body)).await;
-    }
     let is_short = body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_CARD_REQUEST_BYTES);
-    if !dialect::needs_body(&parts) && !is_short {
-        return forward(gateway, parts, body, None).await;
-    }
-    let body = match read_within(body, gateway.cache.limits().bytes).await {
-        Ok(body) => body,
-        Err(unread) => return forward(gateway, parts, unread, None).await,
+    let body = if gateway.cards.is_card(&parts) || !(dialect::needs_body(&parts) || is_short) {
+        Err(body)
+    } else {
+        read_within(body, gateway.cache.limits().bytes).await
     };
-    match dialect::read(&parts, &body) {
-        Some(a2a) => answer_a2a(gateway, Incoming { parts, body, a2a }).await,
+    let a2a = body.as_ref().ok().and_then(|body| dialect::read(&parts, body));
+
+    // The gateway's own replies get the policy for browsers that the agent last gave at the same place.
+    let (is_browsers, is_preflight) =
+        (parts.headers.contains_key(ORIGIN), parts.method == Method::OPTIONS);
+    let place = policy_key(&parts.headers, a2a.as_ref().map_or(parts.uri.path(), A2aRequest::path));
+    let mut response = match (body, a2a) {
+        (Ok(body), Some(a2a)) => {
+            answer_a2a(gateway, Incoming::new(&gateway.caching, parts, body, a2a)).await
+        }
+        (body, _) => answer_other(gateway, parts, body).await,
+    };
+    match response.extensions().get() {
+        Some(Outcome::Task | Outcome::Failed | Outcome::Waiting) => {
+            gateway.policies.apply(&place, response.headers_mut());
+        }
+        outcome => {
+            if is_browsers || is_preflight || matches!(outcome, Some(Outcome::Miss(_))) {
+                gateway.policies.learn(place, response.headers());
+            }
+        }
+    }
+    response
+}
+
+async fn answer_other(
+    gateway: &Gateway,
+    parts: Parts,
+    body: Result<Bytes, Body>,
+) -> Response<Body> {
+    match body {
+        _ if gateway.cards.is_card(&parts) => gateway.cards.serve(gateway, &parts).await,
         // The agent may answer a request that we don't read, and no card may keep its address.
-        None if is_short && names_the_extended_card(&body) => {
+        Ok(body) if names_the_extended_card(&body) => {
             extended_card(gateway, parts, body, None).await
         }
-        None => forward(gateway, parts, body.into(), None).await,
+        Ok(body) => forward(gateway, parts, body.into(), None).await,
+        Err(unread) => forward(gateway, parts, unread, None).await,
     }
 }
 
 fn names_the_extended_card(body: &[u8]) -> bool {
-    ["ExtendedAgentCard", "ExtendedCard"]
-        .iter()
-        .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
+    body.len() as u64 <= MAX_CARD_REQUEST_BYTES
+        && ["ExtendedAgentCard", "ExtendedCard"]
+            .iter()
+            .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
 }
 
 async fn extended_card(
@@ -77,48 +90,94 @@ async fn extended_card(
     body: Bytes,
     a2a: Option<&A2aRequest>,
 ) -> Response<Body> {
+    let is_agents = gateway.address.is_agents(parts.uri.path())
+        || a2a.is_some_and(|a2a| gateway.cards.facts.endpoints.has(a2a));
+    if !is_agents {
+        return forward(gateway, parts, body.into(), a2a).await;
+    }
     let mut asked = parts.clone();
     Cards::ask_for_whole(&mut asked.headers);
     let response = forward(gateway, asked, body.into(), a2a).await;
     gateway.cards.rewrite(gateway, &parts, response).await
 }
 
-async fn answer_a2a(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
-    let has_hits = gateway.cache.mode() != Mode::DryRun;
-    let task_id = incoming.a2a.task_id();
-    match (&incoming.a2a.operation, task_id) {
-        (_, Some(id)) if has_hits && HitTasks::is_ours(id) => {
-            if let Some(owner) = gateway.caching.accepted_owner(gateway, &incoming).await
-                && let Some(response) = gateway.tasks.answer(&owner, &incoming.a2a).await
-            {
-                return with_outcome(response, Outcome::Task);
-            }
+async fn answer_a2a(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Response<Body> {
+    // A dry run hands out no ids of its own.
+    if gateway.cache.mode() == Mode::DryRun {
+        return dispatch(gateway, incoming, &Aliases::default()).await;
+    }
+    let task = match incoming.a2a.task_id().filter(|id| tasks::is_ours(id)) {
+        Some(id) => Box::pin(gateway.tasks.find(gateway, &incoming, id)).await,
+        None => None,
+    };
+    if let Some(task) = task.as_ref().filter(|task| task.at_agent().is_none())
+        && let Some(response) = Box::pin(answer_for_task(gateway, &incoming, task)).await
+    {
+        return response;
+    }
+    match Aliases::of(gateway, &incoming, task.as_ref()).await {
+        Ok(aliases) if aliases.is_empty() => dispatch(gateway, incoming, &aliases).await,
+        Ok(aliases) => {
+            aliases.translate_request(&mut incoming);
+            let is_rpc = incoming.a2a.binding.is_json_rpc();
+            let response = Box::pin(dispatch(gateway, incoming, &aliases)).await;
+            aliases.translate_response(gateway, is_rpc, response).await
         }
+        Err(error) => with_outcome(incoming.a2a.refusal(&error), Outcome::Failed),
+    }
+}
+
+async fn answer_for_task(
+    gateway: &Arc<Gateway>,
+    incoming: &Incoming,
+    task: &HitTask,
+) -> Option<Response<Body>> {
+    gateway.caching.credentials.admits_to_tasks(gateway, incoming).await.then_some(())?;
+    Some(with_outcome(tasks::answer(gateway, incoming, task).await?, Outcome::Task))
+}
+
+async fn dispatch(gateway: &Arc<Gateway>, incoming: Incoming, aliases: &Aliases) -> Response<Body> {
+    match (&incoming.a2a.operation, incoming.a2a.task_id()) {
+        (Operation::Send(_), None) => send::answer(gateway, incoming).await,
         (Operation::Cancel { .. } | Operation::Send(_), Some(id)) => {
-            let is_accepted = gateway.caching.accepted_owner(gateway, &incoming).await.is_some();
-            if is_accepted {
-                run::keep_out_of_cache(gateway, id).await;
-            }
-            if matches!(incoming.a2a.operation, Operation::Send(_)) {
-                let headers = incoming.headers();
-                return send::pass_through(gateway, incoming, &headers).await;
-            }
+            let id = aliases.at_agent(id).to_owned();
+            Box::pin(change_task(gateway, incoming, &id)).await
         }
-        (Operation::Send(_), None) => return send::answer(gateway, incoming).await,
-        (Operation::List(_), _) if has_hits => {
-            if let Some(owner) = gateway.caching.accepted_owner(gateway, &incoming).await {
-                let Incoming { parts, body, a2a } = incoming;
-                return gateway.tasks.list(gateway, &owner, &a2a, parts, body).await;
-            }
+        (Operation::List(_), _) if gateway.cache.mode() != Mode::DryRun => {
+            Box::pin(gateway.tasks.list(gateway, incoming, aliases)).await
         }
         (Operation::ExtendedCard, _) => {
-            let Incoming { parts, body, a2a } = incoming;
-            return extended_card(gateway, parts, body, Some(&a2a)).await;
+            let Incoming { parts, body, a2a, .. } = incoming;
+            Box::pin(extended_card(gateway, parts, body, Some(&a2a))).await
         }
-        _ => {}
+        _ => pass_on(gateway, incoming).await,
     }
-    let Incoming { parts, body, a2a } = incoming;
-    forward(gateway, parts, body.into(), Some(&a2a)).await
+}
+
+/// A cancel or a follow-up can change how a task ends, so its run is kept out of the cache if it is still going.
+async fn change_task(gateway: &Gateway, incoming: Incoming, task_id: &str) -> Response<Body> {
+    // That takes a write to the backend, which a caller whom the agent may refuse has to earn first.
+    let credentials = &gateway.caching.credentials;
+    let is_doubtful = credentials.standing(gateway, &incoming) != Standing::Accepted
+        && credentials.was_guarded(&incoming);
+    if !is_doubtful {
+        run::keep_out_of_cache(gateway, task_id).await;
+    }
+    let response = pass_on(gateway, incoming).await;
+    if is_doubtful && !is_refusal(response.status()) {
+        run::keep_out_of_cache(gateway, task_id).await;
+    }
+    response
+}
+
+/// Forwards a request that is not cached. The agent's refusal of a send still counts against its caller.
+pub(super) async fn pass_on(gateway: &Gateway, incoming: Incoming) -> Response<Body> {
+    let Incoming { parts, body, a2a, caller, .. } = incoming;
+    let response = forward(gateway, parts, body.into(), Some(&a2a)).await;
+    if a2a.send().is_some() && is_refusal(response.status()) {
+        caller.note_refusal();
+    }
+    response
 }
 
 /// The agent's own response, or a 502.
@@ -144,7 +203,7 @@ pub(super) async fn forward(
 }
 
 /// The whole body or, if it passes `limit` or breaks off, a body that gives the same as the original.
-async fn read_within(body: Body, limit: usize) -> Result<Bytes, Body> {
+pub(super) async fn read_within(body: Body, limit: usize) -> Result<Bytes, Body> {
     if body.size_hint().lower() > limit as u64 {
         return Err(body);
     }

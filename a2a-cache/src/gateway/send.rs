@@ -1,201 +1,192 @@
 //! A send's way through the cache: a hit, a wait for an identical send, or a run on the agent.
 
 use std::any::TypeId;
-use std::marker::PhantomData;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
-use a2a::{A2AError, SendMessageConfiguration};
-use axum::body::{Body, Bytes};
-use futures_util::{FutureExt, StreamExt, stream};
+use a2a::A2AError;
+use axum::body::Body;
 use http::{Response, StatusCode};
-use serde_json::value::RawValue;
-use tokio::time::timeout;
 
-use super::caching::Owner;
 use super::credentials::{self, Standing};
-use super::dialect::{self, Operation, Send};
+use super::dialect::{self, Send};
+use super::incoming::Incoming;
 use super::log::Outcome;
-use super::route::{Incoming, forward, with_outcome};
-use super::{Gateway, run};
-use crate::call::{Context, Handler, Hit, Lookup, NotRecorded, Resolved, RunGuard, aobserve};
+use super::route::{forward, pass_on, with_outcome};
+use super::tasks::{Record, Replay};
+use super::{Gateway, request_headers, response_headers, run, waiting};
+use crate::call::{Context, Handler, Hit, Lookup, Miss, NotRecorded, Resolved, RunGuard, aobserve};
 use crate::key::KeyWriter;
 use crate::manager;
 use crate::policy::{ExpiryPolicy, MissCause, Mode};
 use crate::protocol::content::{Content, involves_a_task};
-use crate::server::executor::{Directive, Headers, Recording, Sharing, recording};
+use crate::protocol::deploy::Deploy;
+use crate::protocol::headers::is_credential;
+use crate::protocol::recording::{Stored, Unkeyed};
+use crate::protocol::reply_headers::GATEWAY_CACHE_CONTROL;
+use crate::server::executor::{Directive, HeaderRules, wants_only_a_hit};
 use crate::stats::{Counter, Report, Source};
-use crate::value::Plain;
 
-/// How often a stream that waits for another's run is sent a comment, so that no proxy closes it.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
-/// How long a send that asked to return at once waits for an identical one's run.
-const SHORT_WAIT: Duration = Duration::from_secs(5);
+/// How many stored answers a send passes over before it leaves the cache alone.
+const MAX_LOOKUPS: usize = 3;
 
 /// A send that starts a task.
 pub(super) struct Call {
     pub gateway: Arc<Gateway>,
     pub incoming: Incoming,
-    pub headers: Headers,
-    pub owner: Owner,
     pub content: Content,
+    /// The deploy that answers it. Recordings have none.
+    pub deploy: Option<Deploy>,
+    /// Whether callers with other credentials share its answer.
+    pub is_public: bool,
+    /// What the caller asked for.
     directive: Directive,
-    /// Whether the agent has to answer a send of this caller's before the caller gets others' answers.
-    pub needs_own_run: bool,
-    /// The version of the agent's card.
-    version: Arc<str>,
+    wants_only_a_hit: bool,
 }
 
-enum Found {
-    Hit(Hit<Option<Recording>>),
-    Run(RunGuard<Option<Recording>>),
+pub(super) enum Found {
+    Hit(Replay),
+    Run(RunGuard<Option<Stored>>),
     NotRecorded(Box<NotRecorded>),
 }
 
+pub(super) type Finding = (Found, Option<Report>);
+
 fn send_of(incoming: &Incoming) -> &Send {
-    let Operation::Send(send) = &incoming.a2a.operation else {
-        unreachable!("only sends come here")
-    };
-    send
+    incoming.a2a.send().expect("only sends come here")
 }
 
-fn directive(gateway: &Gateway, send: &Send, headers: &Headers) -> Directive {
+fn directive(gateway: &Gateway, incoming: &Incoming) -> Directive {
+    let send = send_of(incoming);
     let configuration = send.request.configuration.as_ref();
     let has_webhook =
         configuration.is_some_and(|asked| asked.task_push_notification_config.is_some());
     if has_webhook || involves_a_task(&send.request.message) {
         Directive::Bypass
     } else if gateway.caching.obeys_cache_control {
-        Directive::of(headers, send.is_stream)
+        Directive::of(&incoming.headers, send.is_stream)
     } else {
         Directive::Normal
     }
 }
 
+/// `None` unless the agent's card is known, and names the endpoint of `send`.
+async fn deploy(gateway: &Arc<Gateway>, send: &Incoming) -> Option<Deploy> {
+    static WARNING: Once = Once::new();
+    let deploy = gateway.cards.facts.deploy(gateway, send).await?;
+    if !gateway.cards.facts.endpoints.has(&send.a2a) {
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "sends to an endpoint that the agent's card does not name are not cached"
+            );
+        });
+        return None;
+    }
+    Some(deploy)
+}
+
+/// A caller with no credential may be told to log in, and so may one whose credential nothing has checked.
+/// Neither shares an answer. A test's recording is for anyone.
+async fn is_public(gateway: &Gateway, send: &Incoming) -> bool {
+    let credentials = &gateway.caching.credentials;
+    gateway.caching.public.is_some()
+        && (gateway.cache.mode().uses_recordings()
+            || (send.headers.keys().any(|name| is_credential(name))
+                && (credentials.trusts_everyone(gateway)
+                    || credentials.is_guarded(gateway, send).await)))
+}
+
+fn not_stored(send: &Incoming) -> Response<Body> {
+    let error = A2AError::internal("no answer is stored, and the request says `only-if-cached`");
+    with_outcome(send.a2a.error(StatusCode::GATEWAY_TIMEOUT, &error), Outcome::Failed)
+}
+
 pub(super) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
-    let headers = incoming.headers();
-    let directive = directive(gateway, send_of(&incoming), &headers);
-    if directive == Directive::Bypass && !gateway.cache.mode().uses_recordings() {
-        gateway.cache.components.agents.get(&gateway.agent).count(Counter::Bypassed);
-        let mut response = pass_through(gateway, incoming, &headers).await;
-        response.extensions_mut().get_or_insert(Outcome::Miss(MissCause::Bypassed));
-        return response;
-    }
-    let call = Arc::new(Call::new(gateway, incoming, headers, directive).await);
-    let lookup = call.clone();
-    let mut finding = Box::pin(async move { aobserve(lookup.find()).await });
-    if !call.send().is_stream {
-        return call.respond(finding.await).await;
-    }
-    if let Ok(found) = timeout(KEEP_ALIVE, &mut finding).await {
-        return call.respond(found).await;
-    }
-    let body = async move {
-        let response = call.clone().respond(finding.await).await;
-        if response.status().is_success() && run::is_event_stream(response.headers()) {
-            return response.into_body();
+    let (directive, mode) = (directive(gateway, &incoming), gateway.cache.mode());
+    let wants_only_a_hit = gateway.caching.obeys_cache_control
+        && mode != Mode::DryRun
+        && wants_only_a_hit(&incoming.headers);
+    let mut known = None;
+    if mode.uses_recordings() {
+        if let Err(error) =
+            gateway.cards.recorded.check(gateway, request_headers::as_anyone(&incoming)).await
+        {
+            let response =
+                dialect::bad_gateway(&incoming.parts, Some(&incoming.a2a), &error.to_string());
+            return with_outcome(response, Outcome::Failed);
         }
-        let status = response.status().as_u16();
-        let body =
-            axum::body::to_bytes(response.into_body(), call.gateway.cache.limits().bytes).await;
-        // The status has been sent, so the agent's reply or error can only be an event.
-        let json = body.ok().and_then(|body| serde_json::from_slice::<Box<RawValue>>(&body).ok());
-        if let Some(json) = json {
-            return format!("data: {}\n\n", json.get().replace(['\r', '\n'], " ")).into();
+    } else {
+        if directive != Directive::Bypass {
+            known = deploy(gateway, &incoming).await;
         }
-        let failure = format!("the agent answered with HTTP {status} and no stream");
-        call.incoming.a2a.error_event(&A2AError::internal(failure)).into()
-    };
-    with_outcome(dialect::event_stream(kept_alive(body.boxed())), Outcome::Waiting)
-}
-
-/// Forwards a send that is never cached. A refusal of it still counts against its caller.
-pub(super) async fn pass_through(
-    gateway: &Gateway,
-    incoming: Incoming,
-    headers: &Headers,
-) -> Response<Body> {
-    let (Incoming { parts, body, a2a }, asked) = (incoming, Instant::now());
-    let response = forward(gateway, parts, body.into(), Some(&a2a)).await;
-    if response.status().is_client_error() {
-        let owner = gateway.caching.owner(&a2a, headers);
-        gateway.caching.credentials.note_failure(&owner, asked, response.status());
+        if known.is_none() && wants_only_a_hit {
+            return not_stored(&incoming);
+        } else if known.is_none() {
+            gateway.cache.components.agents.get(&gateway.agent).count(Counter::Bypassed);
+            let mut response = pass_on(gateway, incoming).await;
+            response.extensions_mut().get_or_insert(Outcome::Miss(MissCause::Bypassed));
+            return response;
+        }
     }
-    response
-}
-
-/// Comments until `body` is ready, and then `body`.
-fn kept_alive(body: futures_util::future::BoxFuture<'static, Body>) -> Body {
-    let comment = || Body::from(Bytes::from_static(b": waiting\n\n"));
-    let later = stream::unfold(Some(body), move |body| async move {
-        let mut body = body?;
-        Some(match timeout(KEEP_ALIVE, &mut body).await {
-            Ok(ready) => (ready, None),
-            Err(_) => (comment(), Some(body)),
-        })
+    let call = Arc::new(Call {
+        gateway: gateway.clone(),
+        content: Content::of_request_within(&send_of(&incoming).request, gateway.cache.limits()),
+        deploy: known,
+        is_public: is_public(gateway, &incoming).await,
+        directive,
+        wants_only_a_hit,
+        incoming,
     });
-    Body::from_stream(stream::iter([comment()]).chain(later).flat_map(Body::into_data_stream))
+    let lookup = call.clone();
+    waiting::answer(call, Box::pin(async move { aobserve(lookup.find()).await })).await
 }
 
 impl Call {
-    async fn new(
-        gateway: &Arc<Gateway>,
-        incoming: Incoming,
-        headers: Headers,
-        asked: Directive,
-    ) -> Self {
-        let (caching, send) = (&gateway.caching, send_of(&incoming));
-        let owner = caching.owner(&incoming.a2a, &headers);
-        let version = gateway.cards.facts.version(gateway, &incoming.parts).await;
-        // Without the version, a stored answer may be of an earlier deploy.
-        let standing = match version {
-            Some(_) => caching.credentials.standing(gateway, &incoming, &owner).await,
-            None => Standing::Refused,
-        };
-        let is_public = caching.headers.sharing == Sharing::Public;
-        let directive = match standing {
-            Standing::Refused => Directive::Bypass,
-            // The credential is in the key, so a recent answer shows that the agent accepted it.
-            Standing::Unproven | Standing::Unknown if !is_public => {
-                asked.no_older_than(credentials::VALIDITY)
-            }
-            _ => asked,
-        };
-        Self {
-            gateway: gateway.clone(),
-            content: Content::of_request_within(&send.request, gateway.cache.limits()),
-            directive,
-            needs_own_run: is_public && standing != Standing::Accepted,
-            version: version.unwrap_or_default(),
-            incoming,
-            headers,
-            owner,
-        }
-    }
-
     pub(super) fn send(&self) -> &Send {
         send_of(&self.incoming)
     }
 
-    fn configuration(&self) -> Option<&SendMessageConfiguration> {
-        self.send().request.configuration.as_ref()
+    pub(super) fn header_rules(&self) -> &HeaderRules {
+        let caching = &self.gateway.caching;
+        caching.public.as_ref().filter(|_| self.is_public).unwrap_or(&caching.own)
     }
 
-    /// Whether its answer may be given to others, so that it must depend on nothing but the key.
-    pub(super) fn may_be_served(&self) -> bool {
-        self.directive != Directive::Bypass && self.gateway.cache.mode() != Mode::DryRun
+    /// What the agent sees of the send that is not in its key.
+    pub(super) fn unkeyed(&self) -> Unkeyed {
+        let Incoming { parts, a2a, headers, .. } = &self.incoming;
+        let mut unkeyed = self.header_rules().unkeyed(&self.send().request.message, headers, None);
+        unkeyed.add_call_id(a2a.rpc_id.as_str().unwrap_or_default());
+        let ignored = &self.gateway.caching.ignored_cookies;
+        let cookies = parts.headers.get_all("cookie").iter().filter_map(|it| it.to_str().ok());
+        for cookie in cookies.flat_map(|it| it.split(';')) {
+            if ignored.iter().any(|name| name == super::incoming::cookie_name(cookie)) {
+                unkeyed.add_header("cookie", cookie);
+            }
+        }
+        unkeyed
     }
 
-    fn look_up(&self, directive: Directive) -> Lookup<Option<Recording>> {
+    fn look_up(&self, directive: Directive) -> Lookup<Option<Stored>> {
         let Gateway { cache, agent, upstream, caching, .. } = &*self.gateway;
         // Recordings are replayed where the agent has another address, or none.
-        let upstream = if cache.mode().uses_recordings() { "" } else { upstream.url().as_str() };
-        let (audience, a2a) =
-            (caching.headers.audience(&self.headers, None).digest(), &self.incoming.a2a);
+        let (upstream, identity) = match &self.deploy {
+            Some(deploy) => (upstream.url().as_str(), &*deploy.identity),
+            None => ("", "recorded"),
+        };
+        let Incoming { parts, a2a, headers, .. } = &self.incoming;
+        let (audience, send) = (self.header_rules().audience(headers, None).digest(), self.send());
         let write_key = |key: &mut KeyWriter| {
-            let agent = (agent, upstream, &*self.version, &caching.version);
+            let agent = (agent, upstream, identity, &caching.version);
             let endpoint = (a2a.binding.version(), &a2a.endpoint, &a2a.tenant);
-            key.push(&(agent, endpoint, &audience, &self.content, &self.send().unknown));
+            key.push(&(agent, endpoint, &audience, &self.content, &send.unknown));
+            if let Some(digest) = &send.as_written {
+                key.push(digest);
+            }
+            if self.deploy.is_some() {
+                let schemes =
+                    request_headers::schemes(&parts.headers).map(|(_, it)| it.as_bytes().to_vec());
+                key.push(&(self.is_public, schemes.collect::<Vec<_>>()));
+            }
         };
         let handler = Handler {
             id: TypeId::of::<Self>(),
@@ -206,70 +197,119 @@ impl Call {
             policy: &ExpiryPolicy::default(),
             max_age: directive.max_age().unwrap_or(Duration::MAX),
         };
-        let shape = Plain.shape(PhantomData).with_type_name(|| "Recording");
         let mut context = Context::current();
         (context.refresh, context.bypass) =
             (directive == Directive::Refresh, directive == Directive::Bypass);
-        context.enter(|| manager::lookup(&handler, Some(cache), shape, &write_key))
+        context.enter(|| {
+            manager::lookup(&handler, Some(cache), Stored::shape(|| "Recording"), &write_key)
+        })
     }
 
     async fn find(&self) -> Found {
-        let Gateway { cache, caching, .. } = &*self.gateway;
-        // Such a caller neither gets nor drops what is stored, yet its run is stored and can be joined.
-        let directive = match self.directive {
-            Directive::Bypass => Directive::Bypass,
-            _ if self.needs_own_run => Directive::MaxAge(Duration::ZERO),
-            asked => asked,
-        };
-        let found = self.resolve(self.look_up(directive)).await;
-        if self.needs_own_run
-            && matches!(found, Found::Hit(_))
-            && caching.credentials.standing(&self.gateway, &self.incoming, &self.owner).await
-                != Standing::Accepted
-        {
-            return self.resolve(self.look_up(Directive::Bypass)).await;
-        }
-        let max_age = self.directive.max_age().filter(|_| !cache.mode().uses_recordings());
-        match found {
-            // Another caller's lookup found it, and that caller may accept an older answer.
-            Found::Hit(hit) if max_age.is_some_and(|max| hit.age(&cache.components) > max) => {
-                self.resolve(self.look_up(Directive::Refresh)).await
+        let gateway = &self.gateway;
+        let mut directive = match gateway.caching.credentials.standing(gateway, &self.incoming) {
+            Standing::Accepted => self.directive,
+            Standing::Refused => Directive::Bypass,
+            // Only a caller that is known to be accepted may drop what others share.
+            _ if self.is_public && self.directive == Directive::Refresh => {
+                Directive::MaxAge(Duration::ZERO)
             }
-            found => found,
+            Standing::NeedsASend => self.directive.no_older_than(credentials::VALIDITY),
+            Standing::Unknown => self.directive,
+        };
+        let mut lookups = 0;
+        loop {
+            let hit = match self.look_up(directive) {
+                Lookup::Hit(hit) => hit,
+                Lookup::Miss(miss) => match self.resolve(miss).await {
+                    Ok(Resolved::Hit(hit)) => hit,
+                    Ok(Resolved::Run(guard)) => {
+                        guard.report();
+                        return Found::Run(guard);
+                    }
+                    Err(failure) => return Found::NotRecorded(failure),
+                },
+            };
+            lookups += 1;
+            directive = match self.accept(hit).await {
+                Ok(replay) => return Found::Hit(replay),
+                Err(_) if lookups >= MAX_LOOKUPS || self.wants_only_a_hit => Directive::Bypass,
+                Err(instead) => instead,
+            };
         }
     }
 
-    async fn resolve(&self, lookup: Lookup<Option<Recording>>) -> Found {
-        let mut miss = match lookup {
-            Lookup::Hit(hit) => return Found::Hit(hit),
-            Lookup::Miss(miss) => miss,
-        };
+    async fn resolve(
+        &self,
+        mut miss: Miss<Option<Stored>>,
+    ) -> Result<Resolved<Option<Stored>>, Box<NotRecorded>> {
         miss.tag(&self.gateway.caching.tags);
         miss.expect_late_tags();
-        miss.compare_only(recording::parts);
-        if self.configuration().is_some_and(|asked| asked.return_immediately == Some(true)) {
-            miss.wait_at_most(SHORT_WAIT);
+        miss.compare_only(Stored::compared);
+        if self.wants_only_a_hit {
+            miss.wait_at_most(Duration::ZERO);
         }
-        match miss.resolve().await {
-            Ok(Resolved::Hit(hit)) => Found::Hit(hit),
-            Ok(Resolved::Run(guard)) => {
-                guard.report();
-                Found::Run(guard)
+        let _waiting = self.gateway.activity.note_waiting();
+        miss.resolve().await
+    }
+
+    /// The answer in `hit` if it is for this send, and otherwise what to look up in its place.
+    async fn accept(&self, hit: Hit<Option<Stored>>) -> Result<Replay, Directive> {
+        let cache = &self.gateway.cache;
+        let stored_for = hit.age(&cache.components);
+        if !self.is_admitted(stored_for).await {
+            let may_run_and_store = !self.is_public && !self.incoming.caller.is_anonymous;
+            return Err(if may_run_and_store {
+                self.directive.no_older_than(credentials::VALIDITY)
+            } else {
+                Directive::Bypass
+            });
+        }
+        let recording = hit.value().and_then(|stored| stored.open()).ok_or(Directive::Refresh)?;
+        let age = stored_for.saturating_add(recording.age_when_stored());
+        // Another caller's lookup may have found it, or it may have been made from an inner cache's answer.
+        let max_age = self.directive.max_age().filter(|_| !cache.mode().uses_recordings());
+        if let Some(max_age) = max_age.filter(|max_age| age > *max_age) {
+            return Err(Directive::MaxAge(max_age.saturating_sub(recording.age_when_stored())));
+        }
+        let values = recording.values_for(|| self.unkeyed()).ok_or(Directive::Refresh)?;
+        Ok(Replay { hit, recording, values, age })
+    }
+
+    /// Whether the caller may get an answer that was stored this long ago.
+    async fn is_admitted(&self, stored_for: Duration) -> bool {
+        let (gateway, incoming) = (&*self.gateway, &self.incoming);
+        let credentials = &gateway.caching.credentials;
+        match credentials.standing(gateway, incoming) {
+            Standing::Accepted => true,
+            Standing::Refused => false,
+            // The credential is in the key, so a recent answer shows that the agent accepted it.
+            _ if !self.is_public && stored_for < credentials::VALIDITY => true,
+            Standing::NeedsASend => false,
+            // The headers in the key have been sent before, as the answer shows. A public answer's key lacks the credential.
+            Standing::Unknown => {
+                (!self.is_public || has_reusable_credential(incoming))
+                    && Box::pin(credentials.confirm(gateway, incoming)).await
             }
-            Err(failure) => Found::NotRecorded(failure),
         }
     }
 
-    async fn respond(self: Arc<Self>, (found, report): (Found, Option<Report>)) -> Response<Body> {
-        let Incoming { parts, body, a2a } = &self.incoming;
+    pub(super) async fn respond(self: Arc<Self>, (found, report): Finding) -> Response<Body> {
+        let Incoming { parts, body, a2a, .. } = &self.incoming;
         match found {
-            Found::Hit(hit) => match self.replay(&hit).await {
-                Some(response) => with_outcome(
-                    response,
-                    Outcome::Hit(report.map_or(Source::Memory, |it| it.source)),
-                ),
-                None => forward(&self.gateway, parts.clone(), body.clone().into(), Some(a2a)).await,
-            },
+            Found::Hit(replay) => {
+                let record = Record::new(&self.send().request.message);
+                match self.replay(record, replay).await {
+                    Some(response) => with_outcome(
+                        response,
+                        Outcome::Hit(report.map_or(Source::Memory, |it| it.source)),
+                    ),
+                    None => {
+                        forward(&self.gateway, parts.clone(), body.clone().into(), Some(a2a)).await
+                    }
+                }
+            }
+            Found::Run(_) if self.wants_only_a_hit => not_stored(&self.incoming),
             Found::Run(guard) => {
                 let outcome = match report {
                     Some(report) if report.would_hit() => Outcome::WouldHit,
@@ -288,18 +328,40 @@ impl Call {
         }
     }
 
-    /// `None` if the caller's dialect can't express the answer.
-    async fn replay(&self, hit: &Hit<Option<Recording>>) -> Option<Response<Body>> {
-        let (Gateway { cache, tasks, caching, .. }, a2a) = (&*self.gateway, &self.incoming.a2a);
-        caching.varying.hit(&self.headers);
-        let mut response =
-            tasks.create(&self.owner.id, a2a, hit, hit.age(&cache.components)).await?;
-        let headers = hit.peek::<Option<Recording>>()?.as_ref()?.response_headers.iter();
-        let headers =
-            headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
-        response
-            .headers_mut()
-            .extend::<Vec<(http::HeaderName, http::HeaderValue)>>(headers.collect());
+    /// The reply of a hit whose task is `record`. `None` if the caller's dialect can't express the answer.
+    pub(super) async fn replay(&self, record: Record, replay: Replay) -> Option<Response<Body>> {
+        let Gateway { cache, tasks, caching, .. } = &*self.gateway;
+        caching.varying.hit(&self.incoming.headers);
+        let (recording, age) = (replay.recording.clone(), replay.age);
+        let left =
+            replay.hit.time_left(&cache.components, cache.components.settings.ttl.duration());
+        let mut response = tasks.create(&self.incoming, record, replay).await?;
+        let is_stream = self.send().is_stream;
+        response_headers::repeat(&recording, is_stream, || self.unkeyed(), response.headers_mut());
+        if let Some(status) = recording.http_status.filter(|_| !is_stream) {
+            *response.status_mut() = StatusCode::from_u16(status).ok()?;
+        }
+        if !cache.mode().uses_recordings() {
+            response.headers_mut().insert(http::header::AGE, age.as_secs().into());
+            tell_time_left(&mut response, left);
+        }
         Some(response)
     }
+}
+
+/// So that a cache in front of the gateway keeps the answer no longer than the gateway does.
+pub(super) fn tell_time_left(response: &mut Response<Body>, left: Option<Duration>) {
+    if let Some(value) = left.and_then(|left| format!("max-age={}", left.as_secs()).parse().ok()) {
+        response.headers_mut().insert(GATEWAY_CACHE_CONTROL, value);
+    }
+}
+
+/// Bearer tokens, passwords, API keys and cookies are made to be sent many times. Other schemes may sign one request.
+fn has_reusable_credential(send: &Incoming) -> bool {
+    let is_reusable = |value: &String| {
+        let scheme = value.split(' ').next().unwrap_or_default();
+        scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("basic")
+    };
+    send.caller.repeats_its_headers()
+        || send.headers.get("authorization").into_iter().flatten().all(is_reusable)
 }

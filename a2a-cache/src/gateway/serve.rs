@@ -5,15 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::response::IntoResponse;
-use http::{Method, Request, Response, StatusCode};
+use http::{Request, Response};
 use tokio::time::timeout;
 
 use super::admin::Admin;
 use super::connections::{Connections, listen};
 use super::log::Log;
-use super::upstream::drop_hop_by_hop;
-use super::{Gateway, Options, StartError, route};
+use super::{Gateway, Options, StartError, hop};
 use crate::policy::Mode;
 
 pub(super) async fn until_stopped(
@@ -35,8 +33,6 @@ pub(super) async fn until_stopped(
     if let Some(admin) = &admin {
         print(&format!("Health and metrics are on http://{}", admin.address));
     }
-    let follower = gateway.clone();
-    tokio::spawn(async move { follower.cards.facts.follow(&follower).await });
     let shared = (gateway.clone(), log.clone());
     let answer = move |request| answer(shared.0.clone(), shared.1.clone(), request);
     tokio::select! {
@@ -67,19 +63,10 @@ pub(super) async fn until_stopped(
     Ok(())
 }
 
-async fn answer(
-    gateway: Arc<Gateway>,
-    log: Arc<Log>,
-    mut request: Request<Body>,
-) -> Response<Body> {
+async fn answer(gateway: Arc<Gateway>, log: Arc<Log>, request: Request<Body>) -> Response<Body> {
     let mut line = log.begin(&request);
-    // A header that the agent won't get must not count in a key.
-    drop_hop_by_hop(request.headers_mut());
-    let mut response = if request.method() == Method::CONNECT {
-        StatusCode::METHOD_NOT_ALLOWED.into_response()
-    } else {
-        route::answer(&gateway, request).await
-    };
+    gateway.activity.note_request();
+    let mut response = hop::answer(&gateway, request).await;
     gateway.address.relocate(gateway.upstream.url(), response.headers_mut());
     line.answered(&response);
     response

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, VIA};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
@@ -78,7 +78,8 @@ impl Upstream {
         &self.url
     }
 
-    /// Sends `request` to the agent. Of its target, only the path and query count.
+    /// Sends `request` to the agent. Of its target, only the path and query count. It must have no
+    /// header that describes the caller's connection.
     pub(super) async fn send(
         &self,
         mut request: Request<Body>,
@@ -89,10 +90,11 @@ impl Upstream {
             .authority(self.authority.clone())
             .path_and_query(path.unwrap_or_else(|| PathAndQuery::from_static("/")))
             .build()?;
-        *request.version_mut() = Version::HTTP_11;
+        let received = std::mem::replace(request.version_mut(), Version::HTTP_11);
+        let via = if received == Version::HTTP_10 { "1.0 a2a-cache" } else { "1.1 a2a-cache" };
         let is_unsized = request.body().size_hint().exact().is_none();
         let headers = request.headers_mut();
-        drop_hop_by_hop(headers);
+        headers.append(VIA, HeaderValue::from_static(via));
         headers.insert(HOST, self.host.clone());
         if is_unsized && !headers.contains_key(CONTENT_LENGTH) {
             // Without this, hyper would leave out the body of a GET.
@@ -105,7 +107,9 @@ impl Upstream {
                 UpstreamError::Broken(error)
             }
         })?;
-        drop_hop_by_hop(response.headers_mut());
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            drop_hop_by_hop(response.headers_mut());
+        }
         *response.version_mut() = Version::HTTP_11;
         Ok(response.map(Body::new))
     }

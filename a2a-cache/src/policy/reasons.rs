@@ -94,12 +94,33 @@ pub enum NotStorable {
     /// The run called `do_not_cache`, or was canceled.
     #[error("its run or a cancel kept it out")]
     DoNotCache,
-    /// It shows the task, context or message id of the request that made it.
-    #[error("it shows an id of the request")]
+    /// It shows an id or a credential of the request that made it.
+    #[error("it shows an id or a credential of its request")]
     ShowsIds,
-    /// An agent's answer has fields that a hit could not repeat.
-    #[error("it has fields that a hit could not repeat")]
+    /// An agent's answer is in a form that a hit could not repeat.
+    #[error("it is in a form that a hit could not repeat")]
     UnknownFields,
+    /// An agent's answer has no text, data or file.
+    #[error("it has no text, data or file")]
+    Empty,
+    /// It has a file whose URL has a query, and its run set no TTL.
+    #[error("it has a file URL with a query, which may expire, and its run set no `ttl`")]
+    ExpiringLink,
+    /// The agent's reply says `Cache-Control: no-store`.
+    #[error("its reply says `Cache-Control: no-store`")]
+    NoStore,
+    /// The agent's reply says `Cache-Control: private`.
+    #[error("its reply says `Cache-Control: private`")]
+    Private,
+    /// The `Vary` of the agent's reply names a header that is not in the key.
+    #[error("the `Vary` of its reply names a header that is not in the key")]
+    Varies,
+    /// The agent's reply sets a cookie.
+    #[error("its reply sets a cookie")]
+    SetsCookie,
+    /// It has no time left, by its reply's `Cache-Control`, `Expires` or `Age`, or by an inner cache's word.
+    #[error("it has no time left, by its reply's `Cache-Control`, `Expires` or `Age`")]
+    Stale,
     /// It passes the size limit.
     #[error("it is larger than the size limit")]
     TooLarge,
@@ -121,6 +142,22 @@ impl NotStorable {
     /// Whether the cache failed to store a result that should have been stored.
     pub(crate) fn is_a_fault(self) -> bool {
         matches!(self, Self::TooLarge | Self::TooDeep | Self::Unserializable | Self::Tags)
+    }
+
+    /// Whether an agent answered, and the cache chose not to repeat the answer.
+    pub(crate) fn is_a_precaution(self) -> bool {
+        matches!(
+            self,
+            Self::ShowsIds
+                | Self::UnknownFields
+                | Self::Empty
+                | Self::ExpiringLink
+                | Self::NoStore
+                | Self::Private
+                | Self::Varies
+                | Self::SetsCookie
+                | Self::Stale
+        )
     }
 }
 

@@ -53,6 +53,12 @@ impl CacheKey {
         Self { agent: self.agent.clone(), digest: self.digest.map(|byte| !byte) }
     }
 
+    /// The tag on a gateway's copies of this answer, from which it serves the tasks of hits.
+    #[cfg(feature = "cli")]
+    pub(crate) fn tag_of_copies(&self) -> String {
+        format!("hits-of:{}", self.digest())
+    }
+
     pub(crate) fn digest_bytes(&self) -> &[u8; 32] {
         &self.digest
     }

@@ -5,7 +5,8 @@ use a2a_cache_client::{decode, non_empty, v0_3};
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::ids::Metadata;
+use super::Metadata;
+use super::json::has_inexact_number;
 use super::size::Room;
 use crate::key::EncodeError;
 use crate::manager::CacheManager;
@@ -112,8 +113,10 @@ impl HasContent for Value {
 
 impl HasContent for str {
     fn content(&self) -> Content {
-        let parse = || {
-            serde_json::from_str(self).map_or_else(|_| json!({"text": self}), |json| of_json(&json))
+        // The handler has the text, and may read digits that a `Value` would lose.
+        let parse = || match serde_json::from_str(self) {
+            Ok(json) if !has_inexact_number(self.as_bytes()) => of_json(&json),
+            _ => json!({"text": self}),
         };
         measured(|room| room.take(self.len()), parse)
     }

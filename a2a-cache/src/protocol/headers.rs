@@ -1,6 +1,7 @@
 //! Which headers make two requests differ, and which may hold secrets.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -106,7 +107,6 @@ pub const IGNORED_HEADERS: &[&str] = &{
     all
 };
 
-#[cfg(feature = "server")]
 const CREDENTIALS: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "x-api-key"];
 
 /// A header with one of these in its name may be a credential.
@@ -170,7 +170,6 @@ pub(crate) fn matches(listed: &str, name: &str) -> bool {
     name == listed || (listed.ends_with('-') && name.starts_with(listed))
 }
 
-#[cfg(feature = "server")]
 pub(crate) fn is_credential(name: &str) -> bool {
     CREDENTIALS.iter().any(|credential| name.eq_ignore_ascii_case(credential))
 }
@@ -187,4 +186,13 @@ fn is_bare_id(name: &str, values: &[impl AsRef<str>]) -> bool {
 pub(crate) fn may_be_secret(header: &str) -> bool {
     let header = header.to_ascii_lowercase();
     SECRET_WORDS.iter().any(|word| header.contains(word))
+}
+
+/// The argument of `max-age`, or an `Age`. A malformed one counts as zero.
+pub(crate) fn seconds(argument: &str) -> Duration {
+    match argument.trim().trim_matches('"').parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(error) if *error.kind() == std::num::IntErrorKind::PosOverflow => Duration::MAX,
+        Err(_) => Duration::ZERO,
+    }
 }

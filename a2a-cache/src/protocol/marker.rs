@@ -1,33 +1,62 @@
-//! The marker of a hit in metadata, and the usage that moves under it.
+//! The `"a2a-cache"` field of metadata: what an agent asks of the cache there, and how a hit is marked.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
+use a2a::{Artifact, Message, Role, StreamResponse};
+use serde::Deserialize;
+
+use super::Metadata;
 use super::content::HIT_MARKER;
-use super::ids::Metadata;
+use crate::policy::Ttl;
 
 /// Where ADK and kagent report their tokens.
 pub(super) const USAGE_KEYS: [&str; 2] = ["adk_usage_metadata", "kagent_usage_metadata"];
 
-/// Moves the usage in `metadata` under its hit marker, where no meter takes it for new spending.
-pub(crate) fn move_under_marker(metadata: &mut Metadata) {
-    for key in USAGE_KEYS {
-        if let Some(usage) = metadata.as_mut().and_then(|fields| fields.remove(key)) {
-            mark(metadata, [(key.to_owned(), usage)]);
-        }
+#[derive(Deserialize)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the gateway takes all of it"))]
+pub(crate) struct Marker {
+    pub store: Option<bool>,
+    pub ttl: Option<Ttl>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// The run's totals so far.
+    #[serde(default)]
+    pub spent: BTreeMap<String, f64>,
+    /// The age of an inner cache's hit. The Python SDK turns it into a float.
+    #[serde(default, rename = "ageMs")]
+    pub age_ms: f64,
+}
+
+/// The messages in `event`, whoever sent them.
+pub(super) fn messages(event: &StreamResponse) -> impl Iterator<Item = &Message> {
+    let (history, last) = match event {
+        StreamResponse::Task(task) => (task.history.as_deref(), task.status.message.as_ref()),
+        StreamResponse::StatusUpdate(update) => (None, update.status.message.as_ref()),
+        StreamResponse::ArtifactUpdate(_) => (None, None),
+        StreamResponse::Message(message) => (None, Some(message)),
+    };
+    history.into_iter().flatten().chain(last)
+}
+
+pub(super) fn artifacts(event: &StreamResponse) -> &[Artifact] {
+    match event {
+        StreamResponse::Task(task) => task.artifacts.as_deref().unwrap_or_default(),
+        StreamResponse::ArtifactUpdate(update) => std::slice::from_ref(&update.artifact),
+        StreamResponse::StatusUpdate(_) | StreamResponse::Message(_) => &[],
     }
 }
 
-/// Gives `metadata` a hit marker with these fields, besides the usage that its marker has already.
-pub(crate) fn mark(metadata: &mut Metadata, fields: impl IntoIterator<Item = (String, Value)>) {
-    let mut marker = moved_usage(metadata);
-    marker.insert("hit".to_owned(), true.into());
-    marker.extend(fields);
-    metadata.get_or_insert_default().insert(HIT_MARKER.to_owned(), marker.into());
-}
-
-/// The usage under the hit marker of `metadata`.
-pub(crate) fn moved_usage(metadata: &Metadata) -> Map<String, Value> {
-    let marker = metadata.as_ref().and_then(|fields| fields.get(HIT_MARKER));
-    let moved = |key: &str| Some((key.to_owned(), marker?.get(key)?.clone()));
-    USAGE_KEYS.into_iter().filter_map(moved).collect()
+impl Marker {
+    /// The markers that the agent put in `event`, from the inside out.
+    pub(crate) fn all_in(event: &StreamResponse) -> impl Iterator<Item = serde_json::Result<Self>> {
+        let own: &Metadata = match event {
+            StreamResponse::Task(task) => &task.metadata,
+            StreamResponse::StatusUpdate(update) => &update.metadata,
+            StreamResponse::ArtifactUpdate(update) => &update.metadata,
+            StreamResponse::Message(_) => &None,
+        };
+        let said = messages(event).filter(|it| it.role != Role::User).map(|it| &it.metadata);
+        let all = said.chain(artifacts(event).iter().map(|it| &it.metadata)).chain([own]);
+        all.filter_map(|metadata| metadata.as_ref()?.get(HIT_MARKER)).map(Self::deserialize)
+    }
 }

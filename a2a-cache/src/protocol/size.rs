@@ -5,8 +5,8 @@
 use a2a::{Message, PartContent};
 use serde_json::Value;
 
+use super::Metadata;
 use super::content::HIT_MARKER;
-use super::ids::Metadata;
 use crate::key::EncodeError;
 use crate::policy::Limits;
 

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use a2a::{Role, StreamResponse, Task};
 use serde_json::Value;
 
-use super::ids::Metadata;
+use super::Metadata;
 use super::marker::USAGE_KEYS;
 
 /// Past this many responses, the counts of earlier ones are forgotten.

@@ -16,7 +16,5 @@ mod tasks;
 pub use self::callers::Callers;
 pub use self::executor::{CachedExecutor, Exchange, IGNORED_HEADERS};
 pub use self::replica::{Replica, ReplicaBuilder};
-#[cfg(feature = "cli")]
-pub(crate) use self::tasks::rows::Detail;
 pub use self::tasks::{RedisPushConfigStore, RedisTaskStore, TaskOwner, TaskStoreError};
 pub use crate::call::CachedRun;

@@ -11,7 +11,7 @@ use super::amounts::{Columns, Sums, Units};
 use super::stripes::Stripes;
 use super::{AgentStats, Meter, Series, Stats};
 use crate::key::Lookalikes;
-use crate::policy::{InvalidSpending, Spending};
+use crate::policy::{InvalidSpending, NotStorable, Spending};
 use crate::util::sync::{RwLock, Unpoison};
 
 /// Agents beyond this many are counted together, under [`OTHERS`].
@@ -35,6 +35,8 @@ pub(crate) enum Counter {
 
 const COUNTERS: usize = Counter::SavedMicros as usize + 1;
 
+type NewMeter = fn(Series, &[(&'static str, &str)]) -> Meter;
+
 /// An agent's series.
 struct Meters {
     /// In the order of [`Counter`].
@@ -45,9 +47,9 @@ struct Meters {
 }
 
 impl Meters {
-    fn new(agent: &str) -> Self {
-        let meter = |series| Meter::new(series, &[("agent", agent)]);
-        let calls = |outcome| Meter::new(Series::CALLS, &[("agent", agent), ("outcome", outcome)]);
+    fn new(agent: &str, new: NewMeter) -> Self {
+        let meter = |series| new(series, &[("agent", agent)]);
+        let calls = |outcome| new(Series::CALLS, &[("agent", agent), ("outcome", outcome)]);
         Self {
             counters: [
                 calls("memory_hit"),
@@ -81,24 +83,33 @@ pub(crate) struct AgentCounters {
     ignored: AtomicU64,
     errors: AtomicU64,
     unshared: AtomicU64,
+    /// A bit for each [`NotStorable`] that has been warned of.
+    precautions: AtomicU64,
     entries: AtomicU64,
     bytes: AtomicU64,
 }
 
 impl AgentCounters {
-    fn new(name: &str, units: &Arc<Units>) -> Self {
-        let (ignored, errors, unshared, entries, bytes) = Default::default();
+    /// Counters that no statistic or metric shows, for what is stored but is not a call's answer.
+    #[cfg(feature = "cli")]
+    pub(crate) fn unlisted(name: &str) -> Arc<Self> {
+        Arc::new(Self::new(name, &Arc::default(), |_, _| Meter::default()))
+    }
+
+    fn new(name: &str, units: &Arc<Units>, new_meter: NewMeter) -> Self {
+        let (ignored, errors, unshared, precautions, entries, bytes) = Default::default();
         Self {
             name: name.to_owned(),
             lookalikes: Lookalikes::default(),
             counters: Stripes::new(),
-            meters: Meters::new(name),
+            meters: Meters::new(name, new_meter),
             spent: Sums::new(units, Series::AMOUNT_SPENT, name),
             saved: Sums::new(units, Series::AMOUNT_SAVED, name),
             would_save: Sums::new(units, Series::WOULD_SAVE, name),
             ignored,
             errors,
             unshared,
+            precautions,
             entries,
             bytes,
         }
@@ -171,6 +182,16 @@ impl AgentCounters {
         self.log(&self.unshared, "a result stays in this process", &reason);
     }
 
+    /// Says why an agent's answer is not stored, once for each reason.
+    pub(crate) fn record_precaution(&self, reason: NotStorable) {
+        let (agent, bit) = (&self.name, 1 << reason as u32);
+        if self.precautions.fetch_or(bit, Relaxed) & bit == 0 {
+            tracing::warn!(agent, %reason, "an answer was not stored");
+        } else {
+            tracing::debug!(agent, %reason, "an answer was not stored");
+        }
+    }
+
     /// Warns of the 1st, 10th, 100th… so that a busy agent can't flood a log.
     fn log(&self, counter: &AtomicU64, what: &str, reason: &dyn Display) {
         let (agent, count) = (&self.name, counter.fetch_add(1, Relaxed) + 1);
@@ -232,7 +253,7 @@ impl AgentTable {
             if agents.len() < MAX_AGENTS || agents.contains_key(name) { name } else { OTHERS };
         agents
             .entry(name.to_owned())
-            .or_insert_with(|| Arc::new(AgentCounters::new(name, &self.units)))
+            .or_insert_with(|| Arc::new(AgentCounters::new(name, &self.units, Meter::new)))
             .clone()
     }
 

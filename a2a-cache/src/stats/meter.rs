@@ -39,9 +39,11 @@ impl Series {
 }
 
 /// It holds a key and no handle, which would never reach a recorder that is installed later.
+#[derive(Default)]
 pub(crate) struct Meter {
+    /// `None` if it reports nothing.
     #[cfg(feature = "metrics")]
-    key: Key,
+    key: Option<Key>,
 }
 
 impl Meter {
@@ -56,29 +58,37 @@ impl Meter {
         let labels = labels.iter().map(|&(label, value)| Label::new(label, value.to_owned()));
         Self {
             #[cfg(feature = "metrics")]
-            key: Key::from_parts(name, labels.collect::<Vec<_>>()),
+            key: Some(Key::from_parts(name, labels.collect::<Vec<_>>())),
         }
     }
 
     #[inline]
     pub(crate) fn add(&self, amount: u64) {
         #[cfg(feature = "metrics")]
-        with_recorder(|recorder| recorder.register_counter(&self.key, &SOURCE)).increment(amount);
+        if let Some(key) = &self.key {
+            with_recorder(|recorder| recorder.register_counter(key, &SOURCE)).increment(amount);
+        }
     }
 
     /// The facade's counters hold only whole numbers, so this is for a gauge.
     pub(crate) fn add_float(&self, amount: f64) {
         #[cfg(feature = "metrics")]
-        with_recorder(|recorder| recorder.register_gauge(&self.key, &SOURCE)).increment(amount);
+        if let Some(key) = &self.key {
+            with_recorder(|recorder| recorder.register_gauge(key, &SOURCE)).increment(amount);
+        }
     }
 
     pub(crate) fn time(&self, took: Duration) {
         #[cfg(feature = "metrics")]
-        with_recorder(|recorder| recorder.register_histogram(&self.key, &SOURCE)).record(took);
+        if let Some(key) = &self.key {
+            with_recorder(|recorder| recorder.register_histogram(key, &SOURCE)).record(took);
+        }
     }
 
     pub(crate) fn flag(&self, is_set: bool) {
         #[cfg(feature = "metrics")]
-        with_recorder(|recorder| recorder.register_gauge(&self.key, &SOURCE)).set(u8::from(is_set));
+        if let Some(key) = &self.key {
+            with_recorder(|recorder| recorder.register_gauge(key, &SOURCE)).set(u8::from(is_set));
+        }
     }
 }

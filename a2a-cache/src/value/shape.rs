@@ -41,7 +41,7 @@ impl<R> Shape<R> {
     }
 
     /// Keeps the path of a type of ours out of keys, so that moving it loses no answers.
-    #[cfg(feature = "server")]
+    #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn with_type_name(mut self, name: fn() -> &'static str) -> Self {
         self.codec.type_name = name;
         self

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{files, ms_after, now_ms, whitespace};
+use super::{files, ms_after, now_ms};
 use crate::backend::{BackendError, Slot};
 use crate::policy::Ttl;
+use crate::util::whitespace;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -53,6 +54,6 @@ impl<'a> AnswerFile<'a> {
 
     pub(super) fn unexpired_entry(&self) -> Option<Vec<u8>> {
         let is_unexpired = self.expires_ms.is_none_or(|expiry| now_ms() < expiry);
-        is_unexpired.then(|| whitespace::compact(self.entry.get().as_bytes()))
+        is_unexpired.then(|| whitespace::compact(self.entry.get()).into_bytes())
     }
 }

@@ -15,7 +15,6 @@ mod inventory;
 mod layout;
 mod lease;
 mod log;
-mod whitespace;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Once};

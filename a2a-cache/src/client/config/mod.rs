@@ -98,6 +98,9 @@ pub struct PeerConfig {
     pub binding: Option<Binding>,
     /// Turns on the caching of its answers. Set it only if a send to it has no effects.
     pub cache_ttl: Option<Ttl>,
+    /// Caches its answers though they say `Cache-Control: no-store`, as some middleware has every reply say.
+    #[serde(default)]
+    pub ignore_no_store: bool,
     /// In place of [`Policy::allow_private_addresses`].
     pub allow_private_addresses: Option<bool>,
     /// In place of [`Policy::proxy`].
@@ -236,6 +239,7 @@ impl PeerConfig {
             trusted_origins,
             binding,
             cache_ttl,
+            ignore_no_store: false,
             allow_private_addresses: None,
             proxy: None,
             ca: None,

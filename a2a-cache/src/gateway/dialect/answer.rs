@@ -1,17 +1,17 @@
-//! Reading the agent's answers, but only those that we could give again as they are.
+//! Reading the agent's answers.
 
 use a2a::{StreamResponse, error_code};
 use a2a_cache_client::{Binding, Fault, ResultReader};
 use serde_json::Value;
 
-use super::difference::Difference;
 use super::{event, json};
+use crate::protocol::json::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unread {
     /// The agent's error, with its A2A code.
     Error(Option<i32>),
-    /// Our types would drop or change something.
+    /// It is ambiguous or has too many values, or its envelope has fields of its own.
     Lossy,
     Malformed,
 }
@@ -27,16 +27,18 @@ impl AnswerReader {
         Self { binding, results: ResultReader::new(binding, None) }
     }
 
-    /// Reads the body of a reply to a send or a get, or the data of one event.
-    pub(crate) fn read(&mut self, json: &[u8]) -> Result<StreamResponse, Unread> {
+    /// Reads the body of a reply to a send or a get, or the data of one event. Returns its result in
+    /// the SDK's types, and as it was written.
+    pub(crate) fn read(&mut self, json: &[u8]) -> Result<(StreamResponse, Json), Unread> {
         let body = json::parse(json)
             .map_err(|error| if error.is_data() { Unread::Lossy } else { Unread::Malformed })?;
-        let sent = self.result(body)?;
-        let event = event::read(&mut self.results, self.binding, &sent).ok_or(Unread::Malformed)?;
-        let written = event::write(self.binding, &event).ok_or(Unread::Lossy)?;
-        // A get gives its task bare.
-        let written = written.get("task").filter(|_| sent.get("id").is_some()).unwrap_or(&written);
-        if Difference::between(&sent, written).matters() { Err(Unread::Lossy) } else { Ok(event) }
+        let event =
+            self.result(body).map(|it| event::read(&mut self.results, self.binding, &it))?;
+        let mut written = str::from_utf8(json).ok().and_then(Json::parse);
+        if self.binding.is_json_rpc() {
+            written = written.and_then(|mut envelope| envelope.take("result"));
+        }
+        event.zip(written).ok_or(Unread::Malformed)
     }
 
     fn result(&self, mut body: Value) -> Result<Value, Unread> {

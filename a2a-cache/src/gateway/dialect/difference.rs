@@ -64,12 +64,6 @@ impl<'a> Difference<'a> {
         difference
     }
 
-    /// Whether a reader of what we write would learn anything else than a reader of what was sent.
-    pub(super) fn matters(&self) -> bool {
-        let matters = |it: &Dropped<'_>| !TAGS.contains(&it.name) && !is_default(it.name, it.value);
-        self.has_changes || self.dropped.iter().any(matters)
-    }
-
     fn compare_at(&mut self, step: &impl ToString, sent: &'a Value, written: &Value) {
         let before = self.dropped.len();
         self.compare(sent, written);

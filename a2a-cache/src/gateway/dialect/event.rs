@@ -3,13 +3,13 @@
 //! Over HTTP+JSON 0.3 the Python SDK encodes a file's bytes twice, and the JS SDK once. The client
 //! guesses which it has. The gateway always decodes and encodes once, so that it repeats either.
 
-use a2a::{StreamResponse, Task};
+use a2a::StreamResponse;
 use a2a_cache_client::{Binding, ResultReader, v0_3};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::server::Detail;
+use crate::protocol::recording::Dialect;
 
 pub(super) fn read(
     reader: &mut ResultReader,
@@ -37,20 +37,15 @@ pub(super) fn write(binding: Binding, event: &StreamResponse) -> Option<Value> {
     }
 }
 
-/// As `write`, but as text.
-pub(super) fn json(binding: Binding, event: &StreamResponse) -> Option<String> {
-    if binding.is_0_3() {
-        Some(write(binding, event)?.to_string())
-    } else {
-        serde_json::to_string(event).ok()
-    }
-}
-
-/// `task` with its last `history_length` messages, and no `history` field if none is left.
-pub(crate) fn with_last_messages(task: Task, history_length: Option<i32>) -> Task {
-    let mut task = Detail::with_history(history_length).trim(task);
-    task.history.take_if(|history| history.is_empty());
-    task
+/// The JSON of an event or a task in `from`, as `to` spells it.
+pub(crate) fn translate(json: &str, from: Dialect, to: Binding) -> Option<String> {
+    let from = match from {
+        Dialect::Current => Binding::JsonRpc,
+        Dialect::JsonRpc03 => Binding::JsonRpc03,
+        Dialect::HttpJson03 => Binding::HttpJson03,
+    };
+    let event = read(&mut ResultReader::new(from, None), from, &serde_json::from_str(json).ok()?)?;
+    Some(write(to, &event)?.to_string())
 }
 
 fn respell_files(json: &mut Value, spelling: fn(&str) -> Option<String>) -> Option<()> {

@@ -6,15 +6,13 @@ use a2a_cache_client::decoded_bytes;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// A float this large may be an integer that has been rounded.
-const ROUNDED_FROM: f64 = 9_223_372_036_854_775_808.0;
 /// The most memory that a body's structure may take once parsed, as it is copied a few times.
 /// That is about 170,000 values, or 10,000 objects.
 const MAX_DECODED_BYTES: usize = 8 << 20;
 /// No shorter body can pass that.
 const SHORT_BYTES: usize = 16 << 10;
 
-/// A repeated key, a number that may have lost digits, or too many values is an error for which `is_data` holds.
+/// A repeated key, or too many values, is an error for which `is_data` holds.
 pub(super) fn parse(json: &[u8]) -> serde_json::Result<Value> {
     if json.len() > SHORT_BYTES && decoded_bytes(json) > MAX_DECODED_BYTES {
         return Err(Error::custom("it has too many values"));
@@ -55,8 +53,8 @@ impl<'de> Visitor<'de> for ExactVisitor {
         Ok(value.into())
     }
 
-    fn visit_f64<E: Error>(self, value: f64) -> Result<Value, E> {
-        if value.abs() < ROUNDED_FROM { Ok(value.into()) } else { Err(E::custom("a huge number")) }
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Value, E> {

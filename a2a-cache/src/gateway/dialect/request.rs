@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use url::form_urlencoded;
 
 use super::send::{self, take};
-use super::{A2aRequest, Operation, json};
+use super::{A2aRequest, Operation, PushAction, json};
+use crate::protocol::json::Json;
 
 const MAX_PAGE_SIZE: i32 = 100;
 
@@ -22,7 +23,7 @@ enum Verb {
     List,
     Cancel,
     Subscribe,
-    PushConfig,
+    PushConfig(PushAction),
     ExtendedCard,
 }
 
@@ -45,20 +46,25 @@ pub(crate) fn read(parts: &Parts, body: &[u8]) -> Option<A2aRequest> {
         _ => object(json::parse(body).ok()?)?,
     };
     match route(parts) {
-        Some(route) => read_rest(parts, &route, fields),
-        None => read_rpc(parts, fields),
+        Some(route) => read_rest(parts, &route, fields, body),
+        None => read_rpc(parts, fields, body),
     }
 }
 
 /// The binding that the head of a request suggests.
 pub(super) fn likely_binding(parts: &Parts) -> Binding {
     let is_rpc = parts.method == Method::POST && route(parts).is_none();
-    match (is_rpc, names_version(&parts.headers, Binding::JsonRpc03)) {
+    match (is_rpc, names_0_3(parts)) {
         (true, true) => Binding::JsonRpc03,
         (true, false) => Binding::JsonRpc,
         (false, true) => Binding::HttpJson03,
         (false, false) => Binding::HttpJson,
     }
+}
+
+/// The parameters in a request's body.
+pub(crate) fn params_of(binding: Binding, body: &mut Json) -> Option<&mut Json> {
+    if binding.is_json_rpc() { body.get("params") } else { Some(body) }
 }
 
 fn object(value: Value) -> Option<Map<String, Value>> {
@@ -72,9 +78,17 @@ fn single<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     first.filter(|_| values.next().is_none())
 }
 
-fn names_version(headers: &HeaderMap, binding: Binding) -> bool {
-    single(headers, "a2a-version")
-        .is_some_and(|named| named == binding.version() || (named.is_empty() && binding.is_0_3()))
+/// The protocol's version, if this pair of a query gives it.
+pub(super) fn version_in(pair: &str) -> Option<&str> {
+    let (name, version) = pair.split_once('=')?;
+    name.eq_ignore_ascii_case("a2a-version").then_some(version)
+}
+
+/// A request that names no version is of 0.3. Whether it is valid is for the agent to say, as the version is in the key.
+fn names_0_3(parts: &Parts) -> bool {
+    let in_query = || parts.uri.query()?.split('&').find_map(version_in);
+    let named = single(&parts.headers, "a2a-version").filter(|it| !it.is_empty()).or_else(in_query);
+    named.is_none_or(|named| named.starts_with("0."))
 }
 
 fn has_plain_json(parts: &Parts) -> bool {
@@ -103,11 +117,15 @@ fn route(parts: &Parts) -> Option<Route<'_>> {
     }
     let (prefix, rest) = parts.uri.path().rsplit_once("/tasks/")?;
     let (id, action) = rest.split_at(rest.find([':', '/']).unwrap_or(rest.len()));
+    let names_a_config = action.starts_with("/pushNotificationConfigs/");
     let verb = match (&parts.method, action) {
         (&Method::GET, "") => Verb::Get,
         (&Method::POST, ":cancel") => Verb::Cancel,
         (&Method::GET | &Method::POST, ":subscribe") => Verb::Subscribe,
-        _ if action.starts_with("/pushNotificationConfigs") => Verb::PushConfig,
+        (&Method::POST, "/pushNotificationConfigs") => Verb::PushConfig(PushAction::Create),
+        (&Method::GET, "/pushNotificationConfigs") => Verb::PushConfig(PushAction::List),
+        (&Method::GET, _) if names_a_config => Verb::PushConfig(PushAction::Get),
+        (&Method::DELETE, _) if names_a_config => Verb::PushConfig(PushAction::Delete),
         _ => return None,
     };
     Some(Route { prefix, verb, id: Some(id) })
@@ -117,8 +135,9 @@ fn read_rest(
     parts: &Parts,
     &Route { prefix, verb, id }: &Route<'_>,
     mut params: Map<String, Value>,
+    body: &[u8],
 ) -> Option<A2aRequest> {
-    let is_0_3 = prefix.ends_with("/v1") && names_version(&parts.headers, Binding::HttpJson03);
+    let is_0_3 = prefix.ends_with("/v1") && names_0_3(parts);
     let binding = if is_0_3 { Binding::HttpJson03 } else { Binding::HttpJson };
     let mut endpoint = prefix.to_owned();
     let mut separator = '?';
@@ -133,10 +152,10 @@ fn read_rest(
         }
     }
     if let Some(id) = id {
-        let name = if verb == Verb::PushConfig { "taskId" } else { "id" };
+        let name = if matches!(verb, Verb::PushConfig(_)) { "taskId" } else { "id" };
         params.insert(name.to_owned(), percent_decode_str(id).decode_utf8().ok()?.into());
     }
-    let mut request = finish(parts, (binding, verb), Value::Null, endpoint, params)?;
+    let mut request = finish((binding, verb), Value::Null, endpoint, params, body)?;
     // Clients repeat the path's tenant in a body, but not in a query.
     request.tenant.take_if(|tenant| prefix.split('/').any(|segment| segment == tenant));
     Some(request)
@@ -166,43 +185,47 @@ fn rpc_method(method: &str) -> Option<(Binding, Verb)> {
         methods::GET_EXTENDED_AGENT_CARD | "agent/getAuthenticatedExtendedCard" => {
             Verb::ExtendedCard
         }
-        methods::CREATE_PUSH_CONFIG
-        | methods::GET_PUSH_CONFIG
-        | methods::LIST_PUSH_CONFIGS
-        | methods::DELETE_PUSH_CONFIG => Verb::PushConfig,
-        _ if method.starts_with("tasks/pushNotificationConfig/") => Verb::PushConfig,
+        methods::CREATE_PUSH_CONFIG | "tasks/pushNotificationConfig/set" => {
+            Verb::PushConfig(PushAction::Create)
+        }
+        methods::GET_PUSH_CONFIG | "tasks/pushNotificationConfig/get" => {
+            Verb::PushConfig(PushAction::Get)
+        }
+        methods::LIST_PUSH_CONFIGS | "tasks/pushNotificationConfig/list" => {
+            Verb::PushConfig(PushAction::List)
+        }
+        methods::DELETE_PUSH_CONFIG | "tasks/pushNotificationConfig/delete" => {
+            Verb::PushConfig(PushAction::Delete)
+        }
         _ => return None,
     };
     Some((if method.contains('/') { Binding::JsonRpc03 } else { Binding::JsonRpc }, verb))
 }
 
-fn read_rpc(parts: &Parts, mut envelope: Map<String, Value>) -> Option<A2aRequest> {
+fn read_rpc(parts: &Parts, mut envelope: Map<String, Value>, body: &[u8]) -> Option<A2aRequest> {
     let method = rpc_method(envelope.remove("method")?.as_str()?)?;
-    let id = envelope.remove("id").filter(|id| id.is_string() || id.is_i64())?;
+    // fasta2a gets tasks with a null id.
+    let id = envelope.remove("id").filter(|id| id.is_string() || id.is_i64() || id.is_null())?;
     let params = envelope.remove("params").filter(|params| !params.is_null());
     let params = params.map_or_else(|| Some(Map::new()), object)?;
     if envelope.remove("jsonrpc")? != "2.0" || !envelope.is_empty() {
         return None;
     }
-    finish(parts, method, id, parts.uri.path_and_query()?.as_str().to_owned(), params)
+    finish(method, id, parts.uri.path_and_query()?.as_str().to_owned(), params, body)
 }
 
 fn finish(
-    parts: &Parts,
     (binding, verb): (Binding, Verb),
     rpc_id: Value,
     endpoint: String,
     mut params: Map<String, Value>,
+    body: &[u8],
 ) -> Option<A2aRequest> {
-    // The agent answers for its card whatever the version, and the card must always be rewritten.
-    if verb != Verb::ExtendedCard && !names_version(&parts.headers, binding) {
-        return None;
-    }
     let tenant: Option<String> = if binding.is_0_3() { None } else { take(&mut params, "tenant")? };
     let tenant = tenant.filter(|tenant| !tenant.is_empty());
     let operation = match verb {
         Verb::Send | Verb::Stream => {
-            let send = send::read(binding, params, tenant.clone(), verb == Verb::Stream)?;
+            let send = send::read(binding, params, tenant.clone(), verb == Verb::Stream, body)?;
             Operation::Send(Box::new(send))
         }
         Verb::Get => Operation::Get {
@@ -213,7 +236,8 @@ fn finish(
         Verb::List => Operation::List(Box::new(list(params)?)),
         Verb::Cancel => Operation::Cancel { id: take(&mut params, "id")? },
         Verb::Subscribe => Operation::Subscribe { id: take(&mut params, "id")? },
-        Verb::PushConfig => Operation::PushConfig {
+        Verb::PushConfig(action) => Operation::PushConfig {
+            action,
             id: take(&mut params, "taskId").or_else(|| take(&mut params, "id"))?,
         },
         Verb::ExtendedCard => Operation::ExtendedCard,

@@ -6,7 +6,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::difference::Difference;
-use super::{Send, event};
+use super::{Send, event, params_of};
+use crate::protocol::json::{Json, has_inexact_number};
+use crate::util::digest::hex_digest;
 
 /// The task of a hit keeps its request's ids.
 const MAX_ID_BYTES: usize = 1024;
@@ -49,35 +51,46 @@ pub(super) fn read(
     mut params: Map<String, Value>,
     tenant: Option<String>,
     is_stream: bool,
+    body: &[u8],
 ) -> Option<Send> {
     let mut unknown = Unknown::default();
-    let message = message(binding, params.remove("message")?, &mut unknown)?;
+    let (message, is_exact) = message(binding, params.remove("message")?, &mut unknown)?;
     let fields = take::<Option<_>>(&mut params, "configuration")?.unwrap_or_default();
     let configuration = Some(configuration(binding, fields, &mut unknown)?);
     let metadata = take(&mut params, "metadata")?;
     unknown.add_all("params", params)?;
     let unknown = if unknown.0.is_empty() { Value::Null } else { unknown.0.into() };
     let request = SendMessageRequest { message, configuration, metadata, tenant };
-    Some(Send { request, is_stream, unknown })
+    let is_exact = is_exact && !has_inexact_number(body);
+    let as_written = if is_exact { None } else { Some(as_written(binding, body)?) };
+    Some(Send { request, is_stream, unknown, as_written })
 }
 
-fn message(binding: Binding, sent: Value, unknown: &mut Unknown) -> Option<Message> {
+fn as_written(binding: Binding, body: &[u8]) -> Option<String> {
+    let mut call = Json::parse(str::from_utf8(body).ok()?)?;
+    let params = params_of(binding, &mut call)?;
+    for id in ["messageId", "contextId"] {
+        params.get("message")?.take(id);
+    }
+    Some(hex_digest(&[&params.to_string()]))
+}
+
+/// The message, and whether it and the `unknown` fields say all that was sent.
+fn message(binding: Binding, sent: Value, unknown: &mut Unknown) -> Option<(Message, bool)> {
+    let id = sent["messageId"].as_str()?.to_owned();
     let sent = match binding {
         Binding::JsonRpc03 => sent,
         _ => Value::Object(Map::from_iter([("message".to_owned(), sent)])),
     };
     let event = event::read(&mut ResultReader::new(binding, None), binding, &sent)?;
     let difference = Difference::between(&sent, &event::write(binding, &event)?);
-    if difference.has_changes || difference.has_other_kinds {
-        return None;
-    }
-    for dropped in difference.dropped {
+    for dropped in &difference.dropped {
         unknown.add(&dropped.path, dropped.name, dropped.value.clone())?;
     }
     let StreamResponse::Message(message) = event else { return None };
-    let has_short_ids =
-        message.context_id.iter().chain([&message.message_id]).all(|id| id.len() <= MAX_ID_BYTES);
-    (message.role == Role::User && has_short_ids).then_some(message)
+    let has_short_ids = message.context_id.iter().chain([&id]).all(|id| id.len() <= MAX_ID_BYTES);
+    (message.role == Role::User && message.message_id == id && has_short_ids)
+        .then_some((message, !difference.has_changes && !difference.has_other_kinds))
 }
 
 fn configuration(

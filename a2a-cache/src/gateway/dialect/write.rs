@@ -9,14 +9,14 @@ use axum::http::{HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
 use super::{A2aRequest, Operation, event, request};
+use crate::protocol::json::Json;
 
-/// Enough for a small answer to be written without growing its buffer.
-const BUFFER_BYTES: usize = 2048;
-
-fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
+fn json_response(binding: Binding, status: StatusCode, json: impl Into<Body>) -> Response<Body> {
     let mut response = Response::new(json.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let media_type =
+        if binding == Binding::HttpJson { "application/a2a+json" } else { "application/json" };
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn bad_gateway(
     let (status, error) = (StatusCode::BAD_GATEWAY, A2AError::internal(message));
     let binding = request.map_or_else(|| request::likely_binding(parts), |request| request.binding);
     let id = request.map_or(&Value::Null, |request| &request.rpc_id);
-    json_response(status, error_json(binding, id, status, &error).to_string())
+    json_response(binding, status, error_json(binding, id, status, &error).to_string())
 }
 
 fn error_json(binding: Binding, id: &Value, status: StatusCode, error: &A2AError) -> Value {
@@ -51,7 +51,7 @@ fn error_json(binding: Binding, id: &Value, status: StatusCode, error: &A2AError
             let name = match status {
                 StatusCode::NOT_FOUND => "NOT_FOUND",
                 StatusCode::BAD_REQUEST => "FAILED_PRECONDITION",
-                StatusCode::BAD_GATEWAY => "UNAVAILABLE",
+                StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => "UNAVAILABLE",
                 _ => "INTERNAL",
             };
             let (code, details) = (status.as_u16(), error.to_jsonrpc_error().data);
@@ -69,55 +69,56 @@ fn rest_status(binding: Binding, error: &A2AError) -> StatusCode {
 }
 
 impl A2aRequest {
-    fn write_result(&self, out: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
-        if !self.binding.is_json_rpc() {
-            return result(out);
-        }
-        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
-        _ = serde_json::to_writer(&mut *out, &self.rpc_id);
-        out.extend_from_slice(br#","result":"#);
-        result(out);
-        out.push(b'}');
-    }
-
-    /// A reply of one result, or a stream of several if that was asked for. Each writes its JSON, which
-    /// is in the caller's dialect already.
-    pub(crate) fn respond(
-        &self,
-        results: impl IntoIterator<Item: FnOnce(&mut Vec<u8>)>,
-    ) -> Response<Body> {
-        let is_stream = match &self.operation {
+    pub(crate) fn is_stream(&self) -> bool {
+        match &self.operation {
             Operation::Send(send) => send.is_stream,
             operation => matches!(operation, Operation::Subscribe { .. }),
-        };
-        let (before, after) = if is_stream { ("data: ", "\n\n") } else { ("", "") };
-        let mut body = Vec::with_capacity(BUFFER_BYTES);
-        for result in results {
-            body.extend_from_slice(before.as_bytes());
-            self.write_result(&mut body, result);
-            body.extend_from_slice(after.as_bytes());
         }
-        if is_stream { event_stream(body.into()) } else { json_response(StatusCode::OK, body) }
     }
 
-    pub(crate) fn respond_with_json(
-        &self,
-        results: impl IntoIterator<Item = String>,
-    ) -> Response<Body> {
-        self.respond(
-            results.into_iter().map(|json| move |out: &mut Vec<u8>| out.extend(json.into_bytes())),
-        )
+    /// Adds a result to the body of a reply, as an event if a stream was asked for. `result` writes its
+    /// JSON, which is in the caller's dialect already.
+    pub(crate) fn write_result(&self, body: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
+        let (before, after) = if self.is_stream() { ("data: ", "\n\n") } else { ("", "") };
+        body.extend_from_slice(before.as_bytes());
+        if self.binding.is_json_rpc() {
+            body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+            _ = serde_json::to_writer(&mut *body, &self.rpc_id);
+            body.extend_from_slice(br#","result":"#);
+            result(body);
+            body.push(b'}');
+        } else {
+            result(body);
+        }
+        body.extend_from_slice(after.as_bytes());
     }
 
-    /// The reply to a get, which is the bare task, or to a subscription.
-    pub(crate) fn task(&self, task: Task) -> Option<Response<Body>> {
-        let json = event::write(self.binding, &StreamResponse::Task(task))?;
-        let bare = json.get("task").filter(|_| matches!(self.operation, Operation::Get { .. }));
-        Some(self.respond_with_json([bare.unwrap_or(&json).to_string()]))
+    /// A body with one result.
+    pub(crate) fn body_with(&self, json: &str) -> Vec<u8> {
+        let mut body = Vec::new();
+        self.write_result(&mut body, |out| out.extend_from_slice(json.as_bytes()));
+        body
+    }
+
+    pub(crate) fn respond(&self, body: impl Into<Body>) -> Response<Body> {
+        if self.is_stream() {
+            event_stream(body.into())
+        } else {
+            json_response(self.binding, StatusCode::OK, body)
+        }
+    }
+
+    /// A task of the gateway's own making, in the caller's dialect.
+    pub(crate) fn task_json(&self, task: Task) -> Option<Json> {
+        event::write(self.binding, &StreamResponse::Task(task)).map(|json| Json::of(&json))
     }
 
     pub(crate) fn error(&self, status: StatusCode, error: &A2AError) -> Response<Body> {
-        json_response(status, error_json(self.binding, &self.rpc_id, status, error).to_string())
+        json_response(
+            self.binding,
+            status,
+            error_json(self.binding, &self.rpc_id, status, error).to_string(),
+        )
     }
 
     /// `error` with the status that an agent would give it.

@@ -8,19 +8,24 @@ use std::cmp::Reverse;
 use a2a::{ListTasksRequest, TaskState};
 use a2a_cache_client::non_empty;
 use a2a_server::pagination::resolve_page_size;
-use axum::body::{Body, Bytes, to_bytes};
-use axum::http::request::Parts;
-use axum::http::{Request, Response, header, response};
+use axum::body::{Body, to_bytes};
+use axum::http::{Response, response};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::task::{self, Position, Summary};
 use super::{HitTasks, ID_PREFIX};
-use crate::gateway::Gateway;
-use crate::gateway::dialect::{self, A2aRequest, Operation};
+use crate::gateway::aliases::Aliases;
+use crate::gateway::dialect::{self, Operation};
+use crate::gateway::incoming::Incoming;
+use crate::gateway::log::Outcome;
+use crate::gateway::response_headers::OF_THE_BODY;
+use crate::gateway::route::{pass_on, with_outcome};
+use crate::gateway::{Gateway, request_headers};
+use crate::protocol::json::Json;
 
 const MAX_PAGE_BYTES: usize = 64 << 20;
 
@@ -43,16 +48,14 @@ impl Cursor {
 }
 
 /// A page of the agent's, as it came.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Default)]
 struct Page {
-    tasks: Vec<Value>,
+    /// Each with the time of its status.
+    tasks: Vec<(u64, Json)>,
     next_page_token: String,
     total_size: u64,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-    #[serde(skip)]
-    head: Option<response::Parts>,
+    /// Its head, and the other fields of its result.
+    rest: Option<(response::Parts, Json)>,
 }
 
 /// What the caller gets if the agent gives no page.
@@ -60,15 +63,16 @@ type Failure = Box<Response<Body>>;
 
 struct Listing<'a> {
     gateway: &'a Gateway,
-    request: &'a A2aRequest,
-    parts: &'a Parts,
+    incoming: &'a Incoming,
+    aliases: &'a Aliases,
     list: &'a ListTasksRequest,
 }
 
-/// A task without a time counts as the oldest.
-fn status_ms(task: &Value) -> u64 {
-    let time = task["status"]["timestamp"].as_str().map(DateTime::parse_from_rfc3339);
-    time.and_then(|time| time.ok()?.timestamp_millis().try_into().ok()).unwrap_or(0)
+/// A task with the time of its status. One without a time counts as the oldest.
+fn timed(mut task: Json) -> (u64, Json) {
+    let time = task.get("status").and_then(|status| status.get("timestamp")?.text());
+    let time = time.and_then(|time| DateTime::parse_from_rfc3339(&time).ok());
+    (time.and_then(|time| time.timestamp_millis().try_into().ok()).unwrap_or(0), task)
 }
 
 fn matching(mut tasks: Vec<Summary>, list: &ListTasksRequest) -> Vec<Position> {
@@ -87,7 +91,7 @@ fn shares(ours: &[Position], page: &Page, size: usize) -> (usize, usize) {
     let (mut own, mut agents) = (0, 0);
     while own + agents < size {
         match (ours.get(own), page.tasks.get(agents)) {
-            (Some(next), Some(task)) if next.created_ms >= status_ms(task) => own += 1,
+            (Some(next), Some((time, _))) if next.created_ms >= *time => own += 1,
             (_, Some(_)) => agents += 1,
             (Some(_), None) if page.next_page_token.is_empty() => own += 1,
             _ => break,
@@ -97,28 +101,30 @@ fn shares(ours: &[Position], page: &Page, size: usize) -> (usize, usize) {
 }
 
 impl HitTasks {
-    /// The agent's own reply if `owner` has no task of ours that matches.
-    pub(crate) async fn list(
+    /// The agent's own reply if the caller has no task of ours that matches.
+    pub(in crate::gateway) async fn list(
         &self,
         gateway: &Gateway,
-        owner: &str,
-        request: &A2aRequest,
-        parts: Parts,
-        body: Bytes,
+        incoming: Incoming,
+        aliases: &Aliases,
     ) -> Response<Body> {
-        let Operation::List(list) = &request.operation else { unreachable!("it is a list") };
-        let listing = Listing { gateway, request, parts: &parts, list };
-        let token = non_empty(list.page_token.as_ref());
+        let Operation::List(list) = &incoming.a2a.operation else { unreachable!("it is a list") };
+        let (owner, token) = (&incoming.caller.id, non_empty(list.page_token.as_ref()));
         let cursor = token.map_or_else(|| Some(Cursor::default()), Cursor::from_token);
         if let Some(cursor) = cursor {
             let ours = matching(self.summaries(owner).await, list);
-            if token.is_some() || !ours.is_empty() {
-                let merged = Box::pin(self.merged(&listing, owner, &ours, cursor)).await;
-                return merged.unwrap_or_else(|failure| *failure);
+            // A caller that has tasks here has sent its headers before, so they can be sent again.
+            if (token.is_some() || !ours.is_empty())
+                && gateway.caching.credentials.admits_to_tasks(gateway, &incoming).await
+            {
+                let listing = Listing { gateway, incoming: &incoming, aliases, list };
+                return self
+                    .merged(&listing, owner, &ours, cursor)
+                    .await
+                    .unwrap_or_else(|failure| *failure);
             }
         }
-        let response = listing.send(Request::from_parts(parts.clone(), body.into())).await;
-        response.unwrap_or_else(|failure| *failure)
+        pass_on(gateway, incoming).await
     }
 
     async fn merged(
@@ -144,50 +150,59 @@ impl HitTasks {
         }
         cursor.last = ours[..own].last().cloned().or(cursor.last);
 
-        let mut tasks = self.open_all(owner, &ours[..own], listing.list).await;
+        let mut tasks = self.open_all(listing, owner, &ours[..own]).await;
+        // Those that were purged, or that the agent lists under its own id.
+        let gone = own - tasks.len();
         tasks.append(&mut page.tasks);
-        tasks.sort_by_cached_key(|task| Reverse(status_ms(task)));
+        tasks.sort_by_key(|(time, _)| Reverse(*time));
         let has_more = own < ours.len() || cursor.agent_total.is_none();
-        let mut result = Value::Object(page.rest);
-        result["tasks"] = tasks.into();
-        result["nextPageToken"] = if has_more { cursor.token() } else { String::new() }.into();
-        result["pageSize"] = size.into();
-        result["totalSize"] = page.total_size.saturating_add(all.len() as u64).into();
-        let response = listing.request.respond_with_json([result.to_string()]);
-        let Some(mut head) = page.head else { return Ok(response) };
-        for name in [header::CONTENT_LENGTH, header::ETAG, header::LAST_MODIFIED] {
+        let (head, result) = page.rest.unzip();
+        let mut result = result.unwrap_or(Json::object([]));
+        result.set("tasks", Json::List(tasks.into_iter().map(|(_, task)| task).collect()));
+        result
+            .set("nextPageToken", Json::of(&if has_more { cursor.token() } else { String::new() }));
+        result.set("pageSize", Json::of(&size));
+        result
+            .set("totalSize", Json::of(&page.total_size.saturating_add((all.len() - gone) as u64)));
+        let request = &listing.incoming.a2a;
+        let response = request.respond(request.body_with(&result.to_string()));
+        let Some(mut head) = head else { return Ok(with_outcome(response, Outcome::Task)) };
+        for name in OF_THE_BODY {
             head.headers.remove(name);
         }
         Ok(Response::from_parts(head, response.into_body()))
     }
 
-    async fn open_all(&self, owner: &str, at: &[Position], list: &ListTasksRequest) -> Vec<Value> {
-        let ids: Vec<_> = at.iter().map(|position| position.id.as_str()).collect();
-        let mut tasks = self.load(owner, &ids).await;
-        tasks.sort_unstable_by(|a, b| b.record.id.cmp(&a.record.id));
-        let opened = tasks.iter().filter_map(|task| task.open(list.history_length));
-        opened
-            .map(|mut task| {
-                task.artifacts.take_if(|_| list.include_artifacts != Some(true));
-                json!(task)
-            })
-            .collect()
+    async fn open_all(
+        &self,
+        listing: &Listing<'_>,
+        owner: &str,
+        at: &[Position],
+    ) -> Vec<(u64, Json)> {
+        let (Listing { incoming, list, .. }, ids) =
+            (listing, at.iter().map(|position| position.id.as_str()));
+        let mut tasks = self.load(owner, &ids.collect::<Vec<_>>()).await;
+        let wants_completed = list.status == Some(TaskState::Completed);
+        tasks.retain(|task| {
+            task.at_agent().is_none() && (task.answer.is_some() || !wants_completed)
+        });
+        let opened = tasks.iter().rev().filter_map(|task| {
+            let mut json = Json::parse(&task.result(&incoming.a2a, list.history_length)?)?;
+            if list.include_artifacts != Some(true) {
+                json.take("artifacts");
+            }
+            Some((task.record.created_ms, json))
+        });
+        opened.collect()
     }
 }
 
 impl Listing<'_> {
     #[expect(clippy::unnecessary_box_returns, reason = "an error this large is boxed")]
     fn failure(&self, message: &str) -> Failure {
-        Box::new(dialect::bad_gateway(self.parts, Some(self.request), message))
-    }
-
-    #[expect(clippy::unnecessary_box_returns, reason = "an error this large is boxed")]
-    fn unreadable(&self) -> Failure {
-        self.failure("the agent's list of tasks can't be read")
-    }
-
-    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Failure> {
-        self.gateway.upstream.send(request).await.map_err(|error| self.failure(&error.to_string()))
+        let response =
+            dialect::bad_gateway(&self.incoming.parts, Some(&self.incoming.a2a), message);
+        Box::new(with_outcome(response, Outcome::Failed))
     }
 
     /// The agent's next tasks. Any other reply of the agent's goes to the caller as it is.
@@ -196,17 +211,32 @@ impl Listing<'_> {
             return Ok(Page { total_size, ..Page::default() });
         }
         let (page_size, page_token) = (size.try_into().ok(), cursor.agent_token.clone());
-        let list = ListTasksRequest { page_size, page_token, ..self.list.clone() };
-        let (head, body) =
-            self.send(self.request.list_tasks(self.parts, &list)).await?.into_parts();
-        let body = to_bytes(body, MAX_PAGE_BYTES).await.map_err(|_| self.unreadable())?;
-        let mut json: Value = serde_json::from_slice(&body).unwrap_or_default();
-        if self.request.binding.is_json_rpc() {
-            json = json.get_mut("result").map(Value::take).unwrap_or_default();
+        let context_id =
+            self.list.context_id.as_deref().map(|id| self.aliases.at_agent(id).to_owned());
+        let list = ListTasksRequest { context_id, page_size, page_token, ..self.list.clone() };
+        let request = self
+            .incoming
+            .a2a
+            .list_tasks(request_headers::as_caller(self.gateway, self.incoming), &list);
+        let response = self.gateway.upstream.send(request).await;
+        let (head, body) = response.map_err(|error| self.failure(&error.to_string()))?.into_parts();
+        let body = to_bytes(body, MAX_PAGE_BYTES).await;
+        let body = body.map_err(|_| self.failure("the agent's list of tasks can't be read"))?;
+        let mut result = str::from_utf8(&body).ok().and_then(Json::parse);
+        if self.incoming.a2a.binding.is_json_rpc() {
+            result = result.and_then(|mut envelope| envelope.take("result"));
         }
-        match serde_json::from_value(json) {
-            Ok(page) if head.status.is_success() => Ok(Page { head: Some(head), ..page }),
-            _ => Err(Box::new(Response::from_parts(head, body.into()))),
-        }
+        let Some(mut result) = result.filter(|_| head.status.is_success()) else {
+            return Err(Box::new(Response::from_parts(head, body.into())));
+        };
+        Ok(Page {
+            tasks: result.take("tasks").into_iter().flat_map(Json::into_items).map(timed).collect(),
+            next_page_token: result
+                .take("nextPageToken")
+                .and_then(|it| it.text())
+                .unwrap_or_default(),
+            total_size: result.take("totalSize").and_then(|it| it.read()).unwrap_or_default(),
+            rest: Some((head, result)),
+        })
     }
 }

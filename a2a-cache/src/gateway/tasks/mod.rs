@@ -1,135 +1,187 @@
 //! The tasks that hits make, which the agent knows nothing of.
 //!
 //! A task is a small [`Record`] of ids and times, and an [`Answer`] that all hits on one run share.
-//! Reading a task replays the two again. They are kept in memory, and in Redis for other replicas.
+//! Reading a task replays the two again. Records are kept in memory, and in Redis for other replicas.
+//! An answer is a copy in the cache, with the original's tags: it outlasts an expiry or a refresh, but no purge.
 
+mod answer;
+mod copies;
 mod list;
 mod memory;
+mod operations;
 mod redis;
 mod task;
-mod template;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use a2a::A2AError;
 use axum::body::Body;
 use axum::http::Response;
 
+use self::answer::{Answer, Exchange};
+use self::copies::Copies;
 use self::memory::Memory;
+pub(super) use self::operations::answer;
 use self::redis::SharedTasks;
-use self::task::{Answer, HitTask, Record, Summary};
-use self::template::Template;
-use super::dialect::{A2aRequest, Operation, ReplyForm};
+use self::task::Summary;
+pub(super) use self::task::{HitTask, Record, State, is_our_context, is_ours};
+use super::Gateway;
+use super::incoming::Incoming;
 use crate::backend::BackendUrl;
 use crate::call::Hit;
+use crate::manager::CacheManager;
 use crate::protocol::content::HIT_MARKER;
-use crate::server::executor::Recording;
+use crate::protocol::json::Json;
+use crate::protocol::recording::{MessageContent, Recording, Stored};
+use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
 
-/// Short, because a task still shows an answer that has been invalidated or erased.
 const LIFE: Duration = Duration::from_hours(1);
 const MAX_PER_OWNER: usize = 10_000;
 const ID_PREFIX: &str = "hit-";
 
-pub(crate) struct HitTasks {
+pub(super) struct HitTasks {
     memory: Mutex<Memory>,
     shared: Option<SharedTasks>,
+    copies: Copies,
+}
+
+/// A stored answer that a send may get.
+pub(super) struct Replay {
+    pub hit: Hit<Option<Stored>>,
+    pub recording: Arc<Recording>,
+    /// The send's values for the recording's blanks, beyond the usual ids.
+    pub values: BTreeMap<String, String>,
+    pub age: Duration,
 }
 
 impl HitTasks {
-    pub(crate) fn new(
+    pub(super) fn new(
+        cache: &CacheManager,
         cache_url: Option<&str>,
-        namespace: &str,
         agent: &str,
     ) -> Result<Self, crate::error::Error> {
         let url = cache_url.filter(|url| matches!(BackendUrl::parse(url), Ok(BackendUrl::Redis)));
-        let shared = url.map(|url| SharedTasks::new(url, namespace, agent)).transpose()?;
-        Ok(Self { memory: Mutex::default(), shared })
-    }
-
-    pub(crate) fn is_ours(id: &str) -> bool {
-        id.starts_with(ID_PREFIX)
+        let shared = url.map(|url| SharedTasks::new(url, cache.namespace(), agent)).transpose()?;
+        Ok(Self { memory: Mutex::default(), shared, copies: Copies::new(cache, agent) })
     }
 
     /// The reply to a send that hit. Unless that is a direct message, its task is kept. `None` if the
     /// caller's dialect can't express the answer.
-    pub(crate) async fn create(
+    pub(super) async fn create(
         &self,
-        owner: &Arc<str>,
-        request: &A2aRequest,
-        hit: &Hit<Option<Recording>>,
-        age: Duration,
+        send: &Incoming,
+        mut record: Record,
+        replay: Replay,
     ) -> Option<Response<Body>> {
-        let Operation::Send(send) = &request.operation else { unreachable!("only a send hits") };
-        let (message, form) = (&send.request.message, ReplyForm::of(request.binding, send));
-        let (mut record, run) =
-            (Record::new(message, age), hit.peek::<Option<Recording>>()?.as_ref()?);
-        if run.is_direct {
-            let context = record.context(message.clone());
-            let results = form.results(&context, run.clone().replay(&context, age))?;
-            return Some(request.respond_with_json(results));
+        let answer = self.answer_for(send, &replay).await?;
+        (record.state, record.answer) = (State::Answered, answer.digest.clone());
+        (record.age_ms, record.values) = (millis(replay.age), replay.values);
+        let task = HitTask { record, answer: Some(answer) };
+        let configuration = send.a2a.send()?.request.configuration.as_ref();
+        let body = task.body(&send.a2a, configuration.and_then(|asked| asked.history_length))?;
+        if !replay.recording.is_message {
+            self.save(&send.caller.id, task).await;
         }
+        Some(send.a2a.respond(body))
+    }
+
+    async fn answer_for(
+        &self,
+        send: &Incoming,
+        Replay { hit, recording, .. }: &Replay,
+    ) -> Option<Arc<Answer>> {
         // The key leaves out a hit marker, so a message that has one differs from others with that key.
+        let message = &send.a2a.send()?.request.message;
         let is_marked = message.metadata.as_ref().is_some_and(|it| it.contains_key(HIT_MARKER));
         let entry = (!is_marked).then(|| hit.identity());
         let known = entry.as_ref().and_then(|entry| self.memory.lock().unpoison().answer_of(entry));
-        let is_new = known.is_none();
-        let answer = known.unwrap_or_else(|| Arc::new(Answer::new(message, run)));
-        record.answer = answer.digest.clone();
-
-        let new_template = || Template::new(form, message, run.clone());
-        let response = match answer.template.get_or_init(new_template) {
-            Some(template) if template.form == form => request.respond(template.fill(&record)),
-            _ => request.respond(new_template()?.fill(&record)),
-        };
-        let task = HitTask { record, answer };
-        if let Some(shared) = &self.shared {
-            Box::pin(shared.insert(owner, &task, is_new)).await;
+        if let Some(answer) = known.filter(|answer| answer.suits_new_tasks()) {
+            return Some(answer);
         }
-        self.memory.lock().unpoison().insert(owner, task, entry.filter(|_| is_new));
-        Some(response)
+        let content = if recording.dialect == send.a2a.binding.into() {
+            send.message_content()?
+        } else {
+            MessageContent::of(Json::of(message))
+        };
+        let exchange = Exchange { content, run: recording.clone() };
+        if recording.is_message {
+            return Some(Answer::for_one_reply(exchange).into());
+        }
+        let mut answer = Answer::new(exchange, &hit.token().key.name);
+        answer.validity = Box::pin(self.copies.keep(&answer, hit)).await;
+        Some(self.memory.lock().unpoison().share(answer, entry))
     }
 
-    /// Answers a request about one of `owner`'s tasks. `None` for any other task: the agent then
-    /// says that it is not found, or knows it because it is a gateway too.
-    pub(crate) async fn answer(&self, owner: &str, request: &A2aRequest) -> Option<Response<Body>> {
-        let id = request.task_id()?;
-        let task = self.load(owner, &[id]).await.pop()?;
-        let error = match request.operation {
-            Operation::Get { history_length, .. } => {
-                return request.task(task.open(history_length)?);
-            }
-            // Only 1.0 forbids subscribing to a task that has ended.
-            Operation::Subscribe { .. } if request.binding.is_0_3() => {
-                return request.task(task.open(None)?);
-            }
-            Operation::Cancel { .. } => A2AError::task_not_cancelable(id),
-            _ => A2AError::unsupported_operation("the task has completed"),
-        };
-        Some(request.refusal(&error))
+    /// Adds a task, or replaces the one with its id.
+    pub(super) async fn save(&self, owner: &Arc<str>, task: HitTask) {
+        if let Some(shared) = &self.shared {
+            Box::pin(shared.write(owner, &task.record)).await;
+        }
+        self.memory.lock().unpoison().insert(owner, task);
+    }
+
+    /// One of the caller's tasks. For any other id, the agent says that it is not found, or knows it
+    /// because it is a gateway too.
+    pub(super) async fn find(
+        &self,
+        gateway: &Gateway,
+        request: &Incoming,
+        id: &str,
+    ) -> Option<HitTask> {
+        if let Some(task) = self.load(&request.caller.id, &[id]).await.pop() {
+            return Some(task);
+        }
+        self.load(&request.owner_in_format_1(&gateway.caching), &[id]).await.pop()
     }
 
     /// Those of the tasks that `owner` has, in any order.
     async fn load(&self, owner: &str, ids: &[&str]) -> Vec<HitTask> {
-        let (mut tasks, mut missing) = (Vec::new(), Vec::new());
+        let mut tasks = BTreeMap::new();
         for id in ids {
-            match self.memory.lock().unpoison().get(owner, id) {
-                Some(task) => tasks.push(task),
-                None => missing.push(*id),
+            tasks.extend(
+                self.memory
+                    .lock()
+                    .unpoison()
+                    .get(owner, id)
+                    .map(|task| (task.record.id.clone(), task)),
+            );
+        }
+        // Another replica may have canceled a task that is waiting.
+        let is_settled =
+            |id: &&str| tasks.get(*id).is_some_and(|it: &HitTask| !it.record.is_waiting());
+        let unsettled: Vec<_> = ids.iter().copied().filter(|id| !is_settled(id)).collect();
+        if let Some(shared) = self.shared.as_ref().filter(|_| !unsettled.is_empty()) {
+            let mut answers = BTreeMap::new();
+            for record in shared.records(owner, &unsettled).await.unwrap_or_default() {
+                if !answers.contains_key(&record.answer) {
+                    answers
+                        .insert(record.answer.clone(), self.stored_answer(shared, &record).await);
+                }
+                let answer = answers[&record.answer].clone();
+                if answer.is_some() || record.answer.is_empty() {
+                    tasks.insert(record.id.clone(), HitTask { record, answer });
+                }
             }
         }
-        if let Some(shared) = self.shared.as_ref().filter(|_| !missing.is_empty()) {
-            tasks.extend(shared.load(owner, &missing).await.unwrap_or_default());
+        tasks.into_values().filter(|task| task::is_alive(task.record.created_ms)).collect()
+    }
+
+    async fn stored_answer(&self, shared: &SharedTasks, record: &Record) -> Option<Arc<Answer>> {
+        match record.state {
+            State::Answered => Box::pin(self.copies.load(&record.answer)).await,
+            State::AnsweredInFormat1 => {
+                Answer::from_format_1(&shared.answer_in_format_1(&record.answer).await?)
+            }
+            _ => None,
         }
-        tasks.retain(|task| task::is_alive(task.record.created_ms));
-        tasks
+        .map(Arc::new)
     }
 
     /// All of `owner`'s tasks, newest first.
     async fn summaries(&self, owner: &str) -> Vec<Summary> {
-        let records = self.memory.lock().unpoison().tasks_of(owner);
-        let mut all: Vec<_> = records.iter().map(|task| task.record.summary()).collect();
+        let mut all = self.memory.lock().unpoison().summaries(owner);
         if let Some(shared) = &self.shared {
             all.extend(shared.summaries(owner).await.unwrap_or_default());
         }

@@ -1,15 +1,12 @@
-//! The tasks of hits in Redis, where other replicas find them. One owner's tasks share a
-//! slot, and all owners share one copy of an answer.
+//! The records of hits' tasks in Redis, where other replicas find them. One owner's records share a slot.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use redis::{Cmd, FromRedisValue, RedisResult, Script};
 
-use super::task::{self, Answer, HitTask, Position, Record, Summary};
+use super::task::{self, Position, Record, Summary};
 use super::{LIFE, MAX_PER_OWNER};
 use crate::backend::DEFAULT_TIMEOUT;
 use crate::redis::{Address, Connection, Lane, Link};
@@ -44,10 +41,6 @@ impl SharedTasks {
         self.slot_prefix(&hex_digest(&[&self.agent, owner]))
     }
 
-    fn answer_key(&self, digest: &str) -> String {
-        self.slot_prefix(digest) + "answer"
-    }
-
     fn slot_prefix(&self, digest: &str) -> String {
         format!("a2a-cache:{{{}:hits:{digest}}}:{FORMAT}:", self.namespace)
     }
@@ -80,22 +73,7 @@ impl SharedTasks {
         self.send(|mut connection| async move { command.query_async(&mut connection).await }).await
     }
 
-    pub(super) async fn insert(&self, owner: &str, task: &HitTask, is_new_answer: bool) {
-        tokio::join!(
-            self.keep_answer(&task.answer, is_new_answer),
-            self.write(owner, &task.record)
-        );
-    }
-
-    /// An answer that is not new to this process is sent only if Redis turns out to lack it.
-    async fn keep_answer(&self, answer: &Answer, is_new: bool) {
-        let (key, life) = (self.answer_key(&answer.digest), millis(LIFE));
-        if is_new || self.query(redis::cmd("PEXPIRE").arg((&key, life))).await == Some(false) {
-            self.query::<()>(redis::cmd("SET").arg((&key, &*answer.json, "PX", life))).await;
-        }
-    }
-
-    async fn write(&self, owner: &str, record: &Record) -> Option<()> {
+    pub(super) async fn write(&self, owner: &str, record: &Record) -> Option<()> {
         let prefix = self.prefix(owner);
         let mut call = INSERT.prepare_invoke();
         call.key(format!("{prefix}index"))
@@ -108,24 +86,17 @@ impl SharedTasks {
         self.send(|mut connection| async move { call.invoke_async(&mut connection).await }).await
     }
 
-    async fn answer(&self, digest: Arc<str>) -> Option<(Arc<str>, Arc<Answer>)> {
-        let json: Option<_> = self.query(redis::cmd("GET").arg(self.answer_key(&digest))).await?;
-        Some((digest.clone(), Arc::new(Answer::stored(digest, json?))))
+    /// Format 1 kept answers here, and not in the cache.
+    pub(super) async fn answer_in_format_1(&self, digest: &str) -> Option<String> {
+        self.query(redis::cmd("GET").arg(self.slot_prefix(digest) + "answer")).await?
     }
 
     /// `ids` is not empty.
-    pub(super) async fn load(&self, owner: &str, ids: &[&str]) -> Option<Vec<HitTask>> {
+    pub(super) async fn records(&self, owner: &str, ids: &[&str]) -> Option<Vec<Record>> {
         let prefix = self.prefix(owner);
         let keys: Vec<_> = ids.iter().map(|id| format!("{prefix}task:{id}")).collect();
         let records: Vec<Option<String>> = self.query(redis::cmd("MGET").arg(keys)).await?;
-        let records: Vec<Record> =
-            records.iter().flatten().filter_map(|json| serde_json::from_str(json).ok()).collect();
-        let digests: BTreeSet<_> = records.iter().map(|record| record.answer.clone()).collect();
-        let answers = join_all(digests.into_iter().map(|digest| self.answer(digest))).await;
-        let answers: HashMap<_, _> = answers.into_iter().flatten().collect();
-        let with_answer =
-            |record: Record| Some(HitTask { answer: answers.get(&record.answer)?.clone(), record });
-        Some(records.into_iter().filter_map(with_answer).collect())
+        Some(records.iter().flatten().filter_map(|json| serde_json::from_str(json).ok()).collect())
     }
 
     pub(super) async fn summaries(&self, owner: &str) -> Option<Vec<Summary>> {

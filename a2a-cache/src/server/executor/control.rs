@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
 
 use a2a_server::ExecutorContext;
 use tokio::sync::Notify;
@@ -11,6 +10,7 @@ use tokio::sync::Notify;
 use super::directive::Directive;
 use super::metering;
 use crate::call::CachedRun;
+use crate::protocol::lifetime::Lifetime;
 use crate::util::sync::Unpoison;
 
 /// The runs being recorded. An executor may call [`CachedRun::of`] on a task that it spawned, where
@@ -41,17 +41,9 @@ pub(super) struct RecordedRun {
     pub run: CachedRun,
     /// What the caller asked for, in headers that the executor is not shown.
     pub directive: Directive,
-    pub inner_answers: Mutex<InnerAnswers>,
+    /// What the answers of the `CachedExecutor`s inside it allow.
+    pub inner_answers: Mutex<Lifetime>,
     pub outer: Option<Arc<RecordedRun>>,
-}
-
-/// What a run knows of the answers that it got from `CachedExecutor`s inside it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct InnerAnswers {
-    /// The shortest time that any of them has left.
-    pub time_left: Option<Duration>,
-    /// The age of the oldest.
-    pub age: Duration,
 }
 
 impl RecordedRun {
@@ -71,11 +63,9 @@ impl RecordedRun {
         Some(innermost.clone())
     }
 
-    pub(super) fn uses_answer(&self, age: Duration, time_left: Option<Duration>) {
+    pub(super) fn uses_answer(&self, lifetime: Lifetime) {
         for run in std::iter::successors(Some(self), |run| run.outer.as_deref()) {
-            let mut answers = run.inner_answers.lock().unpoison();
-            answers.age = answers.age.max(age);
-            answers.time_left = answers.time_left.into_iter().chain(time_left).min();
+            run.inner_answers.lock().unpoison().restrict(lifetime);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::headers::{Headers, values};
+use crate::protocol::headers::seconds;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Directive {
@@ -15,10 +16,9 @@ pub(crate) enum Directive {
 }
 
 impl Directive {
-    /// If `A2A-Cache-Control` is present, `Cache-Control` is ignored.
     pub(crate) fn of(headers: &Headers, is_stream: bool) -> Self {
-        let is_ours = values(headers, "a2a-cache-control").next().is_some();
-        let header = if is_ours { "a2a-cache-control" } else { "cache-control" };
+        let header = header_in_force(headers);
+        let is_ours = header == "a2a-cache-control";
         // The Python SDK adds `no-store` to every stream, and a browser's `EventSource` `no-cache`.
         let is_callers_wish = is_ours || !is_stream;
         let (mut refreshes, mut max_age) = (false, None::<Duration>);
@@ -52,13 +52,18 @@ impl Directive {
     }
 }
 
-/// A malformed `max-age` counts as zero, so that no stored answer is served.
-fn seconds(argument: &str) -> Duration {
-    match argument.trim().trim_matches('"').parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(error) if *error.kind() == std::num::IntErrorKind::PosOverflow => Duration::MAX,
-        Err(_) => Duration::ZERO,
-    }
+/// If `A2A-Cache-Control` is present, `Cache-Control` is ignored.
+fn header_in_force(headers: &Headers) -> &'static str {
+    let has_ours = values(headers, "a2a-cache-control").next().is_some();
+    if has_ours { "a2a-cache-control" } else { "cache-control" }
+}
+
+/// Whether the caller says `only-if-cached`.
+#[cfg(feature = "cli")]
+pub(crate) fn wants_only_a_hit(headers: &Headers) -> bool {
+    let mut directives =
+        values(headers, header_in_force(headers)).flat_map(|value| value.split(','));
+    directives.any(|directive| directive.trim().eq_ignore_ascii_case("only-if-cached"))
 }
 
 /// Whether the caller takes nothing but a stream.

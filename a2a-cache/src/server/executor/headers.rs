@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use a2a::Message;
+
 use crate::protocol::headers::{Treatment, is_credential, matches};
+use crate::protocol::recording::Unkeyed;
 use crate::util::digest::hex_digest;
 
 pub(crate) type Headers = HashMap<String, Vec<String>>;
@@ -23,6 +26,8 @@ pub(crate) struct HeaderRules {
     pub sharing: Sharing,
     /// In lowercase.
     pub ignored: Vec<String>,
+    /// Headers that are in the key though they are usually left out. In lowercase.
+    pub keyed: Vec<String>,
 }
 
 /// Who is asking: the caller, and every header that could matter.
@@ -47,7 +52,12 @@ fn site(host: &str) -> Option<&str> {
 }
 
 impl HeaderRules {
-    fn treatment(&self, name: &str, values: &[String], caller: Option<&str>) -> Treatment {
+    pub(crate) fn treatment(
+        &self,
+        name: &str,
+        values: &[String],
+        caller: Option<&str>,
+    ) -> Treatment {
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             return self.treatment(&name.to_ascii_lowercase(), values, caller);
         }
@@ -57,6 +67,7 @@ impl HeaderRules {
             Sharing::Public => false,
         };
         match Treatment::of(name, values) {
+            _ if self.keyed.iter().any(|it| matches(it, name)) => Treatment::Keyed,
             _ if !keys_credentials && is_credential(name) => Treatment::ShownOnly,
             Treatment::Keyed if self.ignored.iter().any(|it| matches(it, name)) => {
                 Treatment::Hidden
@@ -82,6 +93,22 @@ impl HeaderRules {
         keyed.sort_unstable();
         let caller = caller.filter(|_| self.sharing != Sharing::Public);
         Audience { caller, headers: keyed, sites: self.sites(headers) }
+    }
+
+    /// What a run that may be stored sees of a request, and is not in its key.
+    pub(crate) fn unkeyed(
+        &self,
+        message: &Message,
+        headers: &Headers,
+        caller: Option<&str>,
+    ) -> Unkeyed {
+        let mut unkeyed = Unkeyed::of(message);
+        for (name, values) in headers {
+            if self.treatment(name, values, caller) == Treatment::ShownOnly {
+                unkeyed.add_header(name, &values.join(", "));
+            }
+        }
+        unkeyed
     }
 
     /// The headers for a run that may be stored. Its `host` is the name that is in the key, if any.

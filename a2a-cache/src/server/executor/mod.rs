@@ -5,9 +5,8 @@ mod directive;
 mod headers;
 mod metering;
 mod outbox;
-mod recorder;
-pub(crate) mod recording;
 mod relay;
+mod replay;
 mod request;
 mod varying;
 
@@ -28,7 +27,7 @@ pub(crate) use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
 pub(crate) use self::varying::VaryingHeaders;
 #[cfg(feature = "cli")]
-pub(crate) use self::{headers::Headers, recorder::Recorder, recording::Recording};
+pub(crate) use self::{directive::wants_only_a_hit, headers::Headers};
 use super::events::Events;
 use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
 use crate::manager::CacheManager;
@@ -161,8 +160,9 @@ impl CachedExecutor {
         self.with(|settings| settings.headers.sharing = Sharing::PerCaller)
     }
 
-    /// Shares answers among all the callers of a tenant, whatever their credentials. The executor does
-    /// not run for a hit, so check credentials before it. A run that may be stored has no `user`.
+    /// Shares answers among all the callers of a tenant that have a credential, whatever it is. Callers
+    /// with none share only among themselves. The executor does not run for a hit, so check credentials
+    /// before it. A run that may be stored has no `user`.
     pub fn public(self) -> Self {
         self.with(|settings| settings.headers.sharing = Sharing::Public)
     }
@@ -269,7 +269,7 @@ impl AgentExecutor for CachedExecutor {
     fn cancel(&self, context: ExecutorContext) -> Events {
         if self.0.requests.all(&context.task_id).pop().is_some_and(|request| request.cancel()) {
             // A request that was only waiting never reached the executor, so the executor is not told.
-            return stream::iter([Ok(recording::status_event(
+            return stream::iter([Ok(replay::status_event(
                 &context,
                 TaskState::Canceled,
                 None,

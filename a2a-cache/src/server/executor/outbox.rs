@@ -1,37 +1,27 @@
 //! A request's events on their way to a consumer that may be slow.
 //!
-//! Adding one never waits. When the backlog grows large its events are merged, so it takes little more
-//! memory than the assembled task. While a run is recorded, that task is within the size limit.
+//! Adding one never waits. A run gets ahead of its consumer only while it is recorded, so the backlog
+//! stays within the size limit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use a2a::{A2AError, StreamResponse, TaskArtifactUpdateEvent, TaskStatusUpdateEvent};
+use a2a::{A2AError, StreamResponse};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, mpsc};
 
-use crate::protocol::ids::Metadata;
 use crate::server::events::Events;
 use crate::util::sync::Unpoison;
 
 /// How many events the consumer can take without the relay's help.
 const BUFFER: usize = 32;
-/// A backlog is merged each time that it has grown by this much.
-const BACKLOG_BYTES: usize = 4 << 20;
 
 pub(super) type Item = Result<StreamResponse, A2AError>;
 
 pub(super) struct Outbox {
     consumer: mpsc::Sender<Item>,
-    backlog: Mutex<Backlog>,
+    backlog: Mutex<VecDeque<Item>>,
     added: Notify,
-}
-
-#[derive(Default)]
-struct Backlog {
-    /// Each with its weight, which is zero once it has been through a merge.
-    items: VecDeque<(Item, usize)>,
-    weight: usize,
 }
 
 impl Outbox {
@@ -43,29 +33,21 @@ impl Outbox {
 
     pub(super) fn add(&self, item: Item) {
         let mut backlog = self.backlog.lock().unpoison();
-        if backlog.items.is_empty()
+        if backlog.is_empty()
             && let Ok(room) = self.consumer.try_reserve()
         {
             return room.send(item);
         }
-        if backlog.weight > BACKLOG_BYTES {
-            backlog.merge();
-        }
-        let json = item.as_ref().ok().and_then(super::recorder::json_bytes);
-        let weight = size_of::<Item>() + json.unwrap_or(0);
-        backlog.items.push_back((item, weight));
-        backlog.weight += weight;
+        backlog.push_back(item);
         self.added.notify_one();
     }
 
     /// Returns when the backlog is empty, or the consumer has gone.
     pub(super) async fn flush(&self) {
-        while !self.backlog.lock().unpoison().items.is_empty()
+        while !self.backlog.lock().unpoison().is_empty()
             && let Ok(room) = self.consumer.reserve().await
         {
-            let mut backlog = self.backlog.lock().unpoison();
-            if let Some((item, weight)) = backlog.items.pop_front() {
-                backlog.weight -= weight;
+            if let Some(item) = self.backlog.lock().unpoison().pop_front() {
                 room.send(item);
             }
         }
@@ -81,54 +63,5 @@ impl Outbox {
 
     pub(super) async fn closed(&self) {
         self.consumer.closed().await;
-    }
-}
-
-impl Backlog {
-    /// Leaves the last snapshot and, of what came after it, one event for each artifact and one status.
-    fn merge(&mut self) {
-        let (mut merged, mut places) = (Vec::<Item>::new(), HashMap::new());
-        let mut status = None::<TaskStatusUpdateEvent>;
-        for (item, _) in self.items.drain(..) {
-            match item {
-                Ok(StreamResponse::Task(_)) => {
-                    (merged, places, status) = (vec![item], HashMap::new(), None);
-                }
-                Ok(StreamResponse::StatusUpdate(mut update)) => {
-                    let earlier = status.and_then(|earlier| earlier.metadata);
-                    update.metadata = joined(earlier, update.metadata);
-                    status = Some(update);
-                }
-                Ok(StreamResponse::ArtifactUpdate(update)) => {
-                    let id = update.artifact.artifact_id.clone();
-                    let place = *places.entry(id).or_insert(merged.len());
-                    match merged.get_mut(place) {
-                        Some(Ok(StreamResponse::ArtifactUpdate(held))) => absorb(held, update),
-                        _ => merged.push(Ok(StreamResponse::ArtifactUpdate(update))),
-                    }
-                }
-                Ok(StreamResponse::Message(_)) | Err(_) => merged.push(item),
-            }
-        }
-        merged.extend(status.map(StreamResponse::StatusUpdate).map(Ok));
-        *self = Self { items: merged.into_iter().map(|item| (item, 0)).collect(), weight: 0 };
-    }
-}
-
-fn joined(earlier: Metadata, later: Metadata) -> Metadata {
-    let Some(mut all) = earlier else { return later };
-    all.extend(later.into_iter().flatten());
-    Some(all)
-}
-
-/// Merges `next` into `held`, so that applying `held` has the effect of applying both.
-fn absorb(held: &mut TaskArtifactUpdateEvent, next: TaskArtifactUpdateEvent) {
-    held.metadata = joined(held.metadata.take(), next.metadata);
-    held.last_chunk = next.last_chunk;
-    if next.append == Some(true) {
-        held.artifact.parts.extend(next.artifact.parts);
-        held.artifact.metadata = joined(held.artifact.metadata.take(), next.artifact.metadata);
-    } else {
-        (held.artifact, held.append) = (next.artifact, next.append);
     }
 }

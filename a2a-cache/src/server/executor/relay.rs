@@ -12,30 +12,29 @@ use a2a::{A2AError, StreamResponse, TaskState};
 use futures_util::stream::Fuse;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::control::{Cancellation, InnerAnswers, Listed, RECORDED, RecordedRun};
+use super::control::{Cancellation, Listed, RECORDED, RecordedRun};
 use super::outbox::{Item, Outbox};
-use super::recorder::Recorder;
-use super::recording::{self, MAX_EVENTS_AT_ONCE, Recording, own_task, status_event};
+use super::replay::{self, own_task, paced, status_event};
 use super::request::Request;
 use super::{Events, Exchange, is_stream, metering};
 use crate::call::{CachedRun, Lookup, NotRecorded, Resolved, RunGuard};
-use crate::policy::{Mode, NotStorable, Ttl};
+use crate::policy::{MissCause, Mode, NotStorable};
+use crate::protocol::json::Json;
+use crate::protocol::lifetime::Lifetime;
+use crate::protocol::recording::{Dialect, MessageContent, Recorder, Recording, Stored};
 use crate::server::events::{copy_context, ends_stream};
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
 
 /// A request that has neither an answer nor a run after this long is told that work is under way.
 const WORKING_AFTER: Duration = Duration::from_millis(50);
-/// The pause between the events of a replay that has too many to give at once.
-const PACE: Duration = Duration::from_millis(2);
 
 /// What a request is answered from.
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Found {
-    /// Another request's run, and its age.
-    Recording(Recording, Duration),
+    /// Another request's run, with this one's ids.
+    Replay(Vec<StreamResponse>),
     /// A run of its own.
-    Run(RunGuard<Option<Recording>>),
+    Run(RunGuard<Option<Stored>>),
 }
 
 struct Relay {
@@ -49,13 +48,11 @@ struct Relay {
 }
 
 pub(super) fn start(request: Request) -> Events {
-    let lookup = request.look_up(request.directive.max_age());
-    let lookup = match lookup {
+    let lookup = match request.look_up(request.directive) {
         Lookup::Hit(hit) if request.settings.remember.is_none() => match request.accept(&hit) {
-            Ok((recording, age)) => {
-                return stream::iter(recording.replay(&request.context, age)).map(Ok).boxed();
-            }
-            Err(lookup) => lookup,
+            Ok(events) => return paced(events).map(Ok).boxed(),
+            Err(_) if request.cache.mode() == Mode::Replay => Lookup::Hit(hit),
+            Err(instead) => request.look_up(instead),
         },
         lookup => lookup,
     };
@@ -95,9 +92,9 @@ impl Relay {
         }
     }
 
-    async fn serve(&self, lookup: Lookup<Option<Recording>>) {
+    async fn serve(&self, lookup: Lookup<Option<Stored>>) {
         match self.report_working_if_slow(self.find_answer(lookup)).await {
-            Ok(Found::Recording(recording, age)) => self.replay(recording, age).await,
+            Ok(Found::Replay(events)) => self.replay(events).await,
             Ok(Found::Run(guard)) => self.run(guard).await,
             Err(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
         }
@@ -122,7 +119,7 @@ impl Relay {
 
     async fn find_answer(
         &self,
-        mut lookup: Lookup<Option<Recording>>,
+        mut lookup: Lookup<Option<Stored>>,
     ) -> Result<Found, Box<NotRecorded>> {
         loop {
             let hit = match lookup {
@@ -130,7 +127,7 @@ impl Relay {
                 Lookup::Miss(mut miss) => {
                     miss.tag(&self.request.settings.tags);
                     miss.expect_late_tags();
-                    miss.compare_only(recording::parts);
+                    miss.compare_only(Stored::compared);
                     match miss.resolve().await? {
                         Resolved::Hit(hit) => hit,
                         Resolved::Run(guard) => return Ok(Found::Run(guard)),
@@ -138,14 +135,21 @@ impl Relay {
                 }
             };
             match self.request.accept(&hit) {
-                Ok((recording, age)) => return Ok(Found::Recording(recording, age)),
-                Err(next) => lookup = next,
+                Ok(events) => return Ok(Found::Replay(events)),
+                Err(_) if self.request.cache.mode() == Mode::Replay => {
+                    let settings = &self.request.settings;
+                    let cause = MissCause::NewKey;
+                    return Err(
+                        NotRecorded::new(settings.inner_type, &settings.agent, cause).into()
+                    );
+                }
+                Err(instead) => lookup = self.request.look_up(instead),
             }
         }
     }
 
     /// Runs the executor, and records it for as long as it may be stored.
-    async fn run(&self, guard: RunGuard<Option<Recording>>) {
+    async fn run(&self, guard: RunGuard<Option<Stored>>) {
         let Request { settings, cache, context, directive, .. } = &self.request;
         self.cancellation.value.is_running.store(true, SeqCst);
         let run = RecordedRun {
@@ -165,7 +169,7 @@ impl Relay {
             CachedRun::current().is_active() || self.request.cache.mode() == Mode::Record;
         let (recording, last) =
             guard.drive(self.record(&mut events, &run.value, holds_back_last)).await;
-        guard.store(recording.map(Some)).await;
+        guard.store(recording.map(|recording| Some(recording.into()))).await;
 
         // Nobody else waits for this run any more, so it can go at its consumer's pace.
         let mut rest = stream::iter(last).chain(events);
@@ -186,7 +190,7 @@ impl Relay {
         run: &RecordedRun,
         holds_back_last: bool,
     ) -> (Result<Recording, NotStorable>, Option<Item>) {
-        let mut recorder = Recorder::new(&self.request.context, self.request.cache.limits().bytes);
+        let mut recorder = Recorder::new(Dialect::Current, self.request.cache.limits().bytes);
         // An executor may react to a cancel by completing early, and that partial answer must not be stored.
         let is_wanted = || !(run.run.is_unwanted() || self.cancellation.value.is_canceled());
         let (mut has_ended, mut held_back) = (false, None);
@@ -198,7 +202,8 @@ impl Relay {
                 self.has_ended.store(true, SeqCst);
                 return (Err(NotStorable::Unfinished), None);
             };
-            let noted = item.as_ref().map_or(Err(NotStorable::IsErr), |event| recorder.note(event));
+            let noted =
+                item.as_ref().map_or(Err(NotStorable::IsErr), |it| self.note(&mut recorder, it));
             has_ended = is_last(&item);
             // An enclosing run may make its answer from this event, and not wait for the rest.
             run.run.pass_on_tags();
@@ -215,49 +220,61 @@ impl Relay {
         (Err(NotStorable::DoNotCache), held_back)
     }
 
-    fn finish(&self, recorder: Recorder, run: &RecordedRun) -> Result<Recording, NotStorable> {
-        let Request { settings, cache, context, content, outer, .. } = &self.request;
-        let InnerAnswers { time_left, age } = *run.inner_answers.lock().unpoison();
-        let own_ttl = run.run.own_ttl();
-        let usual = own_ttl.or(settings.ttl).unwrap_or(cache.components.settings.ttl);
-        let ttl = time_left.filter(|left| *left < usual.duration()).map_or(usual, Ttl::After);
-        let is_set_by_run = own_ttl.is_some() || time_left.is_some();
-        run.run.ttl(ttl);
-        if let Some(outer) = outer {
-            outer.uses_answer(
-                age,
-                (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration()),
-            );
+    fn note(&self, recorder: &mut Recorder, event: &StreamResponse) -> Result<(), NotStorable> {
+        // The SDK's handler keeps the metadata of `Task` events alone, so a hit's marker needs one.
+        if !recorder.has_begun()
+            && !matches!(event, StreamResponse::Task(_) | StreamResponse::Message(_))
+        {
+            recorder
+                .note(&StreamResponse::Task(own_task(&self.request.context, TaskState::Working)))?;
         }
+        recorder.note(event)
+    }
 
-        let asked = content.clone().canonical();
-        let recording = recorder.finish(context, &asked)?;
-        settings.varying.missed(&settings.agent, &asked, &self.request.audience());
+    fn finish(&self, mut recorder: Recorder, run: &RecordedRun) -> Result<Recording, NotStorable> {
+        let Request { settings, cache, context, content, outer, .. } = &self.request;
+        let (mut lifetime, own_ttl) = (recorder.lifetime, run.run.own_ttl().or(recorder.ttl));
+        lifetime.restrict(*run.inner_answers.lock().unpoison());
+        let may_expire = recorder.needs_a_ttl() && own_ttl.is_none() && lifetime.left.is_none();
+        recorder.assume_ids(&context.task_id, &context.context_id);
+        let message = MessageContent::of(Json::of(self.request.message()));
+        let mut recording = recorder.finish(&self.request.unkeyed(), &message, true)?;
+        settings.varying.missed(
+            &settings.agent,
+            &content.clone().canonical(),
+            &self.request.audience(),
+        );
         if cache.mode() == Mode::Record {
             return Ok(recording);
         }
-        Ok(Recording {
-            ttl_ms: is_set_by_run.then(|| millis(ttl.duration())),
-            age_ms: Some(millis(age)).filter(|age| *age > 0),
-            ..recording
-        })
+        if may_expire {
+            return Err(NotStorable::ExpiringLink);
+        }
+
+        let ttl =
+            lifetime.ttl(own_ttl.or(settings.ttl).unwrap_or(cache.components.settings.ttl))?;
+        let is_set_by_run = own_ttl.is_some() || lifetime.left.is_some();
+        run.run.ttl(ttl);
+        if let Some(outer) = outer {
+            let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());
+            outer.uses_answer(Lifetime { left, ..lifetime });
+        }
+        recording.ttl_ms = is_set_by_run.then(|| millis(ttl.duration()));
+        recording.age_ms = Some(millis(lifetime.age)).filter(|age| *age > 0);
+        Ok(recording)
     }
 
-    async fn replay(&self, recording: Recording, age: Duration) {
+    async fn replay(&self, events: Vec<StreamResponse>) {
         let Request { settings, context, .. } = &self.request;
-        let events = recording.replay(context, age);
         if let Some(remember) = &settings.remember {
-            let answer = recording::outcome(context, &events);
+            let answer = replay::outcome(context, &events);
             if let Err(error) = remember(Exchange { context: copy_context(context), answer }).await
             {
                 return self.send(Err(error));
             }
         }
-        let events: Vec<_> = events.into_iter().flat_map(|event| self.fitted(event)).collect();
-        for (number, event) in events.into_iter().enumerate() {
-            if number >= MAX_EVENTS_AT_ONCE {
-                tokio::time::sleep(PACE).await;
-            }
+        let mut events = paced(events.into_iter().flat_map(|event| self.fitted(event)).collect());
+        while let Some(event) = events.next().await {
             self.post(Ok(event));
             self.outbox.flush().await;
         }
@@ -289,7 +306,7 @@ impl Relay {
                     task.status.state = TaskState::Working;
                 }
                 if is_stream(context) {
-                    recording::as_updates(context, task)
+                    replay::as_updates(context, task)
                 } else {
                     vec![StreamResponse::Task(task)]
                 }

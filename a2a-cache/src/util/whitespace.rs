@@ -2,7 +2,7 @@
 //! reorder maps and round large numbers.
 
 /// Each byte but the white space between tokens, and whether it is outside all strings.
-fn significant(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
+pub(crate) fn significant(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
     let (mut in_string, mut is_escaped) = (false, false);
     json.iter().filter_map(move |&byte| {
         let is_outside = !in_string;
@@ -12,12 +12,14 @@ fn significant(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
     })
 }
 
-pub(super) fn compact(json: &[u8]) -> Vec<u8> {
-    significant(json).map(|(byte, _)| byte).collect()
+pub(crate) fn compact(json: &str) -> String {
+    let mut bytes = Vec::with_capacity(json.len());
+    bytes.extend(significant(json.as_bytes()).map(|(byte, _)| byte));
+    String::from_utf8(bytes).expect("only ASCII was left out")
 }
 
 /// Two spaces for each level, and a line end after the last line.
-pub(super) fn indent(json: &[u8]) -> Vec<u8> {
+pub(crate) fn indent(json: &[u8]) -> Vec<u8> {
     let (mut out, mut depth, mut has_just_opened) = (Vec::new(), 0, false);
     let new_line = |out: &mut Vec<u8>, depth: usize| {
         out.push(b'\n');
