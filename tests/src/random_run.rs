@@ -290,7 +290,9 @@ pub fn comparable(mut json: Value) -> Value {
                 _ => {}
             },
             Value::Array(items) => {
-                items.iter_mut().for_each(|it| visit(it, false, ids, may_rename))
+                for item in items {
+                    visit(item, false, ids, may_rename);
+                }
             }
             Value::Object(fields) => {
                 fields.retain(|name, _| name != "timestamp" && name != "a2a-cache");
