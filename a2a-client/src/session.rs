@@ -30,11 +30,7 @@ impl Session<'_> {
         &self,
         request: SendMessageRequest,
     ) -> Result<(SendMessageResponse, HeaderMap), Error> {
-        let read = |response: Response, expected| async move {
-            let headers = response.headers().clone();
-            Ok((self.access.unary(response, expected).await?, headers))
-        };
-        self.call(Operation::Send(request), read).await
+        self.with_headers(Operation::Send(request)).await
     }
 
     /// Sends a message, and streams what follows.
@@ -42,9 +38,9 @@ impl Session<'_> {
         self.streaming(Operation::Stream(request)).await
     }
 
-    /// Gets a task.
-    pub async fn get(&self, request: GetTaskRequest) -> Result<Task, Error> {
-        self.unary(Operation::Get(request)).await
+    /// Gets a task, and the reply's headers.
+    pub async fn get(&self, request: GetTaskRequest) -> Result<(Task, HeaderMap), Error> {
+        self.with_headers(Operation::Get(request)).await
     }
 
     /// Gets a page of tasks.
@@ -61,6 +57,7 @@ impl Session<'_> {
                 .get(get)
                 .await
                 .ok()
+                .map(|(task, _)| task)
                 .filter(|task| task.status.state == TaskState::Canceled)
                 .ok_or(error),
             outcome => outcome,
@@ -74,6 +71,17 @@ impl Session<'_> {
 
     async fn unary<T: Payload>(&self, operation: Operation) -> Result<T, Error> {
         self.call(operation, |response, expected| self.access.unary(response, expected)).await
+    }
+
+    async fn with_headers<T: Payload>(
+        &self,
+        operation: Operation,
+    ) -> Result<(T, HeaderMap), Error> {
+        let read = |response: Response, expected| async move {
+            let headers = response.headers().clone();
+            Ok((self.access.unary(response, expected).await?, headers))
+        };
+        self.call(operation, read).await
     }
 
     async fn streaming(&self, operation: Operation) -> Result<Events, Error> {

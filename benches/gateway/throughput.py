@@ -82,7 +82,7 @@ class Round:
 def contenders(servers):
     """nginx is first and LiteLLM last."""
     upstream = servers.upstream().port
-    dry_run, stateless = servers.gateway(upstream), servers.gateway(upstream, "--stateless")
+    dry_run, stateless = servers.gateway(upstream), servers.gateway(upstream, "--stateless", "--behind-auth")
     return [
         Contender("nginx", servers.nginx(upstream)),
         Contender("gateway, `GetTask`", stateless, body=GET),

@@ -65,7 +65,7 @@ async fn call(binding: Binding, name: &str) -> Result<(), Error> {
     let send = json!({"message": {"messageId": "m", "role": "ROLE_USER", "parts": []}});
     match name {
         "get" => {
-            let task = session.get(from_value(json!({"id": "t"})).unwrap()).await?;
+            let (task, _) = session.get(from_value(json!({"id": "t"})).unwrap()).await?;
             assert_eq!(task.id, "t");
             assert_round_trips(&task);
         }

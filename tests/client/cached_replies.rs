@@ -6,6 +6,7 @@ use a2a_cache::client::{LiveConfig, Peer};
 use a2a_cache::{CacheManager, TestClock, Ttl};
 use a2a_cache_tests::random_run::{RandomRun, Version, comparable};
 use axum::Json;
+use axum::response::IntoResponse;
 use serde_json::json;
 
 use crate::mock::{Mock, answered, card, interface, task};
@@ -84,7 +85,13 @@ async fn the_headers_of_a_reply_shorten_or_forbid_storing() {
         clock.advance(Duration::from_secs(6));
         assert!(!hits(&peer, value).await, "{value}");
     }
-    mock.on_call(|seen| ([("cache-control", "no-store")], seen.ok()));
+    mock.on_call(|seen| match seen.body["method"].as_str() {
+        Some("SendMessage") => {
+            Json(seen.result(&json!({"task": task("t1", "WORKING")}))).into_response()
+        }
+        _ => ([("cache-control", "no-store")], seen.ok()).into_response(),
+    });
+    assert_eq!([hits(&peer, "polled").await, hits(&peer, "polled").await], [false; 2]);
     change(&live, |config| config.peers[0].ignore_no_store = true);
     assert_eq!([hits(&peer, "hi").await, hits(&peer, "hi").await], [false, true]);
 }

@@ -110,13 +110,28 @@ async fn a_value_that_equals_a_callers_id_by_chance_is_never_rewritten() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_id_that_the_question_is_about_is_never_rewritten() {
+    const ORDER: &str = "order-12345678";
+    let agent = Scripted::start(|asked| {
+        asked.reply(asked.task(&json!([{"text": "Sent.", "metadata": {"order": ORDER}}])))
+    });
+    let gateway = stateless(&agent.await.url, &[]);
+    for id in [ORDER, "another-message"] {
+        let task = send_message(&gateway, json!({"messageId": id, "parts": [{"text": ORDER}]}))
+            .await
+            .task();
+        assert_eq!(task["artifacts"][0]["parts"][0]["metadata"]["order"], ORDER);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_answer_that_has_a_short_id_as_a_word_hits_unchanged() {
     const ANSWER: &str = "1. Boil water. This is the default.";
-    for ids in [json!({"messageId": "1"}), json!({"contextId": "default"})] {
+    for (field, ids) in [("messageId", ["1", "2", "1"]), ("contextId", ["default"; 3])] {
         let agent = Scripted::start(|asked| asked.says(ANSWER)).await;
         let gateway = stateless(&agent.url, &[]);
-        for _ in 0..3 {
-            assert_eq!(send_message(&gateway, ids.clone()).await.text(), ANSWER);
+        for id in ids {
+            assert_eq!(send_message(&gateway, json!({field: id})).await.text(), ANSWER);
         }
         assert_eq!(agent.runs.count(), 1);
     }

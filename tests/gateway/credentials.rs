@@ -7,7 +7,7 @@ use a2a_cache_tests::Gateway;
 use axum::http::StatusCode;
 use futures::future::join_all;
 
-use crate::counting::{Agent, request, said, send, stateless};
+use crate::counting::{Agent, call, request, said, send, stateless};
 
 async fn send_as(gateway: &Gateway, token: &str, text: &str) -> String {
     said(request(gateway, text).bearer_auth(token)).await
@@ -188,6 +188,18 @@ async fn a_caller_who_may_get_tasks_but_not_send_loses_its_public_hits() {
     {
         assert_eq!(send_as(&gateway, token, text).await, answer);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_credential_that_is_refused_on_a_get_stops_hitting_at_once() {
+    let (agent, gateway) = with_tokens(&[]).await;
+    assert_eq!(send_as(&gateway, "ann", "hi").await, "run 1");
+    agent.refuses.store(true, SeqCst);
+    let get = call(&gateway, "GetTask", &serde_json::json!({"id": "task-number-1"}));
+    assert_eq!(
+        [said(get.bearer_auth("ann")).await, send_as(&gateway, "ann", "hi").await],
+        ["401"; 2]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

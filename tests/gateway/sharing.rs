@@ -5,10 +5,12 @@ use axum::http::StatusCode;
 use axum::response::{AppendHeaders, IntoResponse};
 use serde_json::json;
 
-use crate::canned::{envelope, fetch};
+use crate::canned::{envelope, fetch, parsed};
 use crate::counting::{params, stateless};
 use crate::plain::{CARD, card};
-use crate::scripted::{Asked, BLOCKING, STREAM, Scripted, logs, seconds, send_with, texts};
+use crate::scripted::{
+    Asked, BLOCKING, STREAM, Scripted, logs, seconds, send_message, send_with, texts,
+};
 
 const V1: (&str, &str) = ("a2a-version", "1.0");
 const ONE_RUN: [&str; 2] = ["run 1", "run 1"];
@@ -120,6 +122,7 @@ async fn the_headers_of_a_reply_can_forbid_storing_but_a_streams_no_store_says_n
         (BLOCKING, "cache-control: max-age=60, s-maxage=0", false),
         (BLOCKING, "cache-control: max-age=60|age: 60", false),
         (BLOCKING, "expires: 0", false),
+        (BLOCKING, "cache-control: max-age=60|date: Thu, 01 Jan 2026 00:00:00 GMT", false),
         (BLOCKING, "vary: *", false),
         (BLOCKING, "vary: user-agent", false),
         (BLOCKING, "vary: origin, accept-encoding", true),
@@ -182,6 +185,73 @@ async fn a_caller_with_no_credential_shares_no_public_answer() {
         }
         assert_eq!(texts(&gateway, BLOCKING, &[]).await, ["Please log in."]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_caller_whose_credential_is_no_good_neither_gives_nor_gets_a_public_answer() {
+    let is_member = |asked: &Asked| asked.header("authorization").starts_with("Bearer member");
+    let script = move |asked: &Asked| {
+        if is_member(asked) { asked.numbered() } else { asked.says("Please log in.") }
+    };
+    let guard = move |asked: &Asked| {
+        if is_member(asked) {
+            asked.no_such_task()
+        } else {
+            StatusCode::UNAUTHORIZED.into_response()
+        }
+    };
+    let gateway = stateless(&Scripted::with_tasks(script, guard).await.url, &["--public"]);
+    for member in ["Bearer member-1", "Bearer member-2"] {
+        for guest in [("cookie", "_ga=1"), ("authorization", "Bearer expired")] {
+            assert_eq!(texts(&gateway, BLOCKING, &[guest]).await, ["Please log in."; 2]);
+        }
+        assert_eq!(texts(&gateway, BLOCKING, &[("authorization", member)]).await, ["run 3"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_callers_id_does_not_reach_another_in_a_changed_form() {
+    const UUIDS: [&str; 2] =
+        ["7b0f6c1e-52a4-4c1b-9d0e-3f5a8e2b6c71", "0c9d4e8a-17b3-4f6d-a2c5-6e1b7d3f9a04"];
+    type Echo = fn(&serde_json::Value) -> serde_json::Value;
+    let cases: [(_, _, Echo); 5] = [
+        ("contextId", ["4711", "9000"], |it| parsed(it["contextId"].as_str().unwrap())),
+        ("contextId", ["acme", "globex"], |it| {
+            it["contextId"].as_str().unwrap().to_uppercase().into()
+        }),
+        ("messageId", UUIDS, |it| it["messageId"].as_str().unwrap().replace('-', "").into()),
+        ("messageId", UUIDS, Clone::clone),
+        ("metadata", ["ann", "bob"], |it| it["metadata"].clone()),
+    ];
+    for (field, ids, echo) in cases {
+        let script = move |asked: &Asked| {
+            asked.reply(asked.task(&json!([{"data": {"got": echo(asked.message())}}])))
+        };
+        let agent = Scripted::start(script).await;
+        let gateway = stateless(&agent.url, &[]);
+        for (runs, id) in (1..).zip(ids) {
+            let id =
+                if field == "metadata" { json!({"a2a-cache": {"note": id}}) } else { id.into() };
+            send_message(&gateway, json!({field: id})).await;
+            assert_eq!(agent.runs.count(), runs, "{id}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_starts_during_a_rolling_deploy_knows_of_it() {
+    let agent =
+        Scripted::start(|asked| asked.says(if asked.run <= 3 { "old" } else { "new" })).await;
+    let redis = Redis::start();
+    let first = stateless(&agent.url, &["--url", &redis.url()]);
+    send_with(&first, BLOCKING, &[("x-other", "1")]).await;
+    agent.card.lock().unwrap()["version"] = "2".into();
+    seconds(3.1).await;
+    send_with(&first, BLOCKING, &[("x-other", "1")]).await;
+    let late = stateless(&agent.url, &["--url", &redis.url()]);
+    assert_eq!(texts(&late, BLOCKING, &[]).await, ["old"]);
+    seconds(3.0).await;
+    assert_eq!(texts(&first, BLOCKING, &[]).await, ["new"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

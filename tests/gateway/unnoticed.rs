@@ -84,6 +84,11 @@ async fn a_reference_to_a_hits_task_reaches_the_agent_as_its_own_or_fails_clearl
     let refers = json!({"referenceTaskIds": [hit(&gateway).await["id"]]});
     assert_eq!(send_message(&gateway, refers).await.text(), r#"refers to ["task-1"]"#);
 
+    let outer = stateless(&gateway.url, &[]);
+    let inner_hit = send_with(&outer, BLOCKING, &[]).await.task();
+    let refers = json!({"referenceTaskIds": [inner_hit["id"]]});
+    assert_eq!(send_message(&outer, refers).await.text(), r#"refers to ["task-1"]"#);
+
     let forgetful = Scripted::start(script).await;
     let gateway = stateless(&forgetful.url, &[]);
     let refers = json!({"referenceTaskIds": [hit(&gateway).await["id"]]});

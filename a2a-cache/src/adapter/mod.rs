@@ -218,7 +218,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         self.with(|settings| settings.version = version.into())
     }
 
-    #[cfg(feature = "client")]
+    #[cfg(any(feature = "client", feature = "cli"))]
     pub(crate) fn max_wait(&self, limit: Duration) -> Self {
         self.with(|settings| settings.max_wait = limit)
     }

@@ -23,6 +23,9 @@ use super::{A2aHttpClient, Outgoing, Reply, RouteHandle};
 use crate::manager::CacheManager;
 use crate::protocol::content::stands_alone;
 
+/// A task, and the headers of the reply that had it.
+type TaskReply = (Task, HeaderMap);
+
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
@@ -143,9 +146,10 @@ impl Peer {
         };
         recorder.saw(&task);
         let (agent, id) = (self.clone().agent(&recorder.agent), task.id.clone());
-        let settled = Box::pin(agent.settle(task, poll_for.saturating_sub(start.elapsed()))).await;
+        let settled =
+            Box::pin(agent.settle((task, headers), poll_for.saturating_sub(start.elapsed()))).await;
         settled
-            .map(|task| (SendMessageResponse::Task(task), headers))
+            .map(|(task, headers)| (SendMessageResponse::Task(task), headers))
             .map_err(|error| error.of_task(session.access.redact(&id)))
     }
 
@@ -160,9 +164,13 @@ impl Peer {
 
     /// Gets a task as it is now.
     pub async fn get_task(&self, task_id: &str) -> Result<Task, Error> {
+        self.get_with_headers(task_id).await.map(|(task, _)| task)
+    }
+
+    async fn get_with_headers(&self, task_id: &str) -> Result<TaskReply, Error> {
         let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = GetTaskRequest { id: task_id.to_owned(), history_length: None, tenant: None };
-        session.get(request).await.inspect(|task| recorder.saw(task))
+        session.get(request).await.inspect(|(task, _)| recorder.saw(task))
     }
 
     /// Gets a page of the agent's tasks. Peers on A2A 0.3 can't do this.
@@ -188,28 +196,35 @@ impl Peer {
     /// polling through transient and internal errors.
     /// After `deadline` it fails with a timeout, and the task goes on.
     pub async fn wait(&self, task_id: &str, deadline: Duration) -> Result<Task, Error> {
-        let task =
-            self.poll(task_id, deadline).await?.filter(|task| is_settled(&task.status.state));
+        let task = self
+            .poll(task_id, deadline)
+            .await?
+            .map(|(task, _)| task)
+            .filter(|task| is_settled(&task.status.state));
         task.ok_or_else(|| Error::new(&self.name, ErrorKind::Timeout(deadline)))
     }
 
-    /// `task` once it has settled or, after `poll_for`, as it was last seen.
-    pub(super) async fn settle(&self, task: Task, poll_for: Duration) -> Result<Task, Error> {
-        if is_settled(&task.status.state) || poll_for.is_zero() {
-            return Ok(task);
+    /// The task once it has settled or, after `poll_for`, as it was last seen.
+    pub(super) async fn settle(
+        &self,
+        seen: TaskReply,
+        poll_for: Duration,
+    ) -> Result<TaskReply, Error> {
+        if is_settled(&seen.0.status.state) || poll_for.is_zero() {
+            return Ok(seen);
         }
-        Ok(self.poll(&task.id, poll_for).await?.unwrap_or(task))
+        Ok(self.poll(&seen.0.id, poll_for).await?.unwrap_or(seen))
     }
 
     /// Polls until the task settles or the time runs out. `None` if no poll succeeded.
-    async fn poll(&self, task_id: &str, poll_for: Duration) -> Result<Option<Task>, Error> {
+    async fn poll(&self, task_id: &str, poll_for: Duration) -> Result<Option<TaskReply>, Error> {
         let mut last_seen = None;
         let polling = async {
             let mut pause = FIRST_POLL;
             loop {
-                let asked_for = match self.get_task(task_id).await {
-                    Ok(task) if is_settled(&task.status.state) => return Ok(Some(task)),
-                    Ok(task) => last_seen.replace(task).and(None),
+                let asked_for = match self.get_with_headers(task_id).await {
+                    Ok(seen) if is_settled(&seen.0.status.state) => return Ok(Some(seen)),
+                    Ok(seen) => last_seen.replace(seen).and(None),
                     // A server whose task store is briefly away answers with an internal error.
                     Err(error) if error.is_transient() || error.code() == Some(INTERNAL_ERROR) => {
                         error.retry_after()

@@ -178,15 +178,19 @@ impl Aliases {
 
 /// The agent's id for the run that `id` was answered from, if the agent gives that task to this caller.
 async fn task_that_ran(gateway: &Gateway, incoming: &Incoming, id: &str) -> Option<String> {
-    let task = gateway
-        .tasks
-        .find(gateway, incoming, id)
-        .await
-        .filter(|_| gateway.cache.mode() != Mode::Replay)?;
-    let recorded =
-        task.answer.as_ref().and_then(|answer| answer.recording().agent_task_id.as_deref());
-    let agents = task.at_agent().map(|(task_id, _)| task_id).or(recorded)?;
-    // The task is this caller's, so it has sent these headers before.
+    (gateway.cache.mode() != Mode::Replay).then_some(())?;
+    let task = gateway.tasks.find(gateway, incoming, id).await;
+    let agents = match &task {
+        Some(task) => {
+            let recorded =
+                task.answer.as_ref().and_then(|it| it.recording().agent_task_id.as_deref());
+            task.at_agent().map(|(task_id, _)| task_id).or(recorded)?
+        }
+        // It may be the hit of a gateway behind this one.
+        None if incoming.caller.repeats_its_headers() => id,
+        None => return None,
+    };
+    // Either way, the caller has sent these headers before.
     let get = incoming.a2a.get_task(request_headers::as_caller(gateway, incoming), agents);
     let reply = gateway.upstream.send(get).await.ok()?.into_body();
     let reply = axum::body::to_bytes(reply, gateway.cache.limits().bytes).await.ok()?;

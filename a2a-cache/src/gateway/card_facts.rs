@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue};
@@ -14,7 +14,10 @@ use super::card::{self, NoCard};
 use super::endpoints::Endpoints;
 use super::incoming::Incoming;
 use super::{Gateway, request_headers};
-use crate::protocol::deploy::Deploy;
+use crate::adapter::A2aCacheAdapter;
+use crate::call::Lookup;
+use crate::protocol::deploy::{Deploy, ROLLOUT};
+use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
 
 /// How old the card may get before a send has it read, and before a send waits for that.
@@ -52,24 +55,31 @@ impl CardFacts {
     /// Notes a card on its way to a caller. It stands in only where the gateway can read none itself.
     pub(super) fn note_callers(&self, gateway: &Gateway, card: &Value) {
         if self.known.read().unpoison().as_ref().is_none_or(|known| known.is_callers) {
-            self.note(gateway, card, true);
+            self.note(gateway, card, self.deploy_of(card, true).0, true);
         } else {
             self.endpoints.add(card::endpoints(gateway, card));
         }
     }
 
-    fn note(&self, gateway: &Gateway, card: &Value, is_callers: bool) {
-        self.endpoints.add(card::endpoints(gateway, card));
-        let mut known = self.known.write().unpoison();
-        let before = known.as_ref().filter(|known| known.is_callers == is_callers);
-        let deploy = Deploy::new(card.clone(), before.map(|known| &known.deploy));
-        if before.is_some_and(|known| known.deploy.identity != deploy.identity) {
+    /// The deploy that `card` describes, and whether it is new to this process.
+    fn deploy_of(&self, card: &Value, is_callers: bool) -> (Deploy, bool) {
+        let known = self.known.read().unpoison();
+        let before = known.as_ref().filter(|it| it.is_callers == is_callers).map(|it| &it.deploy);
+        let deploy = Deploy::new(card.clone(), before);
+        let is_new = before.is_none_or(|before| before.identity != deploy.identity);
+        if is_new && before.is_some() {
             tracing::info!("the agent's card has changed, so the earlier answers are retired");
         }
+        (deploy, is_new)
+    }
+
+    fn note(&self, gateway: &Gateway, card: &Value, deploy: Deploy, is_callers: bool) {
+        self.endpoints.add(card::endpoints(gateway, card));
         let capabilities = &card["capabilities"];
         let has_push_notifications =
             ["pushNotifications", "push_notifications"].iter().any(|it| capabilities[it] == true);
-        *known = Some(Known { deploy, has_push_notifications, read: Instant::now(), is_callers });
+        *self.known.write().unpoison() =
+            Some(Known { deploy, has_push_notifications, read: Instant::now(), is_callers });
     }
 
     /// `None` if no card has been read.
@@ -149,7 +159,23 @@ impl CardFacts {
         let found = timeout(READ_TIMEOUT, gateway.cards.find(gateway, &headers)).await;
         self.is_slow.store(found.is_err(), Relaxed);
         let (_, card) = found.or(Err(NoCard::Missing))??;
-        self.note(gateway, &card.value, false);
+        let (mut deploy, is_new) = self.deploy_of(&card.value, false);
+        if is_new && gateway.cache.components.has_backend() {
+            deploy.since = time_of_change(gateway, &deploy).await.or(deploy.since);
+        }
+        self.note(gateway, &card.value, deploy, false);
         Ok(())
+    }
+}
+
+/// When any replica first saw `deploy` replace another. So one that starts during a rollout knows of it.
+async fn time_of_change(gateway: &Gateway, deploy: &Deploy) -> Option<SystemTime> {
+    let adapter = A2aCacheAdapter::new(&gateway.cache, &gateway.agent).named("deploy").ttl(ROLLOUT);
+    match adapter.max_wait(SHORT_WAIT).lookup::<(), _, _>(&*deploy.identity) {
+        Lookup::Hit(hit) => hit.value(),
+        Lookup::Miss(mut miss) => {
+            miss.count_in(&AgentCounters::unlisted(&gateway.agent));
+            miss.arun(std::future::ready(deploy.since)).await
+        }
     }
 }

@@ -60,6 +60,8 @@ pub(super) struct Caller {
     has_come_again: AtomicBool,
     last_word: Mutex<Option<Word>>,
     probe: Probe,
+    /// The same question with its credential alone, for when its other headers may be for one use.
+    credential_probe: Probe,
 }
 
 /// The agent's last word on a caller, and when it came.
@@ -152,15 +154,21 @@ impl Credentials {
             caller.has_come_again.store(true, Relaxed);
             return caller.clone();
         }
-        let (has_come_again, last_word, probe) = Default::default();
-        let caller =
-            Arc::new(Caller { id: id.into(), is_anonymous, has_come_again, last_word, probe });
+        let (has_come_again, last_word, probe, credential_probe) = Default::default();
+        let caller = Arc::new(Caller {
+            id: id.into(),
+            is_anonymous,
+            has_come_again,
+            last_word,
+            probe,
+            credential_probe,
+        });
         callers.insert(caller.id.clone(), caller.clone());
         caller
     }
 
     /// A dry run serves nothing, and recordings are for tests.
-    pub(super) fn trusts_everyone(&self, gateway: &Gateway) -> bool {
+    fn trusts_everyone(&self, gateway: &Gateway) -> bool {
         self.trusts_everyone || gateway.cache.mode() != Mode::Normal
     }
 
@@ -193,7 +201,7 @@ impl Credentials {
     }
 
     /// Whether the agent refuses a get with no credential.
-    pub(super) async fn is_guarded(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+    async fn is_guarded(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
         let a2a = &incoming.a2a;
         let request =
             |id: &str| a2a.get_task_without_query(request_headers::as_anyone(incoming), id);
@@ -219,6 +227,22 @@ impl Credentials {
         }
         let request = |id: &str| a2a.get_task(request_headers::as_caller(gateway, incoming), id);
         caller.probe.verdict(gateway, a2a.binding, request).await == Some(Verdict::TaskIsMissing)
+    }
+
+    /// Whether the agent lets the caller get tasks, and not one without a credential. An answered send
+    /// does not show this, as the answer may be "please log in".
+    pub(super) async fn is_member(&self, gateway: &Gateway, incoming: &Incoming) -> bool {
+        let Incoming { a2a, caller, .. } = incoming;
+        let by_credential = async {
+            let headers = request_headers::reusable_credential(incoming)?;
+            let request = |id: &str| a2a.get_task_without_query(headers, id);
+            caller.credential_probe.verdict(gateway, a2a.binding, request).await
+        };
+        self.trusts_everyone(gateway)
+            || (self.is_guarded(gateway, incoming).await
+                && (by_credential.await == Some(Verdict::TaskIsMissing)
+                    || (caller.repeats_its_headers()
+                        && self.may_get_tasks(gateway, incoming).await)))
     }
 
     /// Whether a caller whose standing is [`Unknown`](Standing::Unknown) may get an answer. As for `may_get_tasks`.

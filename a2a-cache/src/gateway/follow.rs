@@ -58,7 +58,7 @@ pub(super) struct Follower<'a> {
 }
 
 /// Warns of each thing once.
-fn advise(advice: String) {
+pub(super) fn advise(advice: String) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let mut given = GIVEN.lock().unpoison();
     if given.len() < MAX_WARNINGS && !given.contains(&advice) {
@@ -298,8 +298,11 @@ impl<'a> Follower<'a> {
         if wants_task
             && has_task
             && incoming.caller.repeats_its_headers()
-            && let Ok(Ok((task, json, _))) = timeout(FINAL_TASK, self.get_task()).await
+            && let Ok(Ok((task, json, headers))) = timeout(FINAL_TASK, self.get_task()).await
+            && let Ok(allowed) = allowed_by(self.call, &headers)
+            && allowed.left != Some(Duration::ZERO)
         {
+            lifetime.restrict(allowed);
             self.recorder.note_final_task(&task, json)?;
         }
         let Self { call, recorder, reports, headers, status, .. } = self;

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Gateway;
 use super::incoming::Incoming;
-use crate::protocol::headers::Treatment;
+use crate::protocol::headers::{Treatment, is_credential};
 use crate::server::executor::HeaderRules;
 
 pub(super) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -71,6 +71,17 @@ pub(super) fn as_caller(gateway: &Gateway, incoming: &Incoming) -> HeaderMap {
         OF_THE_PROTOCOL.contains(&name.as_str())
             || treatment(&gateway.caching.owners, incoming, name) == Treatment::Keyed
     })
+}
+
+/// Bearer tokens, passwords, API keys and cookies are made to be sent many times. Other schemes may sign one request.
+pub(super) fn reusable_credential(incoming: &Incoming) -> Option<HeaderMap> {
+    let is_reusable = |value: &String| {
+        let scheme = value.split(' ').next().unwrap_or_default();
+        scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("basic")
+    };
+    let mut authorizations = incoming.headers.get("authorization").into_iter().flatten();
+    let is_kept = |name: &HeaderName| name == "a2a-version" || is_credential(name.as_str());
+    authorizations.all(is_reusable).then(|| only(incoming, is_kept))
 }
 
 pub(super) fn as_anyone(incoming: &Incoming) -> HeaderMap {

@@ -25,8 +25,15 @@ pub(super) const OF_THE_BODY: [&str; 11] = [
     "trailer",
 ];
 /// They are true of one reply alone.
-const OF_ONE_REPLY: [&str; 6] =
-    ["a2a-cache-control", "age", "authentication-info", "date", "server-timing", "set-cookie"];
+const OF_ONE_REPLY: [&str; 7] = [
+    "a2a-cache-control",
+    "age",
+    "authentication-info",
+    "date",
+    "dpop-nonce",
+    "server-timing",
+    "set-cookie",
+];
 /// They differ between a stream and a blocking reply.
 const OF_THE_FORM: [&str; 5] =
     ["cache-control", "content-type", "expires", "pragma", "x-accel-buffering"];

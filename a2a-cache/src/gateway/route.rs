@@ -6,7 +6,7 @@ use axum::body::{Body, BodyDataStream, Bytes};
 use futures_util::{StreamExt, stream};
 use http::header::ORIGIN;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use hyper::body::Body as _;
 
 use super::aliases::Aliases;
@@ -170,11 +170,12 @@ async fn change_task(gateway: &Gateway, incoming: Incoming, task_id: &str) -> Re
     response
 }
 
-/// Forwards a request that is not cached. The agent's refusal of a send still counts against its caller.
+/// Forwards a request that is not cached. The agent's refusal of a send or a credential still counts against its caller.
 pub(super) async fn pass_on(gateway: &Gateway, incoming: Incoming) -> Response<Body> {
     let Incoming { parts, body, a2a, caller, .. } = incoming;
     let response = forward(gateway, parts, body.into(), Some(&a2a)).await;
-    if a2a.send().is_some() && is_refusal(response.status()) {
+    let is_unauthorized = response.status() == StatusCode::UNAUTHORIZED && !caller.is_anonymous;
+    if is_unauthorized || (a2a.send().is_some() && is_refusal(response.status())) {
         caller.note_refusal();
     }
     response

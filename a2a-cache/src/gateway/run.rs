@@ -13,7 +13,7 @@ use http::request::Parts;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::follow::Follower;
+use super::follow::{Follower, advise};
 use super::route::forward;
 use super::send::{Call, tell_time_left};
 use super::tee::{Gone, Tee};
@@ -71,6 +71,13 @@ async fn run(call: Arc<Call>, guard: Guard, mut to_caller: oneshot::Sender<Respo
     let is_refused = is_refusal(response.status());
     if is_refused {
         incoming.caller.note_refusal();
+    }
+    if is_for_others && response.status().is_client_error() {
+        advise(
+            "the agent refused a send that had only the headers in its key. If it needs another, such \
+             as user-agent or x-forwarded-for, name that in --key-headers"
+                .into(),
+        );
     }
     if !response.status().is_success() || response.headers().contains_key(CONTENT_ENCODING) {
         _ = to_caller.send(response);

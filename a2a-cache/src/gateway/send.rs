@@ -85,15 +85,13 @@ async fn deploy(gateway: &Arc<Gateway>, send: &Incoming) -> Option<Deploy> {
     Some(deploy)
 }
 
-/// A caller with no credential may be told to log in, and so may one whose credential nothing has checked.
-/// Neither shares an answer. A test's recording is for anyone.
+/// A caller with no credential may be told to log in, and so may one whose credential the agent would
+/// refuse. Neither shares an answer. A test's recording is for anyone.
 async fn is_public(gateway: &Gateway, send: &Incoming) -> bool {
-    let credentials = &gateway.caching.credentials;
     gateway.caching.public.is_some()
         && (gateway.cache.mode().uses_recordings()
             || (send.headers.keys().any(|name| is_credential(name))
-                && (credentials.trusts_everyone(gateway)
-                    || credentials.is_guarded(gateway, send).await)))
+                && gateway.caching.credentials.is_member(gateway, send).await))
 }
 
 fn not_stored(send: &Incoming) -> Response<Body> {
@@ -283,14 +281,12 @@ impl Call {
         match credentials.standing(gateway, incoming) {
             Standing::Accepted => true,
             Standing::Refused => false,
-            // The credential is in the key, so a recent answer shows that the agent accepted it.
-            _ if !self.is_public && stored_for < credentials::VALIDITY => true,
+            // A send is public only once its credential has been checked. Otherwise the credential is in
+            // the key, so a recent answer shows that the agent accepted it.
+            _ if self.is_public || stored_for < credentials::VALIDITY => true,
             Standing::NeedsASend => false,
-            // The headers in the key have been sent before, as the answer shows. A public answer's key lacks the credential.
-            Standing::Unknown => {
-                (!self.is_public || has_reusable_credential(incoming))
-                    && Box::pin(credentials.confirm(gateway, incoming)).await
-            }
+            // The headers in the key have been sent before, as the answer shows.
+            Standing::Unknown => Box::pin(credentials.confirm(gateway, incoming)).await,
         }
     }
 
@@ -354,14 +350,4 @@ pub(super) fn tell_time_left(response: &mut Response<Body>, left: Option<Duratio
     if let Some(value) = left.and_then(|left| format!("max-age={}", left.as_secs()).parse().ok()) {
         response.headers_mut().insert(GATEWAY_CACHE_CONTROL, value);
     }
-}
-
-/// Bearer tokens, passwords, API keys and cookies are made to be sent many times. Other schemes may sign one request.
-fn has_reusable_credential(send: &Incoming) -> bool {
-    let is_reusable = |value: &String| {
-        let scheme = value.split(' ').next().unwrap_or_default();
-        scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("basic")
-    };
-    send.caller.repeats_its_headers()
-        || send.headers.get("authorization").into_iter().flatten().all(is_reusable)
 }

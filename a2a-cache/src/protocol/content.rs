@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Metadata;
 use super::json::has_inexact_number;
+use super::marker;
 use super::size::Room;
 use crate::key::EncodeError;
 use crate::manager::CacheManager;
@@ -275,8 +276,12 @@ impl Asked<'_> {
     fn json(&self) -> Value {
         let Self { message, configuration, metadata: request_metadata, tenant } = *self;
         let unmarked = |metadata: &Metadata| -> Map<_, _> {
-            let entries = metadata.iter().flatten().filter(|(name, _)| *name != HIT_MARKER);
-            entries.map(|(name, value)| (name.clone(), value.clone())).collect()
+            let entries = metadata.iter().flatten().filter_map(|(name, value)| {
+                let value =
+                    if name == HIT_MARKER { marker::foreign_part(value)? } else { value.clone() };
+                Some((name.clone(), value))
+            });
+            entries.collect()
         };
         let part = |part: &a2a::Part| {
             let mut part = json!(part);

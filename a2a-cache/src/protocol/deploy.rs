@@ -1,7 +1,7 @@
 //! Which agent a card describes, and when that last changed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use url::{Position, Url};
@@ -10,7 +10,7 @@ use super::lifetime::Lifetime;
 use crate::util::digest::hex_digest;
 
 /// How long the instances of an earlier deploy may go on answering.
-const ROLLOUT: Duration = Duration::from_mins(10);
+pub(crate) const ROLLOUT: Duration = Duration::from_mins(10);
 /// So that overlapping sends can share a run even in a rollout's first moment.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
@@ -44,22 +44,25 @@ pub(crate) fn identity(mut card: Value) -> Arc<str> {
 #[derive(Clone)]
 pub(crate) struct Deploy {
     pub identity: Arc<str>,
-    /// When it took the place of another, if this process saw that.
-    since: Option<Instant>,
+    /// When it took the place of another, if that is known.
+    pub since: Option<SystemTime>,
 }
 
 impl Deploy {
     pub(crate) fn new(card: Value, before: Option<&Self>) -> Self {
         let identity = identity(card);
         let since = before.and_then(|before| {
-            if before.identity == identity { before.since } else { Some(Instant::now()) }
+            if before.identity == identity { before.since } else { Some(SystemTime::now()) }
         });
         Self { identity, since }
     }
 
     /// During a rollout an answer may come from an old instance, so it lives no longer than the change is old.
     pub(crate) fn lifetime(&self) -> Lifetime {
-        let age = self.since.map(|since| since.elapsed()).filter(|age| *age < ROLLOUT);
+        let age = self
+            .since
+            .map(|since| since.elapsed().unwrap_or_default())
+            .filter(|age| *age < ROLLOUT);
         Lifetime::at_most(age.map(|age| age.max(SHORTEST_LIFE)))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A value stays as its text until something asks for its fields or items.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
@@ -117,11 +118,24 @@ impl Json {
         }
     }
 
-    /// Sets each field of `more` in the object at `name`, which is made if it is absent.
-    pub(crate) fn merge_into(&mut self, name: &str, mut more: Self) {
-        match (self.get(name), more.fields()) {
-            (Some(held), Some(added)) => added.drain(..).for_each(|(name, it)| held.set(&name, it)),
+    /// Adds the fields of `more` to the object at `name`, which is made if it is absent. A name may then repeat.
+    pub(crate) fn append_to(&mut self, name: &str, mut more: Self) {
+        match (self.get(name).and_then(Self::fields), more.fields()) {
+            (Some(held), Some(added)) => held.append(added),
             _ => self.set(name, more),
+        }
+    }
+
+    /// Leaves each field once, in its first place and with its last value.
+    pub(crate) fn drop_repeats(&mut self) {
+        let Self::Object(fields) = self else { return };
+        let mut places = HashMap::new();
+        for (name, value) in std::mem::take(fields) {
+            let place = *places.entry(name.clone()).or_insert(fields.len());
+            match fields.get_mut(place) {
+                Some((_, held)) => *held = value,
+                None => fields.push((name, value)),
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use a2a::{Artifact, Message, Role, StreamResponse};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Metadata;
 use super::content::HIT_MARKER;
@@ -25,6 +26,17 @@ pub(crate) struct Marker {
     /// The age of an inner cache's hit. The Python SDK turns it into a float.
     #[serde(default, rename = "ageMs")]
     pub age_ms: f64,
+}
+
+/// What a caller has put in its marker besides the cache's own fields. The agent could read that.
+pub(super) fn foreign_part(marker: &Value) -> Option<Value> {
+    const OWN: [&str; 6] = ["hit", "ageMs", "store", "ttl", "tags", "spent"];
+    let mut rest = marker.clone();
+    if let Value::Object(fields) = &mut rest {
+        fields.retain(|name, _| !OWN.iter().chain(&USAGE_KEYS).any(|own| own == name));
+        return (!fields.is_empty()).then_some(rest);
+    }
+    (rest.is_string() || rest.is_array()).then_some(rest)
 }
 
 /// The messages in `event`, whoever sent them.

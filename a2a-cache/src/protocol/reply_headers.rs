@@ -40,12 +40,21 @@ fn seconds(directives: &[String], name: &str) -> Option<Duration> {
     arguments.map(super::headers::seconds).min()
 }
 
+fn time(headers: &HeaderMap, name: &str) -> Option<SystemTime> {
+    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
+}
+
 /// How long `Expires` keeps a reply fresh. A malformed one is in the past.
 fn until_expiry(headers: &HeaderMap) -> Option<Duration> {
-    let time = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
-    let sent = time("date").unwrap_or_else(SystemTime::now);
-    let left = time("expires").and_then(|expiry| expiry.duration_since(sent).ok());
+    let sent = time(headers, "date").unwrap_or_else(SystemTime::now);
+    let left = time(headers, "expires").and_then(|expiry| expiry.duration_since(sent).ok());
     headers.contains_key("expires").then(|| left.unwrap_or_default())
+}
+
+/// How old `Date` says that the reply is at least. It is rounded down, and servers renew it once a second.
+fn apparent_age(headers: &HeaderMap) -> Duration {
+    let age = time(headers, "date").and_then(|sent| sent.elapsed().ok());
+    age.unwrap_or_default().saturating_sub(Duration::from_secs(2))
 }
 
 impl ReplyRules<'_> {
@@ -81,6 +90,7 @@ impl ReplyRules<'_> {
         if forbids("no-store") || (says("no-store") && fresh_for == Some(Duration::ZERO)) {
             return Err(NotStorable::NoStore);
         }
+        let age = age.max(apparent_age(headers));
         lifetime.restrict(Lifetime::at_most(fresh_for.map(|time| time.saturating_sub(age))));
         Ok(lifetime)
     }

@@ -110,8 +110,13 @@ pub(super) async fn get(
     let peer = peer(client, &arguments.peer, arguments.agent);
     let task = peer.get_task(required("task_id", &arguments.task_id)?).await?;
     let max_wait = Duration::from_secs(arguments.wait_seconds.unwrap_or(0).into());
-    let task =
-        peer.settle(task, max_wait.min(client.snapshot().settings.limits.request_timeout)).await?;
+    let task = peer
+        .settle(
+            (task, http::HeaderMap::new()),
+            max_wait.min(client.snapshot().settings.limits.request_timeout),
+        )
+        .await?
+        .0;
     Ok(output::response(client, &arguments.peer, &SendMessageResponse::Task(task), max_bytes))
 }
 

@@ -102,6 +102,8 @@ impl Fold {
     }
 
     fn finish(mut self) -> Json {
+        let holders = self.artifacts.iter_mut().chain([&mut self.task]);
+        holders.filter_map(|holder| holder.get("metadata")).for_each(Json::drop_repeats);
         for (name, items) in [("artifacts", self.artifacts), ("history", self.history)] {
             if !items.is_empty() {
                 self.task.set(name, Json::List(items));
@@ -116,7 +118,7 @@ fn set_or_merge(object: &mut Json, name: &str, value: Json) {
     if matches!(&value, Json::Raw(raw) if matches!(raw.get(), "null" | "\"\"" | "[]")) {
         return;
     }
-    if name == "metadata" { object.merge_into(name, value) } else { object.set(name, value) }
+    if name == "metadata" { object.append_to(name, value) } else { object.set(name, value) }
 }
 
 impl Recording {

@@ -7,7 +7,7 @@
 //! | that the caller chose and is not unique, anywhere else | a condition: only requests with that id hit |
 //! | otherwise, and a credential anywhere | a reason not to store the answer |
 //!
-//! A caller's `contextId` is never taken to be unique, as it may be any name.
+//! A caller's `contextId` is never taken to be unique, as it may be any name. Nor is an id that the message itself has.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -141,10 +141,12 @@ impl<'a> Remover<'a> {
         request: &'a Unkeyed,
         asked: &MessageContent,
     ) -> Self {
+        let asked = [Some(&asked.parts), asked.metadata.as_ref()];
+        let is_asked_about = |id: &str| asked.iter().flatten().any(|json| json.get().contains(id));
         let callers = request.ids.iter().map(|(name, value)| Id {
             name,
             value,
-            is_unique: is_unique(name, value),
+            is_unique: is_unique(name, value) && !is_asked_about(value),
             is_callers: true,
         });
         let agents = [(TASK, task), (CONTEXT, context)].into_iter().filter(|(name, value)| {
@@ -156,10 +158,9 @@ impl<'a> Remover<'a> {
             is_unique: value.len() >= UNIQUE_FROM_AGENT,
             is_callers: false,
         });
-        let asked = [Some(&asked.parts), asked.metadata.as_ref()]
-            .map(|json| serde_json::from_str(json?.get()).ok());
         let (said, needs, numbers) = Default::default();
         let ids = agents.chain(callers).collect();
+        let asked = asked.map(|json| serde_json::from_str(json?.get()).ok());
         Self { task, context, request, asked, ids, said, needs, numbers }
     }
 
@@ -171,7 +172,7 @@ impl<'a> Remover<'a> {
                 self.blank_metadata(value, SESSION_FIELDS.contains(&name.as_str()));
             }
         });
-        self.said.note(&event.read().unwrap_or_default());
+        self.said.note(&event.read().unwrap_or_default(), true);
     }
 
     fn blank_fields(&mut self, object: Object, json: &mut Json) {
@@ -249,7 +250,7 @@ impl<'a> Remover<'a> {
             if object == Object::Message
                 && let Some(id) = json.get(MESSAGE)
                 && let Some(text) = id.text().filter(|text| !text.contains('\0'))
-                && !self.said.values.contains(&text)
+                && !self.said.values.contains(&text.to_lowercase())
             {
                 let next = self.numbers.len();
                 *id = blank(&format!("#{}", self.numbers.entry(text).or_insert(next)));
@@ -263,7 +264,16 @@ impl<'a> Remover<'a> {
         if self.request.credentials.iter().any(|it| self.said.mentions(it)) {
             return Err(NotStorable::ShowsIds);
         }
-        let mentioned = self.ids.iter().filter(|id| self.said.mentions(id.value));
+        // A text may have any small number, as a list does.
+        let is_counter =
+            |id: &Id<'_>| id.name == MESSAGE && id.value.parse().is_ok_and(|it: u16| it < 1000);
+        let mentioned = self.ids.iter().filter(|id| {
+            if is_counter(id) {
+                self.said.values.contains(id.value)
+            } else {
+                self.said.mentions(id.value)
+            }
+        });
         let condition = |id: &Id<'_>| {
             let may_recur = id.is_callers && !id.is_unique;
             may_recur
@@ -274,34 +284,36 @@ impl<'a> Remover<'a> {
     }
 }
 
-/// The text of an answer, apart from its blanks and the protocol's own words.
+/// The text of an answer in lowercase, apart from its blanks and the protocol's own words.
 #[derive(Default)]
 struct Said {
     values: HashSet<String>,
+    numbers: HashSet<serde_json::Number>,
     names: HashSet<String>,
     /// The text parts, joined as a reader joins them, since an id may be split among chunks.
     joined: String,
 }
 
 impl Said {
-    fn note(&mut self, json: &Value) {
+    /// Data and metadata may look like the protocol's objects, and are not.
+    fn note(&mut self, json: &Value, is_protocols: bool) {
         match json {
-            Value::String(text) => self.values.extend(text.split('\0').step_by(2).map(Into::into)),
-            Value::Array(items) => items.iter().for_each(|item| self.note(item)),
+            Value::String(text) => {
+                self.values.extend(text.split('\0').step_by(2).map(str::to_lowercase));
+            }
+            Value::Number(number) if !number.is_f64() => _ = self.numbers.insert(number.clone()),
+            Value::Array(items) => items.iter().for_each(|item| self.note(item, is_protocols)),
             Value::Object(fields) => {
-                self.joined.extend(json["text"].as_str());
-                let is_message = fields.contains_key("role")
-                    && (fields.contains_key("parts") || fields.contains_key("content"));
+                self.joined.extend(json["text"].as_str().map(str::to_lowercase));
+                let is_message = fields.contains_key("role");
                 for (name, value) in fields {
-                    if !self.names.contains(name) {
-                        self.names.insert(name.clone());
-                    }
-                    let is_protocols = match name.as_str() {
+                    self.names.insert(name.to_lowercase());
+                    let is_protocols_word = match name.as_str() {
                         "kind" => is_message || fields.contains_key("status"),
                         name => is_message && (name == "role" || is_named(name, MESSAGE)),
                     };
-                    if !is_protocols {
-                        self.note(value);
+                    if !(is_protocols && is_protocols_word) {
+                        self.note(value, is_protocols && name != "data" && name != "metadata");
                     }
                 }
             }
@@ -309,9 +321,15 @@ impl Said {
         }
     }
 
-    /// A short id may well be the name of one of the protocol's fields.
+    /// Whether it has `id` in any case, as a number, or as a UUID without its hyphens.
     fn mentions(&self, id: &str) -> bool {
+        const UUID_BYTES: usize = 36;
+        let id = id.to_lowercase();
+        let forms = [(id.len() == UUID_BYTES).then(|| id.replace('-', "")), Some(id.clone())];
+        // A short id may well be the name of one of the protocol's fields.
         let names = self.names.iter().filter(|_| id.len() >= UNIQUE_FROM_AGENT);
-        self.values.iter().chain([&self.joined]).chain(names).any(|text| mentions(text, id))
+        let mut texts = self.values.iter().chain([&self.joined]).chain(names);
+        id.parse().is_ok_and(|number| self.numbers.contains(&number))
+            || texts.any(|text| forms.iter().flatten().any(|form| mentions(text, form)))
     }
 }

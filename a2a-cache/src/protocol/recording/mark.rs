@@ -35,7 +35,7 @@ impl Marking {
             if !json.has("metadata") {
                 json.take("metadata");
             }
-            json.merge_into("metadata", Json::object([(HIT_MARKER, marker)]));
+            json.append_to("metadata", Json::object([(HIT_MARKER, marker)]));
         });
     }
 }

@@ -55,10 +55,12 @@ impl Request {
 
     /// Such a caller may be told to log in, which must not reach those who have. A test's recording is for anyone.
     fn is_a_guest_among_the_public(&self) -> bool {
+        // A browser sends cookies whether or not it is logged in.
+        let logs_in = |name: &String| is_credential(name) && !name.eq_ignore_ascii_case("cookie");
         self.settings.headers.sharing == Sharing::Public
             && !self.cache.mode().uses_recordings()
             && self.context.user.is_none()
-            && !self.context.service_params.keys().any(|name| is_credential(name))
+            && !self.context.service_params.keys().any(logs_in)
     }
 
     /// The context for a run that may be stored. It shows only what the key holds about the caller, so that
