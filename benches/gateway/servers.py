@@ -18,9 +18,6 @@ LITELLM_KEY = "sk-only-for-this-benchmark-on-loopback"
 # LiteLLM downloads each of these unless told to use its own copy.
 LITELLM_DOWNLOADS = ["ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "MODEL_COST_MAP", "POLICY_TEMPLATES"]
 
-# The gateway checks a credential by asking for a task that doesn't exist.
-NOT_FOUND = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32001, "message": "Task not found"}}
-
 NGINX = """
 daemon off;
 master_process off;
@@ -101,16 +98,12 @@ class Servers(ExitStack):
         self.gateway_command, self.litellm_command = gateway, litellm
 
     def upstream(self):
-        """nginx doesn't read a body, so it takes any under 200 bytes for the gateway's check of a credential."""
         port = free_port()
         http = f"""default_type application/json;
           server {{
             listen 127.0.0.1:{port};
             location /.well-known/ {{ return 200 '{compact(card(port))}'; }}
-            location / {{
-              if ($content_length ~ ^1?.?.$) {{ return 200 '{compact(NOT_FOUND)}'; }}
-              return 200 '{compact(completed_task())}';
-            }}
+            location / {{ return 200 '{compact(completed_task())}'; }}
           }}"""
         return self._nginx(port, http, LOAD_CPUS)
 

@@ -11,7 +11,10 @@ import uuid
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from servers import NOT_FOUND, card, compact
+from servers import card, compact
+
+# The gateway asks for a stream's task at its end.
+NOT_FOUND = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32001, "message": "Task not found"}}
 
 EVENTS, OPEN_STREAMS = 1000, 1000
 

@@ -17,7 +17,6 @@ def rpc(method, params):
     return compact({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
 
 
-# Both are over 200 bytes, so that the upstream answers them with its task.
 QUESTION = "A question. " * 10
 SEND = rpc("SendMessage", {"message": {"messageId": "@", "role": "ROLE_USER", "parts": [{"text": QUESTION}]}})
 GET = rpc("GetTask", {"id": "@"}).ljust(len(SEND))

@@ -127,7 +127,11 @@ async fn an_id_that_the_question_is_about_is_never_rewritten() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_answer_that_has_a_short_id_as_a_word_hits_unchanged() {
     const ANSWER: &str = "1. Boil water. This is the default.";
-    for (field, ids) in [("messageId", ["1", "2", "1"]), ("contextId", ["default"; 3])] {
+    for (field, ids) in [
+        ("messageId", ["1", "2", "1"]),
+        ("contextId", ["default"; 3]),
+        ("contextId", ["task", "state", "completed"]),
+    ] {
         let agent = Scripted::start(|asked| asked.says(ANSWER)).await;
         let gateway = stateless(&agent.url, &[]);
         for id in ids {

@@ -309,6 +309,7 @@ impl Said {
                 for (name, value) in fields {
                     self.names.insert(name.to_lowercase());
                     let is_protocols_word = match name.as_str() {
+                        "state" => true,
                         "kind" => is_message || fields.contains_key("status"),
                         name => is_message && (name == "role" || is_named(name, MESSAGE)),
                     };
