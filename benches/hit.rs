@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use a2a_cache::{CacheManager, InMemoryBackend, a2a_cached};
 use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, prompts, race, read_once};
-use serde::Deserialize;
 use serde_json::Value;
 
 const SIZES: [(&str, usize); 4] =
@@ -190,52 +189,9 @@ fn against_size() {
     ]);
 }
 
-/// Times a hit on a request with these derives, which decide what is inspected.
-macro_rules! deriving {
-    ($json:expr $(, $derive:ident)*) => {{
-        #[derive(serde::Serialize, $($derive),*)]
-        struct Request { model: String, messages: Vec<Turn>, max_tokens: u32 }
-
-        #[derive(serde::Serialize, $($derive),*)]
-        struct Turn { role: String, content: String }
-
-        #[a2a_cached]
-        fn answer(request: &Request) -> Reply { Reply::default() }
-
-        let field = |json: &Value, name: &str| json[name].as_str().unwrap().to_owned();
-        let turn = |json: &Value| Turn { role: field(json, "role"), content: field(json, "content") };
-        let request = |json: &Value| Request {
-            model: field(json, "model"),
-            messages: json["messages"].as_array().unwrap().iter().map(turn).collect(),
-            max_tokens: 512,
-        };
-        sync($json.iter().map(request).collect::<Vec<_>>().leak(), answer)
-    }};
-}
-
-fn against_derives() {
-    let header = ["payload", "Serialize", "+ Hash", "+ Debug", "+ Debug, PartialEq, Deserialize"];
-    let table = Table::new("A warm hit on a struct, by its derives, in ns a call.", &header);
-    for (size, bytes) in SIZES {
-        let json: Vec<_> =
-            chats(bytes).iter().map(|chat| serde_json::to_value(chat).unwrap()).collect();
-        let contenders = [
-            deriving!(json),
-            deriving!(json, Hash),
-            deriving!(json, Debug),
-            deriving!(json, Debug, PartialEq, Deserialize),
-        ];
-        let times = race(1, &contenders).into_iter().map(|nanos| format!("{nanos:.0}"));
-        table.row(&[size.to_owned()].into_iter().chain(times).collect::<Vec<_>>());
-    }
-}
-
 fn main() {
     against_peers();
     if is_picked("entries") {
         against_size();
-    }
-    if is_picked("derives") {
-        against_derives();
     }
 }

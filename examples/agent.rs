@@ -134,7 +134,7 @@ fn metrics() -> anyhow::Result<Router> {
         .set_buckets(&[0.001, 0.01, 0.1, 1.0, 10.0, 100.0])?
         .install_recorder()?;
     let upkeep = prometheus.clone();
-    tokio::spawn(async move {
+    a2a_cache::spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
             upkeep.run_upkeep();
@@ -178,7 +178,7 @@ async fn main() -> anyhow::Result<()> {
     let terminated = termination()?;
     println!("listening on {url}");
     let server = axum::serve(listener.tap_io(|tcp| _ = tcp.set_nodelay(true)), app);
-    tokio::spawn(server.into_future());
+    a2a_cache::spawn(server.into_future());
     terminated.await;
     replica.shutdown(GRACE).await;
     // Time to send the last answers. Waiting for every connection would wait for a caller who never reads.

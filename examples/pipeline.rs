@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use a2a_cache::{CacheManager, a2a_cached, aobserve, spent};
+use a2a_cache::{CacheManager, KeyPart, a2a_cached, aobserve, spent};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ const UNIT: &str = "words";
 const COMMON_WORDS: &str = "about after again before being could every other should their there \
                             these those under where which while without would";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, KeyPart, Serialize, Deserialize)]
 struct Finding {
     topic: String,
     mentions: usize,

@@ -1,9 +1,9 @@
 //! A handler's arguments: the names that they bind, and how they move into the body.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, format_ident, quote};
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Block, Expr, FnArg, Generics, Ident, Local, Pat, Stmt, Type, parse_quote};
+use syn::{Attribute, Block, Expr, FnArg, Ident, Local, Pat, Stmt, Type, parse_quote};
 
 use crate::ast::ungrouped;
 
@@ -14,8 +14,6 @@ pub(crate) struct Argument {
     pub names: Vec<Ident>,
     /// Whether it is written `name: &T` or `&self`. The key then looks at `T`, not at the reference.
     pub is_borrowed: bool,
-    /// Whether its type has an `impl Trait` or a type parameter of the function.
-    pub is_generic: bool,
     /// Brings `names` into scope where `async_trait` took them out of the signature.
     pub unpack: Option<TokenStream>,
     /// The variables to drop with the body, in the order in which Rust would declare them.
@@ -30,12 +28,8 @@ pub(crate) struct Variable {
 impl Argument {
     /// Reads an argument of a `fn` or `async fn`. Its variables are declared again inside the body,
     /// so its pattern is rewritten by [`MakeMovable`].
-    pub(crate) fn read_and_rewrite(
-        position: usize,
-        input: &mut FnArg,
-        generics: &Generics,
-    ) -> Self {
-        let mut argument = Self::read(input, generics, None);
+    pub(crate) fn read_and_rewrite(position: usize, input: &mut FnArg) -> Self {
+        let mut argument = Self::read(input, None);
         if let FnArg::Typed(typed) = input
             && !is_reference(&typed.ty)
         {
@@ -49,7 +43,7 @@ impl Argument {
 
     /// Reads an argument without changing it. Pass `body` if `async_trait` may have moved the
     /// argument's pattern there.
-    pub(crate) fn read(input: &FnArg, generics: &Generics, body: Option<&Block>) -> Self {
+    pub(crate) fn read(input: &FnArg, body: Option<&Block>) -> Self {
         let typed = match input {
             FnArg::Typed(typed) => typed,
             FnArg::Receiver(receiver) => {
@@ -62,7 +56,6 @@ impl Argument {
                     cfg,
                     names: vec![name],
                     is_borrowed: by_reference,
-                    is_generic: false,
                     unpack: None,
                     owned: Vec::from_iter(owned),
                 };
@@ -83,8 +76,7 @@ impl Argument {
         }
         let is_named = matches!(&*typed.pat, Pat::Ident(binding) if binding.subpat.is_none());
         let is_borrowed = is_reference(&typed.ty) && is_named && unpack.is_none();
-        let is_generic = is_generic(typed.ty.to_token_stream(), generics);
-        Self { cfg: cfg_attributes(&typed.attrs), names, is_borrowed, is_generic, unpack, owned }
+        Self { cfg: cfg_attributes(&typed.attrs), names, is_borrowed, unpack, owned }
     }
 }
 
@@ -94,14 +86,6 @@ fn cfg_attributes(attrs: &[Attribute]) -> Vec<Attribute> {
 
 fn is_reference(ty: &Type) -> bool {
     matches!(ungrouped(ty), Type::Reference(_))
-}
-
-fn is_generic(ty: TokenStream, generics: &Generics) -> bool {
-    ty.into_iter().any(|token| match token {
-        TokenTree::Group(group) => is_generic(group.stream(), generics),
-        TokenTree::Ident(name) => name == "impl" || generics.type_params().any(|p| p.ident == name),
-        _ => false,
-    })
 }
 
 /// The variables that `pattern` binds, and a pattern that binds them all through a reference.

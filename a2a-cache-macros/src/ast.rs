@@ -47,10 +47,8 @@ impl Handler {
         let inputs = item.sig.inputs.iter_mut().enumerate();
         let arguments = inputs
             .map(|(position, input)| match style {
-                Style::AsyncBlock => Argument::read(input, &item.sig.generics, Some(&item.block)),
-                Style::Sync | Style::Async => {
-                    Argument::read_and_rewrite(position, input, &item.sig.generics)
-                }
+                Style::AsyncBlock => Argument::read(input, Some(&item.block)),
+                Style::Sync | Style::Async => Argument::read_and_rewrite(position, input),
             })
             .collect();
         Self { item, style, arguments, output }

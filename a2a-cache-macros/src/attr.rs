@@ -11,10 +11,11 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenth
 use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
-const USAGE: [(&str, &str); 13] = [
+const USAGE: [(&str, &str); 14] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
     ("skip", "skip(self, llm)"),
+    ("by_serde", "by_serde(request)"),
     ("key", "key(llm.model)"),
     ("tags", r#"tags("plans")"#),
     ("cache_if", "cache_if = |plan| !plan.is_empty()"),
@@ -32,6 +33,7 @@ pub(crate) struct Options {
     pub agent_id: Option<Expr>,
     pub ttl: Option<Ttl>,
     pub skip: Vec<Ident>,
+    pub by_serde: Vec<Ident>,
     pub key: Vec<Expr>,
     pub tags: Vec<Expr>,
     pub cache_if: Option<Expr>,
@@ -68,6 +70,7 @@ impl Options {
             "agent_id" => self.agent_id = Some(value.string()?),
             "ttl" => self.ttl = Some(value.ttl()?),
             "skip" => self.skip = value.list(Ident::parse_any)?,
+            "by_serde" => self.by_serde = value.list(Ident::parse_any)?,
             "key" => self.key = value.list(Expr::parse)?,
             "tags" => self.tags = value.list(Expr::parse)?,
             "cache_if" => self.cache_if = Some(value.non_literal()?),
@@ -80,6 +83,15 @@ impl Options {
             _ => self.krate = Some(value.path()?),
         }
         Ok(())
+    }
+}
+
+/// The name that `expr` is, if it is only that.
+pub(crate) fn bare_name(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::Group(group) => bare_name(&group.expr),
+        Expr::Path(expr) => expr.path.get_ident(),
+        _ => None,
     }
 }
 
@@ -134,10 +146,8 @@ impl Value<'_> {
     }
 
     fn name(&self) -> Result<Ident> {
-        match &ungroup(self.expr()?) {
-            Expr::Path(expr) if let Some(name) = expr.path.get_ident() => Ok(name.clone()),
-            other => Err(self.usage_error(other)),
-        }
+        let expr = self.expr()?;
+        bare_name(&expr).cloned().ok_or_else(|| self.usage_error(&expr))
     }
 
     fn path(&self) -> Result<Path> {

@@ -131,7 +131,7 @@ impl Expansion<'_> {
         let [batch, common, item, key, miss] =
             ["__batch", "__common", "__item", "__key", "__miss"].map(private_ident);
         let (own, shared): (Vec<_>, Vec<_>) = options.key.iter().partition(|it| each.may_be_in(it));
-        let (own, shared) = (Self::push_expressions(own), Self::push_expressions(shared));
+        let (own, shared) = (self.push_expressions(own), self.push_expressions(shared));
         let (others, position) = (self.push_arguments(Some(name)), position as u64);
         let push_item = self.push_argument(argument, name, true);
         let (imports, unpack, tags) = (self.imports(), self.unpack(), self.tags());
@@ -152,7 +152,7 @@ impl Expansion<'_> {
             #unpack
             let mut #batch = #runtime::Batch::new(#shape);
             #cache_if
-            let #common = |#key: &mut #runtime::KeyWriter| { #key.push_expression(&#position); #others #shared };
+            let #common = |#key: &mut #runtime::KeyWriter| { #key.push(&#position); #others #shared };
             let #common = #runtime::CommonParts::new(&#common);
             for #item in #items {
                 let #name = #one;

@@ -9,7 +9,7 @@ use syn::{Block, Expr, Result, Stmt, Type, parse_quote};
 
 use crate::argument::{Argument, Variable};
 use crate::ast::{self, Handler, Style};
-use crate::attr::Options;
+use crate::attr::{Options, bare_name};
 use crate::duration::{Length, Ttl};
 use crate::each::Each;
 use crate::stream::StreamHandler;
@@ -169,7 +169,7 @@ impl Expansion<'_> {
         let runtime = self.runtime();
         quote! {
             #[allow(unused_imports)]
-            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, ByRoundTrip as _, FallibleKind as _, PlainKind as _};
+            use #runtime::{ByDebug as _, ByEq as _, ByHash as _, FallibleKind as _, PlainKind as _};
         }
     }
 
@@ -265,30 +265,26 @@ impl Expansion<'_> {
         name: &Ident,
         is_borrowed: bool,
     ) -> TokenStream {
-        let (runtime, traits, cfg) = (self.runtime(), self.traits(), &argument.cfg);
-        let (key, probe, description) =
-            (private_ident("__key"), private_ident("__probe"), private_ident("__argument"));
         let deref = is_borrowed.then(|| quote_spanned!(error_span(name)=> *));
         let value = quote_spanned!(error_span(name)=> &#deref #name);
-        let origin = if argument.is_generic { quote!(Generic) } else { quote!(Concrete) };
-        let label = name.to_string();
-        let push = quote_spanned!(error_span(name)=> #key.push_argument(#value, &#description););
-        quote!(#(#cfg)* {
-            let #probe = &&#runtime::Probe::of(#value);
-            let #description = #runtime::Argument {
-                name: #label,
-                origin: #runtime::Origin::#origin,
-                traits: #traits,
-                round_trip: #probe.a2a_round_trip(),
-            };
-            #push
-        })
+        let (cfg, push) = (&argument.cfg, self.push(&value, Some(name), name));
+        quote!(#(#cfg)* { #push })
+    }
+
+    /// Code that adds `value`, a reference, to `__key`. It is the argument `name`, if that is given.
+    fn push(&self, value: &TokenStream, name: Option<&Ident>, at: &impl Spanned) -> TokenStream {
+        let (runtime, key) = (self.runtime_at(at), private_ident("__key"));
+        if name.is_some_and(|name| self.options.by_serde.contains(name)) {
+            quote_spanned!(error_span(at)=> #key.push(&#runtime::BySerde(#value));)
+        } else {
+            quote_spanned!(error_span(at)=> #key.push(#value);)
+        }
     }
 
     fn key(&self) -> TokenStream {
         let (runtime, key) = (self.runtime(), private_ident("__key"));
         let (arguments, extras) =
-            (self.push_arguments(None), Self::push_expressions(&self.options.key));
+            (self.push_arguments(None), self.push_expressions(&self.options.key));
         quote!(|#key: &mut #runtime::KeyWriter| { #arguments #extras })
     }
 
@@ -301,9 +297,12 @@ impl Expansion<'_> {
         arguments.collect()
     }
 
-    pub(crate) fn push_expressions<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> TokenStream {
-        let key = private_ident("__key");
-        let push = |expr| quote_spanned!(error_span(expr)=> #key.push_expression(&(#expr)););
+    pub(crate) fn push_expressions<'e>(
+        &self,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> TokenStream {
+        let push =
+            |expr| self.push(&quote_spanned!(error_span(expr)=> &(#expr)), bare_name(expr), expr);
         exprs.into_iter().map(push).collect()
     }
 

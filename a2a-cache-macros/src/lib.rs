@@ -1,4 +1,4 @@
-//! The `#[a2a_cached]` attribute. Depend on `a2a-cache`, which exports and documents it.
+//! `#[a2a_cached]` and `#[derive(KeyPart)]`. Depend on `a2a-cache`, which exports and documents them.
 
 mod argument;
 mod ast;
@@ -7,6 +7,7 @@ mod duration;
 mod each;
 mod expand;
 mod fingerprint;
+mod key_part;
 mod predicate;
 mod stream;
 mod valid;
@@ -17,4 +18,10 @@ use proc_macro::TokenStream;
 #[proc_macro_attribute]
 pub fn a2a_cached(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::attribute(options.into(), &item.into()).into()
+}
+
+/// Lets a type be in a cache key.
+#[proc_macro_derive(KeyPart, attributes(key))]
+pub fn key_part(item: TokenStream) -> TokenStream {
+    key_part::derive(item.into()).into()
 }

@@ -1,16 +1,19 @@
 //! Misuse that can be seen from the tokens alone. The runtime's trait bounds report the rest.
 
-use syn::{Error, Result, Type};
+use syn::visit_mut::VisitMut;
+use syn::{Error, Expr, ExprPath, Ident, Result, Type};
 
 use crate::ast::{self, Handler, Style};
-use crate::attr::Options;
+use crate::attr::{Options, bare_name};
+use crate::duration::{Length, Ttl};
 use crate::stream;
 
 pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     if let Some(token) = &handler.item.sig.constness {
         return Err(Error::new_spanned(token, "a `const fn` can't be cached; remove `const`"));
     }
-    check_skip(handler, options)?;
+    check_names(handler, options)?;
+    check_constants(handler, options)?;
     check_future(handler)?;
     if let Some(each) = options.each.as_ref().filter(|_| options.stream) {
         return Err(Error::new(
@@ -29,9 +32,16 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     check_output(&handler.output)
 }
 
-fn check_skip(handler: &Handler, options: &Options) -> Result<()> {
+fn check_names(handler: &Handler, options: &Options) -> Result<()> {
     let names: Vec<_> = handler.arguments.iter().flat_map(|argument| &argument.names).collect();
-    let Some(unknown) = options.skip.iter().find(|name| !names.contains(name)) else {
+    let is_in_key = |name: &Ident| options.key.iter().any(|expr| bare_name(expr) == Some(name));
+    let mut skipped = options.by_serde.iter().filter(|name| options.skip.contains(name));
+    if let Some(name) = skipped.find(|name| !is_in_key(name)) {
+        let message = format!("`{name}` is skipped; remove it from `skip` or from `by_serde`");
+        return Err(Error::new(name.span(), message));
+    }
+    let mut listed = options.skip.iter().chain(&options.by_serde);
+    let Some(unknown) = listed.find(|name| !names.contains(name)) else {
         return Ok(());
     };
     let advice = if names.is_empty() {
@@ -41,6 +51,43 @@ fn check_skip(handler: &Handler, options: &Options) -> Result<()> {
         format!("write one of {}", names.join(", "))
     };
     Err(Error::new(unknown.span(), format!("no argument is named `{unknown}`; {advice}")))
+}
+
+/// Refuses an argument, or `self`, in an option that the compiler computes.
+fn check_constants(handler: &Handler, options: &Options) -> Result<()> {
+    struct Search<'a>(&'a Handler, Option<Ident>);
+
+    impl VisitMut for Search<'_> {
+        fn visit_expr_path_mut(&mut self, expr: &mut ExprPath) {
+            let mut names = self.0.arguments.iter().flat_map(|argument| &argument.names);
+            if let Some(name) = expr.path.get_ident().filter(|name| names.any(|it| it == *name)) {
+                self.1.get_or_insert(name.clone());
+            }
+        }
+    }
+
+    fn constant(length: Option<&Length>) -> Option<&Expr> {
+        if let Length::Constant(expr) = length? { Some(expr) } else { None }
+    }
+
+    let ttl = if let Some(Ttl::After(length)) = &options.ttl { Some(length) } else { None };
+    let in_key = "put what varies in `key(…)`";
+    let adapter = "to choose it at run time, use an `A2aCacheAdapter`";
+    for (option, expr, advice) in [
+        ("ttl", constant(ttl), "call `a2a_cache::CachedRun::current().ttl(…)` in the body"),
+        ("stale_if_error", constant(options.stale_if_error.as_ref()), adapter),
+        ("stale_while_revalidate", constant(options.stale_while_revalidate.as_ref()), adapter),
+        ("agent_id", options.agent_id.as_ref(), adapter),
+        ("version", options.version.as_ref(), in_key),
+    ] {
+        let mut search = Search(handler, None);
+        expr.cloned().iter_mut().for_each(|expr| search.visit_expr_mut(expr));
+        if let Some(name) = search.1 {
+            let message = format!("`{option}` is a constant, so it can't use `{name}`; {advice}");
+            return Err(Error::new(name.span(), message));
+        }
+    }
+    Ok(())
 }
 
 fn check_future(handler: &Handler) -> Result<()> {

@@ -17,6 +17,7 @@
 //! | To | Use |
 //! |---|---|
 //! | cache a function or method | [`a2a_cached`] |
+//! | use a type of your own as an argument | [`KeyPart`](trait@KeyPart) |
 //! | cache a handler that you can't annotate | [`A2aCacheAdapter`] |
 //! | choose where answers live, and for how long | [`CacheManager`], [`backend`] |
 //! | drop answers | [`CacheManager::invalidate`], [`Target`] |
@@ -28,7 +29,8 @@
 //!
 //! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
 //! `server` adds tasks in Redis and replicas, and `metrics` reports through the `metrics` facade.
-//! `cli` builds the `a2a-cache` command. None is on by default.
+//! `cli` builds the `a2a-cache` command, and `tokio` adds `spawn`. Each of `a2a`, `bytes`, `chrono`, `http`,
+//! `secrecy`, `url` and `uuid` lets that crate's types be in a key. None is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -66,7 +68,7 @@ mod util;
 mod value;
 
 /// A repeated call returns the stored result without running the body, and identical calls that
-/// overlap share one run. Arguments must be [`Serialize`](serde::Serialize) or skipped, and the
+/// overlap share one run. Arguments must be [`KeyPart`](trait@KeyPart) or skipped, and the
 /// result must be [`Storable`], or a `Result` of something that is. `Err` and `None` are never
 /// stored.
 ///
@@ -85,6 +87,7 @@ mod value;
 /// | `agent_id = "planner"` | The agent, for statistics and invalidation. | `"default"` |
 /// | `ttl = "10m"` | How long an answer is fresh. With `"never"`, it does not expire. | the manager's |
 /// | `skip(self, llm)` | Arguments to leave out of the key. | |
+/// | `by_serde(request)` | Arguments that are in the key by what they serialize, as with [`BySerde`]. | |
 /// | `key(llm.model)` | Expressions to add to the key. | |
 /// | `tags("a", format!(…))` | [`Tags`] to invalidate by. | |
 /// | `cache_if = predicate` | A `fn(&Output) -> bool` that must accept a result to store it. It gets the whole `Result`, not the `Ok` value. | |
@@ -115,8 +118,11 @@ mod value;
 /// cache an inner function that returns the `Plan`.
 pub use a2a_cache_macros::a2a_cached;
 
-/// The official A2A types, in the version that this crate uses. Needs the `client` or `server` feature.
-#[cfg(any(feature = "client", feature = "server"))]
+/// Implements [`KeyPart`](trait@KeyPart) with every field and the variant.
+pub use a2a_cache_macros::KeyPart;
+
+/// The official A2A types, in the version that this crate uses. Needs the `a2a`, `client` or `server` feature.
+#[cfg(feature = "a2a")]
 pub use a2a;
 /// The official A2A server, in the version that this crate uses. Needs the `server` feature.
 #[cfg(feature = "server")]
@@ -129,6 +135,9 @@ pub use backend::DiskBackend;
 pub use backend::RedisBackend;
 pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh, spent};
 pub use error::{Error, StreamError, WrongLength};
+pub use key::{BySerde, Encoded, KeyEncoder, KeyPart};
+#[cfg(feature = "tokio")]
+pub use manager::spawn;
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;
 pub use policy::{CacheKey, MissCause, Mode, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};

@@ -1,5 +1,6 @@
 //! Chat requests, and the answer to one, whole or streamed.
 
+use a2a_cache::KeyPart;
 use serde::{Deserialize, Serialize};
 
 /// How many different payloads a benchmark cycles through, at most.
@@ -13,7 +14,7 @@ fn numbers(bytes: usize) -> std::ops::Range<usize> {
 }
 
 /// A chat completion request.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, KeyPart, Serialize)]
 pub struct Chat {
     model: String,
     messages: Vec<Message>,
@@ -21,7 +22,7 @@ pub struct Chat {
 }
 
 /// One turn of a [`Chat`].
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, KeyPart, Serialize)]
 pub struct Message {
     role: String,
     content: String,

@@ -10,7 +10,8 @@ use std::{env, fs, thread};
 
 use a2a_cache::backend::{Backend, Invalidation, conformance};
 use a2a_cache::{
-    A2aCacheAdapter, CacheManager, DirBackend, Mode, Source, Target, a2a_cached, observe, spent,
+    A2aCacheAdapter, CacheManager, DirBackend, KeyPart, Mode, Source, Target, a2a_cached, observe,
+    spent,
 };
 use a2a_cache_tests::{child, eventually, files_in, is_child, operator_command};
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ struct Extras {
     all: HashMap<String, u8>,
 }
 
-#[derive(Debug, Hash, Serialize)]
+#[derive(KeyPart)]
 struct Topic(&'static str);
 
 #[a2a_cached(agent_id = "surveyor", version = "1", tags("doc:7"))]
@@ -95,8 +96,12 @@ fn the_golden_recording_replays_whole() {
 
 #[test]
 fn the_same_answer_has_the_same_bytes_whatever_its_hash_maps_order() {
+    // The golden file has a field that is no longer written.
+    let [(path, text)] = answers(GOLDEN).try_into().unwrap();
+    let text = text.split_inclusive('\n').filter(|line| !line.contains("\"witness\"")).collect();
+    let golden = [(path, text)];
     for _ in 0..10 {
-        assert_eq!(answers(recorded().0), answers(GOLDEN));
+        assert_eq!(answers(recorded().0), golden);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use a2a_cache::{Source, Target, Ttl, a2a_cached, observe};
+use a2a_cache::{KeyPart, Source, Target, Ttl, a2a_cached, observe};
 use a2a_cache_tests::{Redis, eventually, patient};
 use redis::Commands;
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ struct Plan {
     budget: u128,
 }
 
-#[derive(Serialize)]
+#[derive(KeyPart)]
 enum Every {
     Unit,
     Wrapped(Option<i16>),
@@ -182,52 +182,4 @@ fn an_entry_of_another_shape_is_a_counted_miss() {
     );
     assert_eq!(build!(cache, high: u8 = 2), Source::Handler);
     assert_eq!(cache.stats().total().errors, 3);
-}
-
-#[test]
-fn an_entry_without_a_witness_is_found_by_arguments_that_hide_nothing() {
-    #[derive(Debug, Hash, PartialEq, Serialize)]
-    struct Query(&'static str);
-
-    let redis = Redis::start();
-    let cache = bare(&redis.url());
-    let by_serialize_alone = {
-        #[a2a_cached(version = "1", skip(query), key(query))]
-        fn handler(query: &Query) {}
-        handler
-    };
-    let with_witness = {
-        #[a2a_cached(version = "1")]
-        fn handler(query: &Query) {}
-        handler
-    };
-    cache.scope(|| by_serialize_alone(&Query("q")));
-    let ((), report) = cache.scope(|| observe(|| with_witness(&Query("q"))));
-    assert_eq!(report.unwrap().source, Source::Shared);
-}
-
-#[test]
-fn an_entry_that_holds_a_mask_in_place_of_a_secret_is_a_counted_miss() {
-    fn stars<S: serde::Serializer>(_: &str, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str("***")
-    }
-
-    /// The first build stores the record that earlier releases stored for the second.
-    macro_rules! build {
-        ($cache:expr, $token:literal $(, #[$attribute:meta])?) => {{
-            #[derive(Clone, Debug, Serialize, Deserialize)]
-            struct Login { $(#[$attribute])? token: String }
-
-            #[a2a_cached(version = "1")]
-            fn handler() -> Login { Login { token: $token.into() } }
-
-            $cache.scope(handler).token
-        }};
-    }
-
-    let redis = Redis::start();
-    let cache = bare(&redis.url());
-    assert_eq!(build!(cache, "***"), "***");
-    assert_eq!(build!(cache, "s3", #[serde(serialize_with = "stars")]), "s3");
-    assert_eq!(cache.stats().total().errors, 1);
 }

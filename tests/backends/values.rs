@@ -155,8 +155,8 @@ fn stay_in_their_process(store: &Store, calls: &[&dyn Fn()]) {
     assert_eq!(first.stats().total().unshared, calls.len() as u64);
 }
 
-/// Both its `Serialize` and its `Debug` write a mask.
-#[derive(Clone, Default, Deserialize)]
+/// Both its `Serialize` and its `Debug` write a mask, so only its `PartialEq` sees the loss.
+#[derive(Clone, Default, PartialEq, Deserialize)]
 struct Secret(String);
 
 impl Serialize for Secret {
@@ -178,7 +178,7 @@ fn values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted(store: &Sto
     #[derive(Clone, Hash, Serialize, Deserialize)]
     struct Hashed(#[serde(skip)] u8, u8);
 
-    #[derive(Clone, Debug, Serialize, Deserialize)]
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Session(#[serde(skip)] Secret, u8);
 
     /// It may come back with the same pieces of `Debug` text in other places.
@@ -198,6 +198,11 @@ fn values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted(store: &Sto
     }
 
     #[a2a_cached]
+    fn session() -> Session {
+        Session(Secret("s3".into()), 1)
+    }
+
+    #[a2a_cached]
     fn bare() -> Bare {
         Bare(7, 1)
     }
@@ -213,11 +218,16 @@ fn values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted(store: &Sto
         store,
         &[
             &|| assert_eq!(token().0, "s3"),
-            &|| assert_eq!(adapter().process(|()| vec![Secret("s3".into())], ())[0].0, "s3"),
+            &|| {
+                assert_eq!(
+                    adapter().process(|()| vec![swapped.clone()], ())[0].hidden,
+                    swapped.hidden
+                )
+            },
             &|| assert_eq!(bare().0, 7),
             &|| assert_eq!(hashed(7).0, 7),
             &|| assert_eq!(echo(Hashed(7, 1)).0, 7),
-            &|| assert_eq!(echo_debug(Session(Secret("s3".into()), 1)).0.0, "s3"),
+            &|| assert_eq!(session().0.0, "s3"),
             &|| assert_eq!(echo_debug(swapped.clone()).hidden, swapped.hidden),
         ],
     );

@@ -247,6 +247,36 @@ async fn a_tag_drops_the_sends_that_carry_it_and_is_not_part_of_their_keys() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn erasing_a_users_tag_reaches_the_sends_that_the_user_was_served() {
+    let (mock, redis, dir) = (Mock::start().await, Redis::start(), tempfile::tempdir().unwrap());
+    let (client, live) = client(config(&mock.url));
+    change(&live, |config| config.peers[0].cache_ttl = TTL);
+    let is_hit = async |cache: &CacheManager, user: &str, text: &str| {
+        let peer = client.clone().with_cache(cache).with_tags(format!("user:{user}")).peer("peer");
+        peer.send(text).await.unwrap().cached.is_some()
+    };
+    let alone = CacheManager::default();
+    let replicas = |url: &str| [(); 3].map(|()| patient(url).build().unwrap());
+    let on_disk = replicas(&format!("disk://{}/cache.db", dir.path().display()));
+    for caches in [[alone.clone(), alone.clone(), alone], replicas(&redis.url()), on_disk] {
+        for erased in ["lee", "kim", "max"] {
+            assert!(
+                !is_hit(&caches[0], "lee", erased).await && is_hit(&caches[2], "lee", erased).await
+            );
+            is_hit(&caches[0], "ann", "other").await;
+            let served =
+                tokio::join!(is_hit(&caches[1], "kim", erased), is_hit(&caches[2], "max", erased));
+            assert_eq!(served, (true, true));
+
+            caches[1].aerase(Target::tag(format!("user:{erased}"))).await.unwrap();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            assert!(!is_hit(&caches[0], "lee", erased).await, "{erased}");
+            assert!(is_hit(&caches[0], "ann", "other").await);
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_send_is_counted_in_a_dry_run_and_is_replayed_or_refused_without_being_sent() {
     let (agent, redis) = (Served::echo().await, Redis::start());

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use a2a_cache::{
-    CacheManager, CachedRun, InMemoryBackend, Source, Target, TestClock, WrongLength, a2a_cached,
-    bypass, observe, refresh,
+    CacheManager, CachedRun, InMemoryBackend, KeyPart, Source, Target, TestClock, WrongLength,
+    a2a_cached, bypass, observe, refresh,
 };
 use a2a_cache_tests::{Gate, Runs};
 use futures::{FutureExt, join, poll};
@@ -76,7 +76,7 @@ async fn vectors_slices_and_trait_methods_can_be_batches() {
     }
 
     #[a2a_cached(each = texts)]
-    async fn generic<T: Serialize>(runs: &Runs, mut texts: Vec<T>) -> Result<Vec<usize>, Rc<()>> {
+    async fn generic<T: KeyPart>(runs: &Runs, mut texts: Vec<T>) -> Result<Vec<usize>, Rc<()>> {
         Ok(texts.drain(..).map(|_| runs.tick()).collect())
     }
 
@@ -273,7 +273,7 @@ fn a_body_can_call_its_own_handler_with_its_own_items() {
 
 #[test]
 fn hidden_fields_keep_items_and_other_arguments_apart() {
-    #[derive(Clone, Debug, Serialize)]
+    #[derive(KeyPart, Serialize)]
     struct Doc {
         #[serde(skip)]
         secret: u32,
@@ -306,7 +306,7 @@ fn an_item_without_a_key_runs_beside_the_others() {
         }
     }
 
-    #[a2a_cached(each = items, skip(model))]
+    #[a2a_cached(each = items, skip(model), by_serde(items))]
     fn double(model: &Model, items: &[Item]) -> Vec<u32> {
         model.double(&items.iter().map(|item| item.0).collect::<Vec<_>>())
     }
@@ -327,7 +327,7 @@ fn the_other_arguments_are_written_once_for_all_items() {
         }
     }
 
-    #[a2a_cached(each = items)]
+    #[a2a_cached(each = items, by_serde(_prompt))]
     fn echo(_prompt: &Counted, items: Vec<u32>) -> Vec<u32> {
         items
     }

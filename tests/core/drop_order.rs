@@ -2,15 +2,14 @@
 
 use std::sync::Mutex;
 
-use a2a_cache::a2a_cached;
+use a2a_cache::{KeyPart, a2a_cached};
 use async_trait::async_trait;
-use serde::Serialize;
 
 use crate::ascoped;
 
 static DROPPED: Mutex<String> = Mutex::new(String::new());
 
-#[derive(Serialize)]
+#[derive(KeyPart)]
 struct Noisy(char);
 
 impl Drop for Noisy {
@@ -21,7 +20,7 @@ impl Drop for Noisy {
 
 macro_rules! handlers {
     ($name:ident $(#[$attribute:meta])?) => {
-        #[derive(Serialize)]
+        #[derive(KeyPart)]
         struct $name(Noisy);
 
         impl $name {

@@ -6,11 +6,10 @@ use std::fmt::{Debug, Display};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use a2a_cache::{Storable, a2a_cached, aobserve, observe};
+use a2a_cache::{KeyPart, Storable, a2a_cached, aobserve, observe};
 use a2a_cache_tests::{Logs, isolated};
 use async_trait::async_trait;
 use futures::future::{BoxFuture, FutureExt};
-use serde::Serialize;
 
 use crate::{ascoped, scoped};
 
@@ -34,7 +33,7 @@ fn send<F: Future + Send>(future: F) -> F {
     future
 }
 
-#[derive(Serialize)]
+#[derive(KeyPart)]
 struct Agent {
     base: u32,
 }
@@ -82,7 +81,7 @@ async fn methods_are_cached() {
     .await;
 }
 
-trait Native: Serialize + Sync {
+trait Native: KeyPart + Sync {
     fn required(&self) -> u32;
 
     async fn arequired(&self) -> u32;
@@ -182,7 +181,7 @@ fn generics_lifetimes_and_impl_trait_are_kept() {
     #[a2a_cached]
     fn first<T, const N: usize>(items: &[T]) -> Vec<T>
     where
-        T: Storable,
+        T: KeyPart + Storable,
     {
         items[..N].to_vec()
     }
@@ -193,7 +192,7 @@ fn generics_lifetimes_and_impl_trait_are_kept() {
     }
 
     #[a2a_cached]
-    fn show(value: impl Display + Serialize) -> Result<String, impl Debug + PartialEq> {
+    fn show(value: impl Display + KeyPart) -> Result<String, impl Debug + PartialEq> {
         Ok::<_, ()>(value.to_string())
     }
 
@@ -273,7 +272,7 @@ async fn recursion_reuses_inner_answers() {
 
 #[tokio::test]
 async fn a_future_is_send_if_it_was_and_need_not_be() {
-    #[derive(Serialize)]
+    #[derive(KeyPart)]
     struct NotSync(Cell<u32>);
 
     impl NotSync {

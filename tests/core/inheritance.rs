@@ -1,10 +1,9 @@
 //! A run inherits the tags of the cached answers that it uses.
 
 use std::panic::catch_unwind;
-use std::time::Duration;
 
-use a2a_cache::{A2aCacheAdapter, CacheManager, Source, Target, TestClock, a2a_cached, bypass};
-use a2a_cache_tests::{Gate, Logs, Runs, isolated};
+use a2a_cache::{A2aCacheAdapter, CacheManager, Source, Target, a2a_cached, bypass};
+use a2a_cache_tests::{Gate, Runs};
 use futures::future::join;
 
 use crate::{ascoped, scoped, source};
@@ -75,21 +74,6 @@ fn tags_pass_through_calls_that_store_nothing() {
 }
 
 #[test]
-fn a_stale_answer_passes_its_tags_up() {
-    #[a2a_cached(ttl = "1m", stale_if_error = "1h", skip(works))]
-    fn flaky(works: bool) -> Result<u32, ()> {
-        if works { Ok(read(1)) } else { Err(()) }
-    }
-
-    let clock = TestClock::new();
-    CacheManager::builder().clock(clock.clone()).build().unwrap().scope(|| {
-        flaky(true).unwrap();
-        clock.advance(Duration::from_mins(2));
-        inherits("doc:1", || _ = flaky(false));
-    });
-}
-
-#[test]
 fn the_adapter_inherits_and_passes_up() {
     scoped(|| {
         let adapter = A2aCacheAdapter::new(&CacheManager::current(), "agent").tags("adapted");
@@ -126,18 +110,6 @@ fn only_an_invalidation_after_the_inner_call_keeps_the_outer_out() {
             invalidate("doc:1");
             read(1);
         });
-    });
-}
-
-#[test]
-fn a_run_that_inherits_too_many_tags_is_not_stored_and_nor_is_its_caller() {
-    isolated(&[], || {
-        let logs = Logs::capture();
-        let reads = |count| outer(&format!("{count}"), &|| (0..count).for_each(|n| _ = read(n)));
-        inherits("doc:1023", || reads(1024));
-        let call = || outer("top", &|| reads(1025));
-        call();
-        assert_eq!(logs.causes(call), ["NotStorable(Tags)"; 2]);
     });
 }
 

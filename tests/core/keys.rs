@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
 
-use a2a_cache::{A2aCacheAdapter, CacheKey, CacheManager, Source, a2a_cached, observe};
+use a2a_cache::{
+    A2aCacheAdapter, BySerde, CacheKey, CacheManager, KeyPart, Source, a2a_cached, observe,
+};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -23,7 +25,7 @@ fn all_differ(calls: &[&dyn Fn()]) {
 }
 
 #[a2a_cached]
-fn take(_value: &(impl Serialize + ?Sized)) {}
+fn take(_value: &(impl KeyPart + ?Sized)) {}
 
 #[test]
 fn maps_with_the_same_entries_in_any_order_are_one_call() {
@@ -75,7 +77,7 @@ fn handlers_that_look_alike_are_different_calls() {
     #[a2a_cached]
     fn generic<T, const N: usize>() {}
 
-    #[derive(Serialize)]
+    #[derive(KeyPart)]
     struct Holder<T>(u8, PhantomData<T>);
 
     impl<T> Holder<T> {
@@ -183,10 +185,14 @@ fn a_key_that_cannot_be_made_runs_uncached_and_is_counted() {
     }
 
     let deep = (0..129).fold(json!(1), |inner, _| json!([inner]));
-    let calls: [&dyn Fn(); 4] =
-        [&|| take(&Broken::Fails), &|| take(&Broken::Panics), &|| take(&deep), &|| {
+    let calls: [&dyn Fn(); 4] = [
+        &|| take(&BySerde(Broken::Fails)),
+        &|| take(&BySerde(Broken::Panics)),
+        &|| take(&deep),
+        &|| {
             take(&"x".repeat((16 << 20) + 1));
-        }];
+        },
+    ];
     scoped(|| {
         for call in calls {
             assert_eq!([source(call), source(call)], [Source::Uncached; 2]);
@@ -207,5 +213,6 @@ fn a_serialize_that_calls_a_cached_handler_does_not_disturb_the_key() {
         }
     }
 
-    all_differ(&[&|| take(&(1, Nosy(1))), &|| take(&(2, Nosy(1))), &|| take(&(2, Nosy(2)))]);
+    let call = |first: u8, second| take(&(first, BySerde(Nosy(second))));
+    all_differ(&[&|| call(1, 1), &|| call(2, 1), &|| call(2, 2)]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use a2a_cache::{CacheManager, InMemoryBackend, Source, Storable, a2a_cached};
+use a2a_cache::{CacheManager, InMemoryBackend, KeyPart, Source, Storable, a2a_cached};
 use allocation_counter::measure;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ fn the_bound_is_about_real_memory() {
 
 #[test]
 fn four_thousand_long_prompts_with_short_answers_fit_in_16_mib() {
-    #[derive(Serialize, Hash)]
+    #[derive(KeyPart)]
     struct Request {
         prompt: String,
     }

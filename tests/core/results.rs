@@ -46,13 +46,14 @@ fn err_and_none_are_never_stored() {
 }
 
 #[test]
-fn an_ok_err_is_stored_as_it_is_not_top_level() {
+fn an_err_within_an_ok_or_a_some_is_never_stored() {
     #[a2a_cached]
-    fn nested() -> Result<Result<u8, u8>, ()> {
-        Ok(Err(1))
+    fn nested(inner: Result<u8, u8>) -> Result<Result<u8, u8>, ()> {
+        Ok(inner)
     }
 
-    assert!(is_stored(nested));
+    assert!(!is_stored(|| nested(Err(1))) && is_stored(|| nested(Ok(1))));
+    assert!(!is_stored(|| generic(Ok::<_, u8>(Some(Ok::<_, u8>(Err::<u8, u8>(1)))))));
 }
 
 #[test]

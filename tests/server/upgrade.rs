@@ -8,7 +8,7 @@ use a2a_cache::client::{
     A2aHttpClient, ClientConfig, LiveConfig, Peer, PeerConfig, Resolve, Resolving,
 };
 use a2a_cache::server::CachedExecutor;
-use a2a_cache::{CacheManager, Source, Target, Ttl, a2a_cached, observe};
+use a2a_cache::{CacheManager, KeyPart, Source, Target, Ttl, a2a_cached, observe};
 use a2a_cache_tests::echo::{Echo, Served, TOKEN};
 use a2a_cache_tests::{Redis, patient};
 use a2a_server::RequestHandler;
@@ -30,7 +30,7 @@ struct Plan {
     score: f64,
 }
 
-#[derive(Clone, Debug, Hash, PartialEq, Serialize)]
+#[derive(KeyPart)]
 struct Goal {
     text: &'static str,
     budget: Option<u32>,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use a2a_cache::KeyPart;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const TTL: Duration = Duration::from_secs(4);
@@ -25,7 +26,7 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, KeyPart, Serialize, Deserialize)]
 pub(crate) enum Handler {
     Sync,
     Async,
@@ -57,7 +58,7 @@ impl Handler {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, KeyPart, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub handler: Handler,
     pub caller: u8,

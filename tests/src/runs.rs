@@ -1,15 +1,14 @@
 //! Counting and holding up a handler's runs.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use serde::{Serialize, Serializer};
+use a2a_cache::KeyPart;
 
 /// Counts runs. As an argument it adds nothing to a key, so it need not be skipped.
-#[derive(Clone, Default)]
-pub struct Runs(Arc<AtomicUsize>);
+#[derive(Clone, Debug, Default, KeyPart)]
+pub struct Runs(#[key(skip)] Arc<AtomicUsize>);
 
 impl Runs {
     /// Counts a run, and returns its number, from 1.
@@ -31,19 +30,6 @@ impl Runs {
             assert!(start.elapsed() < PATIENCE, "only {} of {count} runs began", self.count());
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-    }
-}
-
-/// The count is left out, since it would make each call differ from the last.
-impl fmt::Debug for Runs {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Runs")
-    }
-}
-
-impl Serialize for Runs {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_unit()
     }
 }
 

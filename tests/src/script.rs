@@ -9,16 +9,14 @@
 //! | `-` | calls `do_not_cache` | nothing |
 //! | `+` | adds the tag `added` | nothing |
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
-use a2a_cache::CachedRun;
+use a2a_cache::{CachedRun, KeyPart};
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{Stream, StreamExt, future};
-use serde::{Serialize, Serializer};
 
 use crate::Runs;
 use crate::runs::PATIENCE;
@@ -33,8 +31,9 @@ pub type Token = Result<char, Failure>;
 type Channel = (UnboundedSender<char>, Option<UnboundedReceiver<char>>);
 
 /// The steps of each of a handler's runs. As an argument it adds nothing to a key.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, KeyPart)]
 pub struct Script {
+    #[key(skip)]
     channels: Arc<Mutex<Vec<Channel>>>,
     runs: Runs,
 }
@@ -89,18 +88,6 @@ impl Script {
             channels.push((sender, Some(receiver)));
         }
         with(&mut channels[run - 1])
-    }
-}
-
-impl fmt::Debug for Script {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Script")
-    }
-}
-
-impl Serialize for Script {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_unit()
     }
 }
 

@@ -3,19 +3,15 @@
 mod stream;
 
 use std::any::type_name;
-use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use self::sealed::{Accepts, Identity};
 pub use self::stream::{SharesItems, StoresItems};
 use crate::call::{Handler, Lookup};
-use crate::key::inspect::traits::Traits;
-use crate::key::{Argument, KeyWriter, Origin};
+use crate::key::{KeyPart, KeyWriter};
 use crate::manager::{self, CacheManager};
 use crate::policy::ExpiryPolicy;
 use crate::policy::{Tags, Ttl};
@@ -48,7 +44,7 @@ pub use crate::value::{Fallible, Plain, Stores};
 /// executor.process(|n: u32| n * factor, 2);
 /// ```
 ///
-/// Payloads are told apart by their `Serialize` and their `Debug`.
+/// A payload is a [`KeyPart`], or is wrapped in [`BySerde`](crate::BySerde).
 ///
 /// The adapter can't see a handler's code, so change its [`version`](Self::version) when an edit
 /// should retire the answers that other processes hold.
@@ -69,6 +65,7 @@ struct Settings {
     policy: ExpiryPolicy,
     tags: Vec<String>,
     max_wait: Duration,
+    gains_tags: bool,
 }
 
 /// Handlers are told apart by their types.
@@ -152,6 +149,7 @@ impl A2aCacheAdapter {
             policy: ExpiryPolicy::default(),
             tags: Vec::new(),
             max_wait: Duration::MAX,
+            gains_tags: false,
         };
         Self {
             settings: Arc::new(settings),
@@ -223,6 +221,12 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         self.with(|settings| settings.max_wait = limit)
     }
 
+    /// For a caller that gives its tags to each answer that it is served.
+    #[cfg(feature = "client")]
+    pub(crate) fn gaining_tags(&self) -> Self {
+        self.with(|settings| settings.gains_tags = true)
+    }
+
     fn with(&self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut adapter = self.copy();
         change(Arc::make_mut(&mut adapter.settings));
@@ -242,7 +246,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     pub fn process<H, P, R>(&self, handler: H, payload: P) -> R
     where
         H: FnOnce(P) -> R,
-        P: Serialize + Debug,
+        P: KeyPart,
         Kind: Stores<R>,
         Filter: Accepts<R>,
     {
@@ -256,7 +260,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     pub async fn aprocess<H, P, F>(&self, handler: H, payload: P) -> F::Output
     where
         H: FnOnce(P) -> F,
-        P: Serialize + Debug,
+        P: KeyPart,
         F: Future,
         Kind: Stores<F::Output>,
         Filter: Accepts<F::Output>,
@@ -272,7 +276,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     pub fn wrap<H, P, R>(&self, handler: H) -> impl Fn(&P) -> R + use<H, P, R, Kind, Id, Filter>
     where
         H: Fn(&P) -> R,
-        P: Serialize + Debug + ?Sized,
+        P: KeyPart + ?Sized,
         Kind: Stores<R>,
         Filter: Accepts<R>,
     {
@@ -291,7 +295,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     + use<H, P, R, Kind, Id, Filter>
     where
         H: for<'a> AsyncHandler<'a, P, R> + Send + Sync + 'static,
-        P: Serialize + Debug + Sync + ?Sized,
+        P: KeyPart + Sync + ?Sized,
         R: 'static,
         Kind: Stores<R> + Send + Sync + 'static,
         Filter: Accepts<R> + Send + Sync + 'static,
@@ -310,7 +314,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         }
     }
 
-    pub(crate) fn lookup<H, P: Serialize + Debug + ?Sized, R>(&self, payload: &P) -> Lookup<R>
+    pub(crate) fn lookup<H, P: KeyPart + ?Sized, R>(&self, payload: &P) -> Lookup<R>
     where
         Kind: Stores<R>,
         Filter: Accepts<R>,
@@ -318,7 +322,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         self.lookup_as::<H, P, R>(payload, Kind::SHAPE)
     }
 
-    pub(crate) fn lookup_as<H, P: Serialize + Debug + ?Sized, R>(
+    pub(crate) fn lookup_as<H, P: KeyPart + ?Sized, R>(
         &self,
         payload: &P,
         shape: Shape<R>,
@@ -338,16 +342,23 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         } else {
             (typeid::of::<(H, Kind, R)>(), type_name::<(H,)>())
         };
-        let Settings { cache, agent, version, policy, tags, max_wait } = &*self.settings;
+        let Settings { cache, agent, version, policy, tags, max_wait, gains_tags } =
+            &*self.settings;
         let write_key = |key: &mut KeyWriter| {
             key.push(&(agent, version, self.identity.name()));
-            let traits = Traits { debug: Some(P::fmt), ..Traits::NONE };
-            let argument =
-                Argument { name: "payload", origin: Origin::Adapter, traits, round_trip: None };
-            key.push_argument(payload, &argument);
+            key.push(payload);
         };
         let name = if Id::IS_NAMED { self.identity.name() } else { path };
-        let handler = Handler { id, path, name, agent, version, policy, max_age: Duration::MAX };
+        let handler = Handler {
+            id,
+            path,
+            name,
+            agent,
+            version,
+            policy,
+            max_age: Duration::MAX,
+            gains_tags: *gains_tags,
+        };
         let mut lookup = manager::lookup(&handler, Some(cache), shape, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);

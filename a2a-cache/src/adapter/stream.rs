@@ -2,14 +2,13 @@
 
 use std::fmt::Debug;
 
-use futures_core::Stream;
-use serde::Serialize;
-
 use super::sealed::{Accepts, Identity};
 use super::{A2aCacheAdapter, Fallible, Plain, Stores};
 use crate::call::{Deferred, Items, Sharing, StreamCall};
 use crate::error::StreamError;
+use crate::key::KeyPart;
 use crate::value::Storable;
+use futures_core::Stream;
 
 /// A way, [`Plain`] or [`Fallible`], for an adapter to store a stream's items of type `I`.
 #[diagnostic::on_unimplemented(
@@ -67,7 +66,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     ) -> impl Stream<Item = I> + Send + Unpin + use<H, P, S, I, Kind, Id, Filter>
     where
         H: FnOnce(P) -> S + Send + 'static,
-        P: Serialize + Debug + Send + 'static,
+        P: KeyPart + Send + 'static,
         S: Stream<Item = I> + Send + 'static,
         I: Send + 'static,
         Kind: SharesItems<I>,
@@ -85,7 +84,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     ) -> impl Stream<Item = I> + Unpin + use<H, P, S, I, Kind, Id, Filter>
     where
         H: FnOnce(P) -> S,
-        P: Serialize + Debug,
+        P: KeyPart,
         S: Stream<Item = I>,
         Kind: StoresItems<I>,
         Filter: Accepts<Vec<Kind::Value>>,
@@ -106,7 +105,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     ) -> Result<impl Stream<Item = I> + Send + Unpin + use<H, P, F, S, I, E, Kind, Id, Filter>, E>
     where
         H: FnOnce(P) -> F,
-        P: Serialize + Debug,
+        P: KeyPart,
         F: Future<Output = Result<S, E>>,
         S: Stream<Item = I> + Send + 'static,
         I: Send + 'static,
@@ -130,7 +129,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     ) -> Result<impl Stream<Item = I> + Unpin + use<H, P, F, S, I, E, Kind, Id, Filter>, E>
     where
         H: FnOnce(P) -> F,
-        P: Serialize + Debug,
+        P: KeyPart,
         F: Future<Output = Result<S, E>>,
         S: Stream<Item = I>,
         Kind: StoresItems<I>,
@@ -143,7 +142,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
 
     fn stream_call<H, S: Stream<Item = I>, I, T: Storable>(
         &self,
-        payload: &(impl Serialize + Debug),
+        payload: &impl KeyPart,
         items: Items<I, T>,
         sharing: Option<Sharing<S, I, T>>,
     ) -> StreamCall<S, I, T>

@@ -283,8 +283,14 @@ impl Driver for Blocking {
         namespace: &'a Arc<str>,
         invalidation: &'a Invalidation,
     ) -> Request<'a, ()> {
-        let (namespace, invalidation) = (namespace.clone(), invalidation.clone());
-        self.run(&self.writes, move |backend| backend.invalidate(&namespace, &invalidation))
+        let (namespace, Invalidation { target, origin }) =
+            (namespace.clone(), invalidation.clone());
+        self.run(&self.writes, move |backend| {
+            let mut all = target
+                .and_dependents()
+                .map(|target| Invalidation { target, origin: origin.clone() });
+            all.try_for_each(|invalidation| backend.invalidate(&namespace, &invalidation))
+        })
     }
 
     fn changes<'a>(

@@ -63,6 +63,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn progress(&self) -> &Progress;
 
+    /// Also drops the target's [`dependents`](crate::policy::Target::dependents), logged or not.
     fn invalidate<'a>(
         &'a self,
         namespace: &'a Arc<str>,

@@ -13,6 +13,8 @@ pub(super) struct Answer {
     pub entry: Arc<Entry>,
     pub source: Source,
     pub stale: bool,
+    /// The TTL of the call that gets it.
+    pub ttl: Duration,
 }
 
 impl Answer {
@@ -34,7 +36,7 @@ impl Answer {
     /// Tells the log, the call's observers and the enclosing run of the answer.
     #[inline]
     pub(super) fn report(self, context: &Context, cache: &Components) -> Arc<Entry> {
-        let Self { entry, source, stale } = self;
+        let Self { entry, source, stale, ttl } = self;
         let age = || entry.freshness.age(cache.local.clock.now()).unwrap_or_default();
         tracing::trace!(key = ?entry.key.name, ?source, age = ?age(), stale, "cache hit");
         context.report(|| Report {
@@ -44,7 +46,9 @@ impl Answer {
             key: Some(entry.key.name.clone()),
             cause: None,
         });
-        context.run.inherit(&entry.token, cache);
+        if context.run.0.is_some() {
+            context.run.build_on(&entry, stale, ttl, cache);
+        }
         entry
     }
 }
@@ -98,7 +102,7 @@ impl Call {
     ) -> Option<Answer> {
         let (age, ttl) = (entry.freshness.age(now)?, entry.freshness.ttl_for(self.max_age));
         let is_usable = age < ttl.saturating_add(grace) && !self.context.refresh;
-        is_usable.then(|| Answer { entry, source, stale: age >= ttl })
+        is_usable.then(|| Answer { entry, source, stale: age >= ttl, ttl: self.max_age.ttl })
     }
 
     /// An answer from memory, or the stale one that the leader of `flight` found in the backend.

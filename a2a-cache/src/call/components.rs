@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use super::flight::CallWork;
 use crate::error::BackendError;
 use crate::key::KeyRef;
-use crate::memory::{Entry, LocalTier, MaxAge};
+use crate::memory::{Entry, InvalidationToken, LocalTier, MaxAge};
 use crate::policy::{Mode, Settings, Target};
-use crate::shared::SharedTier;
+use crate::shared::{Allowance, Dependency, SharedTier};
 use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
 use crate::util::fork::Process;
@@ -75,6 +75,26 @@ impl Components {
             Arc::new(child)
         };
         self.for_child.get_or_init(anew).in_this_process()
+    }
+
+    /// The answer that holds `token`, as a run that uses it keeps it.
+    pub(super) fn dependency(
+        &self,
+        token: &Arc<InvalidationToken>,
+        allows: Allowance,
+    ) -> Dependency {
+        Dependency { token: token.clone(), tier: self.shared.clone(), is_answer: true, allows }
+    }
+
+    /// Drops `entry` from memory if the backend's copy may have gained a tag that has been invalidated since.
+    #[cold]
+    pub(super) fn drops_if_retagged(&self, entry: &Entry) -> bool {
+        let is_doubtful = self.shared.as_ref().is_some_and(|shared| shared.is_up())
+            && entry.token.predates_a_tags_invalidation();
+        if is_doubtful {
+            self.local.forget(&entry.token);
+        }
+        is_doubtful
     }
 
     pub(crate) fn has_backend(&self) -> bool {

@@ -61,6 +61,17 @@ impl Context {
         Self { cache: self.cache.clone(), bypass: self.bypass, inside, run, ..Self::default() }
     }
 
+    /// This context, with what a scope has `carried` here. A refresh or an observer enters no handler's body.
+    pub(crate) fn within(mut self, carried: &Self) -> Self {
+        if self.run.0.is_none() {
+            self.refresh |= carried.refresh;
+            self.observer = self.observer.or_else(|| carried.observer.clone());
+        }
+        self.bypass |= carried.bypass;
+        self.run = self.run.or(&carried.run);
+        self
+    }
+
     fn observed() -> (Self, Arc<Observer>) {
         let mut context = Self::current();
         let observer =

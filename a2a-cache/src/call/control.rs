@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::run_state::{RunNotes, RunState};
 use super::{Components, Context};
-use crate::memory::InvalidationToken;
+use crate::memory::Entry;
 use crate::policy::{Spending, Tags, Ttl};
-use crate::shared::Dependency;
+use crate::shared::{Allowance, Dependency};
 use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
 
@@ -39,7 +40,7 @@ impl CachedRun {
 
     /// The run of the handler that calls this. Outside a handler, the handle does nothing.
     ///
-    /// A thread or task that the handler spawns is outside it, so take the handle before spawning.
+    /// A thread or task that the handler spawns is outside it, unless it has a [scope](crate::CacheManager::ascope).
     #[must_use]
     pub fn current() -> Self {
         Context::current().run
@@ -65,7 +66,7 @@ impl CachedRun {
         let mut added = Vec::new();
         tags.append_to(&mut added);
         if self.update(|notes| notes.late_tags.extend_from_slice(&added)).is_none() {
-            self.update_nearest(|outer| outer.inherit_tags(&added));
+            self.update_nearest(|outer| outer.used.take_on(&added));
         }
     }
 
@@ -73,7 +74,13 @@ impl CachedRun {
     /// get the tag, so a later invalidation leaves it alone.
     #[cfg(feature = "cli")]
     pub(crate) fn watch(&self, tag: String) {
-        self.update(|notes| notes.watch(tag));
+        self.update(|notes| notes.used.watch(notes.used.own.token.with_late_tags(&[tag])));
+    }
+
+    /// As [`watch`](Self::watch), for the answer that holds `token`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn watch_answer(&self, token: &Arc<crate::memory::InvalidationToken>) {
+        self.update(|notes| notes.used.watch(token.clone()));
     }
 
     /// [`spent`] for this run, from any thread or task.
@@ -124,17 +131,21 @@ impl CachedRun {
         Self(is_needed.then(|| Arc::new(RunState { outer, agent, notes: Mutex::new(None) })))
     }
 
-    /// Notes that the run uses the answer that holds `token`.
-    #[inline]
-    pub(crate) fn inherit(&self, token: &Arc<InvalidationToken>, cache: &Components) {
-        if self.0.is_some() && !token.tags.is_empty() {
-            let answer = Dependency { token: token.clone(), tier: cache.shared.clone() };
-            self.update_nearest(|notes| notes.inherit(answer));
-        }
+    /// Notes that the run uses `entry`, which a call with that TTL got.
+    #[inline(never)]
+    pub(super) fn build_on(
+        &self,
+        entry: &Entry,
+        is_stale: bool,
+        ttl: Duration,
+        cache: &Components,
+    ) {
+        let allows = Allowance { expires: entry.freshness.expires(ttl), is_kept_out: is_stale };
+        self.inherit_all([cache.dependency(&entry.token, allows)]);
     }
 
     pub(super) fn inherit_all(&self, answers: impl IntoIterator<Item = Dependency>) {
-        self.update_nearest(|notes| answers.into_iter().for_each(|answer| notes.inherit(answer)));
+        self.update_nearest(|notes| answers.into_iter().for_each(|answer| notes.used.add(answer)));
     }
 
     /// Whether the run has called `do_not_cache`, its [`news`](RunNotes::news), and its cost unless that is `known`.
@@ -151,6 +162,13 @@ impl CachedRun {
     #[cfg(feature = "server")]
     pub(crate) fn own_ttl(&self) -> Option<Ttl> {
         self.update(|notes| notes.ttl).flatten()
+    }
+
+    /// How long it is until the first of the answers that the run has used expires.
+    #[cfg(feature = "server")]
+    pub(crate) fn time_left_of_used(&self, cache: &Components) -> Option<Duration> {
+        let expires = self.update(|notes| notes.used.allows.expires)??;
+        Some(expires.duration_since(cache.local.clock.now()).unwrap_or_default())
     }
 
     #[cfg(feature = "server")]

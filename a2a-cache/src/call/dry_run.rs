@@ -146,7 +146,7 @@ impl Tally {
         let mut encoder = Encoder::default();
         encoder.reset(self.limits);
         let outcome = catch_panic(|| match self.compared {
-            Some(compared) => encoder.encode(&compared(value)),
+            Some(compared) => encoder.serialized(&compared(value)),
             None => value.encode(&mut encoder),
         });
         outcome.ok().map(|()| Sha256::digest(encoder.bytes()).into())

@@ -122,9 +122,12 @@ impl Call {
             {
                 Followed::JoinAgain
             }
-            Ending::Finished(FlightOutcome::Answered(entry)) => {
-                Followed::Answered(Answer { entry, source: Source::Joined, stale: false })
-            }
+            Ending::Finished(FlightOutcome::Answered(entry)) => Followed::Answered(Answer {
+                entry,
+                source: Source::Joined,
+                stale: false,
+                ttl: self.max_age.ttl,
+            }),
             Ending::Finished(FlightOutcome::Failed) => self
                 .local_answer(flight, self.policy.stale_if_error)
                 .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),

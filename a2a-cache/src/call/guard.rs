@@ -9,10 +9,10 @@ use super::dry_run::{WouldHit, WouldHitRun};
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::miss::UncachedCall;
 use super::record::RecordWatch;
-use super::run_state::ActiveRun;
+use super::run_state::{ActiveRun, Findings};
 use super::{CachedRun, Call, Context, Hit, StallDetector};
 use crate::memory::Entry;
-use crate::policy::{MissCause, NotStorable};
+use crate::policy::{MissCause, Mode, NotStorable};
 use crate::shared::Lease;
 use crate::stats::{AgentCounters, Counter, Report};
 use crate::util::sync::Boxed;
@@ -318,7 +318,7 @@ impl LeadingRun {
             return End::Return;
         }
         let (outcome, reason) = match verdict {
-            Verdict::Store(value) => match self.active.findings() {
+            Verdict::Store(value) => match self.findings() {
                 Ok(findings) => {
                     let stall = call.stall.clone();
                     return End::Store(Box::pin(
@@ -333,6 +333,16 @@ impl LeadingRun {
         self.end_unstored(outcome, reason).0
     }
 
+    /// A run with no TTL of its own may not outlive the answers that it used.
+    fn findings(&self) -> Result<Findings, NotStorable> {
+        let (Call { cache, policy, .. }, mut findings) = (&self.call, self.active.findings()?);
+        if findings.ttl.or(policy.ttl).is_some() || cache.settings.mode == Mode::Record {
+            findings.used_expire = None;
+        }
+        let has_expired = findings.used_expire.is_some_and(|time| time <= cache.local.clock.now());
+        if has_expired { Err(NotStorable::Stale) } else { Ok(findings) }
+    }
+
     /// The answer that would stand in for an error.
     pub(super) fn stale_answer(&self) -> Option<Answer> {
         let grace = self.may_substitute.then_some(self.call.policy.stale_if_error)?;
@@ -342,6 +352,7 @@ impl LeadingRun {
     fn end_unstored(self, outcome: FlightOutcome, reason: NotStorable) -> (End, ActiveRun) {
         let stale = matches!(outcome, FlightOutcome::Failed).then(|| self.stale_answer()).flatten();
         let Self { call, lease, leader, active, record_watch, .. } = self;
+        active.note_unstored(reason);
         record_watch.end(Some(MissCause::NotStorable(reason)));
         if reason.is_a_fault() {
             call.agent.record_error("a result was not cached", &reason);

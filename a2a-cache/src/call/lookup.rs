@@ -1,7 +1,6 @@
 //! Step 1: from a handler and its arguments to a hit in memory, or a miss.
 
 use std::any::{TypeId, type_name};
-use std::fmt::Display;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +10,13 @@ use sha2::Digest;
 use super::answer::Answer;
 use super::{Call, Components, Context, Hit, Miss, PendingCall};
 use crate::backend::Caller;
-use crate::key::{Key, KeyRef, KeyWriter, Witness, Written};
+use crate::key::{Fingerprint, Key, KeyRef, KeyWriter};
 use crate::memory::{Entry, MaxAge};
 use crate::policy::{CacheKey, ExpiryPolicy, MissCause, Mode, NoKey};
 use crate::shared::Dispatch;
 use crate::stats::{Counter, Source};
 use crate::util::digest::digest_parts;
 use crate::value::{Codec, Shape};
-
-/// Goes between a key's parts and their witness in a digest. No part starts with this byte.
-const WITNESS_MARK: u8 = 0xFF;
 
 /// Which handler is being called.
 pub struct Handler<'a> {
@@ -35,6 +31,8 @@ pub struct Handler<'a> {
     pub(crate) policy: &'a ExpiryPolicy,
     /// The oldest answer that the caller accepts, whatever its TTL.
     pub(crate) max_age: Duration,
+    /// Whether its stored answers may gain the tags of later calls.
+    pub(crate) gains_tags: bool,
 }
 
 /// Whether `path` has a closure or an async block as a type parameter. All those of one function
@@ -79,6 +77,7 @@ impl<'a> Handler<'a> {
             version,
             policy,
             max_age: Duration::MAX,
+            gains_tags: false,
         }
     }
 
@@ -98,25 +97,33 @@ impl<'a> Handler<'a> {
             cache.agents.get(self.agent).count(Counter::Bypassed);
             return Err(self.uncached(cache, context, MissCause::Bypassed));
         }
-        KeyWriter::with_witness(cache.settings.limits, write_key, |written| {
-            let written = written.map_err(|why| self.without_key(cache, context, why, &why))?;
-            let key = KeyRef::new(self.id, &written, &cache.hasher);
-            let max_age = MaxAge {
-                ttl: self.policy.ttl.unwrap_or(cache.settings.ttl).duration(),
-                limit: self.max_age,
-            };
-            // The other modes decide what to do with an answer in step 3.
-            if !context.refresh
-                && cache.settings.mode == Mode::Normal
-                && let Some(entry) = cache.fresh_in_memory(key, max_age)
-            {
-                let answer = Answer { entry, source: Source::Memory, stale: false };
-                return Ok(answer.deliver(context, cache));
+        let max_age = MaxAge {
+            ttl: self.policy.ttl.unwrap_or(cache.settings.ttl).duration(),
+            limit: self.max_age,
+        };
+        // The other modes decide what to do with an answer in step 3.
+        let asks_memory =
+            !context.refresh && cache.settings.mode == Mode::Normal && cache.local.keeps_answers();
+        KeyWriter::lend(|writer| {
+            let without_key = |why| self.without_key(cache, context, why);
+            let mut kept = None;
+            if asks_memory {
+                let parts = writer.fingerprint(cache.settings.limits, write_key);
+                let key = KeyRef::new(self.id, parts.map_err(without_key)?, &cache.hasher);
+                if let Some(entry) = cache.fresh_in_memory(key, max_age)
+                    && !(self.gains_tags && cache.drops_if_retagged(&entry))
+                {
+                    let answer =
+                        Answer { entry, source: Source::Memory, stale: false, ttl: max_age.ttl };
+                    return Ok(answer.deliver(context, cache));
+                }
+                kept = writer.kept();
             }
-            let shows_more = written.needs_review
-                && self.review(cache, context, key, written.witness, write_key)?;
-            let name = self.name(cache, &written, shows_more, codec);
-            Err(self.miss(cache, context, Key::new(key, name, written.witness), max_age, codec))
+            let bytes = match kept {
+                Some(bytes) => bytes,
+                None => writer.whole(cache.settings.limits, write_key).map_err(without_key)?,
+            };
+            Err(self.miss(cache, context, self.key(cache, bytes, codec), max_age, codec))
         })
     }
 
@@ -137,53 +144,14 @@ impl<'a> Handler<'a> {
     }
 
     #[cold]
-    fn without_key(
-        &self,
-        cache: &Components,
-        context: &Context,
-        why: NoKey,
-        reason: &dyn Display,
-    ) -> Box<PendingCall> {
-        cache.agents.get(self.agent).record_error("a call has no key", reason);
+    fn without_key(&self, cache: &Components, context: &Context, why: NoKey) -> Box<PendingCall> {
+        cache.agents.get(self.agent).record_error("a call has no key", &why);
         self.uncached(cache, context, MissCause::NoKey(why))
     }
 
-    /// Whether an argument shows more than it serializes. An error means that the call has no key.
+    /// Its name is the call's outside the process. To change that is to lose the stored answers.
     #[cold]
-    fn review(
-        &self,
-        cache: &Components,
-        context: &Context,
-        key: KeyRef<'_>,
-        witness: &Witness,
-        write_key: &dyn Fn(&mut KeyWriter),
-    ) -> Result<bool, Box<PendingCall>> {
-        let (review, why) = KeyWriter::review(cache.settings.limits, write_key);
-        if let Some(why) = why {
-            let reason = format_args!("`{}`: {why}", review.part);
-            return Err(self.without_key(cache, context, why, &reason));
-        }
-        if let Some(name) = cache.agents.get(self.agent).lookalikes.note(key, witness) {
-            tracing::warn!(
-                agent = self.agent,
-                handler = self.path,
-                "calls miss because `{name}` differs in something that it does not serialize; if \
-                 that never affects the answer, write `skip({name}), key({name})`, or with an \
-                 adapter leave it out of the payload's `Debug`"
-            );
-        }
-        Ok(review.shows_more)
-    }
-
-    /// The call's name outside the process. To change it is to lose the stored answers.
-    #[cold]
-    fn name(
-        &self,
-        cache: &Components,
-        written: &Written<'_>,
-        shows_more: bool,
-        codec: &Codec,
-    ) -> CacheKey {
+    fn key(&self, cache: &Components, parts: &[u8], codec: &Codec) -> Key {
         let stored_type = (codec.type_name)();
         let mut digest = digest_parts(&[
             &cache.settings.namespace,
@@ -195,13 +163,10 @@ impl<'a> Handler<'a> {
         if names_a_closure(self.path) {
             digest.update(cache.hasher.hash_one(self.id).to_be_bytes());
         }
-        digest.update(written.bytes);
-        if let Some(witness) = written.witness.bytes().filter(|_| shows_more) {
-            digest.update([WITNESS_MARK]);
-            digest.update(witness);
-        }
+        digest.update(parts);
         let name = CacheKey::new(self.agent, digest.finalize().into());
-        if cache.settings.mode == Mode::DryRun { name.dry_run_twin() } else { name }
+        let name = if cache.settings.mode == Mode::DryRun { name.dry_run_twin() } else { name };
+        Key::new(KeyRef::new(self.id, Fingerprint::of(parts), &cache.hasher), name)
     }
 
     #[cold]

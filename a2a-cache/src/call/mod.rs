@@ -10,7 +10,7 @@
 //! | 6 | `store` | The result goes to the backend, to memory and to the followers. | |
 //!
 //! `components` is what a manager's calls share, and `context` is what surrounds one call.
-//! `run_state` is what a run learns as it goes, which `control` lets a handler add to.
+//! `run_state` is what a run learns as it goes, which `control` lets a handler add to. `used` has the answers that it builds on.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
 //! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
@@ -30,10 +30,13 @@ mod miss;
 mod read_or_lease;
 mod record;
 mod replay;
+#[cfg(feature = "client")]
+mod retag;
 mod run_state;
 mod stall;
 mod store;
 mod stream;
+mod used;
 
 use std::any::TypeId;
 use std::sync::Arc;

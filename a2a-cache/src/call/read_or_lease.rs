@@ -250,7 +250,7 @@ impl Reader<'_> {
             cache.local.history.record(key, MissCause::Unreadable);
         }
         if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.token.tags) {
-            self.token.note_record(&bytes);
+            self.call.note_record(&self.token, &bytes);
         }
         let mut loaded = loaded.ok()?;
         let has_recordings = matches!(cache.settings.mode, Mode::Record | Mode::Replay);

@@ -7,7 +7,7 @@ use super::Call;
 use super::flight::FlightOutcome;
 use super::guard::LeadingRun;
 use super::run_state::Findings;
-use crate::memory::{Entry, Freshness};
+use crate::memory::{Entry, Freshness, InvalidationToken};
 use crate::policy::{MissCause, Mode, NotShareable, NotStorable, Ttl};
 use crate::shared::record::Form;
 use crate::shared::{Lease, Paid, Provenance, StoreOutcome, record};
@@ -21,21 +21,24 @@ impl LeadingRun {
         findings: Findings,
     ) -> Arc<Entry> {
         let Self { call, lease, leader, active, started, record_watch, .. } = self;
-        let (Findings { ttl, spending, provenance }, local) = (findings, &call.cache.local);
+        let (Findings { ttl, used_expire, spending, provenance }, local) =
+            (findings, &call.cache.local);
         // A recording takes the call's TTL, which in that mode is for ever.
         let ttl = ttl.filter(|_| call.cache.settings.mode != Mode::Record);
         let now = local.clock.now();
+        let left =
+            used_expire.map_or(Duration::MAX, |time| time.duration_since(now).unwrap_or_default());
         let freshness = Freshness {
             created: now,
             received: now,
             cost,
-            ttl: ttl.map_or(call.max_age.ttl, Ttl::duration),
+            ttl: ttl.map_or(call.max_age.ttl.min(left), Ttl::duration),
             ttl_is_own: ttl.is_some(),
             grace: call.policy.grace(),
         };
         let used = provenance.used.iter().map(|dependency| &*dependency.token);
         let token = provenance.declared.with_inherited_tags(&provenance.tags, used);
-        active.end_with(&token);
+        active.end_with(&token, freshness.expires(call.max_age.ttl));
         let entry = Arc::new(Entry::new(value, freshness, spending, call.agent.clone(), token));
         let why_not_shared = match lease {
             Some(lease) => call.share(&entry, lease, provenance, started).await.err(),
@@ -54,6 +57,13 @@ impl LeadingRun {
 }
 
 impl Call {
+    /// Spares a plain call the hash, if no run is likely to ask whether the backend still has its answer.
+    pub(super) fn note_record(&self, token: &InvalidationToken, record: &[u8]) {
+        if !token.tags.is_empty() || self.context.run.0.is_some() {
+            token.note_record(record);
+        }
+    }
+
     fn keep_local(&self, reason: NotShareable) -> MissCause {
         self.agent.record_unshared(reason);
         MissCause::NotShareable(reason)
@@ -75,7 +85,7 @@ impl Call {
                 return Err(self.keep_local(reason));
             }
         };
-        entry.token.note_record(&record);
+        self.note_record(&entry.token, &record);
         let Freshness { ttl, grace, created, .. } = entry.freshness;
         let paid = Paid {
             record: record.into(),

@@ -98,11 +98,7 @@ pub(super) fn purge(
         store.each(Some(namespace), target, |_, _, _| count += 1)?;
         confirm(&format!("Purge {what}? Entries: {count}."))?;
     }
-    let mut targets = vec![target.clone()];
-    if let Target::Key(key) = target {
-        targets.extend([Target::Key(key.dry_run_twin()), Target::tag(key.tag_of_copies())]);
-    }
-    for target in targets {
+    for target in target.erased_with().iter().flat_map(Target::and_dependents) {
         store.0.invalidate(namespace, &Invalidation { target, origin: unique_id() })?;
     }
     store.0.sweep(namespace)?;

@@ -58,7 +58,12 @@ impl CachedSend<'_> {
             Error::new(&access.peer, ErrorKind::NotRecorded(failure.to_string()))
         };
         let adapter = A2aCacheAdapter::new(&self.cache, &agent);
-        let adapter = adapter.named("send").ttl(self.ttl).tags(&self.tags).max_wait(self.max_wait);
+        let adapter = adapter
+            .named("send")
+            .ttl(self.ttl)
+            .tags(&self.tags)
+            .max_wait(self.max_wait)
+            .gaining_tags();
         let shape = Stored::shape(type_name::<Option<SendMessageResponse>>);
 
         let mut scope = Context::current();
@@ -74,7 +79,11 @@ impl CachedSend<'_> {
                 }
             };
             if let Some(reply) = self.replay(&hit, &request.message, &content) {
-                return Ok(reply);
+                if hit.add_tags(&self.tags, &self.cache.components).await {
+                    return Ok(reply);
+                }
+                scope.bypass = true;
+                continue;
             }
             if self.cache.mode() == Mode::Replay {
                 return Err(not_recorded(

@@ -194,6 +194,7 @@ impl Call {
             version: "",
             policy: &ExpiryPolicy::default(),
             max_age: directive.max_age().unwrap_or(Duration::MAX),
+            gains_tags: false,
         };
         let mut context = Context::current();
         (context.refresh, context.bypass) =

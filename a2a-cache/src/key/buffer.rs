@@ -62,6 +62,10 @@ impl Buffer {
         self.claim(1).map(|room| room[0] = byte)
     }
 
+    pub(super) fn extend(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.claim(bytes.len()).map(|room| room.copy_from_slice(bytes))
+    }
+
     #[inline]
     pub(super) fn tagged(&mut self, first: u8, bytes: &[u8]) -> Result<(), EncodeError> {
         let room = self.claim(1 + bytes.len())?;

@@ -1,50 +1,27 @@
-//! The parts that all the keys of a batch have in common, which are written and reviewed once.
+//! The parts that all the keys of a batch have in common, which are written once.
 
 use std::cell::OnceCell;
 
 use sha2::{Digest, Sha256};
 
 use super::KeyWriter;
-use super::writer::Review;
 use crate::policy::{Limits, NoKey};
 
 /// A batch's other arguments. Each item's key holds their digest.
 pub struct CommonParts<'a> {
     write: &'a dyn Fn(&mut KeyWriter),
-    digests: OnceCell<Result<Digests, NoKey>>,
-    review: OnceCell<(Review, Option<NoKey>)>,
-}
-
-pub(super) struct Digests {
-    pub parts: String,
-    /// By the argument's name.
-    pub witnesses: Vec<(&'static str, [u8; 32])>,
-    pub needs_review: bool,
+    digest: OnceCell<Result<String, NoKey>>,
 }
 
 impl<'a> CommonParts<'a> {
     /// The parts that `write` writes.
     pub fn new(write: &'a dyn Fn(&mut KeyWriter)) -> Self {
-        Self { write, digests: OnceCell::new(), review: OnceCell::new() }
+        Self { write, digest: OnceCell::new() }
     }
 
-    pub(super) fn digests(&self, limits: Limits) -> &Result<Digests, NoKey> {
-        self.digests.get_or_init(|| {
-            KeyWriter::with_witness(limits, self.write, |written| {
-                let written = written?;
-                let witnesses = written.witness.parts();
-                Ok(Digests {
-                    parts: hex::encode(Sha256::digest(written.bytes)),
-                    witnesses: witnesses
-                        .map(|(name, it)| (name, Sha256::digest(it).into()))
-                        .collect(),
-                    needs_review: written.needs_review,
-                })
-            })
+    pub(super) fn digest(&self, limits: Limits) -> &Result<String, NoKey> {
+        self.digest.get_or_init(|| {
+            KeyWriter::with(limits, self.write, |bytes| Ok(hex::encode(Sha256::digest(bytes?))))
         })
-    }
-
-    pub(super) fn review(&self, limits: Limits) -> (Review, Option<NoKey>) {
-        *self.review.get_or_init(|| KeyWriter::review(limits, self.write))
     }
 }

@@ -1,4 +1,4 @@
-//! A `Serializer` whose output is equal exactly when the values are.
+//! Bytes that are equal exactly when the values are.
 //!
 //! Each value starts with a [`Mark`] and shows where it ends, so no two sequences of values have
 //! the same bytes. The entries of maps and hash sets are sorted. Digests of this output name stored
@@ -6,18 +6,17 @@
 
 #![expect(clippy::inline_always, reason = "names are constants that fold into stores")]
 
-use std::any::type_name;
 use std::cmp::Ordering;
 
 use serde::Serialize;
-use serde::ser::{self, Serializer};
 
 use super::buffer::Buffer;
-use super::{EncodeError, Limits};
+use super::keyed_digest::{BLOCK_BYTES, Digester};
+use super::{EncodeError, Fingerprint, KeyEncoder, KeyPart, Limits};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
-enum Mark {
+pub(super) enum Mark {
     End,
     Unit,
     None,
@@ -53,7 +52,7 @@ const STR_END: u8 = 0xFF;
 /// `Some` and newtypes are not levels of nesting, but this many of them count as one.
 const WRAPPERS_PER_LEVEL: usize = 4;
 
-type Result<T = (), E = EncodeError> = std::result::Result<T, E>;
+pub(super) type Result<T = (), E = EncodeError> = std::result::Result<T, E>;
 
 /// Where one entry of a map or set lies in the output.
 #[derive(Clone, Copy)]
@@ -65,12 +64,23 @@ struct Span {
 
 #[derive(Default)]
 pub(crate) struct Encoder {
-    out: Buffer,
+    pub(super) limits: Limits,
+    pub(super) out: Buffer,
     /// The entries of the maps and sets that are open, innermost last.
     spans: Vec<Span>,
     scratch: Vec<u8>,
     levels_left: usize,
     wrappers_left: usize,
+    /// A text that would take `out` past this length has it digested.
+    digest_from: usize,
+    /// What came before `out`, if that has been digested.
+    digester: Option<Digester>,
+}
+
+/// An open map or set. Its bytes are kept until it ends, as they may have to be sorted.
+pub(super) struct Unordered {
+    first_span: usize,
+    digest_from: usize,
 }
 
 impl Encoder {
@@ -78,18 +88,43 @@ impl Encoder {
     pub(crate) fn reset(&mut self, limits: Limits) {
         self.out.reset(limits.bytes);
         self.spans.clear();
+        self.limits = limits;
         self.levels_left = limits.depth;
         self.wrappers_left = limits.depth.saturating_mul(WRAPPERS_PER_LEVEL);
+        (self.digest_from, self.digester) = (usize::MAX, None);
+    }
+
+    /// Lets it keep only a [`fingerprint`](Self::fingerprint) of long output, which spares long texts a copy.
+    #[inline]
+    pub(super) fn allow_digest(&mut self) {
+        self.digest_from = BLOCK_BYTES;
     }
 
     #[inline]
-    pub(crate) fn encode<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
+    pub(super) fn part<T: KeyPart + ?Sized>(&mut self, value: &T) -> Result {
+        value.encode_key(KeyEncoder(self)).0
+    }
+
+    #[inline]
+    pub(crate) fn serialized<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
         value.serialize(self)
+    }
+
+    /// Whether [`bytes`](Self::bytes) has all the output.
+    pub(super) fn is_whole(&self) -> bool {
+        self.digester.is_none()
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         self.out.bytes()
+    }
+
+    #[inline]
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint<&[u8]>> {
+        let Some(digester) = &self.digester else { return Ok(Fingerprint::of(self.bytes())) };
+        self.check_size(0)?;
+        Ok(Fingerprint::Digest(digester.clone().finish(self.bytes())))
     }
 
     #[inline]
@@ -102,25 +137,77 @@ impl Encoder {
         self.bytes() == [Mark::None as u8]
     }
 
-    /// Whether the encoded value is `Err(…)`.
+    /// Whether the encoded value is `Err(…)`, within any number of `Ok` and `Some`.
     pub(crate) fn holds_err(&self) -> bool {
-        let prefix = [&[Mark::Variant as u8], &b"Result\xFF"[..], &[Mark::Str as u8], b"Err\xFF"];
-        self.bytes().starts_with(&prefix.concat())
+        let result = [&[Mark::Variant as u8], &b"Result\xFF"[..], &[Mark::Str as u8]].concat();
+        let mut rest = self.bytes();
+        loop {
+            rest = match rest.strip_prefix(&result[..]) {
+                Some([b'O', b'k', STR_END, inner @ ..]) => inner,
+                Some(variant) => return variant.starts_with(b"Err\xFF"),
+                None if rest.first() == Some(&(Mark::Some as u8)) => &rest[1..],
+                None => return false,
+            };
+        }
     }
 
     #[inline]
-    fn mark(&mut self, mark: Mark) -> Result {
+    pub(super) fn mark(&mut self, mark: Mark) -> Result {
         self.out.push(mark as u8)
     }
 
+    /// A name, which is short.
     #[inline(always)]
-    fn text(&mut self, mark: Mark, text: &str) -> Result {
+    pub(super) fn text(&mut self, mark: Mark, text: &str) -> Result {
         self.out.framed(mark as u8, text.as_bytes(), STR_END)
+    }
+
+    #[inline]
+    pub(super) fn string(&mut self, text: &str) -> Result {
+        if self.out.len() + text.len() <= self.digest_from {
+            return self.text(Mark::Str, text);
+        }
+        self.mark(Mark::Str)?;
+        self.append_long(text.as_bytes())?;
+        self.out.push(STR_END)
+    }
+
+    pub(super) fn blob(&mut self, bytes: &[u8]) -> Result {
+        self.out.tagged(Mark::Bytes as u8, &(bytes.len() as u64).to_be_bytes())?;
+        self.mark(Mark::Bytes)?;
+        self.append_long(bytes)
+    }
+
+    /// Appends `bytes`. If it may, it digests each block that they complete, and their own where they lie.
+    #[inline(never)]
+    fn append_long(&mut self, bytes: &[u8]) -> Result {
+        self.check_size(bytes.len())?;
+        let room = self.out.len().next_multiple_of(BLOCK_BYTES) - self.out.len();
+        if self.digest_from == usize::MAX || bytes.len() < room {
+            return self.out.extend(bytes);
+        }
+        if self.digester.is_none() {
+            self.digester = Digester::new();
+        }
+        let Some(digester) = &mut self.digester else { return self.out.extend(bytes) };
+        let (head, rest) = bytes.split_at(room);
+        let (blocks, tail) = rest.split_at(rest.len() - rest.len() % BLOCK_BYTES);
+        self.out.extend(head)?;
+        digester.update(self.out.bytes());
+        digester.update(blocks);
+        self.out.reset(self.limits.bytes);
+        self.out.extend(tail)
+    }
+
+    fn check_size(&self, more: usize) -> Result {
+        let digested = self.digester.as_ref().map_or(0, Digester::len);
+        let is_within = digested + self.out.len() + more <= self.limits.bytes;
+        is_within.then_some(()).ok_or(EncodeError::TooLarge)
     }
 
     /// Seven bits a byte, so that small numbers count for little against the size limit.
     #[inline]
-    fn integer(&mut self, mark: Mark, mut bits: u128) -> Result {
+    pub(super) fn integer(&mut self, mark: Mark, mut bits: u128) -> Result {
         self.mark(mark)?;
         while bits >= 0x80 {
             self.out.push(bits.to_le_bytes()[0] | 0x80)?;
@@ -129,26 +216,88 @@ impl Encoder {
         self.out.push(bits.to_le_bytes()[0])
     }
 
-    #[inline]
-    fn variant(&mut self, name: &str, variant: &str) -> Result {
+    #[inline(always)]
+    pub(super) fn variant(&mut self, name: &str, variant: &str) -> Result {
         self.text(Mark::Variant, name)?;
         self.text(Mark::Str, variant)
     }
 
+    /// The content of a `Some` or a newtype.
     #[inline]
-    fn wrapped<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
+    pub(super) fn wrapped(&mut self, write: impl FnOnce(&mut Self) -> Result) -> Result {
         self.wrappers_left = self.wrappers_left.checked_sub(1).ok_or(EncodeError::TooDeep)?;
         self.mark(Mark::Some)?;
-        self.encode(value)?;
+        write(self)?;
         self.wrappers_left += 1;
         Ok(())
     }
 
     #[inline]
-    fn open(&mut self, mark: Mark) -> Result<Compound<'_>> {
+    pub(super) fn open(&mut self, mark: Mark) -> Result {
         self.levels_left = self.levels_left.checked_sub(1).ok_or(EncodeError::TooDeep)?;
-        self.mark(mark)?;
-        Ok(Compound { first_span: self.spans.len(), encoder: self })
+        self.mark(mark)
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self) -> Result {
+        self.levels_left += 1;
+        self.mark(Mark::End)
+    }
+
+    #[inline]
+    pub(super) fn list(&mut self, mark: Mark, items: impl IntoIterator<Item: KeyPart>) -> Result {
+        self.open(mark)?;
+        for item in items {
+            self.part(&item)?;
+        }
+        self.close()
+    }
+
+    pub(super) fn set(&mut self, members: impl IntoIterator<Item: KeyPart>) -> Result {
+        let set = self.open_unordered(Mark::Set)?;
+        for member in members {
+            self.entry(|encoder| encoder.part(&member))?;
+        }
+        self.close_unordered(&set)
+    }
+
+    pub(super) fn map<K: KeyPart, V: KeyPart>(
+        &mut self,
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Result {
+        let map = self.open_unordered(Mark::Map)?;
+        for (key, value) in entries {
+            self.entry(|encoder| encoder.part(&key))?;
+            self.part(&value)?;
+        }
+        self.close_unordered(&map)
+    }
+
+    #[inline]
+    pub(super) fn open_unordered(&mut self, mark: Mark) -> Result<Unordered> {
+        self.open(mark)?;
+        let digest_from = std::mem::replace(&mut self.digest_from, usize::MAX);
+        Ok(Unordered { first_span: self.spans.len(), digest_from })
+    }
+
+    /// Starts an entry of a map or set.
+    #[inline]
+    pub(super) fn entry(&mut self, write_key: impl FnOnce(&mut Self) -> Result) -> Result {
+        let start = self.out.len();
+        write_key(self)?;
+        let key_end = self.out.len();
+        self.spans.push(Span { start, key_end, end: key_end });
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn close_unordered(&mut self, open: &Unordered) -> Result {
+        if self.spans.len() > open.first_span + 1 {
+            self.order(open.first_span);
+        }
+        self.spans.truncate(open.first_span);
+        self.digest_from = open.digest_from;
+        self.close()
     }
 
     /// Puts the entries from `first_span` on in order, unless they arrived so.
@@ -173,238 +322,4 @@ fn compare(out: &[u8], a: &Span, b: &Span) -> Ordering {
     // Adding one wraps the end of a string to the lowest rank. No key is the start of another.
     let key = |span: &Span| out[span.start..span.key_end].iter().map(|byte| byte.wrapping_add(1));
     key(a).zip(key(b)).find(|(a, b)| a != b).map_or(Ordering::Equal, |(a, b)| a.cmp(&b))
-}
-
-macro_rules! integers {
-    ($($method:ident $type:ty as $bits:ty => $mark:ident,)*) => {$(
-        #[inline]
-        fn $method(self, number: $type) -> Result {
-            self.integer(Mark::$mark, <$bits>::from_ne_bytes(number.to_ne_bytes()).into())
-        }
-    )*};
-}
-
-impl<'a> Serializer for &'a mut Encoder {
-    type Ok = ();
-    type Error = EncodeError;
-    type SerializeSeq = Compound<'a>;
-    type SerializeTuple = Compound<'a>;
-    type SerializeTupleStruct = Compound<'a>;
-    type SerializeTupleVariant = Compound<'a>;
-    type SerializeMap = Compound<'a>;
-    type SerializeStruct = Compound<'a>;
-    type SerializeStructVariant = Compound<'a>;
-
-    integers! {
-        serialize_i8 i8 as u8 => I8,
-        serialize_i16 i16 as u16 => I16,
-        serialize_i32 i32 as u32 => I32,
-        serialize_i64 i64 as u64 => I64,
-        serialize_i128 i128 as u128 => I128,
-        serialize_u8 u8 as u8 => U8,
-        serialize_u16 u16 as u16 => U16,
-        serialize_u32 u32 as u32 => U32,
-        serialize_u64 u64 as u64 => U64,
-        serialize_u128 u128 as u128 => U128,
-    }
-
-    #[inline]
-    fn serialize_f32(self, number: f32) -> Result {
-        self.out.tagged(Mark::F32 as u8, &number.to_be_bytes())
-    }
-
-    #[inline]
-    fn serialize_f64(self, number: f64) -> Result {
-        self.out.tagged(Mark::F64 as u8, &number.to_be_bytes())
-    }
-
-    #[inline]
-    fn serialize_bool(self, value: bool) -> Result {
-        self.out.tagged(Mark::Bool as u8, &[value.into()])
-    }
-
-    fn serialize_char(self, value: char) -> Result {
-        self.text(Mark::Char, value.encode_utf8(&mut [0; 4]))
-    }
-
-    #[inline]
-    fn serialize_str(self, value: &str) -> Result {
-        self.text(Mark::Str, value)
-    }
-
-    fn serialize_bytes(self, value: &[u8]) -> Result {
-        self.out.tagged(Mark::Bytes as u8, &(value.len() as u64).to_be_bytes())?;
-        self.out.tagged(Mark::Bytes as u8, value)
-    }
-
-    #[inline]
-    fn serialize_none(self) -> Result {
-        self.mark(Mark::None)
-    }
-
-    #[inline]
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
-        self.wrapped(value)
-    }
-
-    #[inline]
-    fn serialize_unit(self) -> Result {
-        self.mark(Mark::Unit)
-    }
-
-    fn serialize_unit_struct(self, name: &'static str) -> Result {
-        self.text(Mark::Struct, name)?;
-        self.mark(Mark::End)
-    }
-
-    #[inline]
-    fn serialize_unit_variant(self, name: &'static str, _: u32, variant: &'static str) -> Result {
-        self.variant(name, variant)?;
-        self.mark(Mark::End)
-    }
-
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(
-        self,
-        name: &'static str,
-        value: &T,
-    ) -> Result {
-        self.text(Mark::Struct, name)?;
-        self.wrapped(value)
-    }
-
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(
-        self,
-        name: &'static str,
-        _: u32,
-        variant: &'static str,
-        value: &T,
-    ) -> Result {
-        self.variant(name, variant)?;
-        self.wrapped(value)
-    }
-
-    #[inline]
-    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>> {
-        self.open(Mark::Seq)
-    }
-
-    #[inline]
-    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>> {
-        self.open(Mark::Tuple)
-    }
-
-    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>> {
-        self.text(Mark::Struct, name)?;
-        self.open(Mark::Tuple)
-    }
-
-    fn serialize_tuple_variant(
-        self,
-        name: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Compound<'a>> {
-        self.variant(name, variant)?;
-        self.open(Mark::Tuple)
-    }
-
-    #[inline]
-    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a>> {
-        self.open(Mark::Map)
-    }
-
-    #[inline(always)]
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>> {
-        self.text(Mark::Struct, name)?;
-        self.open(Mark::Field)
-    }
-
-    fn serialize_struct_variant(
-        self,
-        name: &'static str,
-        _: u32,
-        variant: &'static str,
-        _: usize,
-    ) -> Result<Compound<'a>> {
-        self.variant(name, variant)?;
-        self.open(Mark::Field)
-    }
-
-    /// Serde has no sets, so only its type's name tells a `HashSet` from a list.
-    #[inline]
-    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result {
-        let is_set = type_name::<I>().starts_with("&std::collections::hash::set::HashSet<");
-        let mut compound = self.open(if is_set { Mark::Set } else { Mark::Seq })?;
-        for item in items {
-            if is_set { compound.key(&item) } else { compound.encoder.encode(&item) }?;
-        }
-        compound.close()
-    }
-}
-
-pub(crate) struct Compound<'a> {
-    encoder: &'a mut Encoder,
-    first_span: usize,
-}
-
-impl Compound<'_> {
-    /// Starts an entry of a map or set.
-    #[inline]
-    fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result {
-        let start = self.encoder.out.len();
-        self.encoder.encode(key)?;
-        let key_end = self.encoder.out.len();
-        self.encoder.spans.push(Span { start, key_end, end: key_end });
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result {
-        self.encoder.text(Mark::Field, name)?;
-        self.encoder.encode(value)
-    }
-
-    #[inline]
-    fn close(self) -> Result {
-        let encoder = self.encoder;
-        if encoder.spans.len() > self.first_span + 1 {
-            encoder.order(self.first_span);
-        }
-        encoder.spans.truncate(self.first_span);
-        encoder.levels_left += 1;
-        encoder.mark(Mark::End)
-    }
-}
-
-macro_rules! compounds {
-    ($($trait:ident { $(fn $method:ident($this:ident, $value:ident $(, $name:ident)?) => $body:expr;)* })*) => {$(
-        impl ser::$trait for Compound<'_> {
-            type Ok = ();
-            type Error = EncodeError;
-
-            $(#[inline(always)]
-            fn $method<T: Serialize + ?Sized>(&mut $this, $($name: &'static str,)? $value: &T) -> Result {
-                $body
-            })*
-
-            #[inline]
-            fn end(self) -> Result {
-                self.close()
-            }
-        }
-    )*};
-}
-
-compounds! {
-    SerializeSeq { fn serialize_element(self, value) => self.encoder.encode(value); }
-    SerializeTuple { fn serialize_element(self, value) => self.encoder.encode(value); }
-    SerializeTupleStruct { fn serialize_field(self, value) => self.encoder.encode(value); }
-    SerializeTupleVariant { fn serialize_field(self, value) => self.encoder.encode(value); }
-    SerializeStruct { fn serialize_field(self, value, name) => self.field(name, value); }
-    SerializeStructVariant { fn serialize_field(self, value, name) => self.field(name, value); }
-    SerializeMap {
-        fn serialize_key(self, key) => self.key(key);
-        fn serialize_value(self, value) => self.encoder.encode(value);
-    }
 }

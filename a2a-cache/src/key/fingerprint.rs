@@ -1,29 +1,24 @@
 //! How memory knows a run of bytes: whole if it is short, and otherwise by a keyed digest.
 
-use std::sync::LazyLock;
-
-use super::keyed_digest::Secret;
+use super::keyed_digest::Digester;
 
 /// Up to here, hashing and comparing the bytes is faster than a digest, and keeping them is cheap.
 const MAX_WHOLE_BYTES: usize = 2048;
 
-/// `None` if the system has no randomness to give. Then all bytes are kept whole.
-static SECRET: LazyLock<Option<Secret>> = LazyLock::new(Secret::random);
-
 /// Equal for equal bytes.
-#[derive(Clone, Copy, PartialEq, Hash)]
-pub(super) enum Fingerprint<B> {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fingerprint<B> {
     Whole(B),
     Digest([u64; 2]),
 }
 
 impl<'a> Fingerprint<&'a [u8]> {
     #[inline]
-    pub(super) fn of(bytes: &'a [u8]) -> Self {
+    pub(crate) fn of(bytes: &'a [u8]) -> Self {
         if bytes.len() > MAX_WHOLE_BYTES
-            && let Some(secret) = &*SECRET
+            && let Some(digester) = Digester::new()
         {
-            return Self::Digest(secret.digest(bytes));
+            return Self::Digest(digester.finish(bytes));
         }
         Self::Whole(bytes)
     }

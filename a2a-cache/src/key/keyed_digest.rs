@@ -6,20 +6,67 @@
 //!
 //! A digest must never leave the process, nor be logged.
 
+use std::sync::LazyLock;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64, u32x16, u64x8};
 use highway::{HighwayHash, HighwayHasher};
 
 const ROW_BYTES: usize = 64;
 const BLOCK_ROWS: usize = 64;
+pub(super) const BLOCK_BYTES: usize = BLOCK_ROWS * ROW_BYTES;
 /// One pass of NH collides for one key in 2³².
 const PASSES: usize = 4;
 
 /// As many bytes as the widest vector holds.
 type Row = [u8; ROW_BYTES];
 
+static SECRET: LazyLock<Option<Secret>> = LazyLock::new(Secret::random);
+
+/// A digest that is under way.
+#[derive(Clone)]
+pub(super) struct Digester {
+    secret: &'static Secret,
+    hasher: HighwayHasher,
+    len: usize,
+}
+
+impl Digester {
+    /// `None` if the system has no randomness to give.
+    pub(super) fn new() -> Option<Self> {
+        SECRET.as_ref().map(Self::with)
+    }
+
+    fn with(secret: &'static Secret) -> Self {
+        Self { secret, hasher: HighwayHasher::new(secret.highway), len: 0 }
+    }
+
+    /// The bytes so far.
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Takes in whole blocks. Only [`finish`](Self::finish) may give it a part of one.
+    pub(super) fn update(&mut self, bytes: &[u8]) {
+        let (Self { secret, hasher, len }, (rows, rest)) = (self, bytes.as_chunks());
+        for block in rows.chunks(BLOCK_ROWS) {
+            let sums = dispatch!(secret.level, simd => secret.nh(simd, block));
+            hasher.append(sums.map(u64::to_le_bytes).as_flattened());
+        }
+        hasher.append(rest);
+        *len += bytes.len();
+    }
+
+    pub(super) fn finish(mut self, last: &[u8]) -> [u64; 2] {
+        self.update(last);
+        // NH promises nothing for blocks of different lengths.
+        self.hasher.append(&self.len.to_le_bytes());
+        self.hasher.finalize128()
+    }
+}
+
 #[repr(C, align(64))]
-pub(super) struct Secret {
+struct Secret {
     /// Each pass starts one row further on, which is the paper's Toeplitz construction.
     nh: [Row; BLOCK_ROWS + PASSES - 1],
     highway: highway::Key,
@@ -27,26 +74,12 @@ pub(super) struct Secret {
 }
 
 impl Secret {
-    /// `None` if the system has no randomness to give.
-    pub(super) fn random() -> Option<Self> {
+    fn random() -> Option<Self> {
         let mut nh = [[0; ROW_BYTES]; _];
         getrandom::fill(nh.as_flattened_mut()).ok()?;
         let word = || getrandom::u64().ok();
         let highway = highway::Key([word()?, word()?, word()?, word()?]);
         Some(Self { nh, highway, level: Level::new() })
-    }
-
-    pub(super) fn digest(&self, bytes: &[u8]) -> [u64; 2] {
-        let mut hasher = HighwayHasher::new(self.highway);
-        let (rows, rest) = bytes.as_chunks();
-        for block in rows.chunks(BLOCK_ROWS) {
-            let sums = dispatch!(self.level, simd => self.nh(simd, block));
-            hasher.append(sums.map(u64::to_le_bytes).as_flattened());
-        }
-        hasher.append(rest);
-        // NH promises nothing for blocks of different lengths.
-        hasher.append(&bytes.len().to_le_bytes());
-        hasher.finalize128()
     }
 
     /// Each pass adds its key to the block's 32-bit words, multiplies them in pairs, and sums the products.
@@ -92,19 +125,21 @@ mod tests {
 
     #[test]
     fn every_byte_and_the_length_count() {
-        let (secret, mut seen) = (Secret::random().unwrap(), HashSet::new());
+        let (digest, mut seen) =
+            (|bytes: &[u8]| Digester::new().unwrap().finish(bytes), HashSet::new());
         let zeros = vec![0; (2 * BLOCK_ROWS + 1) * ROW_BYTES + 7];
         for at in 0..zeros.len() {
             let mut changed = zeros.clone();
             changed[at] = 0x80;
-            assert!(seen.insert(secret.digest(&changed)), "byte {at}");
-            assert!(seen.insert(secret.digest(&zeros[..at])), "length {at}");
+            assert!(seen.insert(digest(&changed)), "byte {at}");
+            assert!(seen.insert(digest(&zeros[..at])), "length {at}");
         }
     }
 
     #[test]
     fn each_secret_gives_its_own_digests() {
-        let digest = || Secret::random().unwrap().digest(&[0; ROW_BYTES]);
+        let digest =
+            || Digester::with(Box::leak(Secret::random().unwrap().into())).finish(&[0; ROW_BYTES]);
         assert_ne!(digest(), digest());
     }
 }

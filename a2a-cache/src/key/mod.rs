@@ -1,14 +1,22 @@
 //! From a call's arguments to the bytes that identify it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `part`, `parts/`, `fields` | [`KeyPart`], the types that have it, and what its derive calls. |
+//! | `writer`, `common` | Collect the parts of one call, and those that a batch's items share. |
+//! | `encode`, `serializer`, `buffer` | The bytes of a value, from its `KeyPart` or its `Serialize`. |
+//! | `fingerprint`, `keyed_digest` | How memory knows those bytes. |
 
-mod argument;
 mod buffer;
 mod common;
 mod encode;
 mod error;
+mod fields;
 mod fingerprint;
-pub(crate) mod inspect;
 mod keyed_digest;
-mod lookalikes;
+mod part;
+mod parts;
+mod serializer;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -16,17 +24,13 @@ mod writer;
 use std::any::TypeId;
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use sha2::{Digest, Sha256};
-
-pub(crate) use self::argument::Witness;
-pub use self::argument::{Argument, Origin};
 pub use self::common::CommonParts;
 pub(crate) use self::encode::Encoder;
 pub(crate) use self::error::{EncodeError, catch_panic};
-use self::fingerprint::Fingerprint;
-pub(crate) use self::lookalikes::Lookalikes;
+pub use self::fields::Fields;
+pub(crate) use self::fingerprint::Fingerprint;
+pub use self::part::{BySerde, Encoded, KeyEncoder, KeyPart};
 pub use self::writer::KeyWriter;
-pub(crate) use self::writer::{Written, serialize_alike};
 use crate::policy::{CacheKey, Limits};
 
 /// A call's identity within this process. Tables find it by `hash`, then compare all of it.
@@ -35,59 +39,46 @@ pub(crate) struct KeyRef<'a> {
     pub hash: u64,
     handler: TypeId,
     parts: Fingerprint<&'a [u8]>,
-    witness: Option<Fingerprint<&'a [u8]>>,
 }
 
 impl<'a> KeyRef<'a> {
     #[inline]
-    pub(crate) fn new(handler: TypeId, written: &Written<'a>, hasher: &impl BuildHasher) -> Self {
-        let parts = Fingerprint::of(written.bytes);
-        let witness = written.witness.bytes().map(Fingerprint::of);
+    pub(crate) fn new(
+        handler: TypeId,
+        parts: Fingerprint<&'a [u8]>,
+        hasher: &impl BuildHasher,
+    ) -> Self {
         let mut state = hasher.build_hasher();
         handler.hash(&mut state);
-        parts.hash(&mut state);
-        if let Some(witness) = witness {
-            witness.hash(&mut state);
+        match parts {
+            Fingerprint::Whole(bytes) => state.write(bytes),
+            Fingerprint::Digest([first, _]) => state.write_u64(first),
         }
-        Self { hash: state.finish(), handler, parts, witness }
+        Self { hash: state.finish(), handler, parts }
     }
 }
 
-/// An owned [`KeyRef`], with the names that the call has outside the process.
+/// An owned [`KeyRef`], with the name that the call has outside the process.
 pub(crate) struct Key {
     pub hash: u64,
     handler: TypeId,
     parts: Fingerprint<Box<[u8]>>,
-    witness: Option<Fingerprint<Box<[u8]>>>,
     pub name: CacheKey,
-    /// What a stored record holds of the witness. To change it is to lose those records.
-    pub stored_witness: Option<[u8; 32]>,
 }
 
 impl Key {
-    pub(crate) fn new(key: KeyRef<'_>, name: CacheKey, witness: &Witness) -> Self {
-        let stored_witness = witness.bytes().map(|bytes| {
-            Sha256::new().chain_update(name.digest_bytes()).chain_update(bytes).finalize().into()
-        });
-        let KeyRef { hash, handler, parts, witness } = key;
-        let (parts, witness) = (parts.owned(), witness.map(Fingerprint::owned));
-        Self { hash, handler, parts, witness, name, stored_witness }
+    pub(crate) fn new(KeyRef { hash, handler, parts }: KeyRef<'_>, name: CacheKey) -> Self {
+        Self { hash, handler, parts: parts.owned(), name }
     }
 
     #[inline]
     pub(crate) fn borrowed(&self) -> KeyRef<'_> {
-        KeyRef {
-            hash: self.hash,
-            handler: self.handler,
-            parts: self.parts.borrowed(),
-            witness: self.witness.as_ref().map(Fingerprint::borrowed),
-        }
+        KeyRef { hash: self.hash, handler: self.handler, parts: self.parts.borrowed() }
     }
 
     /// The size of each allocation that it owns.
-    pub(crate) fn allocations(&self) -> [usize; 3] {
-        let witness = self.witness.as_ref().map_or(0, Fingerprint::heap_bytes);
-        [self.parts.heap_bytes(), witness, self.name.agent().len()]
+    pub(crate) fn allocations(&self) -> [usize; 2] {
+        [self.parts.heap_bytes(), self.name.agent().len()]
     }
 }
 

@@ -6,14 +6,13 @@ use serde::ser::{SerializeMap, SerializeStruct};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::inspect::traits::Traits;
 use super::*;
 use crate::policy::NoKey;
 
 const LIMITS: Limits = Limits { bytes: 1 << 20, depth: 128 };
 
 fn try_key(limits: Limits, value: &impl Serialize) -> Result<Vec<u8>, NoKey> {
-    KeyWriter::with(limits, &|key| key.push(value), |bytes| bytes.map(<[u8]>::to_vec))
+    KeyWriter::with(limits, &|key| key.push(&BySerde(value)), |bytes| bytes.map(<[u8]>::to_vec))
 }
 
 fn key(value: &impl Serialize) -> Vec<u8> {
@@ -211,26 +210,46 @@ fn endless_values_are_refused() {
 }
 
 #[test]
-fn a_stored_witness_is_the_sha_256_of_the_name_and_the_whole_witness() {
-    /// A type of this crate's would be plain, and have no witness.
-    type Note = std::cmp::Reverse<String>;
+fn each_type_has_the_bytes_of_its_serialized_form() {
+    use std::collections::{BTreeSet, LinkedList, VecDeque};
+    use std::ops::Bound;
+    use std::sync::{Arc, Mutex, RwLock};
 
-    let traits = Traits { debug: Some(<Note as std::fmt::Debug>::fmt), ..Traits::NONE };
-    let argument = Argument { name: "note", origin: Origin::Concrete, traits, round_trip: None };
-    for length in [10, 10_000] {
-        let note = std::cmp::Reverse("x".repeat(length));
-        let stored = KeyWriter::with_witness(
-            LIMITS,
-            &|key| key.push_argument(&note, &argument),
-            |written| {
-                let written = written.unwrap();
-                let key =
-                    KeyRef::new(TypeId::of::<Note>(), &written, &std::hash::RandomState::new());
-                Key::new(key, CacheKey::new("agent", [7; 32]), written.witness).stored_witness
-            },
+    macro_rules! same {
+        ($($value:expr),* $(,)?) => {$(
+            let value = $value;
+            let part = KeyWriter::with(LIMITS, &|key| key.push(&value), |it| it.map(<[u8]>::to_vec));
+            assert_eq!(part, Ok(key(&value)), stringify!($value));
+        )*};
+    }
+
+    same! {
+        (1_u8, -1_i64, 0.5_f32, 'x', "a", ()), (1,), [1, 2], [0_u8; 0], vec![Some(1), None],
+        VecDeque::from([1]), LinkedList::from([1]), BTreeSet::from([2, 1]),
+        (0..50).collect::<HashSet<_>>(), (0..50).map(|n| (n, [n])).collect::<HashMap<_, _>>(),
+        BTreeMap::from([(300, "a"), (2, "b")]), Ok::<u8, u8>(1), Err::<u8, u8>(1),
+        1..2, 1..=2, 1.., ..2, [Bound::Included(1), Bound::Excluded(1), Bound::Unbounded],
+        Box::new(Arc::new(Mutex::new(RwLock::new(std::cell::RefCell::new(1))))),
+        Arc::downgrade(&Arc::new(1)), std::cmp::Reverse(std::num::Wrapping(1)),
+        std::borrow::Cow::from("a"), std::path::Path::new("/a"), std::marker::PhantomData::<u8>,
+    }
+}
+
+#[test]
+fn a_key_that_is_digested_as_it_comes_has_the_fingerprint_of_the_whole() {
+    let lengths = [0, 1, 2047, 4000, 4093, 4094, 4095, 4096, 8190, 8192, 20_000];
+    for (first, second) in lengths.iter().flat_map(|a| lengths.map(|b| (*a, b))) {
+        let texts = ["a".repeat(first), "b".repeat(second)];
+        let map: HashMap<_, _> = (0..).zip(&texts).collect();
+        let write = |key: &mut KeyWriter| key.push(&(&texts, &map, vec![7; second], &texts));
+        let mut writer = KeyWriter::default();
+        let whole = writer.whole(LIMITS, &write).unwrap().to_vec();
+        assert!(
+            writer.fingerprint(LIMITS, &write) == Ok(Fingerprint::of(&whole)),
+            "{first} {second}"
         );
-        let printed = format!("{note:?}");
-        let whole = [&[7; 32], printed.as_bytes(), &(printed.len() as u64).to_be_bytes()].concat();
-        assert_eq!(stored, Some(Sha256::digest(whole).into()));
+        for (bytes, fits) in [(whole.len(), true), (whole.len() - 1, false)] {
+            assert_eq!(writer.fingerprint(Limits { bytes, ..LIMITS }, &write).is_ok(), fits);
+        }
     }
 }

@@ -11,22 +11,23 @@ use crate::memory::Entry;
 use crate::util::sync::Unpoison;
 use crate::value::{Codec, Shape};
 
-static INSTALLED: LazyLock<RwLock<CacheManager>> = LazyLock::new(RwLock::default);
+static INSTALLED: LazyLock<RwLock<Arc<Components>>> =
+    LazyLock::new(|| RwLock::new(CacheManager::default().components));
 static INSTALLS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// This thread's handle, and `INSTALLS` when it was taken. Hits then write nothing shared.
-    static HANDLE: Cell<Option<(usize, CacheManager)>> = const { Cell::new(None) };
+    static HANDLE: Cell<Option<(usize, Arc<Components>)>> = const { Cell::new(None) };
 }
 
-pub(super) fn install(cache: CacheManager) {
+pub(super) fn install(cache: Arc<Components>) {
     let previous = std::mem::replace(&mut *INSTALLED.write().unpoison(), cache);
     INSTALLS.fetch_add(1, SeqCst);
     drop(previous);
 }
 
 #[inline]
-pub(super) fn with_installed<T>(read: impl FnOnce(&CacheManager) -> T) -> T {
+pub(super) fn with_installed<T>(read: impl FnOnce(&Arc<Components>) -> T) -> T {
     let installs = INSTALLS.load(SeqCst);
     let cache = match HANDLE.try_with(Cell::take) {
         Ok(Some((seen, cache))) if seen == installs => cache,
@@ -63,6 +64,6 @@ fn find(
     };
     match cache.map(|cache| &cache.components).or(context.cache.as_ref()) {
         Some(cache) => find_in(cache),
-        None => with_installed(|cache| find_in(&cache.components)),
+        None => with_installed(find_in),
     }
 }

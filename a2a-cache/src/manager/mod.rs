@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use self::builder::CacheBuilder;
 pub use self::current::lookup;
 pub use self::storage::Storage;
-use crate::call::{CachedRun, Components, Context, NotAFuture};
+use crate::call::{Components, Context, NotAFuture};
 use crate::error::Error;
 #[cfg(any(feature = "client", feature = "server"))]
 use crate::policy::Limits;
@@ -28,8 +28,8 @@ use crate::util::sync::block_on;
 #[derive(Clone)]
 pub struct CacheManager {
     pub(crate) components: Arc<Components>,
-    /// The run in which this handle was taken. Its scopes carry that run to other threads and tasks.
-    run: CachedRun,
+    /// Where [`current`](Self::current) was called. Its scopes carry that to other threads and tasks.
+    taken_in: Context,
 }
 
 impl CacheManager {
@@ -64,19 +64,19 @@ impl CacheManager {
 
     /// The manager that a handler without a `cache` option would use here.
     ///
-    /// Taken inside a handler, it ties its scopes to that run: on any thread or task, the run
-    /// inherits the tags of the calls made in them.
+    /// Its scopes carry to any thread or task all that surrounds this call: the handler's run, a bypass,
+    /// a refresh and an observer.
     #[must_use]
     pub fn current() -> Self {
-        let Context { cache, run, .. } = Context::current();
+        let mut taken_in = Context::current();
         let components =
-            cache.unwrap_or_else(|| current::with_installed(|cache| cache.components.clone()));
-        Self { components, run }
+            taken_in.cache.take().unwrap_or_else(|| current::with_installed(Arc::clone));
+        Self { components, taken_in: Context::default().within(&taken_in) }
     }
 
     /// Makes this the process's cache from the next call on, in place of any other.
     pub fn install(&self) {
-        current::install(self.clone());
+        current::install(self.components.clone());
     }
 
     /// Runs `body` with this manager in place of the installed one, so that tests can run side by
@@ -85,18 +85,16 @@ impl CacheManager {
         self.context().enter(body)
     }
 
-    /// [`scope`](Self::scope) for a future.
+    /// [`scope`](Self::scope) for a future. It carries all that surrounds this call to wherever it is polled.
     pub fn ascope<F: Future>(&self, body: F) -> impl Future<Output = F::Output> + use<F> {
-        let cache =
-            Self { components: self.components.clone(), run: Context::current().run.or(&self.run) };
+        let cache = Self { components: self.components.clone(), taken_in: self.context() };
         async move { cache.context().drive(pin!(body)).await }
     }
 
     /// Drops the answers that `target` names. A run that is under way for one of them still answers
     /// its caller, but its result is not stored and later callers don't join it.
     ///
-    /// A tag also names the answers that were built on an answer with that tag. A key or an agent
-    /// does not.
+    /// The answers that were built on those go too.
     ///
     /// With a shared backend, other processes drop them from their memory within a second.
     /// In [`Mode::Replay`] it does nothing.
@@ -138,10 +136,10 @@ impl CacheManager {
     ///
     /// As for `erase`.
     pub async fn aerase(&self, target: Target) -> Result<(), Error> {
-        if let Target::Key(key) = &target {
-            self.ainvalidate(Target::Key(key.dry_run_twin())).await?;
+        // A key's list has a tag, so the sweep looks for the answers that were built on it too.
+        for target in target.erased_with() {
+            self.ainvalidate(target).await?;
         }
-        self.ainvalidate(target).await?;
         Ok(self.components.in_this_process().sweep().await?)
     }
 
@@ -211,15 +209,41 @@ impl CacheManager {
     }
 
     fn new(components: Components) -> Self {
-        Self { components: Arc::new(components), run: CachedRun::default() }
+        Self { components: Arc::new(components), taken_in: Context::default() }
     }
 
     /// The current context, within this manager's scope.
     fn context(&self) -> Context {
-        let mut context = Context::current();
-        (context.cache, context.run) = (Some(self.components.clone()), context.run.or(&self.run));
+        let mut context = Context::current().within(&self.taken_in);
+        context.cache = Some(self.components.clone());
         context
     }
+}
+
+/// `tokio::spawn` within the current manager's [scope](CacheManager::ascope). Needs the `tokio` feature.
+///
+/// A handler's answer then depends on the cached calls that the task makes, and a bypass reaches them.
+///
+/// ```
+/// # use a2a_cache::a2a_cached;
+/// # #[a2a_cached] async fn search(query: String) -> String { query }
+/// #[a2a_cached]
+/// async fn research(topic: &str) -> Result<String, tokio::task::JoinError> {
+///     let news = a2a_cache::spawn(search(format!("news of {topic}")));
+///     Ok(search(topic.to_owned()).await + &news.await?)
+/// }
+/// ```
+///
+/// # Panics
+///
+/// Outside a Tokio runtime.
+#[cfg(feature = "tokio")]
+#[track_caller]
+pub fn spawn<F>(task: F) -> tokio::task::JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    tokio::spawn(CacheManager::current().ascope(task))
 }
 
 /// A new cache in memory, with the default settings.

@@ -82,6 +82,11 @@ impl Freshness {
         ttl.min(max_age.limit)
     }
 
+    /// When it stops being fresh for a call with that TTL. `None` for never.
+    pub(crate) fn expires(&self, ttl: Duration) -> Option<SystemTime> {
+        self.created.checked_add(self.ttl_for(MaxAge::for_ttl(ttl)))
+    }
+
     /// Whether it is too old to be served even as a stale answer.
     pub(crate) fn is_over(&self, now: SystemTime) -> bool {
         self.age(now).is_some_and(|age| age >= self.ttl.saturating_add(self.grace))

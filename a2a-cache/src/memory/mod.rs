@@ -90,10 +90,15 @@ impl LocalTier {
     pub(crate) fn invalidate(&self, target: &Target) {
         for token in self.index.revoke(target) {
             self.history.record(&token.key, MissCause::Invalidated);
-            if let Some(store) = &self.store {
-                store.remove(&token);
-            }
+            self.forget(&token);
         }
         self.history.record_invalidation(target);
+    }
+
+    /// Drops the entry that holds `token`.
+    pub(crate) fn forget(&self, token: &Arc<InvalidationToken>) {
+        if let Some(store) = &self.store {
+            store.remove(token);
+        }
     }
 }

@@ -61,8 +61,21 @@ impl InvalidationToken {
         [Label::Key(name), Label::Agent(name.agent())].into_iter().chain(tags)
     }
 
+    /// Whether `target` names it, or an answer that it is built on.
     pub(crate) fn is_named_by(&self, target: &Target) -> bool {
-        Label::of(target).is_none_or(|named| self.labels().any(|label| label == named))
+        let is_built_on = || target.dependents().iter().any(|tag| self.has(Label::of(tag)));
+        self.has(Label::of(target)) || (!self.tags.is_empty() && is_built_on())
+    }
+
+    /// Every token has `None`, which stands for everything.
+    fn has(&self, named: Option<Label<'_>>) -> bool {
+        named.is_none_or(|named| self.labels().any(|label| label == named))
+    }
+
+    /// Whether any tag has been invalidated since it was issued.
+    pub(crate) fn predates_a_tags_invalidation(&self) -> bool {
+        let tables = self.issuer.tables.lock().unpoison();
+        tables.recent_tags.front().is_some_and(|(_, issued)| *issued >= self.serial)
     }
 
     pub(crate) fn has_same_manager(&self, other: &Self) -> bool {
@@ -71,9 +84,7 @@ impl InvalidationToken {
 
     /// Remembers its answer's record, so that a run that uses the answer can look for it later.
     pub(crate) fn note_record(&self, record: &[u8]) {
-        if !self.tags.is_empty() {
-            self.record.get_or_init(|| self.issuer.hasher.hash_one(record));
-        }
+        self.record.get_or_init(|| self.issuer.hasher.hash_one(record));
     }
 
     pub(crate) fn has_record(&self, record: &[u8]) -> bool {
@@ -176,22 +187,25 @@ impl InvalidationIndex {
         token
     }
 
-    /// Revokes the tokens that `target` names, and returns them.
+    /// Revokes the tokens that `target` names, and those built on them, and returns them.
     pub(crate) fn revoke(&self, target: &Target) -> Vec<Arc<InvalidationToken>> {
-        let label = Label::of(target);
-        let hash = label.map(|label| self.hasher.hash_one(label));
-        let range = (hash.unwrap_or(0), 0)..=(hash.unwrap_or(u64::MAX), u64::MAX);
+        let dependents = target.dependents();
+        let labels: Vec<_> = [target].into_iter().chain(&dependents).map(Label::of).collect();
+        let is_named = |token: &Arc<InvalidationToken>| labels.iter().any(|it| token.has(*it));
         let mut tables = self.tables.lock().unpoison();
-        if let (Some(Label::Tag(_)), Some(hash)) = (label, hash) {
-            let issued = tables.issued;
-            tables.recent_tags.push_front((hash, issued));
+        if let Some(label @ Label::Tag(_)) = labels[0] {
+            let recent = (self.hasher.hash_one(label), tables.issued);
+            tables.recent_tags.push_front(recent);
             tables.recent_tags.truncate(RECENT_TAGS);
         }
-        let mut tokens: Vec<_> =
-            tables.rows.range(range).filter_map(|row| row.1.upgrade()).collect();
-        tokens.iter().filter(|token| token.is_named_by(target)).for_each(|token| token.revoke());
+        let rows = labels.iter().flat_map(|label| {
+            let hash = label.map(|label| self.hasher.hash_one(label));
+            tables.rows.range((hash.unwrap_or(0), 0)..=(hash.unwrap_or(u64::MAX), u64::MAX))
+        });
+        let mut tokens: Vec<_> = rows.filter_map(|row| row.1.upgrade()).collect();
+        tokens.iter().filter(|token| is_named(token)).for_each(|token| token.revoke());
         drop(tables);
-        tokens.retain(|token| token.is_named_by(target));
+        tokens.retain(is_named);
         tokens
     }
 }

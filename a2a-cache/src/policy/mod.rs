@@ -1,5 +1,6 @@
 //! Plain data: how long answers last, what names them, what they cost, their limits, and why a call missed.
 
+pub(crate) mod built_on;
 mod mode;
 mod reasons;
 mod settings;

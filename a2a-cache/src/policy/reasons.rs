@@ -50,26 +50,9 @@ pub enum NoKey {
     /// Its arguments pass the depth limit.
     #[error("it is nested deeper than the depth limit")]
     TooDeep,
-    /// An argument's `Serialize` failed or panicked.
+    /// An argument failed or panicked as it was written.
     #[error("it failed to serialize")]
     Unserializable,
-    /// A value in it serializes as a mask, such as `***`.
-    #[error(
-        "it serializes as a mask; write `skip(…)`, and put what tells callers apart in `key(…)`"
-    )]
-    Masked,
-    /// An argument may hold something that neither `Serialize`, `Hash` nor `Debug` shows.
-    #[error(
-        "it may hold more than it serializes, and no `Hash` or `Debug` shows the rest; derive one \
-         of them, or write `skip(…)` and put what affects the answer in `key(…)`"
-    )]
-    Hidden,
-    /// An argument's type is generic, and none of its bounds can show what it holds.
-    #[error(
-        "its type is generic, and may hold more than it serializes; add `Debug` or `Hash` to the \
-         type's bounds, or write `skip(…)` and put what affects the answer in `key(…)`"
-    )]
-    Unbounded,
     /// Its tags pass their limits.
     #[error("it has too many tags, or one that is too long")]
     Tags,
@@ -91,8 +74,8 @@ pub enum NotStorable {
     /// `cache_if` turned it down.
     #[error("`cache_if` turned it down")]
     CacheIf,
-    /// The run called `do_not_cache`, or was canceled.
-    #[error("its run or a cancel kept it out")]
+    /// The run called `do_not_cache`, was canceled, or used an answer that was stale or was kept out.
+    #[error("its run, a cancel or an answer that it used kept it out")]
     DoNotCache,
     /// It shows an id or a credential of the request that made it.
     #[error("it shows an id or a credential of its request")]
@@ -118,8 +101,8 @@ pub enum NotStorable {
     /// The agent's reply sets a cookie.
     #[error("its reply sets a cookie")]
     SetsCookie,
-    /// It has no time left, by its reply's `Cache-Control`, `Expires` or `Age`, or by an inner cache's word.
-    #[error("it has no time left, by its reply's `Cache-Control`, `Expires` or `Age`")]
+    /// It has no time left, by its reply's `Cache-Control`, `Expires` or `Age`, or by an answer that it used.
+    #[error("it has no time left, by its reply's headers or by an answer that it used")]
     Stale,
     /// It passes the size limit.
     #[error("it is larger than the size limit")]
@@ -168,9 +151,6 @@ pub enum NotShareable {
     /// It would come back from JSON changed.
     #[error("it would not come back from JSON as it is")]
     Lossy,
-    /// It serializes as a mask, such as `***`.
-    #[error("it serializes as a mask")]
-    Masked,
     /// No trait of its type can show that it comes back from JSON unchanged.
     #[error(
         "nothing shows that it would come back from JSON as it is; derive `PartialEq` or `Debug` \

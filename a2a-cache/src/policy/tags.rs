@@ -9,7 +9,7 @@ const MAX_TAG_BYTES: usize = 1024;
 /// One tag or several: a string, or an `Option`, array, slice or `Vec` of tags.
 ///
 /// A call with more than 1,024 tags, or a tag longer than 1,024 bytes, runs uncached. A run
-/// also inherits the tags of the cached calls that it makes, and is not stored if that makes too many.
+/// also inherits the tags of the cached calls that it makes.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tag",
     label = "write a string, such as `format!(\"doc:{{id}}\")`, or a list of strings"

@@ -54,7 +54,6 @@ impl CacheKey {
     }
 
     /// The tag on a gateway's copies of this answer, from which it serves the tasks of hits.
-    #[cfg(feature = "cli")]
     pub(crate) fn tag_of_copies(&self) -> String {
         format!("hits-of:{}", self.digest())
     }
@@ -126,6 +125,12 @@ impl Target {
     #[must_use]
     pub fn all() -> Self {
         Self::All
+    }
+
+    /// This, and for a key the other entries that hold its answer: a dry run's, and a gateway's copies.
+    pub(crate) fn erased_with(&self) -> Vec<Self> {
+        let Self::Key(key) = self else { return vec![self.clone()] };
+        vec![self.clone(), Self::Key(key.dry_run_twin()), Self::Tag(key.tag_of_copies())]
     }
 
     /// Its text in a log, which has a tag's digest in place of the tag. A release that knows no digests

@@ -9,7 +9,7 @@ use super::Metadata;
 use super::json::has_inexact_number;
 use super::marker;
 use super::size::Room;
-use crate::key::EncodeError;
+use crate::key::{BySerde, EncodeError, Encoded, KeyEncoder, KeyPart};
 use crate::manager::CacheManager;
 use crate::policy::Limits;
 
@@ -45,6 +45,12 @@ const CONFIGURATION_FIELDS: &[&str] =
 /// The content of a request that is past the limits fails to serialize, and equals no other content.
 #[derive(Clone, Debug)]
 pub struct Content(Result<Value, EncodeError>);
+
+impl KeyPart for Content {
+    fn encode_key(&self, encoder: KeyEncoder<'_>) -> Encoded {
+        BySerde(self).encode_key(encoder)
+    }
+}
 
 impl Serialize for Content {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

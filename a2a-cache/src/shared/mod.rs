@@ -13,6 +13,8 @@ mod invalidate;
 mod lease;
 mod pending;
 pub(crate) mod record;
+#[cfg(feature = "client")]
+mod retag;
 mod store;
 mod totals;
 mod verify;
@@ -33,7 +35,7 @@ pub(crate) use self::lease::{Lease, TERM};
 use self::pending::{ExitDelay, PendingWrites};
 pub(crate) use self::store::{Paid, StoreOutcome};
 use self::totals::UnsentTotals;
-pub(crate) use self::verify::{Dependency, Provenance};
+pub(crate) use self::verify::{Allowance, Dependency, Provenance};
 use crate::backend::contract::MANAGEMENT_TIMEOUTS;
 use crate::backend::driver::{Driver, Request};
 use crate::backend::{BackendError, Caller, Changes, Slot};
@@ -129,6 +131,10 @@ impl SharedTier {
     pub(crate) fn stop(self: &Arc<Self>) {
         self.flush_totals(ExitDelay::begin());
         self.breaker.stop();
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.breaker.is_closed()
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

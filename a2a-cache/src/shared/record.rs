@@ -30,9 +30,6 @@ pub(crate) struct Record<'a> {
     pub spent: Spending,
     pub tags: Vec<String>,
     check: &'a str,
-    /// A digest of what the arguments' `Hash` and `Debug` show, if they have a witness.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    witness: Option<String>,
     #[serde(borrow)]
     pub value: &'a RawValue,
 }
@@ -41,6 +38,13 @@ impl<'a> Record<'a> {
     /// Reads an entry without knowing the type of its value.
     pub(crate) fn inspect(entry: &'a [u8]) -> Option<Self> {
         serde_json::from_slice(entry).ok().filter(|record: &Self| record.format == FORMAT)
+    }
+
+    /// How much longer it is to be kept. `None` for ever.
+    #[cfg(feature = "client")]
+    pub(super) fn kept_for(&self, now: SystemTime) -> Option<Duration> {
+        let end = self.created_ms.saturating_add(self.ttl_ms?).saturating_add(self.grace_ms);
+        Some(Duration::from_millis(end.saturating_sub(unix_millis(now))))
     }
 }
 
@@ -53,10 +57,6 @@ pub(crate) enum Unreadable {
     Format(u32),
     #[error("it is corrupt, or was stored when its type had another shape")]
     Shape,
-    #[error("it answers other arguments that serialize alike")]
-    OtherArguments,
-    #[error("it may differ from what was stored: {0}")]
-    NotShareable(#[from] NotShareable),
 }
 
 pub(crate) struct Loaded {
@@ -76,10 +76,6 @@ fn check(key: &CacheKey, value: &dyn ErasedValue, limits: Limits) -> Option<u128
     })
 }
 
-fn witness(key: &Key) -> Option<String> {
-    key.stored_witness.map(hex::encode)
-}
-
 /// How a record is written. All are read alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
@@ -96,7 +92,6 @@ pub(crate) fn write(
     form: Form,
 ) -> Result<Vec<u8>, NotShareable> {
     let Entry { key, value, freshness, token, .. } = entry;
-    codec.comparison.check(&**value, limits)?;
     let round_trip = || {
         let (created, cost, json) = match form {
             Form::Quick => (freshness.created, freshness.cost, value.to_json()),
@@ -116,14 +111,13 @@ pub(crate) fn write(
             spent: entry.spending().clone(),
             tags: token.tags.to_vec(),
             check: &format!("{:032x}", check(&key.name, &**value, limits)?),
-            witness: witness(key),
             value: &json.ok()?,
         };
         let bytes = serde_json::to_vec(&record).ok()?;
         let loaded = read(&bytes, key, codec, limits, freshness.created).ok()?;
-        codec.comparison.same(&**value, &*loaded.value, limits).then_some(bytes)
+        Some(codec.comparison.check(&**value, &*loaded.value, limits).map(|()| bytes))
     };
-    catch_panic(|| Ok(round_trip())).ok().flatten().ok_or(NotShareable::Lossy)
+    catch_panic(|| Ok(round_trip())).ok().flatten().unwrap_or(Err(NotShareable::Lossy))
 }
 
 pub(crate) fn read(
@@ -170,16 +164,10 @@ fn load(
     limits: Limits,
     now: SystemTime,
 ) -> Result<Loaded, Unreadable> {
-    // A record without a witness is of a call that had none, or is older than witnesses.
-    if record.witness.is_some() && record.witness != witness(key) {
-        return Err(Unreadable::OtherArguments);
-    }
     let value = catch_panic(|| Ok((codec.from_json)(value).ok())).ok().flatten();
     let expected = u128::from_str_radix(record.check, 16).map_err(|_| Unreadable::Corrupt)?;
     let value = value.filter(|value| check(&key.name, &**value, limits) == Some(expected));
     let value = value.ok_or(Unreadable::Shape)?;
-    // Earlier releases stored values that this one would not.
-    codec.comparison.check(&*value, limits)?;
     let mut tags = record.tags;
     tags.sort_unstable();
     let freshness = Freshness {

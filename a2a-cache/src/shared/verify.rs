@@ -5,11 +5,12 @@
 //! by asking the backend whether it still holds that very answer.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::{Dispatch, SharedTier};
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
-use crate::policy::Target;
+use crate::policy::{Target, built_on};
 use crate::util::sync::Unpoison;
 
 /// What a result rests on, as known when its run ends.
@@ -21,17 +22,49 @@ pub(crate) struct Provenance {
     pub used: Vec<Dependency>,
 }
 
-/// A tagged answer that a run used.
+/// An answer that a run used.
 #[derive(Clone)]
 pub(crate) struct Dependency {
     pub token: Arc<InvalidationToken>,
     /// The shared tier of the manager that issued the token.
     pub tier: Option<Arc<SharedTier>>,
+    /// If not, the token only stands in for its tags, and its key means nothing.
+    pub is_answer: bool,
+    pub allows: Allowance,
+}
+
+/// What a used answer allows the answer that is built on it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Allowance {
+    /// When it expires, unless it has a TTL of its own.
+    pub expires: Option<SystemTime>,
+    /// Whether it is not to be stored at all.
+    pub is_kept_out: bool,
+}
+
+impl Allowance {
+    pub(crate) const KEPT_OUT: Self = Self { expires: None, is_kept_out: true };
+
+    pub(crate) fn until(expires: Option<SystemTime>) -> Self {
+        Self { expires, is_kept_out: false }
+    }
+
+    pub(crate) fn restrict(&mut self, other: Self) {
+        self.expires = self.expires.into_iter().chain(other.expires).min();
+        self.is_kept_out |= other.is_kept_out;
+    }
 }
 
 impl Dependency {
-    pub(crate) fn with_token(&self, token: Arc<InvalidationToken>) -> Self {
-        Self { token, tier: self.tier.clone() }
+    /// One of the same manager, for the tags of `token`.
+    pub(crate) fn standing_in(&self, token: Arc<InvalidationToken>) -> Self {
+        Self { token, tier: self.tier.clone(), is_answer: false, allows: Allowance::default() }
+    }
+
+    /// The tags of an answer that is built on it.
+    pub(crate) fn tags(&self) -> impl Iterator<Item = String> {
+        let own = self.is_answer.then(|| built_on::answer(&self.token.key.name));
+        self.token.tags.iter().cloned().chain(own.into_iter().flatten())
     }
 }
 

@@ -10,7 +10,6 @@ use std::time::Duration;
 use super::amounts::{Columns, Sums, Units};
 use super::stripes::Stripes;
 use super::{AgentStats, Meter, Series, Stats};
-use crate::key::Lookalikes;
 use crate::policy::{InvalidSpending, NotStorable, Spending};
 use crate::util::sync::{RwLock, Unpoison};
 
@@ -73,7 +72,6 @@ impl Meters {
 
 pub(crate) struct AgentCounters {
     name: String,
-    pub lookalikes: Lookalikes,
     counters: Stripes<COUNTERS>,
     meters: Meters,
     spent: Sums,
@@ -100,7 +98,6 @@ impl AgentCounters {
         let (ignored, errors, unshared, precautions, entries, bytes) = Default::default();
         Self {
             name: name.to_owned(),
-            lookalikes: Lookalikes::default(),
             counters: Stripes::new(),
             meters: Meters::new(name, new_meter),
             spent: Sums::new(units, Series::AMOUNT_SPENT, name),

@@ -4,9 +4,9 @@ use std::any::{Any, type_name};
 use std::fmt::Debug;
 use std::marker::PhantomData;
 
-use super::round_trip::{Comparison, ResultProbe, debug_of};
+use super::round_trip::Comparison;
+use super::traits::{ResultProbe, Traits, debug_of};
 use super::{ErasedValue, Storable};
-use crate::key::inspect::traits::Traits;
 
 /// The part of a result that may be stored.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl<R> Copy for Shape<R> {}
 impl<R> Shape<R> {
     /// Sets how a value is compared with what comes back from its JSON.
     #[must_use]
-    pub const fn compared_by(mut self, traits: Traits<dyn Any>) -> Self {
+    pub const fn compared_by(mut self, traits: Traits) -> Self {
         self.codec.comparison.traits = traits;
         self
     }
@@ -66,7 +66,7 @@ impl Codec {
     }
 }
 
-const fn by_debug<T: Debug + 'static>() -> Traits<dyn Any> {
+const fn by_debug<T: Debug + 'static>() -> Traits {
     Traits { debug: Some(debug_of::<T>()), ..Traits::NONE }
 }
 

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Result;
 use serde_json::value::RawValue;
 
+use super::known::is_known;
 use super::{Codec, ErasedValue};
-use crate::key::inspect::is_plain;
 use crate::util::members::Members;
 use crate::util::whitespace;
 
@@ -21,7 +21,7 @@ const READINGS: usize = 32;
 pub(crate) fn stable_json(value: &dyn ErasedValue, codec: Codec) -> Result<Box<RawValue>> {
     let (json, name) = (value.to_json()?, (codec.type_name)());
     // Text and embeddings are large, and have nothing to sort.
-    if is_plain(name) && !name.contains("Set") && !json.get().contains('{') {
+    if is_known(name) && !name.contains("Set") && !json.get().contains('{') {
         return Ok(json);
     }
     let read_back = |_| (codec.from_json)(json.get())?.to_json();

@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::weight::weigh;
-use crate::key::inspect::Outline;
 use crate::key::{EncodeError, Encoder};
 
 /// A value that the cache can hold. Every type with these supertraits is one.
@@ -31,22 +30,17 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable f
 pub(crate) trait ErasedValue: Any + Send + Sync {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), EncodeError>;
     fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
-    fn outline(&self) -> Result<Outline, EncodeError>;
     /// A copy without spare capacity, and the memory that it occupies.
     fn copy(&self) -> Result<WeighedValue, EncodeError>;
 }
 
 impl<T: Storable> ErasedValue for T {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), EncodeError> {
-        encoder.encode(self)
+        encoder.serialized(self)
     }
 
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         to_raw_value(self)
-    }
-
-    fn outline(&self) -> Result<Outline, EncodeError> {
-        Outline::of(self)
     }
 
     fn copy(&self) -> Result<WeighedValue, EncodeError> {

@@ -25,7 +25,7 @@ impl Verdict {
         encoder.reset(limits);
         let within_limits = catch_panic(|| value.encode(&mut encoder));
         match part {
-            ResultPart::Whole(_) if encoder.holds_err() => Self::Failed,
+            _ if encoder.holds_err() => Self::Failed,
             ResultPart::Whole(_) if encoder.holds_none() => Self::Declined(NotStorable::IsNone),
             _ if within_limits.is_ok() && is_unfinished(value, (codec.type_name)()) => {
                 Self::Declined(NotStorable::Unfinished)

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::rc::Rc;
 
-use a2a_cache::a2a_cached;
+use a2a_cache::{KeyPart, a2a_cached};
 use a2a_cache_tests::Runs;
 use a2a_cache_tests::script::{Failure, Token, read};
 use futures::executor::block_on;
@@ -199,7 +199,7 @@ fn an_error_need_not_be_clone_or_send() {
     hits!(|runs, text| boxed(runs, text), io(runs, text));
 }
 
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, KeyPart)]
 struct Model(Runs);
 
 impl Model {
@@ -249,7 +249,7 @@ fn methods_and_trait_methods_can_stream() {
 #[test]
 fn a_generic_handler_can_stream() {
     #[a2a_cached(stream)]
-    fn argument<T: AsRef<str> + serde::Serialize>(runs: Runs, text: T) -> impl Stream<Item = char> {
+    fn argument<T: AsRef<str> + KeyPart>(runs: Runs, text: T) -> impl Stream<Item = char> {
         spell(&runs, text.as_ref())
     }
     #[a2a_cached(stream)]

@@ -21,7 +21,7 @@ fn not_a_list(text: &str) -> Vec<String> { vec![text.to_string()] }
 #[a2a_cached(each = texts)]
 fn one_result(texts: Vec<String>) -> String { texts.concat() }
 
-#[derive(serde::Serialize)]
+#[derive(a2a_cache::KeyPart)]
 struct Doc;
 
 #[a2a_cached(each = docs)]

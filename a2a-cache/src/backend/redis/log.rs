@@ -58,7 +58,9 @@ async fn run(
     if let Some(Invalidation { target, origin }) = append {
         call.arg(origin).arg(target.to_log());
         if !redis.is_cluster() {
-            call.key(names::invalidated_by(namespace, target));
+            for target in target.and_dependents() {
+                call.key(names::invalidated_by(namespace, &target));
+            }
         }
     }
     following_redirects(|| async { call.invoke_async(&mut redis.clone()).await }).await
@@ -73,17 +75,21 @@ async fn begin_in_cluster(
 ) -> RedisResult<()> {
     run(redis, namespace, None, "", Some(invalidation)).await?;
     // Only a command with one key can follow it to another node while its slot is being moved.
-    let unlink = |key| {
-        following_redirects(move || async move {
+    let unlink = async |key: &String| {
+        following_redirects(|| async {
             redis::cmd("UNLINK").arg(key).exec_async(&mut redis.clone()).await
         })
+        .await
     };
-    let keys = names::invalidated_by(namespace, &invalidation.target);
-    if matches!(invalidation.target, Target::Key(_)) {
-        // The lease goes first, so that its holder can't store in between.
-        unlink(&keys[0]).await?;
+    for target in invalidation.target.and_dependents() {
+        let keys = names::invalidated_by(namespace, &target);
+        if matches!(target, Target::Key(_)) {
+            // The lease goes first, so that its holder can't store in between.
+            unlink(&keys[0]).await?;
+        }
+        try_join_all(keys.iter().map(&unlink)).await?;
     }
-    try_join_all(keys.iter().map(unlink)).await.map(drop)
+    Ok(())
 }
 
 /// The log's newest id, if there is a log.

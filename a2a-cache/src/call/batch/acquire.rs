@@ -110,12 +110,6 @@ impl Item {
 impl Rounds {
     async fn settle(&mut self, mut open: Vec<Box<Item>>) {
         open.sort_unstable_by(|a, b| a.rank().cmp(b.rank()));
-        for at in 1..open.len() {
-            // Items that differ only in their witness have one lease, which the batch may hold itself.
-            if open[at].rank() == open[at - 1].rank() && !open[at].call.is_dry_run() {
-                open[at].progress.never_wait(MissCause::Reentered);
-            }
-        }
         while let Some(busy) = self.try_all(&mut open).await {
             let (item, acquired) = busy.acquire(true).await;
             if matches!(&acquired, Acquired::Right(right) if right.avoids_a_deadlock()) {

@@ -70,7 +70,7 @@ pub(super) struct State<I, T> {
     readers_so_far: ReaderId,
     pub is_open: bool,
     pub ending: Option<StreamEnd<I>>,
-    /// The tagged answers that the run rests on. It is replaced whenever they change.
+    /// The answers that the run rests on. It is replaced whenever they change.
     pub dependencies: Arc<[Dependency]>,
     /// What the run has cost so far. It is replaced in the same way.
     pub cost: Arc<Spending>,

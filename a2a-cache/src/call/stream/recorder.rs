@@ -14,7 +14,7 @@ use crate::call::run_state::ActiveRun;
 use crate::call::{Context, StallDetector};
 use crate::key::{Encoder, catch_panic};
 use crate::policy::{Limits, NotStorable, Spending};
-use crate::shared::Dependency;
+use crate::shared::{Allowance, Dependency};
 use crate::util::sync::Boxed;
 use crate::value::Storable;
 
@@ -141,7 +141,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
         };
         let Some(limits) = self.limits else { return Event::Value(value, 0) };
         self.encoder.reset(limits);
-        let encoded = catch_panic(|| self.encoder.encode(&value));
+        let encoded = catch_panic(|| self.encoder.serialized(&value));
         // Behind a type parameter, an `Err` shows only in how it serializes.
         if self.encoder.holds_err() {
             return self.fail((self.items.wrap)(value), is_first);
@@ -161,7 +161,11 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     fn fail(&mut self, error: I, is_first: bool) -> Event<I, T> {
         if !is_first {
             self.give_up(NotStorable::IsErr);
-        } else if let Some(stale) = self.take_guard().and_then(RunGuard::fail) {
+        } else if let Some(guard) = self.take_guard()
+            && let kept_out = as_kept_out(&guard)
+            && let Some(stale) = guard.fail()
+        {
+            self.dependencies = kept_out;
             let mut stale = stale.value().into_iter();
             let first = stale.next().map(self.items.wrap);
             self.stage = Stage::Replaying(stale);
@@ -177,10 +181,13 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     }
 
     fn finish(&mut self, values: impl FnOnce() -> Vec<T>) {
-        if let Some(guard) = self.take_guard()
-            && let Finished::Storing(storing) = guard.finish(values())
-        {
-            self.stage = Stage::Storing(Box::pin(async { drop(storing.stored().await) }));
+        let Some(guard) = self.take_guard() else { return };
+        let kept_out = as_kept_out(&guard);
+        match guard.finish(values()) {
+            Finished::Storing(storing) => {
+                self.stage = Stage::Storing(Box::pin(async { drop(storing.stored().await) }));
+            }
+            Finished::Return(_) => self.dependencies = kept_out.or(self.dependencies.take()),
         }
     }
 
@@ -193,4 +200,10 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             }
         }
     }
+}
+
+/// What the readers of a run rest on, if its items turn out to be stale or refused.
+fn as_kept_out<T>(guard: &RunGuard<T>) -> Option<Vec<Dependency>> {
+    let (call, flight) = guard.call().filter(|call| !call.is_dry_run()).zip(guard.flight())?;
+    Some(vec![call.cache.dependency(&flight.work.token, Allowance::KEPT_OUT)])
 }

@@ -48,6 +48,7 @@ impl Copies {
             version: "",
             policy: &ExpiryPolicy { ttl: Some(Ttl::After(2 * LIFE)), ..ExpiryPolicy::default() },
             max_age: Duration::MAX,
+            gains_tags: false,
         };
         let shape = Plain.shape(PhantomData).with_type_name(|| "Exchange");
         let write_key = |key: &mut KeyWriter| key.push(digest);
@@ -72,7 +73,7 @@ impl Copies {
         let copy = match self.resolve(&answer.digest, &tags).await {
             Some(Resolved::Hit(copy)) => Some(copy),
             Some(Resolved::Run(guard)) => {
-                guard.control().inherit(token, &self.cache.components);
+                guard.control().watch_answer(token);
                 guard.store(Ok(answer.exchange.clone())).await
             }
             None => None,

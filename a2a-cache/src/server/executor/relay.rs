@@ -251,8 +251,11 @@ impl Relay {
             return Err(NotStorable::ExpiringLink);
         }
 
-        let ttl =
-            lifetime.ttl(own_ttl.or(settings.ttl).unwrap_or(cache.components.settings.ttl))?;
+        let stated = own_ttl.or(settings.ttl);
+        let left = run.run.time_left_of_used(&cache.components).filter(|_| stated.is_none());
+        let mut allowed = Lifetime { left, ..lifetime };
+        allowed.restrict(lifetime);
+        let ttl = allowed.ttl(stated.unwrap_or(cache.components.settings.ttl))?;
         let is_set_by_run = own_ttl.is_some() || lifetime.left.is_some();
         run.run.ttl(ttl);
         if let Some(outer) = outer {

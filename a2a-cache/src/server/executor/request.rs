@@ -110,6 +110,7 @@ impl Request {
             // Each run sets the TTL that it is stored with.
             policy: &ExpiryPolicy { ttl: Some(Ttl::Never), ..ExpiryPolicy::default() },
             max_age: directive.max_age().unwrap_or(Duration::MAX),
+            gains_tags: false,
         };
         let shape = Stored::shape(|| "Recording");
         let mut context = self.call_context();

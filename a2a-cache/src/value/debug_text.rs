@@ -1,72 +1,46 @@
 //! Prints a value with its `Debug`, and reads the text.
 
+use std::any::Any;
 use std::fmt::{self, Write};
 use std::ptr;
 
 use super::traits::DebugFn;
-use crate::key::EncodeError;
 
 /// A field that `Serialize` skips may lead back to its owner, and then `Debug` never returns.
 const MAX_STACK_BYTES: usize = 256 << 10;
 
-/// Replaces `text` with what `debug` prints, in `limit` bytes at most.
-pub(crate) fn print<T: ?Sized>(
-    value: &T,
-    debug: DebugFn<T>,
+/// What `debug` prints, in `limit` bytes at most.
+pub(super) fn print(value: &dyn Any, debug: DebugFn, limit: usize) -> Option<String> {
+    let mut page = Page { text: String::new(), limit };
+    write!(page, "{}", fmt::from_fn(|out| debug(value, out))).ok()?;
+    Some(page.text)
+}
+
+struct Page {
+    text: String,
     limit: usize,
-    text: &mut String,
-) -> Result<(), EncodeError> {
-    text.clear();
-    let mut page = Page { text, limit, refusal: EncodeError::Unserializable };
-    write!(page, "{}", fmt::from_fn(|out| debug(value, out))).map_err(|_| page.refusal)
 }
 
-struct Page<'a> {
-    text: &'a mut String,
-    limit: usize,
-    refusal: EncodeError,
-}
-
-impl Page<'_> {
-    /// Refuses `bytes` more if they pass the limit, or if `Debug` has gone too deep.
-    #[inline]
-    fn admit(&mut self, bytes: usize) -> fmt::Result {
-        // The page lies in the frame of `print`, and `bytes` in this one.
-        let stack = ptr::from_ref(self).addr().abs_diff(ptr::from_ref(&bytes).addr());
-        self.refusal = if stack > MAX_STACK_BYTES {
-            EncodeError::TooDeep
-        } else if self.text.len() + bytes > self.limit {
-            EncodeError::TooLarge
-        } else {
-            return Ok(());
-        };
-        Err(fmt::Error)
-    }
-}
-
-impl Write for Page<'_> {
+impl Write for Page {
     fn write_str(&mut self, piece: &str) -> fmt::Result {
-        self.admit(piece.len())?;
-        // Most pieces are punctuation or an escape. With a known length, they need no call to `memcpy`.
-        match piece.len() {
-            0 => {}
-            1 => self.text.push_str(&piece[..1]),
-            2 => self.text.push_str(&piece[..2]),
-            _ => self.text.push_str(piece),
+        // The page lies in the frame of `print`, and `piece` in this one.
+        let stack = ptr::from_ref(self).addr().abs_diff(ptr::from_ref(&piece).addr());
+        if stack > MAX_STACK_BYTES || self.text.len() + piece.len() > self.limit {
+            return Err(fmt::Error);
         }
+        self.text.push_str(piece);
         Ok(())
     }
+}
 
-    fn write_char(&mut self, letter: char) -> fmt::Result {
-        self.admit(letter.len_utf8())?;
-        self.text.push(letter);
-        Ok(())
-    }
+/// Whether `text` has the `..` with which `finish_non_exhaustive` says that it leaves out a field.
+pub(super) fn omits_a_field(text: &str) -> bool {
+    tokens(text).any(|(token, rest)| matches!(token, Token::Bare(" .. ")) && rest.starts_with('}'))
 }
 
 /// A piece of the text. Together they are all of it.
 #[derive(Clone, Copy)]
-pub(super) enum Token<'a> {
+enum Token<'a> {
     /// A string or a character, with its quotes.
     Literal(&'a str),
     /// One of `()[]{},`.
@@ -76,7 +50,7 @@ pub(super) enum Token<'a> {
 }
 
 /// Each token, with the text that follows it.
-pub(super) fn tokens(mut text: &str) -> impl Iterator<Item = (Token<'_>, &str)> {
+fn tokens(mut text: &str) -> impl Iterator<Item = (Token<'_>, &str)> {
     let is_punctuation = |byte| matches!(byte, b'(' | b')' | b'[' | b']' | b'{' | b'}' | b',');
     std::iter::from_fn(move || {
         let first = text.bytes().next()?;
@@ -105,13 +79,11 @@ fn literal_length(text: &str) -> Option<usize> {
     rest.match_indices('"').find(|(end, _)| !is_escaped(*end)).map(|(end, _)| end + 2)
 }
 
-/// Appends `text` with the entries of each map and set in order, since equal ones print in any.
-pub(crate) fn append_sorted(text: &str, out: &mut Vec<u8>) {
+/// `text` with the entries of each map and set in order, since equal ones print in any.
+pub(super) fn sorted(text: &str) -> Vec<u8> {
     // A struct's brace is followed by a space.
     let opens_map = |rest: &str| !rest.starts_with([' ', '}']);
-    if !memchr::memchr_iter(b'{', text.as_bytes()).any(|brace| opens_map(&text[brace + 1..])) {
-        return out.extend_from_slice(text.as_bytes());
-    }
+    let mut out = Vec::new();
     // For each open bracket: where its entries start in `out`, if it is a map's.
     let mut open: Vec<Option<Vec<usize>>> = Vec::new();
     for (token, rest) in tokens(text) {
@@ -129,12 +101,13 @@ pub(crate) fn append_sorted(text: &str, out: &mut Vec<u8>) {
             }
             Token::Punctuation(bracket) => {
                 if let Some(Some(starts)) = open.pop() {
-                    sort_entries(out, &starts);
+                    sort_entries(&mut out, &starts);
                 }
                 out.push(bracket);
             }
         }
     }
+    out
 }
 
 /// The entries lie at the end of `out`, with a comma before all but the first.
