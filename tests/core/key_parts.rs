@@ -188,7 +188,7 @@ fn a_type_can_say_by_hand_what_stands_for_it() {
     }
 
     assert_eq!(turns(|user| take(Document(user, ""))), APART);
-    assert_eq!(turns(|user| take(&Document("", user) as &dyn KeyPart)), SHARED);
+    assert_eq!(turns(|user| take(Document("", user))), SHARED);
 }
 
 #[test]
@@ -222,4 +222,18 @@ fn long_arguments_that_differ_in_one_byte_are_different_calls() {
             }
         }
     });
+}
+
+#[test]
+fn what_a_standard_type_leaves_out_of_its_text_is_in_the_key() {
+    use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
+
+    let address = |flow| SocketAddr::V6(SocketAddrV6::new(Ipv6Addr::LOCALHOST, 80, flow, 0));
+    assert_eq!(turns(|user| take(address(u32::from(user == "bob")))), APART);
+    let range = |user| {
+        let mut range = 1..=1;
+        _ = (user == "bob").then(|| range.next());
+        range
+    };
+    assert_eq!(turns(|user| take(range(user))), APART);
 }

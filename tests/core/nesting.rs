@@ -101,6 +101,21 @@ fn a_run_that_used_ten_thousand_answers_is_stored_and_goes_with_any_of_them() {
 }
 
 #[test]
+fn the_ttl_of_an_inner_call_counts_though_it_stored_nothing() {
+    #[a2a_cached(ttl = "1m")]
+    fn look_for(doc: u32) -> Option<u32> {
+        doc.checked_sub(1)
+    }
+
+    with_clock(|clock| {
+        let outer = || plan("top", &|| _ = look_for(0));
+        assert_eq!(twice(outer), [Handler, Memory]);
+        clock.advance(Duration::from_secs(61));
+        assert_eq!(source(outer), Handler);
+    });
+}
+
+#[test]
 fn an_answer_with_no_ttl_of_its_own_ends_with_the_first_that_it_used() {
     with_clock(|clock| {
         retrieve(1);

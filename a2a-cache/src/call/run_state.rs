@@ -50,12 +50,17 @@ impl RunNotes {
     pub(super) fn news(&mut self) -> Option<Vec<Dependency>> {
         let state = (self.late_tags.len(), self.used.count(), self.ttl, self.used.allows);
         (self.passed_on.replace(state) != Some(state)).then(|| {
-            let ttl = self.ttl.map_or(self.usual_ttl, Ttl::duration);
-            let mut allows = Allowance::until(self.began.checked_add(ttl));
-            allows.restrict(self.used.allows);
-            let own = self.as_dependency(self.declared(), allows);
+            let own = self.unstored();
             self.used.few().chain([own]).collect()
         })
+    }
+
+    /// The run as a dependency, while no answer of it is stored. Its TTL counts all the same.
+    fn unstored(&self) -> Dependency {
+        let ttl = self.ttl.map_or(self.usual_ttl, Ttl::duration);
+        let mut allows = Allowance::until(self.began.checked_add(ttl));
+        allows.restrict(self.used.allows);
+        self.as_dependency(self.declared(), allows)
     }
 
     /// The run's token, with the tags that the handler added.
@@ -171,6 +176,6 @@ impl ActiveRun {
 
 impl Drop for ActiveRun {
     fn drop(&mut self) {
-        self.end(|notes| notes.as_dependency(notes.declared(), notes.used.allows), |_| true);
+        self.end(RunNotes::unstored, |_| true);
     }
 }

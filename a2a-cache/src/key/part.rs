@@ -61,6 +61,10 @@ use super::{EncodeError, Encoder};
     note = "if it never affects the answer, write `skip(name)` or `#[key(skip)]`"
 )]
 pub trait KeyPart {
+    /// Rules out `dyn KeyPart`. A key has the types of its arguments, and would lack the one behind that.
+    #[doc(hidden)]
+    const IS_NOT_DYN: () = ();
+
     /// Writes all of this value that can affect an answer.
     fn encode_key(&self, encoder: KeyEncoder<'_>) -> Encoded;
 }

@@ -40,11 +40,10 @@ by_serde! {
     chrono::Month, chrono::TimeDelta, chrono::Weekday,
 }
 
+// Not for any zone: the text has only the offset, which two named zones can share.
 #[cfg(feature = "chrono")]
-parts! {
-    [Z: chrono::TimeZone] chrono::DateTime<Z> => |it, encoder| {
-        crate::key::Encoded(encoder.0.serialized(it))
-    };
+by_serde! {
+    chrono::DateTime<chrono::Utc>, chrono::DateTime<chrono::FixedOffset>, chrono::DateTime<chrono::Local>,
 }
 
 #[cfg(feature = "http")]

@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::num::{NonZero, Saturating, Wrapping};
-use std::ops::{Bound, Deref, Range, RangeFrom, RangeInclusive, RangeTo};
+use std::ops::{Bound, Deref, Range, RangeBounds, RangeFrom, RangeInclusive, RangeTo};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::rc::{self, Rc};
@@ -27,7 +27,7 @@ by_serde! {
     NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<u128>, NonZero<usize>,
     AtomicBool, AtomicI32, AtomicI64, AtomicU32, AtomicU64, AtomicUsize,
     Duration, SystemTime, OsStr, OsString,
-    IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6,
+    IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4,
 }
 
 /// A value that is being changed, or whose lock is poisoned, has no key.
@@ -79,6 +79,15 @@ parts! {
         None => it.as_os_str().encode_key(encoder),
     };
     [] PathBuf => |it, encoder| it.as_path().encode_key(encoder);
+    [] SocketAddr => |it, encoder| match it {
+        SocketAddr::V4(address) => address.encode_key(encoder),
+        SocketAddr::V6(address) => address.encode_key(encoder),
+    };
+    // Its text lacks the flow.
+    [] SocketAddrV6 => |it, encoder| match it.flowinfo() {
+        0 => Encoded(encoder.0.serialized(it)),
+        flow => (it.to_string(), flow).encode_key(encoder),
+    };
     [] Infallible => |it, _encoder| match *it {};
     [T: ?Sized] PhantomData<T> => |_, encoder| Fields::of_struct(encoder, "PhantomData").unit();
     [T: KeyPart] Option<T> => |it, encoder| Encoded(match it {
@@ -98,7 +107,9 @@ parts! {
         Fields::of_struct(encoder, "Range").named().field("start", start).field("end", end).close()
     };
     [T: KeyPart] RangeInclusive<T> => |it, encoder| {
-        let fields = Fields::of_struct(encoder, "RangeInclusive").named();
+        let is_exhausted = matches!(it.end_bound(), Bound::Excluded(_));
+        let name = if is_exhausted { "Range" } else { "RangeInclusive" };
+        let fields = Fields::of_struct(encoder, name).named();
         fields.field("start", it.start()).field("end", it.end()).close()
     };
     [T: KeyPart] RangeFrom<T> => |RangeFrom { start }, encoder| {
