@@ -73,7 +73,7 @@ async fn call(binding: Binding, name: &str) -> Result<(), Error> {
         "stream" => {
             assert_round_trips(&session.stream(from_value(send).unwrap()).await?.finish().await?);
         }
-        _ => assert_round_trips(&session.send(from_value(send).unwrap()).await?),
+        _ => assert_round_trips(&session.send(from_value(send).unwrap()).await?.0),
     }
     Ok(())
 }

@@ -222,7 +222,7 @@ fn values_that_cannot_be_shown_to_come_back_are_kept_out_and_counted(store: &Sto
                 assert_eq!(
                     adapter().process(|()| vec![swapped.clone()], ())[0].hidden,
                     swapped.hidden
-                )
+                );
             },
             &|| assert_eq!(bare().0, 7),
             &|| assert_eq!(hashed(7).0, 7),
