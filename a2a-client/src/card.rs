@@ -6,9 +6,9 @@ use reqwest::{Method, StatusCode};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::card_json::parse;
-use crate::http::{Request, with_status_of};
-use crate::reply::html_or;
+use crate::net::http::{Request, with_status_of};
+use crate::wire::card_json::parse;
+use crate::wire::reply::html_or;
 use crate::{Access, Binding, Error, ErrorKind, Http};
 
 /// The answer to a request for a card.

@@ -9,8 +9,8 @@ use a2a::{
 use reqwest::Response;
 use reqwest::header::HeaderMap;
 
-use crate::operation::Operation;
-use crate::reply::{Expected, Payload};
+use crate::wire::operation::Operation;
+use crate::wire::reply::{Expected, Payload};
 use crate::{Access, Endpoint, Error, ErrorKind, Events, Http};
 
 /// Calls to one endpoint. The tenant of each request is the endpoint's.

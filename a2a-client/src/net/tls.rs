@@ -8,8 +8,8 @@ use rustls::sign::CertifiedKey;
 use rustls::{AlertDescription as Alert, CertificateError, ClientConfig, SignatureScheme};
 use rustls_platform_verifier::Verifier;
 
-use crate::access::chain;
-use crate::certificates::{Certificates, Identity, provider};
+use super::certificates::{Certificates, Identity, provider};
+use crate::auth::access::chain;
 
 /// Why a TLS handshake failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,10 +5,11 @@ use reqwest::Response;
 use reqwest::header::LOCATION;
 use serde_json::Value;
 
-use crate::fault::Fault;
-use crate::fields::Read;
-use crate::http::{has_media_type, with_status_of};
-use crate::{Access, Binding, Error, ErrorKind, ResultReader, json, non_empty};
+use super::fault::Fault;
+use super::fields::Read;
+use super::json;
+use crate::net::http::{has_media_type, with_status_of};
+use crate::{Access, Binding, Error, ErrorKind, ResultReader, non_empty};
 
 /// What an operation returns.
 pub(crate) trait Payload: Sized {

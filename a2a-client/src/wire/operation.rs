@@ -11,8 +11,9 @@ use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
-use crate::http::Request;
-use crate::{Binding, Endpoint, ErrorKind, non_empty, v0_3};
+use super::v0_3;
+use crate::net::http::Request;
+use crate::{Binding, Endpoint, ErrorKind, non_empty};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
-use crate::proxy::Proxy;
+use super::proxy::Proxy;
 use crate::{Certificates, Identity, Proxies};
 
 /// The proxy and certificates of one peer. Clones are cheap.

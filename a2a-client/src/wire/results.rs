@@ -12,8 +12,9 @@ use a2a::{
 };
 use serde_json::Value;
 
-use crate::fields::{Fields, Read, Unreadable, items};
-use crate::{Binding, answer, is_settled, part};
+use super::fields::{Fields, Read, Unreadable, items};
+use super::{answer, part};
+use crate::{Binding, is_settled};
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -14,10 +14,11 @@ use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::timeout;
 
-use crate::http::has_media_type;
-use crate::json::decoded_bytes;
-use crate::reply::Expected;
-use crate::{Access, Assembler, Error, ErrorKind, ResultReader, answer, is_settled};
+use super::answer;
+use super::json::decoded_bytes;
+use super::reply::Expected;
+use crate::net::http::has_media_type;
+use crate::{Access, Assembler, Error, ErrorKind, ResultReader, is_settled};
 
 type Watcher = Box<dyn FnMut(&StreamResponse) + Send>;
 

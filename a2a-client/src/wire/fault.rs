@@ -3,8 +3,8 @@
 use a2a::error_code;
 use serde_json::Value;
 
+use super::fields::items;
 use crate::error::MAX_DETAIL_CHARS;
-use crate::fields::items;
 use crate::{Access, Error, ErrorKind};
 
 /// An error that a peer sent.

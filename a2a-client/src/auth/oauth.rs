@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use crate::http::{Request, with_status_of};
+use crate::net::http::{Request, with_status_of};
 use crate::{Access, Error, ErrorKind, Http, Token};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;

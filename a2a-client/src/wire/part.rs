@@ -5,8 +5,8 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use serde_json::Value;
 
+use super::fields::{Fields, Read, Unreadable};
 use crate::Binding;
-use crate::fields::{Fields, Read, Unreadable};
 
 pub(crate) fn read(value: Value, binding: Binding) -> Read<Part> {
     if let Value::String(text) = value {

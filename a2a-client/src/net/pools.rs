@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use reqwest::Client;
 
-use crate::network::{AllowedAddresses, CheckingResolver, Settings};
-use crate::proxy::Proxy;
-use crate::{Access, Error, ErrorKind, Resolve, tls};
+use super::network::{AllowedAddresses, CheckingResolver, Settings};
+use super::proxy::Proxy;
+use super::tls;
+use crate::{Access, Error, ErrorKind, Resolve};
 
 pub(crate) struct Pools {
     resolver: Arc<dyn Resolve>,
@@ -80,8 +81,8 @@ impl Pools {
 
 #[cfg(test)]
 mod tests {
+    use super::network::System;
     use super::*;
-    use crate::network::System;
     use crate::{Limits, Network};
 
     #[test]

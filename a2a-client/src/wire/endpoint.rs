@@ -6,7 +6,7 @@ use a2a::AgentInterface;
 use url::Url;
 
 use crate::Extensions;
-use crate::address::absolute;
+use crate::net::address::absolute;
 
 const MAX_URL_BYTES: usize = 2048;
 const MAX_TENANT_BYTES: usize = 256;

@@ -8,10 +8,11 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCAT
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
-use crate::network::{AllowedAddresses, System};
-use crate::pools::Pools;
-use crate::proxy::{self, Proxy};
-use crate::tls::{self, CertificateRequest};
+use super::network::{AllowedAddresses, System};
+use super::pools::Pools;
+use super::proxy::Proxy;
+use super::tls::CertificateRequest;
+use super::{proxy, tls};
 use crate::{Access, Error, ErrorKind, Handshake, Resolve};
 
 const MAX_REDIRECTS: usize = 5;
