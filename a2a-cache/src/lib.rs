@@ -29,14 +29,12 @@
 //!
 //! The features `redis` and `disk` each add a backend, `client` adds a client for other agents,
 //! `server` adds tasks in Redis and replicas, and `metrics` reports through the `metrics` facade.
-//! `cli` builds the `a2a-cache` command, and `tokio` adds `spawn`. Each of `a2a`, `bytes`, `chrono`, `http`,
+//! `tokio` adds `spawn`. Each of `a2a`, `bytes`, `chrono`, `http`,
 //! `secrecy`, `url` and `uuid` lets that crate's types be in a key. None is on by default.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
-
-// Only the command uses it.
-#[cfg(feature = "cli")]
-use mimalloc as _;
+// Some items are public only for the command.
+#![cfg_attr(not(feature = "__command"), allow(unreachable_pub))]
 
 pub mod adapter;
 pub mod backend;
@@ -45,12 +43,15 @@ pub mod client;
 #[cfg(feature = "server")]
 pub mod server;
 
+#[cfg(feature = "__command")]
+#[doc(hidden)]
+pub mod command;
+#[cfg(any(feature = "client", feature = "server"))]
+#[doc(hidden)]
+pub mod exchange;
+
 mod call;
-#[cfg(feature = "cli")]
-mod cli;
 mod error;
-#[cfg(feature = "cli")]
-mod gateway;
 mod key;
 mod macro_support;
 mod manager;
@@ -58,12 +59,11 @@ mod memory;
 #[cfg(test)]
 mod model;
 mod policy;
-#[cfg(any(feature = "client", feature = "server"))]
-mod protocol;
 #[cfg(feature = "redis")]
 mod redis;
 mod shared;
 mod stats;
+#[doc(hidden)]
 mod util;
 mod value;
 
@@ -135,22 +135,20 @@ pub use backend::DiskBackend;
 pub use backend::RedisBackend;
 pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh, spent};
 pub use error::{Error, StreamError, WrongLength};
+#[cfg(any(feature = "client", feature = "server"))]
+pub use exchange::content::{Content, HIT_MARKER, HasContent, content};
 pub use key::{BySerde, Encoded, KeyEncoder, KeyPart};
 #[cfg(feature = "tokio")]
 pub use manager::spawn;
 pub use manager::{CacheBuilder, CacheManager, Storage};
 pub use memory::InMemoryBackend;
 pub use policy::{CacheKey, MissCause, Mode, NoKey, NotShareable, NotStorable, Tags, Target, Ttl};
-#[cfg(any(feature = "client", feature = "server"))]
-pub use protocol::content::{Content, HIT_MARKER, HasContent, content};
 pub use stats::{AgentStats, Report, Source, Stats};
 pub use util::clock::TestClock;
 pub use value::Storable;
 
-/// For the code that `#[a2a_cached]` generates, and the command. It may change in any release.
+/// For the code that `#[a2a_cached]` generates. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(feature = "cli")]
-    pub use crate::cli::run_command;
     pub use crate::macro_support::*;
 }

@@ -183,7 +183,7 @@ async fn a_hit_shows_no_id_of_the_first_send_in_metadata_or_parts() {
 }
 
 #[tokio::test]
-async fn an_answer_stored_unchecked_still_hits_unless_it_is_empty_or_may_show_an_id() {
+async fn an_answer_in_format_1_hits_as_it_was_stored_unless_it_is_empty() {
     let (mock, redis) = (Mock::start().await, Redis::start());
     let [cache, earlier] = [(); 2].map(|()| patient(&redis.url()).build().unwrap());
     let (client, live) = client(config(&mock.url));
@@ -200,10 +200,10 @@ async fn an_answer_stored_unchecked_still_hits_unless_it_is_empty_or_may_show_an
     for (text, metadata, is_kept) in [
         ("plain", json!({"model": "m"}), true),
         ("empty", json!({"model": "m"}), false),
-        ("named", json!({"context_id": "first"}), false),
-        ("linked", json!({"url": format!("/tasks/{}", a2a::new_task_id())}), false),
+        ("named", json!({"context_id": "first"}), true),
+        ("linked", json!({"url": format!("/tasks/{}", a2a::new_task_id())}), true),
     ] {
-        // The key and the value, as the release without the check made them.
+        // The key and the value, as format 1 has them.
         let message = Message::new(Role::User, vec![Part::text(text)]);
         let key = (content(&message), endpoint.as_str(), None::<(&str, String)>);
         let mut old = json!({"task": answered("")});

@@ -6,10 +6,8 @@ use std::path::{Path, PathBuf};
 /// From the top down. A module may use only those in later rows.
 const LAYERS: &[&[&str]] = &[
     &["model"],
-    &["cli"],
-    &["gateway"],
-    &["client", "server"],
-    &["protocol"],
+    &["client", "command", "server"],
+    &["exchange"],
     &["adapter", "macro_support"],
     &["manager"],
     &["call"],

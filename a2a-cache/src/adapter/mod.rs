@@ -64,8 +64,6 @@ struct Settings {
     version: String,
     policy: ExpiryPolicy,
     tags: Vec<String>,
-    max_wait: Duration,
-    gains_tags: bool,
 }
 
 /// Handlers are told apart by their types.
@@ -148,8 +146,6 @@ impl A2aCacheAdapter {
             version: String::new(),
             policy: ExpiryPolicy::default(),
             tags: Vec::new(),
-            max_wait: Duration::MAX,
-            gains_tags: false,
         };
         Self {
             settings: Arc::new(settings),
@@ -214,17 +210,6 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
     /// An adapter that shares no answers with those of other versions.
     pub fn version(&self, version: impl Into<String>) -> Self {
         self.with(|settings| settings.version = version.into())
-    }
-
-    #[cfg(any(feature = "client", feature = "cli"))]
-    pub(crate) fn max_wait(&self, limit: Duration) -> Self {
-        self.with(|settings| settings.max_wait = limit)
-    }
-
-    /// For a caller that gives its tags to each answer that it is served.
-    #[cfg(feature = "client")]
-    pub(crate) fn gaining_tags(&self) -> Self {
-        self.with(|settings| settings.gains_tags = true)
     }
 
     fn with(&self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -342,8 +327,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         } else {
             (typeid::of::<(H, Kind, R)>(), type_name::<(H,)>())
         };
-        let Settings { cache, agent, version, policy, tags, max_wait, gains_tags } =
-            &*self.settings;
+        let Settings { cache, agent, version, policy, tags } = &*self.settings;
         let write_key = |key: &mut KeyWriter| {
             key.push(&(agent, version, self.identity.name()));
             key.push(payload);
@@ -357,13 +341,12 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
             version,
             policy,
             max_age: Duration::MAX,
-            gains_tags: *gains_tags,
+            gains_tags: false,
         };
         let mut lookup = manager::lookup(&handler, Some(cache), shape, &write_key);
         if let Lookup::Miss(miss) = &mut lookup {
             miss.tag(tags);
             miss.cache_if(self.filter.predicate());
-            miss.wait_at_most(*max_wait);
         }
         lookup
     }

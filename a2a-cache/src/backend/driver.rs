@@ -112,6 +112,12 @@ pub(crate) trait Driver: Send + Sync + 'static {
         Box::pin(async { Ok(()) })
     }
 
+    /// Its connection, if the backend is Redis.
+    #[cfg(feature = "__command")]
+    fn redis(&self) -> Option<Arc<crate::redis::Link>> {
+        None
+    }
+
     /// A driver for the same store that a forked child can use, if there can be one.
     fn for_child(&self) -> Option<Arc<dyn Driver>> {
         None

@@ -4,7 +4,7 @@ use super::totals::{Day, DayTotals};
 use super::{Backend, BackendError};
 use crate::policy::CacheKey;
 
-pub(crate) trait Inventory: Backend {
+pub trait Inventory: Backend {
     /// Visits the namespace and key of each entry, at least once. Some may no longer be valid.
     fn scan(
         &self,
@@ -19,7 +19,7 @@ pub(crate) trait Inventory: Backend {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Risk {
+pub enum Risk {
     HiddenSettings,
     NoPersistence,
     Eviction,

@@ -10,20 +10,21 @@ mod dir;
 #[cfg(feature = "disk")]
 mod disk;
 pub(crate) mod driver;
-#[cfg(feature = "cli")]
-mod inventory;
+#[cfg(feature = "__command")]
+#[doc(hidden)]
+pub(crate) mod inventory;
 #[cfg(feature = "redis")]
 mod redis;
+#[doc(hidden)]
 pub(crate) mod totals;
-mod url;
+#[doc(hidden)]
+pub(crate) mod url;
 
-#[cfg(feature = "cli")]
-pub(crate) use self::contract::DEFAULT_TIMEOUT;
 pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};
 pub use self::dir::DirBackend;
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 pub(crate) use self::inventory::{Inventory, Risk};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;

@@ -8,35 +8,38 @@ use super::BackendError;
 use crate::policy::add_amounts;
 use crate::util::clock::unix_millis;
 
-pub(crate) const DAYS_KEPT: u32 = 90;
-pub(crate) const SECONDS_PER_DAY: u32 = 86_400;
+pub const DAYS_KEPT: u32 = 90;
+pub const SECONDS_PER_DAY: u32 = 86_400;
 
 /// A day in UTC, counted from 1970.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Day(pub u32);
+pub struct Day(pub u32);
 
 impl Day {
-    pub(crate) fn of(time: SystemTime) -> Self {
+    #[must_use]
+    pub fn of(time: SystemTime) -> Self {
         Self((unix_millis(time) / 1000 / u64::from(SECONDS_PER_DAY)).try_into().unwrap_or(u32::MAX))
     }
 
     /// The first of the `days` days that end with this one.
-    pub(crate) fn first_of_last(self, days: u32) -> Self {
+    #[must_use]
+    pub fn first_of_last(self, days: u32) -> Self {
         Self(self.0.saturating_sub(days.saturating_sub(1)))
     }
 }
 
 /// Sums by name, such as `misses` or `saved:tokens`. A reader ignores the names that it doesn't know.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Figures(pub BTreeMap<String, f64>);
+pub struct Figures(pub BTreeMap<String, f64>);
 
 impl Figures {
-    pub(crate) fn get(&self, name: &str) -> f64 {
+    #[must_use]
+    pub fn get(&self, name: &str) -> f64 {
         self.0.get(name).copied().unwrap_or(0.0)
     }
 
     /// Leaves out an amount that is not above zero.
-    pub(crate) fn add(&mut self, name: &str, amount: f64) {
+    pub fn add(&mut self, name: &str, amount: f64) {
         if amount > 0.0 {
             self.0.insert(name.to_owned(), add_amounts(self.get(name), amount));
         }
@@ -44,7 +47,7 @@ impl Figures {
 }
 
 /// One day's figures, by agent.
-pub(crate) type DayTotals = BTreeMap<String, Figures>;
+pub type DayTotals = BTreeMap<String, Figures>;
 
 /// What one manager adds to one day. It may be sent many times, and must count once.
 #[cfg_attr(not(any(feature = "disk", feature = "redis")), expect(dead_code))]

@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 
-pub(crate) enum BackendUrl<'a> {
+pub enum BackendUrl<'a> {
     Off,
     Memory,
     /// With the folder's path.
@@ -14,7 +14,7 @@ pub(crate) enum BackendUrl<'a> {
 }
 
 impl<'a> BackendUrl<'a> {
-    pub(crate) fn parse(url: &'a str) -> Result<Self, Error> {
+    pub fn parse(url: &'a str) -> Result<Self, Error> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
             "memory" if rest.is_empty() => Ok(Self::Memory),

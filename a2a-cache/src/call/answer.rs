@@ -59,6 +59,12 @@ pub struct Hit<R> {
     pub(super) rebuild: fn(&dyn ErasedValue) -> R,
 }
 
+impl<R> Clone for Hit<R> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), rebuild: self.rebuild }
+    }
+}
+
 impl<R> Hit<R> {
     /// The handler's result, made from a clone of the stored value.
     #[inline]
@@ -67,20 +73,20 @@ impl<R> Hit<R> {
         (self.rebuild)(&*self.entry.value)
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn token(&self) -> &Arc<crate::memory::InvalidationToken> {
         &self.entry.token
     }
 
     /// How much longer it is fresh, if its handler's TTL is `usual`.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn time_left(&self, cache: &Components, usual: Duration) -> Option<Duration> {
         let ttl = self.entry.freshness.ttl_for(crate::memory::MaxAge::for_ttl(usual));
         (ttl != Duration::MAX).then(|| ttl.saturating_sub(self.age(cache)))
     }
 
     /// Hits on one entry in memory give the same pointer. No other entry gets it while it is held.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn identity(&self) -> std::sync::Weak<dyn Send + Sync> {
         Arc::<Entry>::downgrade(&self.entry)
     }

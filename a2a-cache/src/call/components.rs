@@ -13,13 +13,13 @@ use crate::util::clock::unix_millis;
 use crate::util::fork::Process;
 use crate::util::single_flight::Flights;
 
-/// Only the steps of a call use the tiers and the flights.
+/// The settings, the tiers and the flights.
 pub(crate) struct Components {
     pub settings: Settings,
     pub agents: Arc<AgentTable>,
     pub(super) hasher: foldhash::fast::RandomState,
     pub(super) local: Arc<LocalTier>,
-    pub(super) shared: Option<Arc<SharedTier>>,
+    pub shared: Option<Arc<SharedTier>>,
     pub(super) flights: Arc<Flights<CallWork>>,
     process: Process,
     for_child: OnceLock<Arc<Self>>,

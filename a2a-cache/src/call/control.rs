@@ -72,13 +72,13 @@ impl CachedRun {
 
     /// Keeps the result out of the cache if `tag` is invalidated during the run. The answer does not
     /// get the tag, so a later invalidation leaves it alone.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn watch(&self, tag: String) {
         self.update(|notes| notes.used.watch(notes.used.own.token.with_late_tags(&[tag])));
     }
 
     /// As [`watch`](Self::watch), for the answer that holds `token`.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn watch_answer(&self, token: &Arc<crate::memory::InvalidationToken>) {
         self.update(|notes| notes.used.watch(token.clone()));
     }

@@ -62,7 +62,7 @@ impl<R> RunGuard<R> {
     }
 
     /// A test of whether the run has been invalidated, if it also has the given late tags.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn invalidation_check(&self) -> impl Fn(&[String]) -> bool + use<R> {
         let token = self.flight().map(|flight| flight.work.token.clone());
         move |tags| token.as_ref().is_some_and(|token| token.with_late_tags(tags).is_revoked())

@@ -5,7 +5,6 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::guard::{Finished, Run, RunGuard};
 use super::join::Step;
@@ -157,14 +156,15 @@ impl<R> Miss<R> {
     }
 
     /// Waits no longer than this for an identical call's run.
-    pub(crate) fn wait_at_most(&mut self, limit: Duration) {
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub(crate) fn wait_at_most(&mut self, limit: std::time::Duration) {
         if let PendingCall::Cached(call) = &mut *self.pending {
             call.max_wait = call.max_wait.min(limit);
         }
     }
 
     /// Spends a request to the backend so that tags which the run adds are checked exactly.
-    #[cfg(feature = "server")]
+    #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn expect_late_tags(&mut self) {
         if let PendingCall::Cached(call) = &mut *self.pending {
             call.expects_late_tags = true;
@@ -172,7 +172,7 @@ impl<R> Miss<R> {
     }
 
     /// Counts the call, and later hits on its answer, in `counters` and not in its agent's.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn count_in(&mut self, counters: &Arc<AgentCounters>) {
         if let PendingCall::Cached(call) = &mut *self.pending {
             call.agent = counters.clone();

@@ -30,7 +30,7 @@ mod miss;
 mod read_or_lease;
 mod record;
 mod replay;
-#[cfg(feature = "client")]
+#[cfg(any(feature = "client", feature = "server"))]
 mod retag;
 mod run_state;
 mod stall;
@@ -57,7 +57,7 @@ pub(crate) use self::miss::{Miss, PendingCall};
 #[cfg(feature = "server")]
 pub(crate) use self::record::warn_not_recorded;
 #[cfg(any(feature = "client", feature = "server"))]
-pub(crate) use self::replay::NotRecorded;
+pub use self::replay::NotRecorded;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;

@@ -15,7 +15,7 @@ use crate::stats::Counter;
 
 /// A call that would have to run its handler, in a mode where none may run.
 #[derive(Debug)]
-pub(crate) struct NotRecorded {
+pub struct NotRecorded {
     handler: String,
     agent: String,
     key: Option<CacheKey>,

@@ -59,7 +59,7 @@ impl UsedAnswers {
         }
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(super) fn watch(&mut self, token: Arc<crate::memory::InvalidationToken>) {
         self.watched.push(self.own.standing_in(token));
     }

@@ -5,7 +5,7 @@ use a2a_cache_client::{Endpoint, Error, ErrorKind, Extensions, resolve_url};
 use url::Url;
 
 use super::config::KnownPeer;
-use crate::protocol::deploy::Deploy;
+use crate::exchange::deploy::Deploy;
 
 /// The name of the agent that has no tenant.
 const DEFAULT: &str = "default";

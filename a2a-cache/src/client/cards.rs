@@ -14,7 +14,7 @@ use url::Url;
 use super::agents::Listing;
 use super::config::{KnownPeer, PeerAddress, Snapshot};
 use super::identity;
-use crate::protocol::deploy::Deploy;
+use crate::exchange::deploy::Deploy;
 use crate::util::clock::Clock;
 use crate::util::single_flight::{Ending, Flights, Role, Work};
 use crate::util::sync::Unpoison;

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::config::extra_header_name;
-use crate::protocol::headers::{Treatment, may_be_secret};
+use crate::exchange::headers::{Treatment, may_be_secret};
 use crate::util::digest::hex_digest;
 
 /// Extra headers for one call, as they were given.

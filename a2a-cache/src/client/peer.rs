@@ -20,8 +20,8 @@ use super::cached_send::CachedSend;
 use super::identity::CallHeaders;
 use super::route_recorder::RouteRecorder;
 use super::{A2aHttpClient, Outgoing, Reply, RouteHandle};
+use crate::exchange::content::stands_alone;
 use crate::manager::CacheManager;
-use crate::protocol::content::stands_alone;
 
 /// A task, and the headers of the reply that had it.
 type TaskReply = (Task, HeaderMap);

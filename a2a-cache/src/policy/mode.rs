@@ -23,7 +23,8 @@ pub enum Mode {
 
 impl Mode {
     /// Whether answers are recordings, which are served whatever their age.
-    pub(crate) fn uses_recordings(self) -> bool {
+    #[must_use]
+    pub fn uses_recordings(self) -> bool {
         matches!(self, Self::Record | Self::Replay)
     }
 }

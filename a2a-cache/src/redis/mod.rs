@@ -18,8 +18,9 @@ use std::time::Duration;
 
 use redis::{ConnectionLike, RedisError, RedisResult};
 
+pub use self::pipelined::Connection;
+pub(crate) use self::pipelined::Lane;
 use self::pipelined::Opening;
-pub(crate) use self::pipelined::{Connection, Lane};
 use self::runtimes::Runtimes;
 use self::sentinels::Sentinels;
 use self::topology::{Endpoint, Topology};

@@ -86,7 +86,7 @@ impl Open {
 
 /// A connection that any thread and any executor can send on. Its requests never hang.
 #[derive(Clone)]
-pub(crate) struct Connection {
+pub struct Connection {
     pub(super) link: Arc<Link>,
     pub(super) open: Arc<Open>,
     pub(super) lane: Lane,

@@ -12,8 +12,9 @@ mod housekeeper;
 mod invalidate;
 mod lease;
 mod pending;
+#[doc(hidden)]
 pub(crate) mod record;
-#[cfg(feature = "client")]
+#[cfg(any(feature = "client", feature = "server"))]
 mod retag;
 mod store;
 mod totals;
@@ -244,6 +245,21 @@ impl SharedTier {
         // It runs to its end, since a late reply shows that the backend is slow and not down.
         let read = async move { dispatch.get(&shared, &slot, caller).await };
         self.wait_for(RunToEnd::new(read), budget).await
+    }
+
+    #[cfg(feature = "__command")]
+    pub(crate) fn redis(&self) -> Option<Arc<crate::redis::Link>> {
+        self.driver.redis()
+    }
+
+    /// Makes a request that belongs to no call, with a budget of its own.
+    #[cfg(feature = "__command")]
+    pub(crate) async fn attempt<T>(&self, request: Request<'_, T>) -> Result<T, BackendError> {
+        let mut budget = self.budget(&Dispatch::Alone);
+        if !self.is_usable(&mut budget).await {
+            return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
+        }
+        self.wait_for(self.request(request), &mut budget).await
     }
 
     async fn changes(&self, cursor: Option<&str>) -> Result<Changes, BackendError> {

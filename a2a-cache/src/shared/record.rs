@@ -15,7 +15,7 @@ use crate::value::{Codec, ErasedValue, stable_json};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Record<'a> {
+pub struct Record<'a> {
     format: u32,
     /// Zero if it is not known.
     pub created_ms: u64,
@@ -27,7 +27,7 @@ pub(crate) struct Record<'a> {
     grace_ms: u64,
     cost_us: u64,
     #[serde(default, skip_serializing_if = "Spending::is_empty")]
-    pub spent: Spending,
+    pub(crate) spent: Spending,
     pub tags: Vec<String>,
     check: &'a str,
     #[serde(borrow)]
@@ -36,12 +36,13 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads an entry without knowing the type of its value.
-    pub(crate) fn inspect(entry: &'a [u8]) -> Option<Self> {
+    #[must_use]
+    pub fn inspect(entry: &'a [u8]) -> Option<Self> {
         serde_json::from_slice(entry).ok().filter(|record: &Self| record.format == FORMAT)
     }
 
     /// How much longer it is to be kept. `None` for ever.
-    #[cfg(feature = "client")]
+    #[cfg(any(feature = "client", feature = "server"))]
     pub(super) fn kept_for(&self, now: SystemTime) -> Option<Duration> {
         let end = self.created_ms.saturating_add(self.ttl_ms?).saturating_add(self.grace_ms);
         Some(Duration::from_millis(end.saturating_sub(unix_millis(now))))

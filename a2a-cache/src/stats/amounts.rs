@@ -132,7 +132,8 @@ impl fmt::Debug for Amounts {
 }
 
 /// An amount for a table: whole from 1,000, and to four significant digits below that.
-pub(crate) fn format_amount(amount: f64) -> String {
+#[must_use]
+pub fn format_amount(amount: f64) -> String {
     if amount >= 1000.0 {
         return format!("{amount:.0}");
     }

@@ -89,7 +89,7 @@ pub(crate) struct AgentCounters {
 
 impl AgentCounters {
     /// Counters that no statistic or metric shows, for what is stored but is not a call's answer.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(crate) fn unlisted(name: &str) -> Arc<Self> {
         Arc::new(Self::new(name, &Arc::default(), |_, _| Meter::default()))
     }

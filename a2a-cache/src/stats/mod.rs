@@ -13,7 +13,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use self::amounts::Amounts;
-pub(crate) use self::amounts::{Columns, format_amount};
+pub(crate) use self::amounts::Columns;
+pub use self::amounts::format_amount;
 pub(crate) use self::counters::{AgentCounters, AgentTable, Counter};
 pub(crate) use self::meter::{Meter, Series};
 pub use self::report::{Report, Source};

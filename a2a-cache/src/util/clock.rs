@@ -59,10 +59,12 @@ impl Clock {
 }
 
 /// Milliseconds since 1970.
-pub(crate) fn unix_millis(time: SystemTime) -> u64 {
+#[must_use]
+pub fn unix_millis(time: SystemTime) -> u64 {
     millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
-pub(crate) fn millis(duration: Duration) -> u64 {
+#[must_use]
+pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }

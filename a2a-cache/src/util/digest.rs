@@ -11,7 +11,8 @@ pub(crate) fn digest_parts(parts: &[&str]) -> Sha256 {
 
 /// [`digest_parts`], finished and in hex.
 #[cfg(any(feature = "client", feature = "server"))]
-pub(crate) fn hex_digest(parts: &[&str]) -> String {
+#[must_use]
+pub fn hex_digest(parts: &[&str]) -> String {
     let mut text = [0; 64];
     hex::encode_to_slice(digest_parts(parts).finalize(), &mut text)
         .expect("it has room for 32 bytes");

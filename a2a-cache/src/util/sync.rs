@@ -21,7 +21,7 @@ pub(crate) use {
 
 pub(crate) type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-pub(crate) trait Unpoison<T> {
+pub trait Unpoison<T> {
     /// No user code runs under our locks, so a poisoned one still guards whole data.
     fn unpoison(self) -> T;
 }

@@ -81,8 +81,8 @@ impl Pools {
 
 #[cfg(test)]
 mod tests {
-    use super::network::System;
     use super::*;
+    use crate::net::network::System;
     use crate::{Limits, Network};
 
     #[test]

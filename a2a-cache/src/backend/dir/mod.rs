@@ -10,7 +10,7 @@
 
 mod answer;
 mod files;
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 mod inventory;
 mod layout;
 mod lease;

@@ -4,7 +4,7 @@ mod batch;
 mod eviction;
 mod file;
 mod hits;
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 mod inventory;
 mod platform;
 mod sweep;

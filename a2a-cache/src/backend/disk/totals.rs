@@ -84,7 +84,7 @@ fn drop_old_days(db: &Connection, addition: &Addition, max_bytes: u64) -> Result
     Ok(())
 }
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 pub(super) fn read_day(
     db: &Connection,
     namespace: &str,

@@ -287,6 +287,11 @@ impl Driver for RedisBackend {
         Box::pin(async { Ok(()) })
     }
 
+    #[cfg(feature = "__command")]
+    fn redis(&self) -> Option<Arc<Link>> {
+        Some(self.link.clone())
+    }
+
     fn for_child(&self) -> Option<Arc<dyn Driver>> {
         Some(self.driver())
     }

@@ -9,7 +9,7 @@ mod batch;
 mod check;
 mod driver;
 mod heard;
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 mod inventory;
 mod lease;
 mod log;

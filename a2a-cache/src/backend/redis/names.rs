@@ -111,13 +111,13 @@ impl Keys {
 }
 
 /// Matches the entries of one namespace, or of all.
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 pub(super) fn entry_pattern(namespace: Option<&str>) -> String {
     format!("a2a-cache:{{{}:?}}:entry:*", namespace.map_or("*".into(), escape))
 }
 
 /// The namespace and key in an entry's name.
-#[cfg(feature = "cli")]
+#[cfg(feature = "__command")]
 pub(super) fn parse_entry(name: &[u8]) -> Option<(String, CacheKey)> {
     let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8().ok();
     let (slot, key) =

@@ -40,7 +40,7 @@ impl RedisBackend {
         self.link.send(Lane::Upkeep, add).await?
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "__command")]
     pub(super) fn read_day(
         &self,
         namespace: &str,

@@ -11,9 +11,8 @@ use serde::Deserialize;
 use url::Url;
 
 use super::secret::Unusable;
-use super::{ClientConfig, ConfigError, PeerConfig, Secret};
-use super::{invalid, unparsable};
-use crate::protocol::headers::may_be_secret;
+use super::{ClientConfig, ConfigError, PeerConfig, Secret, invalid, unparsable};
+use crate::exchange::headers::may_be_secret;
 use crate::util::digest::hex_digest;
 
 /// The client sets these itself.

@@ -7,10 +7,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use a2a_server::ExecutorContext;
 use tokio::sync::Notify;
 
-use super::directive::Directive;
 use super::metering;
 use crate::call::CachedRun;
-use crate::protocol::lifetime::Lifetime;
+use crate::exchange::directive::Directive;
+use crate::exchange::lifetime::Lifetime;
 use crate::util::sync::Unpoison;
 
 /// The runs being recorded. An executor may call [`CachedRun::of`] on a task that it spawned, where

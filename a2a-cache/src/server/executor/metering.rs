@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 
 use super::control::ByTask;
 use crate::call::{CachedRun, Context};
-use crate::protocol::usage::UsageMeter;
+use crate::exchange::usage::UsageMeter;
 use crate::server::events::Events;
 use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;

@@ -1,14 +1,11 @@
 //! Caching whole runs of an `AgentExecutor`.
 
 mod control;
-mod directive;
-mod headers;
 mod metering;
 mod outbox;
 mod relay;
 mod replay;
 mod request;
-mod varying;
 
 use std::any::type_name;
 use std::fmt;
@@ -21,20 +18,17 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
 use self::control::{ByTask, Cancellation, RecordedRun};
-pub(crate) use self::directive::Directive;
-use self::directive::accepts_only_streams;
-pub(crate) use self::headers::{HeaderRules, Sharing};
 use self::request::Request;
-pub(crate) use self::varying::VaryingHeaders;
-#[cfg(feature = "cli")]
-pub(crate) use self::{directive::wants_only_a_hit, headers::Headers};
 use super::events::Events;
 use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
+use crate::exchange::audience::{HeaderRules, Sharing};
+use crate::exchange::content::{Content, involves_a_task};
+use crate::exchange::directive::{Directive, accepts_only_streams};
+pub use crate::exchange::headers::IGNORED_HEADERS;
+use crate::exchange::send::count_bypass;
+use crate::exchange::varying::VaryingHeaders;
 use crate::manager::CacheManager;
 use crate::policy::{MissCause, Mode, Tags, Ttl};
-use crate::protocol::content::{Content, involves_a_task};
-pub use crate::protocol::headers::IGNORED_HEADERS;
-use crate::stats::Counter;
 
 type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
 type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
@@ -234,7 +228,7 @@ impl Settings {
         let stats = || cache.components.agents.get(&self.agent);
         let is_bypassed = directive == Directive::Bypass || Context::current().bypass;
         let Some(message) = context.message.as_ref().filter(|_| !is_bypassed) else {
-            stats().count(Counter::Bypassed);
+            count_bypass(cache, &self.agent);
             return Err(MissCause::Bypassed);
         };
         Content::of_within(message, &context.metadata, context.tenant.as_deref(), cache.limits())

@@ -17,25 +17,19 @@ use super::outbox::{Item, Outbox};
 use super::replay::{self, own_task, paced, status_event};
 use super::request::Request;
 use super::{Events, Exchange, is_stream, metering};
-use crate::call::{CachedRun, Lookup, NotRecorded, Resolved, RunGuard};
-use crate::policy::{MissCause, Mode, NotStorable};
-use crate::protocol::json::Json;
-use crate::protocol::lifetime::Lifetime;
-use crate::protocol::recording::{Dialect, MessageContent, Recorder, Recording, Stored};
+use crate::call::CachedRun;
+use crate::exchange::json::Json;
+use crate::exchange::lifetime::Lifetime;
+use crate::exchange::recording::{Dialect, MessageContent, Recorder, Recording};
+use crate::exchange::send::{self, Found, SendLookup, SendRun, Sender};
+use crate::exchange::terms::Terms;
+use crate::policy::{Mode, NotStorable};
 use crate::server::events::{copy_context, ends_stream};
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
 
 /// A request that has neither an answer nor a run after this long is told that work is under way.
 const WORKING_AFTER: Duration = Duration::from_millis(50);
-
-/// What a request is answered from.
-enum Found {
-    /// Another request's run, with this one's ids.
-    Replay(Vec<StreamResponse>),
-    /// A run of its own.
-    Run(RunGuard<Option<Stored>>),
-}
 
 struct Relay {
     request: Request,
@@ -48,16 +42,15 @@ struct Relay {
 }
 
 pub(super) fn start(request: Request) -> Events {
-    let lookup = match request.look_up(request.directive) {
-        Lookup::Hit(hit) if request.settings.remember.is_none() => match request.accept(&hit) {
-            Ok(events) => return paced(events).map(Ok).boxed(),
-            Err(_) if request.cache.mode() == Mode::Replay => Lookup::Hit(hit),
-            Err(instead) => request.look_up(instead),
-        },
-        lookup => lookup,
-    };
-    let (outbox, events) = Outbox::new();
     let mut around = request.call_context();
+    let mut lookup = around.enter(|| send::look_up(&request, request.directive));
+    if request.settings.remember.is_none() {
+        match lookup.reply_at_once(&request) {
+            Ok(events) => return paced(events).map(Ok).boxed(),
+            Err(unanswered) => lookup = unanswered,
+        }
+    }
+    let (outbox, events) = Outbox::new();
     let cancellation = Cancellation::within(around.run.clone());
     let cancellation = request.settings.requests.insert(&request.context.task_id, cancellation);
     let (has_task, has_ended) = Default::default();
@@ -92,11 +85,11 @@ impl Relay {
         }
     }
 
-    async fn serve(&self, lookup: Lookup<Option<Stored>>) {
-        match self.report_working_if_slow(self.find_answer(lookup)).await {
-            Ok(Found::Replay(events)) => self.replay(events).await,
-            Ok(Found::Run(guard)) => self.run(guard).await,
-            Err(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
+    async fn serve(&self, lookup: SendLookup) {
+        match self.report_working_if_slow(send::find(&self.request, lookup)).await {
+            Found::Hit(events) => self.replay(events).await,
+            Found::Run(run) => self.run(run).await,
+            Found::NotRecorded(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
         }
     }
 
@@ -117,39 +110,8 @@ impl Relay {
         answering.await
     }
 
-    async fn find_answer(
-        &self,
-        mut lookup: Lookup<Option<Stored>>,
-    ) -> Result<Found, Box<NotRecorded>> {
-        loop {
-            let hit = match lookup {
-                Lookup::Hit(hit) => hit,
-                Lookup::Miss(mut miss) => {
-                    miss.tag(&self.request.settings.tags);
-                    miss.expect_late_tags();
-                    miss.compare_only(Stored::compared);
-                    match miss.resolve().await? {
-                        Resolved::Hit(hit) => hit,
-                        Resolved::Run(guard) => return Ok(Found::Run(guard)),
-                    }
-                }
-            };
-            match self.request.accept(&hit) {
-                Ok(events) => return Ok(Found::Replay(events)),
-                Err(_) if self.request.cache.mode() == Mode::Replay => {
-                    let settings = &self.request.settings;
-                    let cause = MissCause::NewKey;
-                    return Err(
-                        NotRecorded::new(settings.inner_type, &settings.agent, cause).into()
-                    );
-                }
-                Err(instead) => lookup = self.request.look_up(instead),
-            }
-        }
-    }
-
     /// Runs the executor, and records it for as long as it may be stored.
-    async fn run(&self, guard: RunGuard<Option<Stored>>) {
+    async fn run(&self, guard: SendRun) {
         let Request { settings, cache, context, directive, .. } = &self.request;
         self.cancellation.value.is_running.store(true, SeqCst);
         let run = RecordedRun {
@@ -162,14 +124,14 @@ impl Relay {
         let agent = cache.components.in_this_process().agents.get(&settings.agent);
         let (shown, control) = (self.request.context_for_run(), guard.control().clone());
         let mut events =
-            guard.enter(|| metering::execute(&*settings.inner, shown, control, agent)).fuse();
+            guard.0.enter(|| metering::execute(&*settings.inner, shown, control, agent)).fuse();
         // An enclosing run ends with the last event, and must first get this one's TTL and tags.
         // A test may end with it too, and must first have its recording.
         let holds_back_last =
             CachedRun::current().is_active() || self.request.cache.mode() == Mode::Record;
         let (recording, last) =
-            guard.drive(self.record(&mut events, &run.value, holds_back_last)).await;
-        guard.store(recording.map(|recording| Some(recording.into()))).await;
+            guard.0.drive(self.record(&mut events, &run.value, holds_back_last)).await;
+        guard.store(recording).await;
 
         // Nobody else waits for this run any more, so it can go at its consumer's pace.
         let mut rest = stream::iter(last).chain(events);
@@ -233,37 +195,32 @@ impl Relay {
 
     fn finish(&self, mut recorder: Recorder, run: &RecordedRun) -> Result<Recording, NotStorable> {
         let Request { settings, cache, context, content, outer, .. } = &self.request;
-        let (mut lifetime, own_ttl) = (recorder.lifetime, run.run.own_ttl().or(recorder.ttl));
-        lifetime.restrict(*run.inner_answers.lock().unpoison());
-        let may_expire = recorder.needs_a_ttl() && own_ttl.is_none() && lifetime.left.is_none();
-        recorder.assume_ids(&context.task_id, &context.context_id);
-        let message = MessageContent::of(Json::of(self.request.message()));
-        let mut recording = recorder.finish(&self.request.unkeyed(), &message, true)?;
-        settings.varying.missed(
-            &settings.agent,
-            &content.clone().canonical(),
-            &self.request.audience(),
-        );
-        if cache.mode() == Mode::Record {
-            return Ok(recording);
-        }
-        if may_expire {
-            return Err(NotStorable::ExpiringLink);
-        }
-
-        let stated = own_ttl.or(settings.ttl);
+        let (mut inner, own_ttl) = (recorder.lifetime, run.run.own_ttl().or(recorder.ttl));
+        inner.restrict(*run.inner_answers.lock().unpoison());
+        let (stated, is_set_by_run) =
+            (own_ttl.or(settings.ttl), own_ttl.is_some() || inner.left.is_some());
         let left = run.run.time_left_of_used(&cache.components).filter(|_| stated.is_none());
-        let mut allowed = Lifetime { left, ..lifetime };
-        allowed.restrict(lifetime);
-        let ttl = allowed.ttl(stated.unwrap_or(cache.components.settings.ttl))?;
-        let is_set_by_run = own_ttl.is_some() || lifetime.left.is_some();
-        run.run.ttl(ttl);
-        if let Some(outer) = outer {
-            let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());
-            outer.uses_answer(Lifetime { left, ..lifetime });
+        let (mut allowed, usual_ttl) = (Lifetime { left, ..inner }, cache.components.settings.ttl);
+        allowed.restrict(inner);
+        recorder.assume_ids(&context.task_id, &context.context_id);
+        let terms = Terms {
+            unkeyed: &self.request.unkeyed(),
+            message: &MessageContent::of(Json::of(self.request.message())),
+            says_hit: true,
+            allowed,
+            usual_ttl,
+            own_ttl: stated.or(Some(usual_ttl)),
+            knows_expiry: is_set_by_run,
+        };
+        let mut recording = terms.apply(recorder, &run.run, cache)?;
+        settings.varying.missed(&settings.agent, content, &self.request.audience());
+        if let Some(ttl) = run.run.own_ttl().filter(|_| cache.mode() != Mode::Record) {
+            if let Some(outer) = outer {
+                let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());
+                outer.uses_answer(Lifetime { left, ..inner });
+            }
+            recording.ttl_ms = is_set_by_run.then(|| millis(ttl.duration()));
         }
-        recording.ttl_ms = is_set_by_run.then(|| millis(ttl.duration()));
-        recording.age_ms = Some(millis(lifetime.age)).filter(|age| *age > 0);
         Ok(recording)
     }
 

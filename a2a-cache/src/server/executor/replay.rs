@@ -11,9 +11,9 @@ use a2a_cache_client::Assembler;
 use a2a_server::ExecutorContext;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use crate::protocol::Metadata;
-use crate::protocol::json::Json;
-use crate::protocol::recording::{Filling, MessageContent, Recording};
+use crate::exchange::Metadata;
+use crate::exchange::json::Json;
+use crate::exchange::recording::{Filling, MessageContent, Recording};
 use crate::server::events::{new_task, status_now};
 
 /// The SDK passes events through a channel of 32, and fails a reader who falls further behind.

@@ -1,25 +1,23 @@
 //! A request that may be answered from the cache: its key, and what a stored run must meet.
 
-use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
 use a2a::{Message, StreamResponse};
 use a2a_server::{ExecutorContext, User};
 
-use super::Settings;
 use super::control::RecordedRun;
-use super::directive::Directive;
-use super::headers::{Audience, Sharing};
-use super::replay;
-use crate::call::{Context, Handler, Hit, Lookup};
-use crate::key::KeyWriter;
-use crate::manager::{self, CacheManager};
-use crate::policy::{ExpiryPolicy, Ttl};
-use crate::protocol::content::Content;
-use crate::protocol::headers::is_credential;
-use crate::protocol::lifetime::Lifetime;
-use crate::protocol::recording::{Stored, Unkeyed};
+use super::{Settings, replay};
+use crate::call::Context;
+use crate::exchange::audience::{Audience, Sharing};
+use crate::exchange::content::Content;
+use crate::exchange::directive::Directive;
+use crate::exchange::headers::is_credential;
+use crate::exchange::lifetime::Lifetime;
+use crate::exchange::recording::Unkeyed;
+use crate::exchange::send::{KeyWriter, Replay, SendCall, Sender, WayIn};
+use crate::manager::CacheManager;
+use crate::policy::Ttl;
 use crate::server::events::copy_context;
 
 pub(super) struct Request {
@@ -49,10 +47,6 @@ impl Request {
         self.context.message.as_ref().expect("a request without a message bypasses the cache")
     }
 
-    pub(super) fn unkeyed(&self) -> Unkeyed {
-        self.settings.headers.unkeyed(self.message(), &self.context.service_params, self.caller())
-    }
-
     /// Such a caller may be told to log in, which must not reach those who have. A test's recording is for anyone.
     fn is_a_guest_among_the_public(&self) -> bool {
         // A browser sends cookies whether or not it is logged in.
@@ -74,66 +68,54 @@ impl Request {
         }
     }
 
-    /// The current call context, with the enclosing run that inherits this request's tags.
+    /// The current call context, with the enclosing run that inherits this request's tags. Only the
+    /// request itself can ask for a refresh.
     pub(super) fn call_context(&self) -> Context {
         let mut context = Context::current();
+        context.refresh = false;
         if let Some(outer) = &self.outer {
             context.run = context.run.or(&outer.run);
         }
         context
     }
+}
 
-    pub(super) fn look_up(&self, directive: Directive) -> Lookup<Option<Stored>> {
-        let (settings, audience) = (&self.settings, self.audience().digest());
-        let write_key = |key: &mut KeyWriter| {
-            key.push(&(
-                &settings.agent,
-                settings.inner_type,
-                &settings.version,
-                settings.remember.is_some(),
-                &audience,
-                &self.content,
-            ));
-            if let Some(user) = self.shown_user().filter(|user| !user.attributes.is_empty()) {
-                key.push(&user.attributes);
-            }
-            if self.is_a_guest_among_the_public() {
-                key.push("guest");
-            }
-        };
-        let handler = Handler {
-            id: TypeId::of::<Self>(),
-            path: "CachedExecutor",
-            name: settings.inner_type,
-            agent: &settings.agent,
-            version: "",
-            // Each run sets the TTL that it is stored with.
-            policy: &ExpiryPolicy { ttl: Some(Ttl::Never), ..ExpiryPolicy::default() },
-            max_age: directive.max_age().unwrap_or(Duration::MAX),
-            gains_tags: false,
-        };
-        let shape = Stored::shape(|| "Recording");
-        let mut context = self.call_context();
-        context.refresh = directive == Directive::Refresh;
-        context.enter(|| manager::lookup(&handler, Some(&self.cache), shape, &write_key))
+impl Sender for Request {
+    type Reply = Vec<StreamResponse>;
+
+    fn call(&self) -> SendCall<'_> {
+        SendCall {
+            cache: &self.cache,
+            way_in: WayIn::Executor { type_name: self.settings.inner_type },
+            agent: &self.settings.agent,
+            tags: &self.settings.tags,
+            directive: self.directive,
+            max_wait: Duration::MAX,
+            wants_only_a_hit: false,
+        }
     }
 
-    /// The events of `hit` for this request, or else what to look up in its place.
-    /// A hit can be too old if another caller's lookup found it, or it was made from an inner cache's answer.
-    pub(super) fn accept(
-        &self,
-        hit: &Hit<Option<Stored>>,
-    ) -> Result<Vec<StreamResponse>, Directive> {
-        let recording = hit.value().and_then(|stored| stored.open()).ok_or(Directive::Refresh)?;
-        let stored_for = hit.age(&self.cache.components);
-        let age = stored_for.saturating_add(recording.age_when_stored());
-        let max_age = self.directive.max_age().filter(|_| !self.cache.mode().uses_recordings());
-        if let Some(max_age) = max_age.filter(|max_age| age > *max_age) {
-            return Err(Directive::MaxAge(max_age.saturating_sub(recording.age_when_stored())));
+    fn write_key(&self, key: &mut KeyWriter) {
+        let Settings { agent, inner_type, version, remember, .. } = &*self.settings;
+        let audience = self.audience().digest();
+        key.push(&(agent, inner_type, version, remember.is_some(), audience, &self.content));
+        if let Some(user) = self.shown_user().filter(|user| !user.attributes.is_empty()) {
+            key.push(&user.attributes);
         }
-        let others = recording.values_for(|| self.unkeyed()).ok_or(Directive::Refresh)?;
-        let events = replay::events(&recording, &self.context, self.message(), &others, age);
-        let events = events.ok_or(Directive::Refresh)?;
+        if self.is_a_guest_among_the_public() {
+            key.push("guest");
+        }
+    }
+
+    fn unkeyed(&self) -> Unkeyed {
+        self.settings.headers.unkeyed(self.message(), &self.context.service_params, self.caller())
+    }
+
+    fn reply(
+        &self,
+        Replay { recording, values, stored_for, age, .. }: Replay,
+    ) -> Option<Self::Reply> {
+        let events = replay::events(&recording, &self.context, self.message(), &values, age)?;
         let ttl =
             recording.ttl_ms.map(Duration::from_millis).or(self.settings.ttl.map(Ttl::duration));
         if let Some(outer) = &self.outer {
@@ -141,6 +123,6 @@ impl Request {
                 .uses_answer(Lifetime { age, left: ttl.map(|ttl| ttl.saturating_sub(stored_for)) });
         }
         self.settings.varying.hit(&self.context.service_params);
-        Ok(events)
+        Some(events)
     }
 }

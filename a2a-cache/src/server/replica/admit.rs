@@ -10,7 +10,7 @@ use a2a_server::{ExecutorContext, PushConfigStore, ServiceParams};
 use super::contexts::{self, Origin};
 use super::turn::{Rejection, Start, Turn};
 use super::{Node, Result};
-use crate::protocol::content::Content;
+use crate::exchange::content::Content;
 use crate::server::RedisPushConfigStore;
 use crate::server::callers::Caller;
 use crate::server::events::{new_status, new_task};

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::turn::catching_panics;
 use super::{Node, Result};
-use crate::protocol::headers::may_be_secret;
+use crate::exchange::headers::may_be_secret;
 use crate::server::callers::Caller;
 use crate::server::events::status_event;
 use crate::server::tasks::ledger::{self, Record};

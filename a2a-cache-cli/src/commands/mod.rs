@@ -1,0 +1,166 @@
+//! The operator's command. `docs/reference/command.md` is its manual.
+
+mod entries;
+mod output;
+mod savings;
+mod store;
+mod tasks;
+
+use std::io;
+use std::process::ExitCode;
+
+use a2a_cache::backend::BackendError;
+use a2a_cache::server::TaskStoreError;
+use a2a_cache::{CacheKey, Target};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Parser, Subcommand};
+
+use self::output::{Output, printable};
+use self::store::Store;
+use crate::gateway;
+
+/// Caches an A2A agent as its gateway. Looks into a cache in Redis, on disk or in a folder, and purges it.
+#[derive(Parser)]
+#[command(name = "a2a-cache", version)]
+struct Arguments {
+    /// The backend, such as `redis://localhost`, `disk://cache.db` or `dir://recordings`
+    #[arg(long, global = true, env = "A2A_CACHE_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// The namespace; without it, `stats` covers all and the others use `default`
+    #[arg(long, global = true, env = "A2A_CACHE_NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Print a JSON object on each line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Stand in front of an agent in any language, and cache its answers
+    Gateway(Box<gateway::Options>),
+    #[command(flatten)]
+    Store(StoreCommand),
+}
+
+/// The commands that work on what a backend holds.
+#[derive(Subcommand)]
+enum StoreCommand {
+    /// Count entries and bytes for each namespace and agent
+    Stats,
+    /// Show the hits, and what was spent and saved, for each agent and day
+    Savings(savings::Savings),
+    /// List entries with their age, time left and tags
+    List {
+        /// `key:KEY`, `tag:TAG`, `agent:AGENT` or `all`
+        #[arg(default_value = "all")]
+        target: Target,
+    },
+    /// Show one entry with its value
+    Show {
+        /// The key, as `list` prints it
+        key: CacheKey,
+    },
+    /// Drop entries, from the memory of running agents too
+    Purge {
+        /// `key:KEY`, `tag:TAG`, `agent:AGENT`, or `all` for the whole namespace
+        target: Target,
+        /// List what would be dropped, and drop nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask before dropping more than one key
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Delete all the tasks that one caller has at one agent, in Redis
+    DeleteTasks(tasks::Deletion),
+    /// Connect, and see whether the settings of Redis suit tasks
+    Check,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("give a redis://, disk:// or dir:// URL, with --url or in A2A_CACHE_URL")]
+    NoBackend,
+    #[error("tasks are kept in Redis; give a redis:// URL")]
+    NotRedis,
+    #[error("there is no token on the first line of the input")]
+    NoToken,
+    #[error("there is no file at {0}")]
+    NoFile(String),
+    #[error("there is no folder at {0}")]
+    NoFolder(String),
+    #[error(transparent)]
+    Url(#[from] a2a_cache::Error),
+    #[error("no entry has that key")]
+    NotFound,
+    #[error("nothing was removed; answer y, or give --yes")]
+    Declined,
+    #[error("the backend works as a cache, but is not known to suit tasks")]
+    Unsuited,
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error("{0}; some tasks may be left, so run this again")]
+    Tasks(#[from] TaskStoreError),
+    #[error(transparent)]
+    Gateway(#[from] gateway::StartError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    fn exit_code(&self) -> u8 {
+        match self {
+            Self::NotFound | Self::Declined | Self::Unsuited => 1,
+            Self::NoBackend
+            | Self::NotRedis
+            | Self::NoToken
+            | Self::NoFile(_)
+            | Self::NoFolder(_)
+            | Self::Url(_)
+            | Self::Gateway(gateway::StartError::Cache(_)) => 2,
+            Self::Backend(_) | Self::Tasks(_) | Self::Gateway(_) | Self::Io(_) => 3,
+        }
+    }
+}
+
+fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Failure> {
+    let named = namespace.as_deref();
+    let namespace = named.unwrap_or("default");
+    let command = match command {
+        Command::Gateway(options) => {
+            return Ok(gateway::start(*options, url.as_deref(), namespace)?);
+        }
+        Command::Store(command) => command,
+    };
+    let url = url.ok_or(Failure::NoBackend)?;
+    let (store, output) = (Store::open(&url)?, Output { json });
+    match command {
+        StoreCommand::Stats => entries::stats(&store, named, output),
+        StoreCommand::Savings(savings) => savings.run(&store, namespace, output),
+        StoreCommand::List { target } | StoreCommand::Purge { target, dry_run: true, .. } => {
+            entries::list(&store, namespace, &target, output)
+        }
+        StoreCommand::Show { key } => entries::show(&store, namespace, key, output),
+        StoreCommand::Purge { target, yes, .. } => {
+            entries::purge(&store, namespace, &target, yes, output)
+        }
+        StoreCommand::DeleteTasks(deletion) => deletion.run(&url, output),
+        StoreCommand::Check => entries::check(&store, &url, namespace, output),
+    }
+}
+
+/// Runs the command with this process's arguments.
+#[must_use]
+pub fn run_command() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // As after `| head`.
+        Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            eprintln!("error: {}", printable(&failure.to_string()));
+            failure.exit_code().into()
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Who sent a request, and whether the agent accepts them.
+
+pub(crate) mod credentials;
+pub(crate) mod incoming;

@@ -1,0 +1,45 @@
+//! Passes a request to the agent, and its response back.
+
+use a2a_cache::Mode;
+use axum::body::Body;
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+
+use crate::gateway::Gateway;
+use crate::gateway::auth::incoming::Incoming;
+use crate::gateway::dialect::{self, A2aRequest};
+use crate::gateway::http::upstream::is_refusal;
+use crate::gateway::report::log::{Outcome, with_outcome};
+
+/// Forwards a request that is not cached. The agent's refusal of a send or a credential still counts against its caller.
+pub(crate) async fn pass_on(gateway: &Gateway, incoming: Incoming) -> Response<Body> {
+    let Incoming { parts, body, a2a, caller, .. } = incoming;
+    let response = forward(gateway, parts, body.into(), Some(&a2a)).await;
+    let is_unauthorized = response.status() == StatusCode::UNAUTHORIZED && !caller.is_anonymous;
+    if is_unauthorized || (a2a.send().is_some() && is_refusal(response.status())) {
+        caller.note_refusal();
+    }
+    response
+}
+
+/// The agent's own response, or a 502.
+pub(crate) async fn forward(
+    gateway: &Gateway,
+    parts: Parts,
+    body: Body,
+    a2a: Option<&A2aRequest>,
+) -> Response<Body> {
+    if gateway.cache.mode() == Mode::Replay {
+        let refusal =
+            dialect::bad_gateway(&parts, a2a, "in replay mode, no request goes to the agent");
+        return with_outcome(refusal, Outcome::Failed);
+    }
+    // Only a request that was not read needs its head to tell its protocol.
+    let (mut head, ()) = Request::new(()).into_parts();
+    if a2a.is_none() {
+        head = parts.clone();
+    }
+    gateway.upstream.send(Request::from_parts(parts, body)).await.unwrap_or_else(|error| {
+        with_outcome(dialect::bad_gateway(&head, a2a, &error.to_string()), Outcome::Failed)
+    })
+}

@@ -1,0 +1,25 @@
+//! A request's way through the gateway. Each file uses only those below it in this table.
+//!
+//! | File | What happens | Next |
+//! |---|---|---|
+//! | `hop` | An intermediary's duties. A WebSocket gets a tunnel. | `route` |
+//! | `route` | The request is read, and its caller noted. A card or a hit's task is served. | `send`, or else `forward` |
+//! | `aliases` | The agent gets its own ids in place of those that hits handed out. | |
+//! | `send` | Whether the cache is used, and who may share the answer. | `waiting`, or else `forward` |
+//! | `waiting` | The caller is kept informed while its `call` finds an answer or the right to run. | `respond` |
+//! | `respond` | A hit is replayed. | `run` on a miss |
+//! | `run` | The send goes to the agent, and its response to the caller. | `follow` |
+//! | `follow` | The answer is read to its end, and becomes a recording. | |
+//! | `call` | The send's key, and the check of its caller before a hit. | |
+//! | `forward` | A request passes to the agent. | |
+
+pub(super) mod aliases;
+mod call;
+mod follow;
+pub(super) mod forward;
+pub(super) mod hop;
+mod respond;
+mod route;
+mod run;
+mod send;
+mod waiting;

@@ -1,0 +1,157 @@
+//! A send that goes to the agent. Its response passes to the caller as it comes, and is recorded.
+//!
+//! It has a task of its own, so a caller who hangs up does not spoil the run for those who wait for it.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use a2a_cache::exchange::reply_headers::is_event_stream;
+use a2a_cache::exchange::send::SendRun;
+use a2a_cache::{Mode, NotStorable, Target};
+use axum::body::Body;
+use futures_util::FutureExt;
+use http::Response;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::request::Parts;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::call::Call;
+use super::follow::{Follower, advise, task_tag};
+use super::forward::forward;
+use crate::gateway::http::request_headers;
+use crate::gateway::http::response_headers::tell_time_left;
+use crate::gateway::http::tee::{Gone, Tee};
+use crate::gateway::http::upstream::is_refusal;
+use crate::gateway::{Gateway, dialect};
+
+/// How long a run is followed once its caller has gone, or has been told only of its task.
+const UNATTENDED: Duration = Duration::from_mins(10);
+/// How often a run looks whether it has been kept out of the cache.
+const INVALIDATION_CHECK: Duration = Duration::from_secs(1);
+/// The longest that a cancel or a follow-up waits for the backend.
+const INVALIDATION_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The run that began a task watches the task's tag, so this keeps that run out of the cache on every
+/// replica. An answer that is stored already stays.
+pub(crate) async fn keep_out_of_cache(gateway: &Gateway, task_id: &str) {
+    if !gateway.cache.mode().uses_recordings() {
+        _ = timeout(
+            INVALIDATION_TIMEOUT,
+            gateway.cache.ainvalidate(Target::tag(task_tag(task_id))),
+        )
+        .await;
+    }
+}
+
+/// Returns as soon as the agent's response begins.
+pub(crate) async fn start(call: Arc<Call>, guard: SendRun) -> Response<Body> {
+    let (to_caller, response) = oneshot::channel();
+    call.gateway.runs.spawn(run(call.clone(), guard, to_caller));
+    response.await.unwrap_or_else(|_| {
+        dialect::bad_gateway(&call.incoming.parts, Some(&call.incoming.a2a), "the run was lost")
+    })
+}
+
+async fn run(call: Arc<Call>, guard: SendRun, mut to_caller: oneshot::Sender<Response<Body>>) {
+    let (gateway, incoming, asked) = (&*call.gateway, &call.incoming, Instant::now());
+    let is_for_others = guard.is_cached() && gateway.cache.mode() != Mode::DryRun;
+    let head = head_for_agent(&call, is_for_others);
+    let sent = forward(gateway, head, incoming.body.clone().into(), Some(&incoming.a2a));
+    let hung_up = to_caller.closed().map(|()| Gone::HungUp);
+    let Some(mut response) = unless_abandoned(gateway, is_for_others, sent, hung_up).await else {
+        return;
+    };
+    let is_refused = is_refusal(response.status());
+    if is_refused {
+        incoming.caller.note_refusal();
+    }
+    if is_for_others && response.status().is_client_error() {
+        advise(
+            "the agent refused a send that had only the headers in its key. If it needs another, such \
+             as user-agent or x-forwarded-for, name that in --key-headers"
+                .into(),
+        );
+    }
+    if !response.status().is_success() || response.headers().contains_key(CONTENT_ENCODING) {
+        _ = to_caller.send(response);
+        // Other callers wait for a public run. If only its own caller was refused, one of them takes over.
+        if !(call.is_public && is_refused) {
+            guard.store(Err(NotStorable::IsErr)).await;
+        }
+        return;
+    }
+    let tag = Arc::new(OnceLock::new());
+    let mut follower = Follower::new(&call, &guard, &response, asked, tag.clone());
+    if is_for_others && !gateway.cache.mode().uses_recordings() {
+        tell_time_left(response.headers_mut(), follower.time_left());
+    }
+    let is_stream = is_event_stream(response.headers());
+    let (head, body) = response.into_parts();
+    let (mut tee, body) = Tee::new(body);
+    _ = to_caller.send(Response::from_parts(head, body));
+
+    let (abandoned, is_invalidated) = (tee.abandoned(), guard.invalidation_check());
+    let read = async {
+        if is_stream {
+            follower.read_events(&mut tee).await
+        } else {
+            follower.read_reply(&mut tee).await
+        }
+    };
+    // Python's 0.3 SDK leaves a canceled task's stream open, and identical sends would wait for it.
+    let invalidated = async move {
+        sleep(INVALIDATION_CHECK).await;
+        while !tag.get().is_some_and(|tag| is_invalidated(std::slice::from_ref(tag))) {
+            sleep(INVALIDATION_CHECK).await;
+        }
+    };
+    let reading = async {
+        tokio::select! {
+            biased;
+            read = read => read,
+            () = invalidated => Err(NotStorable::DoNotCache),
+        }
+    };
+    let outcome = unless_abandoned(gateway, is_for_others, reading, abandoned).await;
+    let store = async {
+        let recording = match outcome.unwrap_or(Err(NotStorable::Unfinished)) {
+            Ok(()) => Box::pin(follower.finish(is_stream && is_for_others)).await,
+            Err(reason) => Err(reason),
+        };
+        guard.store(recording).await;
+    };
+    tokio::join!(store, tee.pass_on_rest());
+}
+
+/// The output of `work`, unless it goes on for too long without its caller. A run that nobody else
+/// could use ends when its caller hangs up, as it would with no gateway.
+async fn unless_abandoned<T>(
+    gateway: &Gateway,
+    is_for_others: bool,
+    work: impl Future<Output = T>,
+    gone: impl Future<Output = Gone>,
+) -> Option<T> {
+    let given_up = async {
+        if (gone.await == Gone::Answered || is_for_others)
+            && let Ok(_room) = gateway.caching.unattended.try_acquire()
+        {
+            sleep(UNATTENDED).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        output = work => Some(output),
+        () = given_up => None,
+    }
+}
+
+fn head_for_agent(call: &Call, is_for_others: bool) -> Parts {
+    let mut head = call.incoming.parts.clone();
+    if is_for_others {
+        head.headers =
+            request_headers::for_a_shared_run(&call.gateway, call.header_rules(), &call.incoming);
+    }
+    head.headers.remove(ACCEPT_ENCODING);
+    head
+}

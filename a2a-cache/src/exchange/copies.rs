@@ -1,0 +1,123 @@
+//! The cache's copy of each answer that has tasks. Whatever purges or erases the answer does the same to it.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::recording::{MessageContent, Recording};
+use super::send::Replay;
+use crate::call::{Context, Handler, Lookup, Resolved};
+use crate::key::KeyWriter;
+use crate::manager::{self, CacheManager};
+use crate::memory::InvalidationToken;
+use crate::policy::{ExpiryPolicy, Mode, Ttl};
+use crate::stats::AgentCounters;
+use crate::value::Plain;
+
+/// How long to wait for another replica that is storing the same copy.
+const MAX_WAIT: Duration = Duration::from_millis(500);
+
+/// A request's message and the run that answered it. This is stored, and an entry's checksum covers its names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Exchange {
+    pub content: MessageContent,
+    pub run: Arc<Recording>,
+}
+
+/// Tells whether an answer has been purged. By default, nothing can purge it.
+#[derive(Default)]
+pub struct Validity(Fate);
+
+#[derive(Default)]
+enum Fate {
+    #[default]
+    Always,
+    UntilRevoked(Arc<InvalidationToken>),
+    /// Its copy could not be stored.
+    Lost,
+}
+
+impl Validity {
+    pub fn holds(&self) -> bool {
+        match &self.0 {
+            Fate::Always => true,
+            Fate::UntilRevoked(token) => !token.is_revoked(),
+            Fate::Lost => false,
+        }
+    }
+}
+
+pub struct Copies {
+    ttl: Ttl,
+    cache: CacheManager,
+    agent: String,
+    /// A copy is no call of the agent's, so the statistics leave it out.
+    counters: Arc<AgentCounters>,
+}
+
+impl Copies {
+    pub fn new(cache: &CacheManager, agent: &str, ttl: Duration) -> Self {
+        Self {
+            ttl: Ttl::After(ttl),
+            cache: cache.clone(),
+            agent: agent.to_owned(),
+            counters: AgentCounters::unlisted(agent),
+        }
+    }
+
+    /// Only a backend can be purged, and a test's recordings get no company.
+    fn are_kept(&self) -> bool {
+        self.cache.components.has_backend() && self.cache.mode() == Mode::Normal
+    }
+
+    async fn resolve(&self, digest: &str, tags: &[String]) -> Option<Resolved<Exchange>> {
+        let handler = Handler {
+            id: TypeId::of::<Self>(),
+            path: "gateway hits",
+            name: "gateway hits",
+            agent: &self.agent,
+            version: "",
+            policy: &ExpiryPolicy { ttl: Some(self.ttl), ..ExpiryPolicy::default() },
+            max_age: Duration::MAX,
+            gains_tags: false,
+        };
+        let shape = Plain.shape(PhantomData).with_type_name(|| "Exchange");
+        let write_key = |key: &mut KeyWriter| key.push(digest);
+        let lookup = Context::default()
+            .enter(|| manager::lookup(&handler, Some(&self.cache), shape, &write_key));
+        let mut miss = match lookup {
+            Lookup::Hit(hit) => return Some(Resolved::Hit(hit)),
+            Lookup::Miss(miss) => miss,
+        };
+        miss.tag(tags);
+        miss.count_in(&self.counters);
+        miss.wait_at_most(MAX_WAIT);
+        miss.resolve().await.ok()
+    }
+
+    pub async fn keep(&self, digest: &str, exchange: &Exchange, original: &Replay) -> Validity {
+        if !self.are_kept() {
+            return Validity::default();
+        }
+        let token = original.hit.token();
+        let tags = [&token.tags[..], &[token.key.name.tag_of_copies()]].concat();
+        let copy = match self.resolve(digest, &tags).await {
+            Some(Resolved::Hit(copy)) => Some(copy),
+            Some(Resolved::Run(guard)) => {
+                guard.control().watch_answer(token);
+                guard.store(Ok(exchange.clone())).await
+            }
+            None => None,
+        };
+        Validity(copy.map_or(Fate::Lost, |copy| Fate::UntilRevoked(copy.token().clone())))
+    }
+
+    pub async fn load(&self, digest: &str) -> Option<Exchange> {
+        self.are_kept().then_some(())?;
+        let Resolved::Hit(copy) = self.resolve(digest, &[]).await? else { return None };
+        Some(copy.value())
+    }
+}

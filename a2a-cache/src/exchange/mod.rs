@@ -1,0 +1,40 @@
+//! A send and its answer, for the client, the executor and the gateway. It may change in any release.
+//!
+//! | Question | Files |
+//! |---|---|
+//! | Is this send the same? | `content`, `audience`, `headers`, `deploy` |
+//! | Is there an answer for it? | `send`, `directive` |
+//! | May its answer be stored, and for how long? | `terms`, `reply_headers`, `marker`, `lifetime` |
+//! | How is an answer recorded and replayed? | `recording`, `json` |
+//! | What did it cost, and why does it miss? | `reports`, `usage`, `varying` |
+//! | What else does a gateway keep? | `copies`, `cards` |
+
+#![expect(clippy::must_use_candidate, clippy::return_self_not_must_use, reason = "it is hidden")]
+
+#[cfg(feature = "server")]
+pub mod audience;
+#[cfg(feature = "__command")]
+pub mod cards;
+pub mod content;
+#[cfg(feature = "__command")]
+pub mod copies;
+#[cfg(any(feature = "client", feature = "__command"))]
+pub mod deploy;
+pub mod directive;
+pub mod headers;
+pub mod json;
+pub mod lifetime;
+pub mod marker;
+pub mod recording;
+#[cfg(any(feature = "client", feature = "__command"))]
+pub mod reply_headers;
+#[cfg(feature = "__command")]
+pub mod reports;
+pub mod send;
+mod size;
+pub mod terms;
+pub mod usage;
+#[cfg(feature = "server")]
+pub mod varying;
+
+pub type Metadata = Option<std::collections::HashMap<String, serde_json::Value>>;

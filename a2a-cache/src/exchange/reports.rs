@@ -1,0 +1,54 @@
+//! The tags and the spending that an agent reports in its metadata.
+
+use std::collections::BTreeMap;
+
+use a2a::StreamResponse;
+
+use super::marker::Marker;
+use super::usage::UsageMeter;
+use crate::call::CachedRun;
+
+/// Passes on to a run what its events report.
+pub struct Reports {
+    pub run: CachedRun,
+    usage: UsageMeter,
+    /// A task's metadata comes again in each snapshot, so only a rise in these is new spending.
+    spent: BTreeMap<String, f64>,
+    tags: Vec<String>,
+}
+
+impl Reports {
+    pub fn new(run: CachedRun) -> Self {
+        let (usage, spent, tags) = Default::default();
+        Self { run, usage, spent, tags }
+    }
+
+    /// Whether the run has not ended, and may be stored.
+    pub fn is_under_way(&self) -> bool {
+        self.run.is_under_way()
+    }
+
+    /// Keeps the answer out of the cache if `tag` is invalidated during the run, and not if it is later.
+    pub fn watch(&self, tag: String) {
+        self.run.watch(tag);
+    }
+
+    pub fn note(&mut self, event: &StreamResponse) {
+        let tokens = self.usage.read(event);
+        if tokens > 0.0 {
+            self.run.spent("tokens", tokens);
+        }
+        for Marker { mut tags, spent, .. } in Marker::all_in(event).flatten() {
+            tags.retain(|tag| !self.tags.contains(tag));
+            self.run.tags(&tags);
+            self.tags.extend(tags);
+            for (unit, total) in spent {
+                let counted = self.spent.get(&unit).copied().unwrap_or(0.0);
+                if total > counted {
+                    self.run.spent(&unit, total - counted);
+                    self.spent.insert(unit, total);
+                }
+            }
+        }
+    }
+}
