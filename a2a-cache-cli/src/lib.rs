@@ -4,4 +4,4 @@ mod commands;
 mod gateway;
 
 pub use self::commands::run_command;
-pub use self::gateway::is_a2a_request;
+pub use self::gateway::read_send;

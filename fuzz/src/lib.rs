@@ -1,7 +1,7 @@
 //! What the fuzz targets share. `scripts/fuzz` runs them.
 //!
-//! An input is one or more lines, most of them JSON. Each target reaches its decoder through the
-//! public API, as a peer or a store would.
+//! An input is one or more lines, most of them JSON. Each target reaches its decoder as a caller, a peer
+//! or a store would.
 
 mod mutate;
 mod peer;

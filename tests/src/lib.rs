@@ -51,7 +51,6 @@ mod manual {
         test: "docs/guides/test.md",
         test_without_a_model: "docs/guides/test-without-a-model.md",
         backends: "docs/reference/backends.md",
-        concurrency: "docs/reference/concurrency.md",
         executor: "docs/reference/executor.md",
         invalidation: "docs/reference/invalidation.md",
         keys: "docs/reference/keys.md",

@@ -8,12 +8,12 @@ use a2a_cache::{CacheKey, Target};
 use serde_json::json;
 
 use super::output::{Output, confirm};
-use super::store::{Found, Store};
+use super::store::{Listing, Store};
 use super::{Failure, tasks};
 
 const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
 
-fn entry_cells(found: &Found) -> [String; 5] {
+fn entry_cells(found: &Listing) -> [String; 5] {
     let span = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
     let [age, left, tags] = match &found.details {
         Some(details) => [

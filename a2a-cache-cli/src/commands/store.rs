@@ -20,7 +20,7 @@ const PROGRESS_STEP: usize = 5000;
 pub(super) struct Store(pub Box<dyn Inventory>);
 
 #[derive(Serialize)]
-pub(super) struct Found {
+pub(super) struct Listing {
     pub key: String,
     pub bytes: usize,
     readable: bool,
@@ -41,9 +41,9 @@ pub(super) struct Details {
 }
 
 /// A line on a terminal, which is blanked when this is dropped.
-struct Progress;
+struct ProgressLine;
 
-impl Progress {
+impl ProgressLine {
     fn show(text: &str) {
         if stderr().is_terminal() {
             eprint!("{text:<30}\r");
@@ -57,7 +57,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         Self::show("");
     }
@@ -80,7 +80,7 @@ impl Store {
         }))
     }
 
-    pub(super) fn read(&self, namespace: &str, key: CacheKey) -> Result<Option<Found>, Failure> {
+    pub(super) fn read(&self, namespace: &str, key: CacheKey) -> Result<Option<Listing>, Failure> {
         let slot = Slot::new(namespace, key, Vec::<String>::new());
         let Some(entry) = self.0.get(&slot)? else { return Ok(None) };
         let details = Record::inspect(&entry).map(|record| {
@@ -92,7 +92,7 @@ impl Store {
                 value: Some(record.value.to_owned()),
             }
         });
-        Ok(Some(Found {
+        Ok(Some(Listing {
             key: slot.key.to_string(),
             bytes: entry.len(),
             readable: details.is_some(),
@@ -106,13 +106,13 @@ impl Store {
         &self,
         namespace: Option<&str>,
         target: &Target,
-        mut visit: impl FnMut(&str, &str, Found),
+        mut visit: impl FnMut(&str, &str, Listing),
     ) -> Result<(), Failure> {
-        let (mut keys, _progress) = (BTreeMap::new(), Progress);
+        let (mut keys, _progress) = (BTreeMap::new(), ProgressLine);
         let mut add = |namespace, key: CacheKey| {
             if !matches!(target, Target::Agent(agent) if agent != key.agent()) {
                 keys.insert((namespace, key.to_string()), key);
-                Progress::count(keys.len(), "found");
+                ProgressLine::count(keys.len(), "found");
             }
         };
         match (namespace, target) {
@@ -120,7 +120,7 @@ impl Store {
             _ => self.0.scan(namespace, &mut add)?,
         }
         for (number, ((namespace, _), key)) in keys.into_iter().enumerate() {
-            Progress::count(number + 1, "read");
+            ProgressLine::count(number + 1, "read");
             let Some(mut found) = self.read(&namespace, key.clone())? else { continue };
             if let Some(details) = &mut found.details {
                 details.value = None;

@@ -104,6 +104,17 @@ impl Gateway {
     }
 }
 
+/// Reads a request as the gateway does. For a send, returns it with the fields that the types don't keep.
+#[doc(hidden)]
+#[must_use]
+pub fn read_send(
+    head: &::http::request::Parts,
+    body: &[u8],
+) -> Option<(a2a::SendMessageRequest, serde_json::Value)> {
+    let read = dialect::read(head, body)?;
+    read.send().map(|send| (send.request.clone(), send.unknown.clone()))
+}
+
 /// Runs a gateway until a signal stops it.
 pub(crate) fn start(
     options: Options,
@@ -133,10 +144,4 @@ fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
-/// Reads a request as the gateway does, and tells whether it is one of A2A. It is for the fuzzer.
-#[must_use]
-pub fn is_a2a_request(head: &::http::request::Parts, body: &[u8]) -> bool {
-    dialect::read(head, body).is_some()
 }

@@ -5,26 +5,35 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::driver::{ClaimMode, Claimed, Ending, LeaseId, Progress, Request};
+use super::driver::{BatchProgress, ClaimMode, Claimed, Ending, LeaseId, Request};
 use super::{BackendError, Slot};
 
 type Replies<T> = Result<Vec<T>, BackendError>;
 
 /// The batches of [`Driver`](super::driver::Driver), each with one transaction's writes at most.
 pub(super) trait Transactional: Send + Sync {
-    fn get_many(&self, slots: &[Arc<Slot>], progress: &Progress) -> Replies<Option<Vec<u8>>>;
+    fn get_many(&self, slots: &[Arc<Slot>], progress: &BatchProgress) -> Replies<Option<Vec<u8>>>;
 
     fn claim_many(
         &self,
         leases: &[LeaseId],
         mode: ClaimMode,
         term: Duration,
-        progress: &Progress,
+        progress: &BatchProgress,
     ) -> Replies<Claimed>;
 
-    fn renew_many(&self, leases: &[LeaseId], term: Duration, progress: &Progress) -> Replies<bool>;
+    fn renew_many(
+        &self,
+        leases: &[LeaseId],
+        term: Duration,
+        progress: &BatchProgress,
+    ) -> Replies<bool>;
 
-    fn release_many(&self, endings: &[(LeaseId, Ending)], progress: &Progress) -> Replies<bool>;
+    fn release_many(
+        &self,
+        endings: &[(LeaseId, Ending)],
+        progress: &BatchProgress,
+    ) -> Replies<bool>;
 
     fn add_hits(&self, hits: &[(Slot, u32)]) -> Result<(), BackendError>;
 }
@@ -34,7 +43,7 @@ pub(super) trait Transactional: Send + Sync {
 pub(super) async fn side_by_side<'a, I: Sync, T: Send>(
     items: &'a [I],
     at_once: usize,
-    progress: &Progress,
+    progress: &BatchProgress,
     request: impl Fn(&'a I) -> Request<'a, T> + Send + Sync,
 ) -> Replies<T> {
     let mut waiting = items.iter().enumerate();

@@ -12,7 +12,9 @@ use async_lock::Semaphore;
 
 use super::batch::{Transactional, side_by_side};
 use super::contract::MANAGEMENT_TIMEOUTS;
-use super::driver::{ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Progress, Request};
+use super::driver::{
+    BatchProgress, ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Request,
+};
 use super::totals::{Addition, KeepsTotals};
 use super::{Backend, BackendError, Caller, Changes, Invalidation, Slot};
 use crate::util::sync::within;
@@ -25,7 +27,7 @@ pub(super) struct Blocking {
     transactional: Option<Arc<dyn Transactional>>,
     /// The same backend, if it keeps daily totals.
     totals: Option<Arc<dyn KeepsTotals>>,
-    progress: Progress,
+    progress: BatchProgress,
     timeout: Duration,
     reads: Group,
     writes: Group,
@@ -69,7 +71,7 @@ impl Blocking {
         let [reads, writes, renewals, polls] = [16, 8, 4, 8]
             .map(|at_once| Group::new(at_once, timeout.saturating_mul(MANAGEMENT_TIMEOUTS)));
         let sweeps = Group::new(4, Duration::MAX);
-        let progress = Progress::default();
+        let progress = BatchProgress::default();
         Self {
             backend,
             transactional,
@@ -113,7 +115,7 @@ impl Blocking {
         group: &'a Group,
         items: &'a [I],
         single: impl Fn(&'a I) -> Request<'a, T> + Send + Sync,
-        whole: impl FnOnce(&dyn Transactional, &[I], &Progress) -> Result<Vec<T>, BackendError>
+        whole: impl FnOnce(&dyn Transactional, &[I], &BatchProgress) -> Result<Vec<T>, BackendError>
         + Send
         + 'static,
     ) -> Result<Vec<T>, BackendError> {
@@ -274,7 +276,7 @@ impl Driver for Blocking {
         ))
     }
 
-    fn progress(&self) -> &Progress {
+    fn progress(&self) -> &BatchProgress {
         &self.progress
     }
 

@@ -61,7 +61,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
         caller: Caller,
     ) -> Request<'a, Vec<bool>>;
 
-    fn progress(&self) -> &Progress;
+    fn progress(&self) -> &BatchProgress;
 
     /// Also drops the target's [`dependents`](crate::policy::Target::dependents), logged or not.
     fn invalidate<'a>(
@@ -139,9 +139,9 @@ pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
 
 /// Counts the parts of batches that a backend has answered. A batch may take any time while this rises.
 #[derive(Clone, Default)]
-pub(crate) struct Progress(Arc<AtomicU64>);
+pub(crate) struct BatchProgress(Arc<AtomicU64>);
 
-impl Progress {
+impl BatchProgress {
     pub(super) fn advance(&self) {
         self.0.fetch_add(1, Relaxed);
     }

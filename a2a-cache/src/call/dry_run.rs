@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
-use super::flight::{CallFlight, FlightOutcome};
-use super::join::{Acquired, Progress, Right};
+use super::flight::FlightOutcome;
+use super::outcome::{Attempt, Outcome, RunPermit, WouldHit};
 use super::{CachedRun, Call};
 use crate::key::{Encoder, catch_panic};
 use crate::memory::Entry;
@@ -31,27 +31,18 @@ use crate::value::ErasedValue;
 /// Picks what is compared of a stored value, leaving out the ids and times that differ in each run.
 pub(crate) type Compared = fn(&dyn Any) -> serde_json::Value;
 
-/// What would have answered a call.
-pub(super) enum WouldHit {
-    Entry(Arc<Entry>),
-    Flight(Arc<CallFlight>),
-    OtherProcess,
-}
-
 impl Call {
     pub(super) fn is_dry_run(&self) -> bool {
         self.cache.settings.mode == Mode::DryRun
     }
 
     /// Never waits, and always gives the right to run.
-    pub(super) async fn acquire_for_dry_run(&self, progress: &mut Progress) -> Acquired {
-        progress.waits_if_busy = false;
-        match self.lead_or_follow(progress).await {
-            Acquired::Busy => Acquired::Right(Right::WouldHit(
-                progress.busy_with.take().map_or(WouldHit::OtherProcess, WouldHit::Flight),
-            )),
-            acquired => acquired,
-        }
+    pub(super) async fn acquire_for_dry_run(&self, attempt: &mut Attempt) -> Outcome<RunPermit> {
+        attempt.waits_if_busy = false;
+        self.lead_or_follow(attempt).await.unwrap_or_else(|| {
+            let found = attempt.busy_with.take().map_or(WouldHit::OtherProcess, WouldHit::Flight);
+            Outcome::Run(RunPermit::WouldHit(found))
+        })
     }
 
     /// The key that the call has in every other mode.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Call;
 use super::answer::Answer;
 use super::flight::{CallFlight, FlightOutcome, WaitRecord};
-use super::join::Progress;
+use super::outcome::Attempt;
 use super::stall::STALL;
 use super::stream::{FirstItem, Joiner, LiveRun};
 use crate::policy::MissCause;
@@ -37,8 +37,8 @@ enum News {
 }
 
 impl Call {
-    pub(super) fn time_left(&self, progress: &Progress) -> Duration {
-        self.max_wait.saturating_sub(progress.since.elapsed())
+    pub(super) fn time_left(&self, attempt: &Attempt) -> Duration {
+        self.max_wait.saturating_sub(attempt.since.elapsed())
     }
 
     pub(super) fn live_run(&self, flight: &CallFlight) -> Option<Arc<dyn LiveRun>> {
@@ -47,12 +47,8 @@ impl Call {
         (<dyn Any>::type_id(&*run) == wanted).then_some(run)
     }
 
-    pub(super) async fn follow(
-        &self,
-        flight: &Arc<CallFlight>,
-        progress: &mut Progress,
-    ) -> Followed {
-        let waiter = self.context.inside.as_ref().filter(|_| progress.waits_if_busy);
+    pub(super) async fn follow(&self, flight: &Arc<CallFlight>, attempt: &mut Attempt) -> Followed {
+        let waiter = self.context.inside.as_ref().filter(|_| attempt.waits_if_busy);
         let Some(_waiting) = WaitRecord::new(flight, waiter) else {
             return Followed::RunAlone(MissCause::Reentered);
         };
@@ -62,21 +58,21 @@ impl Call {
         let mut joiner = None;
         loop {
             if let Some(ending) = flight.ending() {
-                return self.after_flight(flight, ending, progress);
+                return self.after_flight(flight, ending, attempt);
             }
             let known_offers = offers();
             if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
                 return Followed::Answered(answer);
             }
             joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self));
-            let left = self.time_left(progress);
+            let left = self.time_left(attempt);
             let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
                 Some(first @ (FirstItem::Ready | FirstItem::Outdated)) => {
                     Some(News::FirstItem(first))
                 }
-                _ if !progress.waits_if_busy => {
+                _ if !attempt.waits_if_busy => {
                     if !left.is_zero() && !is_stalled(joiner.is_some()) {
-                        progress.busy_with = Some(flight.clone());
+                        attempt.busy_with = Some(flight.clone());
                         return Followed::Busy;
                     }
                     None
@@ -87,7 +83,7 @@ impl Call {
                 }
             };
             let take_over = match news {
-                Some(News::Ended(ending)) => return self.after_flight(flight, ending, progress),
+                Some(News::Ended(ending)) => return self.after_flight(flight, ending, attempt),
                 Some(News::FirstItem(FirstItem::Ready)) if let Some(joiner) = joiner => {
                     return Followed::Live(joiner);
                 }
@@ -102,7 +98,7 @@ impl Call {
             };
             // The run may never end, or is out of date. It must not hold up every later caller in turn.
             self.cache.flights.unlist(flight);
-            progress.took_over = true;
+            attempt.took_over = true;
             return take_over;
         }
     }
@@ -111,14 +107,14 @@ impl Call {
         &self,
         flight: &CallFlight,
         ending: Ending<FlightOutcome>,
-        progress: &mut Progress,
+        attempt: &mut Attempt,
     ) -> Followed {
-        progress.flights += 1;
+        attempt.flights += 1;
         match ending {
             // Only the first flight can be older than this call, and so miss an invalidation that
             // came before it.
             Ending::Finished(FlightOutcome::Answered(entry))
-                if progress.flights == 1 && entry.token.is_revoked() =>
+                if attempt.flights == 1 && entry.token.is_revoked() =>
             {
                 Followed::JoinAgain
             }
@@ -132,8 +128,8 @@ impl Call {
                 .local_answer(flight, self.policy.stale_if_error)
                 .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),
             Ending::Cancelled => Followed::JoinAgain,
-            Ending::Panicked if progress.panics == 0 => {
-                progress.panics += 1;
+            Ending::Panicked if attempt.panics == 0 => {
+                attempt.panics += 1;
                 Followed::JoinAgain
             }
             // Taking turns at a handler that keeps failing would make the last caller wait for all.

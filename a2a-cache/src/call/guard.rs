@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::answer::Answer;
-use super::dry_run::{WouldHit, WouldHitRun};
+use super::dry_run::WouldHitRun;
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
-use super::miss::UncachedCall;
+use super::not_recorded::NotRecorded;
+use super::outcome::WouldHit;
 use super::record::RecordWatch;
 use super::run_state::{ActiveRun, Findings};
 use super::{CachedRun, Call, Context, Hit, StallDetector};
@@ -155,6 +156,18 @@ impl<R> RunGuard<R> {
         let End::Store(storing) = end else { return None };
         Some(Hit { entry: storing.await, rebuild: self.shape.rebuild })
     }
+}
+
+/// A call that runs its handler, and stores nothing.
+pub(crate) struct UncachedCall {
+    pub(super) context: Context,
+    /// `None` on a disabled cache, which counts nothing.
+    pub(super) agent: Option<Arc<AgentCounters>>,
+    pub(super) cause: MissCause,
+    /// The enclosing run inherits them.
+    pub(super) tags: Vec<String>,
+    /// Set if the handler may not run.
+    pub(super) refusal: Option<Box<NotRecorded>>,
 }
 
 /// A [`RunGuard`] without its type, so that this is compiled once.

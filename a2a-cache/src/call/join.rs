@@ -1,96 +1,31 @@
 //! Step 3: decides who runs the handler for a call that missed memory, and who waits for whom.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
-use super::dry_run::WouldHit;
 use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
 use super::follow::Followed;
 use super::guard::Run;
-use super::read_or_lease::Found;
-use super::replay::NotRecorded;
+use super::outcome::{Attempt, Outcome, RunPermit, WouldHit};
+use super::read_or_lease::SharedLookup;
 use super::stream::Joiner;
-use crate::memory::Entry;
 use crate::policy::{MissCause, Mode, Target};
-use crate::shared::{Budget, Lease};
 use crate::stats::{Counter, Report};
 use crate::util::single_flight::Role;
 
-/// What a miss comes to.
-pub(super) enum Step {
-    Answer(Arc<Entry>),
-    Run(Box<Run>),
-    /// A place in an identical call's stream, which has its first item.
-    Live(Box<dyn Joiner>),
-    NotRecorded(Box<NotRecorded>),
-}
-
-/// What a call has once it has asked the other calls and the backend.
-pub(super) enum Acquired {
-    Answer(Arc<Entry>),
-    Right(Right),
-    Live(Box<dyn Joiner>),
-    /// Another call is running it, and this one may not wait.
-    Busy,
-    NotRecorded(Box<NotRecorded>),
-}
-
-/// The right to run the handler. Dropping it lets another call take over, and counts nothing.
-pub(super) enum Right {
-    /// The call is within a run of the same key.
-    Reentered,
-    /// The call runs only because this is a dry run.
-    WouldHit(WouldHit),
-    /// `lease` is first, so that its release is under way before a follower takes over.
-    Leading { lease: Option<Lease>, leader: CallLeader, cause: MissCause },
-}
-
-impl Right {
-    pub(super) fn avoids_a_deadlock(&self) -> bool {
-        matches!(self, Self::Leading { cause: MissCause::Reentered, .. })
-    }
-}
-
-/// How far a call has got. An item of a batch keeps this from one try to the next.
-pub(super) struct Progress {
-    /// If not, the call is [`Busy`](Acquired::Busy) where it would wait.
-    pub waits_if_busy: bool,
-    /// Why the call runs alone where it would wait, if it does.
-    runs_alone: Option<MissCause>,
-    /// The flight that the call was last busy with. Its answer may not be kept anywhere else.
-    pub busy_with: Option<Arc<CallFlight>>,
-    budget: Budget,
-    pub since: Instant,
-    /// How many flights it has followed to their end.
-    pub flights: u32,
-    pub panics: u32,
-    /// Whether it took over from a run that is still going, and may still hold the lease.
-    pub took_over: bool,
-}
-
-impl Progress {
-    pub(super) fn never_wait(&mut self, cause: MissCause) {
-        self.runs_alone.get_or_insert(cause);
-    }
-}
-
 impl Call {
     /// If the call may not wait for another's run, and would have to, it comes back as the error.
-    pub(super) async fn join(self, may_wait: bool) -> Result<Step, Self> {
-        let mut progress = Progress { waits_if_busy: may_wait, ..self.begin().await };
-        match self.acquire(&mut progress).await {
-            Acquired::Answer(entry) => Ok(Step::Answer(entry)),
-            Acquired::Right(right) => Ok(Step::Run(self.run(right))),
-            Acquired::Live(joiner) => Ok(Step::Live(joiner)),
-            Acquired::NotRecorded(failure) => Ok(Step::NotRecorded(failure)),
-            Acquired::Busy => Err(self),
+    pub(super) async fn join(self, may_wait: bool) -> Result<Outcome<Box<Run>>, Self> {
+        let mut attempt = Attempt { waits_if_busy: may_wait, ..self.begin().await };
+        match self.acquire(&mut attempt).await {
+            Some(outcome) => Ok(outcome.map(|permit| self.run(permit))),
+            None => Err(self),
         }
     }
 
     /// Drops the old answer if the call is a refresh.
-    pub(super) async fn begin(&self) -> Progress {
+    pub(super) async fn begin(&self) -> Attempt {
         let mut budget =
             self.shared().map(|shared| shared.budget(&self.dispatch)).unwrap_or_default();
         if self.context.refresh && !self.reenters() {
@@ -100,7 +35,7 @@ impl Call {
                 None => self.cache.local.invalidate(&target),
             }
         }
-        Progress {
+        Attempt {
             waits_if_busy: true,
             runs_alone: self.context.refresh.then_some(MissCause::Refresh),
             busy_with: None,
@@ -112,47 +47,48 @@ impl Call {
         }
     }
 
-    pub(super) async fn acquire(&self, progress: &mut Progress) -> Acquired {
+    /// `None` if another call is running it, and this one may not wait.
+    pub(super) async fn acquire(&self, attempt: &mut Attempt) -> Option<Outcome<RunPermit>> {
         match self.cache.settings.mode {
-            Mode::Replay => Box::pin(self.find_recording(progress.budget)).await,
-            Mode::DryRun => Box::pin(self.acquire_for_dry_run(progress)).await,
-            Mode::Normal | Mode::Record => self.lead_or_follow(progress).await,
+            Mode::Replay => Some(Box::pin(self.find_recording(attempt.budget)).await),
+            Mode::DryRun => Some(Box::pin(self.acquire_for_dry_run(attempt)).await),
+            Mode::Normal | Mode::Record => self.lead_or_follow(attempt).await,
         }
     }
 
-    pub(super) async fn lead_or_follow(&self, progress: &mut Progress) -> Acquired {
+    pub(super) async fn lead_or_follow(&self, attempt: &mut Attempt) -> Option<Outcome<RunPermit>> {
         if self.reenters() {
-            return Acquired::Right(Right::Reentered);
+            return Some(Outcome::Run(RunPermit::Reentered));
         }
         let (leader, cause) = loop {
             let join = || self.cache.flights.join(self.work());
-            let followed = match progress.busy_with.take().map_or_else(join, Role::Follow) {
-                Role::Lead(leader) => break (leader, progress.runs_alone),
-                Role::Follow(_) if let Some(cause) = progress.runs_alone => {
+            let followed = match attempt.busy_with.take().map_or_else(join, Role::Follow) {
+                Role::Lead(leader) => break (leader, attempt.runs_alone),
+                Role::Follow(_) if let Some(cause) = attempt.runs_alone => {
                     Followed::RunAlone(cause)
                 }
-                Role::Follow(flight) => self.follow(&flight, progress).await,
+                Role::Follow(flight) => self.follow(&flight, attempt).await,
             };
             match followed {
-                Followed::Answered(answer) => return self.answer_with(answer),
-                Followed::Live(joiner) => return self.read_live(joiner),
+                Followed::Answered(answer) => return Some(self.answer_with(answer)),
+                Followed::Live(joiner) => return Some(self.read_live(joiner)),
                 Followed::JoinAgain => {}
                 Followed::RunAlone(cause) => {
                     break (self.cache.flights.lead_alone(self.work()), Some(cause));
                 }
-                Followed::Busy => return Acquired::Busy,
+                Followed::Busy => return None,
             }
         };
-        let is_first_to_lead = cause.is_none() && !progress.took_over;
-        let max_wait = if is_first_to_lead { self.time_left(progress) } else { Duration::ZERO };
-        self.lead(leader, cause, progress, max_wait).await
+        let is_first_to_lead = cause.is_none() && !attempt.took_over;
+        let max_wait = if is_first_to_lead { self.time_left(attempt) } else { Duration::ZERO };
+        self.lead(leader, cause, attempt, max_wait).await
     }
 
-    pub(super) fn run(self, right: Right) -> Box<Run> {
-        match right {
-            Right::Reentered => Run::reentered(self),
-            Right::WouldHit(found) => Run::would_hit(self, found),
-            Right::Leading { lease, leader, cause } => Run::leading(self, leader, lease, cause),
+    pub(super) fn run(self, permit: RunPermit) -> Box<Run> {
+        match permit {
+            RunPermit::Reentered => Run::reentered(self),
+            RunPermit::WouldHit(found) => Run::would_hit(self, found),
+            RunPermit::Leading { lease, leader, cause } => Run::leading(self, leader, lease, cause),
         }
     }
 
@@ -166,17 +102,17 @@ impl Call {
         if self.is_item { work.for_item() } else { work }
     }
 
-    pub(super) fn answer_with(&self, answer: Answer) -> Acquired {
+    pub(super) fn answer_with(&self, answer: Answer) -> Outcome<RunPermit> {
         if self.is_dry_run() {
-            return Acquired::Right(Right::WouldHit(WouldHit::Entry(answer.entry)));
+            return Outcome::Run(RunPermit::WouldHit(WouldHit::Entry(answer.entry)));
         }
-        Acquired::Answer(answer.deliver(&self.context, &self.cache))
+        Outcome::Answer(answer.deliver(&self.context, &self.cache))
     }
 
-    fn read_live(&self, joiner: Box<dyn Joiner>) -> Acquired {
+    fn read_live(&self, joiner: Box<dyn Joiner>) -> Outcome<RunPermit> {
         self.agent.count(Counter::Joined);
         self.context.report(|| Report::joined(self.key.name.clone()));
-        Acquired::Live(joiner)
+        Outcome::Live(joiner)
     }
 
     /// Looks in memory once more and then in the backend, and otherwise has the right to run.
@@ -184,13 +120,13 @@ impl Call {
         &self,
         mut leader: CallLeader,
         cause: Option<MissCause>,
-        progress: &Progress,
+        attempt: &Attempt,
         max_wait: Duration,
-    ) -> Acquired {
-        let Progress { budget, waits_if_busy, .. } = *progress;
+    ) -> Option<Outcome<RunPermit>> {
+        let Attempt { budget, waits_if_busy, .. } = *attempt;
         // Another flight may have finished between the lookup and the start of this one.
         let found = match (self.local_answer(&leader.flight, Duration::ZERO), self.shared()) {
-            (Some(answer), _) => Found::Answer(answer),
+            (Some(answer), _) => SharedLookup::Answer(answer),
             (None, Some(shared)) => {
                 Box::pin(self.read_or_lease(
                     shared,
@@ -201,16 +137,16 @@ impl Call {
                 ))
                 .await
             }
-            (None, None) => Found::Nothing { lease: None, cause: None },
+            (None, None) => SharedLookup::Nothing { lease: None, cause: None },
         };
         let (lease, backend_cause) = match found {
-            Found::Nothing { lease, cause } => (lease, cause),
-            Found::Busy => return Acquired::Busy,
+            SharedLookup::Nothing { lease, cause } => (lease, cause),
+            SharedLookup::Busy => return None,
             // Followers may not accept a stale answer, so they join again and decide for themselves.
-            Found::Answer(answer) if answer.stale => return self.answer_with(answer),
-            Found::Answer(answer) => {
+            SharedLookup::Answer(answer) if answer.stale => return Some(self.answer_with(answer)),
+            SharedLookup::Answer(answer) => {
                 leader.finish(FlightOutcome::Answered(answer.entry.clone()));
-                return self.answer_with(answer);
+                return Some(self.answer_with(answer));
             }
         };
         if backend_cause == Some(MissCause::NothingShared) {
@@ -219,11 +155,11 @@ impl Call {
             std::mem::replace(&mut leader, self.cache.flights.lead_alone(self.work()))
                 .finish(FlightOutcome::Failed);
             if let Some(answer) = stale {
-                return self.answer_with(answer);
+                return Some(self.answer_with(answer));
             }
         }
         let cause = cause.or(backend_cause).unwrap_or_else(|| self.explain_miss(&leader.flight));
-        Acquired::Right(Right::Leading { lease, leader, cause })
+        Some(Outcome::Run(RunPermit::Leading { lease, leader, cause }))
     }
 
     fn explain_miss(&self, flight: &CallFlight) -> MissCause {

@@ -6,15 +6,14 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use super::guard::{Finished, Run, RunGuard};
-use super::join::Step;
+use super::guard::{Finished, Run, RunGuard, UncachedCall};
+use super::not_recorded::NotRecorded;
+use super::outcome::Outcome;
 use super::record::warn_not_recorded;
-use super::replay::NotRecorded;
 use super::stream::LiveRun;
 use super::{CachedRun, Call, Components, Context, Hit};
 use crate::backend::Caller;
 use crate::policy::{MissCause, Mode, NoKey, Tags, tags};
-use crate::stats::AgentCounters;
 use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
 
@@ -23,18 +22,6 @@ use crate::value::Shape;
 pub(crate) enum PendingCall {
     Cached(Call),
     Uncached(UncachedCall),
-}
-
-/// A call that runs its handler, and stores nothing.
-pub(crate) struct UncachedCall {
-    pub(super) context: Context,
-    /// `None` on a disabled cache, which counts nothing.
-    pub(super) agent: Option<Arc<AgentCounters>>,
-    pub(super) cause: MissCause,
-    /// The enclosing run inherits them.
-    pub(super) tags: Vec<String>,
-    /// Set if the handler may not run.
-    pub(super) refusal: Option<Box<NotRecorded>>,
 }
 
 impl PendingCall {
@@ -87,21 +74,21 @@ impl PendingCall {
         self: Box<Self>,
         caller: Caller,
         may_wait: bool,
-    ) -> Result<Step, Box<Self>> {
+    ) -> Result<Outcome<Box<Run>>, Box<Self>> {
         match *self.with_checked_tags() {
             Self::Cached(call) => {
                 let joined = Call { caller, ..call }.join(may_wait).await;
                 joined.map_err(|call| Box::new(Self::Cached(call)))
             }
             Self::Uncached(UncachedCall { refusal: Some(failure), .. }) => {
-                Ok(Step::NotRecorded(failure))
+                Ok(Outcome::NotRecorded(failure))
             }
-            Self::Uncached(call) => Ok(Step::Run(Run::uncached(call))),
+            Self::Uncached(call) => Ok(Outcome::Run(Run::uncached(call))),
         }
     }
 
     /// Boxed, so that neither a handler's future nor its stack frame holds the cache's state.
-    fn resolve(self: Box<Self>, caller: Caller) -> Boxed<Step> {
+    fn resolve(self: Box<Self>, caller: Caller) -> Boxed<Outcome<Box<Run>>> {
         Box::pin(async move {
             let resolved = self.try_resolve(caller, true).await;
             resolved.unwrap_or_else(|_| unreachable!("a call that may wait is never busy"))
@@ -130,12 +117,16 @@ pub(crate) enum Resolved<R> {
 }
 
 impl<R> Resolved<R> {
-    fn new(step: Step, shape: Shape<R>, wanted: fn(&R) -> bool) -> Result<Self, Box<NotRecorded>> {
+    fn new(
+        step: Outcome<Box<Run>>,
+        shape: Shape<R>,
+        wanted: fn(&R) -> bool,
+    ) -> Result<Self, Box<NotRecorded>> {
         Ok(match step {
-            Step::NotRecorded(failure) => return Err(failure),
-            Step::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
-            Step::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
-            Step::Live(_) => unreachable!("only a stream's call reads live"),
+            Outcome::NotRecorded(failure) => return Err(failure),
+            Outcome::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
+            Outcome::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
+            Outcome::Live(_) => unreachable!("only a stream's call reads live"),
         })
     }
 }
@@ -173,7 +164,7 @@ impl<R> Miss<R> {
 
     /// Counts the call, and later hits on its answer, in `counters` and not in its agent's.
     #[cfg(feature = "__command")]
-    pub(crate) fn count_in(&mut self, counters: &Arc<AgentCounters>) {
+    pub(crate) fn count_in(&mut self, counters: &Arc<crate::stats::AgentCounters>) {
         if let PendingCall::Cached(call) = &mut *self.pending {
             call.agent = counters.clone();
         }
@@ -229,7 +220,7 @@ impl<R> Miss<R> {
     }
 
     /// [`resolve`](Self::resolve) without the result's type.
-    pub(super) fn step(self) -> Boxed<Step> {
+    pub(super) fn step(self) -> Boxed<Outcome<Box<Run>>> {
         let stall = if let PendingCall::Cached(call) = &*self.pending {
             call.stall.clone()
         } else {
@@ -239,7 +230,7 @@ impl<R> Miss<R> {
     }
 
     /// Blocks for the backend, but gives the miss back if it would have to wait for another's run.
-    pub(super) fn step_without_waiting(self) -> Result<Step, Self> {
+    pub(super) fn step_without_waiting(self) -> Result<Outcome<Box<Run>>, Self> {
         let resolved = block_on(Box::pin(self.pending.try_resolve(Caller::Thread, false)));
         resolved.map_err(|pending| Self { pending, ..self })
     }

@@ -9,7 +9,7 @@
 //! | 5 | `guard` | The guard's holder runs the handler, and finishes the guard with the result. | 6, if it can be stored |
 //! | 6 | `store` | The result goes to the backend, to memory and to the followers. | |
 //!
-//! `components` is what a manager's calls share, and `context` is what surrounds one call.
+//! `outcome` has what steps 3 and 4 come to. `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to. `used` has the answers that it builds on.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
@@ -27,6 +27,8 @@ mod guard;
 mod join;
 mod lookup;
 mod miss;
+mod not_recorded;
+mod outcome;
 mod read_or_lease;
 mod record;
 mod replay;
@@ -54,10 +56,10 @@ pub use self::lookup::{Handler, Lookup};
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::miss::Resolved;
 pub(crate) use self::miss::{Miss, PendingCall};
+#[cfg(any(feature = "client", feature = "server"))]
+pub use self::not_recorded::NotRecorded;
 #[cfg(feature = "server")]
 pub(crate) use self::record::warn_not_recorded;
-#[cfg(any(feature = "client", feature = "server"))]
-pub use self::replay::NotRecorded;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(20);
 const POLL_SPACING: Duration = Duration::from_micros(200);
 
 /// What the leader found.
-pub(super) enum Found {
+pub(super) enum SharedLookup {
     Answer(Answer),
     /// Another process holds the lease, and the call may not wait.
     Busy,
@@ -53,7 +53,7 @@ struct Reader<'a> {
 }
 
 /// What keeps the call from running, or else why it is to run if it is not a plain miss.
-type Outcome = ControlFlow<Found, Option<MissCause>>;
+type Reading = ControlFlow<SharedLookup, Option<MissCause>>;
 
 impl Call {
     /// Waits for another process's run for `max_wait` at most.
@@ -64,7 +64,7 @@ impl Call {
         budget: Budget,
         max_wait: Duration,
         waits_if_busy: bool,
-    ) -> Found {
+    ) -> SharedLookup {
         let slot = Arc::new(Slot::new(shared.namespace.clone(), self.key.name.clone(), &self.tags));
         let (call, token, lease) = (self, flight.work.token.clone(), None);
         let mut reader = Reader {
@@ -82,23 +82,23 @@ impl Call {
             self.agent.record_error("the backend was passed over", &error);
             Continue(Some(MissCause::BackendDown))
         });
-        shared.note_lookup(matches!(outcome, Break(Found::Answer(_))));
+        shared.note_lookup(matches!(outcome, Break(SharedLookup::Answer(_))));
         match outcome {
             Break(found) => found,
             Continue(cause) if self.cache.settings.mode == Mode::Replay => {
-                Found::Nothing { lease: None, cause }
+                SharedLookup::Nothing { lease: None, cause }
             }
             Continue(cause) => {
                 let mut lease = reader.take_lease();
                 lease.begin_run(reader.budget);
-                Found::Nothing { lease: Some(lease), cause }
+                SharedLookup::Nothing { lease: Some(lease), cause }
             }
         }
     }
 }
 
 impl Reader<'_> {
-    async fn read_or_lease(&mut self, max_wait: Duration) -> Result<Outcome, BackendError> {
+    async fn read_or_lease(&mut self, max_wait: Duration) -> Result<Reading, BackendError> {
         let (call, shared) = (self.call, self.shared);
         if !shared.is_usable(&mut self.budget).await {
             return Ok(Continue(Some(MissCause::BackendDown)));
@@ -111,7 +111,7 @@ impl Reader<'_> {
             let entry =
                 shared.get(&self.slot, call.caller, &call.dispatch, &mut self.budget).await?;
             if let Some(answer) = self.accept(entry, Source::Shared).await? {
-                return Ok(Break(Found::Answer(answer)));
+                return Ok(Break(SharedLookup::Answer(answer)));
             }
             if only_reads {
                 return Ok(Continue(self.counted_unreadable.then_some(MissCause::Unreadable)));
@@ -131,7 +131,7 @@ impl Reader<'_> {
         first: Claim,
         mut mode: ClaimMode,
         max_wait: Duration,
-    ) -> Outcome {
+    ) -> Reading {
         let (call, shared) = (self.call, self.shared);
         let (mut wait, mut claim, mut answered) =
             (Wait::new(&shared.pollers), first, Instant::now());
@@ -142,7 +142,7 @@ impl Reader<'_> {
             }
             if let Some(answer) = call.local_answer(self.flight, call.policy.stale_while_revalidate)
             {
-                return Break(Found::Answer(answer));
+                return Break(SharedLookup::Answer(answer));
             }
             if cause.is_some() || max_wait.is_zero() {
                 return Continue(cause);
@@ -154,7 +154,7 @@ impl Reader<'_> {
                 return Continue(Some(MissCause::BackendDown));
             }
             if !self.waits_if_busy {
-                return Break(Found::Busy);
+                return Break(SharedLookup::Busy);
             }
             wait.pause().await;
             self.budget = shared.budget(&call.dispatch);
@@ -179,13 +179,13 @@ impl Reader<'_> {
         &mut self,
         mode: &mut ClaimMode,
         source: Source,
-    ) -> Result<ControlFlow<Found, Claim>, BackendError> {
+    ) -> Result<ControlFlow<SharedLookup, Claim>, BackendError> {
         loop {
             let lease = self.take_lease();
             let lease = self.lease.insert(lease);
             let claimed = lease.claim(*mode, self.call.expects_late_tags, &mut self.budget).await?;
             match (self.accept(claimed.entry, source).await?, claimed.claim) {
-                (Some(answer), _) => return Ok(Break(Found::Answer(answer))),
+                (Some(answer), _) => return Ok(Break(SharedLookup::Answer(answer))),
                 (None, Some(claim)) => return Ok(Continue(claim)),
                 // The entry is stale or unreadable, so the lease is needed all the same.
                 (None, None) => *mode = ClaimMode::AndRead,

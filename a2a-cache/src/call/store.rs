@@ -10,7 +10,7 @@ use super::run_state::Findings;
 use crate::memory::{Entry, Freshness, InvalidationToken};
 use crate::policy::{MissCause, Mode, NotShareable, NotStorable, Ttl};
 use crate::shared::record::Form;
-use crate::shared::{Lease, Paid, Provenance, StoreOutcome, record};
+use crate::shared::{FinishedRun, Lease, Provenance, StoreOutcome, record};
 use crate::value::WeighedValue;
 
 impl LeadingRun {
@@ -87,7 +87,7 @@ impl Call {
         };
         self.note_record(&entry.token, &record);
         let Freshness { ttl, grace, created, .. } = entry.freshness;
-        let paid = Paid {
+        let paid = FinishedRun {
             record: record.into(),
             keep: ttl.checked_add(grace).filter(|keep| *keep != Duration::MAX),
             began: created - started.elapsed(),

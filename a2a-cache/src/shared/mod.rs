@@ -34,7 +34,7 @@ use self::invalidate::Unsent;
 use self::lease::Leases;
 pub(crate) use self::lease::{Lease, TERM};
 use self::pending::{ExitDelay, PendingWrites};
-pub(crate) use self::store::{Paid, StoreOutcome};
+pub(crate) use self::store::{FinishedRun, StoreOutcome};
 use self::totals::UnsentTotals;
 pub(crate) use self::verify::{Allowance, Dependency, Provenance};
 use crate::backend::contract::MANAGEMENT_TIMEOUTS;

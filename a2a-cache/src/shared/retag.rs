@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::record::Record;
-use super::{Dispatch, Paid, Provenance, SharedTier, StoreOutcome};
+use super::{Dispatch, FinishedRun, Provenance, SharedTier, StoreOutcome};
 use crate::backend::driver::ClaimMode;
 use crate::backend::{BackendError, Caller, Slot};
 use crate::memory::InvalidationToken;
@@ -39,7 +39,7 @@ impl SharedTier {
         record.tags = built_on::fit(&[], record.tags.iter().chain(&token.tags).cloned());
         let declared = token.with_late_tags(&record.tags);
         lease.begin_run(budget);
-        let stored = lease.store(Paid {
+        let stored = lease.store(FinishedRun {
             record: serde_json::to_vec(&record).unwrap_or_default().into(),
             keep: record.kept_for(self.local.clock.now()),
             began: UNIX_EPOCH + Duration::from_millis(record.created_ms),

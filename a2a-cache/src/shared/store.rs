@@ -29,7 +29,7 @@ const LONGEST_STANDBY: Duration = Duration::from_mins(10);
 const STANDBY_POLL: Duration = Duration::from_secs(1);
 
 /// A result that is ready to be stored.
-pub(crate) struct Paid {
+pub(crate) struct FinishedRun {
     pub record: Arc<Vec<u8>>,
     /// How long to keep it from `ended`; `None` for ever.
     pub keep: Option<Duration>,
@@ -53,7 +53,7 @@ pub(crate) enum StoreOutcome {
     Pending,
 }
 
-impl Paid {
+impl FinishedRun {
     /// `None` once it has expired.
     fn time_left(&self) -> Option<Ttl> {
         let Some(keep) = self.keep else { return Some(Ttl::Never) };
@@ -63,7 +63,7 @@ impl Paid {
 
 impl Lease {
     /// Stores `paid`. What outlasts the call's budget goes on without the call.
-    pub(crate) async fn store(self, paid: Paid) -> Result<StoreOutcome, BackendError> {
+    pub(crate) async fn store(self, paid: FinishedRun) -> Result<StoreOutcome, BackendError> {
         if self.shared.is_stopped() {
             return Err(BackendError::Unavailable("its manager has been closed".to_owned()));
         }
@@ -97,7 +97,7 @@ impl Lease {
     }
 
     /// Tries again when an outage has ended, or another process's run may have.
-    fn store_later(mut self, paid: Paid, place: Place) {
+    fn store_later(mut self, paid: FinishedRun, place: Place) {
         let (shared, mut failures) = (self.shared.clone(), 0);
         let mut waited_for = Some(shared.pending.begin());
         self.caller = Caller::Task;
@@ -132,7 +132,7 @@ impl Lease {
         });
     }
 
-    async fn try_store(&mut self, paid: &Paid) -> Result<StoreOutcome, BackendError> {
+    async fn try_store(&mut self, paid: &FinishedRun) -> Result<StoreOutcome, BackendError> {
         let state = &mut *self.state.lock().await;
         let mut attempt = Attempt { shared: &self.shared, state, paid, caller: self.caller };
         let outcome = attempt.run().await;
@@ -152,7 +152,7 @@ impl Lease {
 struct Attempt<'a> {
     shared: &'a SharedTier,
     state: &'a mut State,
-    paid: &'a Paid,
+    paid: &'a FinishedRun,
     caller: Caller,
 }
 

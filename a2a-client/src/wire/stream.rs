@@ -53,7 +53,7 @@ impl Events {
             } else {
                 // Errors come as plain JSON. So may the one event of an agent that does not stream.
                 let event = access.unary(response, expected).await?;
-                let early = (progress(&event) == Progress::Running)
+                let early = (progress(&event) == StreamState::Running)
                     .then(|| Err(access.error(ErrorKind::StreamEndedEarly)));
                 stream::iter([Ok((event, Size::default()))].into_iter().chain(early)).boxed()
             };
@@ -162,29 +162,29 @@ impl fmt::Debug for Events {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum StreamState {
     Running,
     /// The stream may close here, or go on.
     MayEnd,
     Ended,
 }
 
-fn progress(event: &StreamResponse) -> Progress {
+fn progress(event: &StreamResponse) -> StreamState {
     match event {
-        StreamResponse::Message(_) => Progress::Ended,
+        StreamResponse::Message(_) => StreamState::Ended,
         StreamResponse::StatusUpdate(update) if update.status.state == TaskState::InputRequired => {
-            Progress::Ended
+            StreamState::Ended
         }
         // The stream of a follow-up may start with the task as it stood, still asking for input.
         StreamResponse::Task(Task { status, .. })
         | StreamResponse::StatusUpdate(a2a::TaskStatusUpdateEvent { status, .. }) => {
             match &status.state {
-                state if state.is_terminal() => Progress::Ended,
-                state if is_settled(state) => Progress::MayEnd,
-                _ => Progress::Running,
+                state if state.is_terminal() => StreamState::Ended,
+                state if is_settled(state) => StreamState::MayEnd,
+                _ => StreamState::Running,
             }
         }
-        StreamResponse::ArtifactUpdate(_) => Progress::Running,
+        StreamResponse::ArtifactUpdate(_) => StreamState::Running,
     }
 }
 
@@ -196,7 +196,7 @@ struct Reader {
     expected: Expected,
     results: ResultReader,
     status: u16,
-    progress: Progress,
+    progress: StreamState,
     has_task: bool,
 }
 
@@ -225,7 +225,7 @@ impl Reader {
             results: expected.reader(),
             expected,
             status,
-            progress: Progress::Running,
+            progress: StreamState::Running,
             has_task: false,
         }
     }
@@ -240,7 +240,7 @@ impl Reader {
     }
 
     async fn next(&mut self) -> Result<Option<(StreamResponse, Size)>, Error> {
-        while self.progress != Progress::Ended {
+        while self.progress != StreamState::Ended {
             let data = match self.events.next().await {
                 Some(Ok(event))
                     if matches!(
@@ -252,7 +252,7 @@ impl Reader {
                 }
                 Some(Ok(event)) => event.data.unwrap_or_default(),
                 Some(Err(error)) => return Err(self.convert(error)),
-                None if self.progress == Progress::MayEnd => break,
+                None if self.progress == StreamState::MayEnd => break,
                 None => return Err(self.access.error(ErrorKind::StreamEndedEarly)),
             };
             self.unfinished.store(0, Relaxed);
@@ -267,12 +267,15 @@ impl Reader {
                 }
                 let is_message = matches!(event, StreamResponse::Message(_));
                 // A message in the middle of a task does not end it.
-                self.progress =
-                    if is_message && self.has_task { Progress::Running } else { progress(&event) };
+                self.progress = if is_message && self.has_task {
+                    StreamState::Running
+                } else {
+                    progress(&event)
+                };
                 if self.expected.is_subscription
                     && matches!(&event, StreamResponse::Task(task) if task.status.state == TaskState::InputRequired)
                 {
-                    self.progress = Progress::Ended;
+                    self.progress = StreamState::Ended;
                 }
                 self.has_task |= !is_message;
                 return Ok(Some((event, size)));

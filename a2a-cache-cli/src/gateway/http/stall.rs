@@ -14,13 +14,13 @@ use tokio::time::{Instant, Sleep, sleep};
 
 /// The time that a caller may still keep us waiting. Each byte earns a millisecond back, so a
 /// trickle runs out as silence does.
-struct Allowance {
+struct StallTimer {
     limit: Duration,
     left: Duration,
     wait: Option<Pin<Box<Sleep>>>,
 }
 
-impl Allowance {
+impl StallTimer {
     fn new(limit: Duration) -> Self {
         Self { limit, left: limit, wait: None }
     }
@@ -39,11 +39,11 @@ impl Allowance {
 }
 
 /// A request's body, which fails if the caller stalls.
-pub(crate) struct TimedBody(Incoming, Allowance);
+pub(crate) struct TimedBody(Incoming, StallTimer);
 
 impl TimedBody {
     pub(crate) fn new(body: Incoming, limit: Duration) -> Self {
-        Self(body, Allowance::new(limit))
+        Self(body, StallTimer::new(limit))
     }
 }
 
@@ -72,11 +72,11 @@ impl HttpBody for TimedBody {
 }
 
 /// A caller's socket, whose writes fail if the caller stops reading.
-pub(crate) struct TimedSocket(TcpStream, Allowance);
+pub(crate) struct TimedSocket(TcpStream, StallTimer);
 
 impl TimedSocket {
     pub(crate) fn new(socket: TcpStream, limit: Duration) -> Self {
-        Self(socket, Allowance::new(limit))
+        Self(socket, StallTimer::new(limit))
     }
 }
 

@@ -7,12 +7,12 @@ use super::DiskBackend;
 use super::file::Fault;
 use super::tables::Row;
 use crate::backend::batch::Transactional;
-use crate::backend::driver::{ClaimMode, Claimed, Ending, LeaseId, Progress};
+use crate::backend::driver::{BatchProgress, ClaimMode, Claimed, Ending, LeaseId};
 use crate::backend::{BackendError, Slot};
 
 fn each<I, T>(
     items: impl IntoIterator<Item = I>,
-    progress: &Progress,
+    progress: &BatchProgress,
     statements: impl FnMut(I) -> Result<T, Fault>,
 ) -> Result<Vec<T>, Fault> {
     items.into_iter().map(statements).inspect(|_| progress.advance()).collect()
@@ -22,7 +22,7 @@ impl Transactional for DiskBackend {
     fn get_many(
         &self,
         slots: &[Arc<Slot>],
-        progress: &Progress,
+        progress: &BatchProgress,
     ) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
         self.file.read(|connection| {
             let db = connection.transaction()?;
@@ -35,7 +35,7 @@ impl Transactional for DiskBackend {
         leases: &[LeaseId],
         mode: ClaimMode,
         term: Duration,
-        progress: &Progress,
+        progress: &BatchProgress,
     ) -> Result<Vec<Claimed>, BackendError> {
         // Hits are read first, so that they never wait for the lock on writing.
         let mut all: Vec<_> = if mode == ClaimMode::UnlessStored {
@@ -67,7 +67,7 @@ impl Transactional for DiskBackend {
         &self,
         leases: &[LeaseId],
         term: Duration,
-        progress: &Progress,
+        progress: &BatchProgress,
     ) -> Result<Vec<bool>, BackendError> {
         self.file.write(false, |db| {
             each(leases, progress, |LeaseId { slot, holder, .. }| {
@@ -90,7 +90,7 @@ impl Transactional for DiskBackend {
     fn release_many(
         &self,
         endings: &[(LeaseId, Ending)],
-        progress: &Progress,
+        progress: &BatchProgress,
     ) -> Result<Vec<bool>, BackendError> {
         let outcomes = self.file.write(false, |db| {
             each(endings, progress, |(LeaseId { slot, holder, .. }, ending)| {

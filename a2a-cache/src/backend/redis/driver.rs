@@ -9,10 +9,10 @@ use futures_util::future::{OptionFuture, join, try_join_all};
 use redis::{FromRedisValue, RedisResult};
 
 use super::lease::{self, Action, ClaimReply};
-use super::read::{self, Found, Read};
+use super::read::{self, Read, ReadReply};
 use super::{RedisBackend, check, log, sweep};
 use crate::backend::driver::{
-    ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Progress, Request,
+    BatchProgress, ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, NewLog, Request,
 };
 use crate::backend::totals::Addition;
 use crate::backend::{BackendError, Caller, Changes, Invalidation, Slot};
@@ -110,7 +110,7 @@ impl RedisBackend {
         read: &Read,
         namespace: &str,
         caller: Caller,
-    ) -> Option<Result<Found, BackendError>> {
+    ) -> Option<Result<ReadReply, BackendError>> {
         // A blocking cluster connection retries and reconnects past any one timeout.
         let is_safe =
             self.quick_reads.load(Relaxed) >= QUICK_READS_TO_BLOCK && !self.link.is_cluster();
@@ -144,7 +144,7 @@ impl Driver for RedisBackend {
         Box::pin(async move {
             let (read, start) = (Read::new(slot), Instant::now());
             let found = self.read_here(&read, &slot.namespace, caller).transpose()?;
-            let entry = if let Some(Found::Entry(entry)) = found {
+            let entry = if let Some(ReadReply::Entry(entry)) = found {
                 entry
             } else {
                 let run = |redis| read::run(redis, slice::from_ref(&read));
@@ -210,7 +210,7 @@ impl Driver for RedisBackend {
         Box::pin(async move { self.on_leases(&calls, route).await?.into_iter().collect() })
     }
 
-    fn progress(&self) -> &Progress {
+    fn progress(&self) -> &BatchProgress {
         &self.progress
     }
 

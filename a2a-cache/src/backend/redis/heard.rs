@@ -29,7 +29,7 @@ impl fmt::Display for LogId {
 }
 
 #[derive(Default)]
-pub(super) struct Heard {
+pub(super) struct SeenLog {
     /// The id that each visit to the log looks for.
     pub newest: Option<LogId>,
     /// How many connections had been opened when it was last found.
@@ -39,7 +39,7 @@ pub(super) struct Heard {
     has_forgotten: bool,
 }
 
-impl Heard {
+impl SeenLog {
     pub(super) fn note(&mut self, id: LogId, target: Option<Target>) {
         let entry = self.entries.entry(id).or_default();
         *entry = target.or(entry.take());

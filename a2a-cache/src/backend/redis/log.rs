@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::future::{join, try_join, try_join_all};
 use redis::{RedisResult, Script, ScriptInvocation};
 
-use super::heard::{Heard, LogId};
+use super::heard::{LogId, SeenLog};
 use super::lease::LEASE;
 use super::names;
 use crate::backend::driver::NewLog;
@@ -30,7 +30,7 @@ pub(super) type RawEntry = (String, Vec<Vec<u8>>);
 /// What is known of each namespace's log.
 #[derive(Default)]
 pub(super) struct Logs {
-    heard: RwLock<HashMap<String, Heard>>,
+    heard: RwLock<HashMap<String, SeenLog>>,
     /// Held to verify a new connection, so that the requests behind the first need not.
     verifying: async_lock::Mutex<()>,
 }

@@ -27,7 +27,7 @@ use self::driver::Route;
 use self::lease::Action;
 use self::log::Logs;
 use super::contract::DEFAULT_TIMEOUT;
-use super::driver::{ClaimMode, Driver, LeaseId, Progress};
+use super::driver::{BatchProgress, ClaimMode, Driver, LeaseId};
 use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::error::Error;
 use crate::redis::{Address, Link};
@@ -50,7 +50,7 @@ pub struct RedisBackend {
     logs: Arc<Logs>,
     /// How many reads in a row by sync callers were quick.
     quick_reads: Arc<AtomicU32>,
-    progress: Progress,
+    progress: BatchProgress,
     process: Process,
 }
 
@@ -88,7 +88,7 @@ impl RedisBackend {
             link: Link::new(address, timeout),
             logs: Arc::default(),
             quick_reads: Arc::default(),
-            progress: Progress::default(),
+            progress: BatchProgress::default(),
             process: Process::default(),
         }
     }

@@ -18,7 +18,7 @@ pub(super) struct Read {
     guards: Vec<String>,
 }
 
-pub(super) enum Found {
+pub(super) enum ReadReply {
     Entry(Option<Vec<u8>>),
     /// An entry whose guards are not as expected: it is invalidated, or has other tags, or is corrupt.
     Doubtful(Vec<u8>),
@@ -66,9 +66,9 @@ impl Read {
     }
 
     /// A valid entry starts with exactly its guards' present tokens, so nothing is parsed here.
-    pub(super) fn found(&self, reply: Values) -> Found {
+    pub(super) fn found(&self, reply: Values) -> ReadReply {
         let mut reply = reply.into_iter();
-        let Some(mut stored) = reply.next().flatten() else { return Found::Entry(None) };
+        let Some(mut stored) = reply.next().flatten() else { return ReadReply::Entry(None) };
         let mut guards = self.guards.iter().zip(reply).enumerate();
         let entry = guards
             .try_fold(&stored[..], |rest, (number, (guard, token))| {
@@ -79,11 +79,11 @@ impl Read {
             .and_then(|rest| rest.strip_prefix(br#"},"entry":"#))
             .filter(|rest| rest.ends_with(b"}"));
         let Some(start) = entry.map(|entry| stored.len() - entry.len()) else {
-            return Found::Doubtful(stored);
+            return ReadReply::Doubtful(stored);
         };
         stored.pop();
         stored.drain(..start);
-        Found::Entry(Some(stored))
+        ReadReply::Entry(Some(stored))
     }
 }
 
@@ -102,8 +102,8 @@ pub(super) async fn run(redis: Connection, reads: &[Read]) -> RedisResult<Values
     for (index, read) in reads.iter().enumerate() {
         let reply = values.by_ref().take(1 + read.guards.len()).collect();
         entries.push(match read.found(reply) {
-            Found::Entry(entry) => entry,
-            Found::Doubtful(stored) => match serde_json::from_slice::<Guarded<'_>>(&stored) {
+            ReadReply::Entry(entry) => entry,
+            ReadReply::Doubtful(stored) => match serde_json::from_slice::<Guarded<'_>>(&stored) {
                 Ok(Guarded { guards, entry }) if guards.contains_key("all") => {
                     guard_keys.extend(guards.keys().map(|guard| read.keys.guard(guard)));
                     doubts.push((index, guards));

@@ -1,4 +1,4 @@
-//! Gets each item of a batch an answer, or the right to run.
+//! Gets each item of a batch an answer, or a permit to run.
 //!
 //! The handler runs only once, so a batch waits for the items that others are running before it runs
 //! its own. It holds rights while it waits, and two batches must never wait for each other. So:
@@ -13,12 +13,12 @@
 use std::sync::Arc;
 
 use super::run::BatchRun;
-use super::together::Together;
+use super::together::DroppedTogether;
 use crate::backend::Caller;
 use crate::call::flight::{CallFlight, CallWork};
 use crate::call::guard::Run;
-use crate::call::join::{Acquired, Progress, Right};
-use crate::call::miss::UncachedCall;
+use crate::call::guard::UncachedCall;
+use crate::call::outcome::{Attempt, Outcome, RunPermit};
 use crate::call::{Call, Context, PendingCall, StallDetector};
 use crate::memory::Entry;
 use crate::policy::MissCause;
@@ -31,13 +31,13 @@ pub(super) type Answers = Vec<(usize, Arc<Entry>)>;
 struct Item {
     position: usize,
     call: Call,
-    progress: Progress,
+    attempt: Attempt,
 }
 
 struct Rounds {
     answers: Answers,
     /// The items that the handler is to be given.
-    held: Together<(Box<Item>, Right)>,
+    held: DroppedTogether<(Box<Item>, RunPermit)>,
     dispatch: Dispatch,
 }
 
@@ -59,7 +59,7 @@ pub(super) async fn all(
         }
     }
     let Some((_, first)) = calls.first() else {
-        let runs = Together::new(runs, &Dispatch::Alone);
+        let runs = DroppedTogether::new(runs, &Dispatch::Alone);
         return (Vec::new(), around.map(|around| BatchRun::new(runs, &around, None)));
     };
     let around = first.context.clone();
@@ -70,17 +70,18 @@ pub(super) async fn all(
     let begin = |(position, mut call): (usize, Call)| -> Boxed<_> {
         (call.caller, call.stall, call.dispatch) = (caller, stall.clone(), dispatch.clone());
         (call.context.inside, call.is_item) = (Some(flight.clone()), true);
-        Box::pin(async move { Box::new(Item { position, progress: call.begin().await, call }) })
+        Box::pin(async move { Box::new(Item { position, attempt: call.begin().await, call }) })
     };
-    let items = Together::new(calls.into_iter().map(begin).collect(), &dispatch).join().await;
-    let held = Together::new(Vec::new(), &dispatch);
+    let items =
+        DroppedTogether::new(calls.into_iter().map(begin).collect(), &dispatch).join().await;
+    let held = DroppedTogether::new(Vec::new(), &dispatch);
     let mut rounds = Rounds { answers: Vec::new(), held, dispatch };
     rounds.settle(items).await;
 
     let Rounds { answers, mut held, dispatch } = rounds;
     flight.set_items(held.items.iter().map(|(item, _)| item.call.key.clone()));
-    runs.extend(held.items.drain(..).map(|(item, right)| (item.position, item.call.run(right))));
-    let runs = (!runs.is_empty()).then(|| Together::new(runs, &dispatch));
+    runs.extend(held.items.drain(..).map(|(item, permit)| (item.position, item.call.run(permit))));
+    let runs = (!runs.is_empty()).then(|| DroppedTogether::new(runs, &dispatch));
     (answers, runs.map(|runs| BatchRun::new(runs, &around, Some(&flight))))
 }
 
@@ -97,10 +98,13 @@ impl Item {
         self.call.key.name.digest_bytes()
     }
 
-    fn acquire(mut self: Box<Self>, waits_if_busy: bool) -> Boxed<(Box<Self>, Acquired)> {
-        self.progress.waits_if_busy = waits_if_busy;
+    fn acquire(
+        mut self: Box<Self>,
+        waits_if_busy: bool,
+    ) -> Boxed<(Box<Self>, Option<Outcome<RunPermit>>)> {
+        self.attempt.waits_if_busy = waits_if_busy;
         Box::pin(async move {
-            let acquired = self.call.acquire(&mut self.progress).await;
+            let acquired = self.call.acquire(&mut self.attempt).await;
             (self, acquired)
         })
     }
@@ -112,10 +116,10 @@ impl Rounds {
         open.sort_unstable_by(|a, b| a.rank().cmp(b.rank()));
         while let Some(busy) = self.try_all(&mut open).await {
             let (item, acquired) = busy.acquire(true).await;
-            if matches!(&acquired, Acquired::Right(right) if right.avoids_a_deadlock()) {
+            if matches!(&acquired, Some(Outcome::Run(permit)) if permit.avoids_a_deadlock()) {
                 // The other run waits for this batch, and may hold any number of its items.
                 for item in &mut open {
-                    item.progress.never_wait(MissCause::Reentered);
+                    item.attempt.never_wait(MissCause::Reentered);
                 }
             }
             open.extend(self.keep(item, acquired));
@@ -125,13 +129,13 @@ impl Rounds {
     /// Returns the first busy item, and leaves in `open` those after it that have no answer.
     async fn try_all(&mut self, open: &mut Vec<Box<Item>>) -> Option<Box<Item>> {
         let futures = open.drain(..).map(|item| item.acquire(false)).collect();
-        let mut tried = Together::new(futures, &self.dispatch).join().await;
+        let mut tried = DroppedTogether::new(futures, &self.dispatch).join().await;
         tried.sort_unstable_by(|(a, _), (b, _)| a.rank().cmp(b.rank()));
         let (_hold, mut first_busy) = (self.dispatch.hold(), None);
         for (item, acquired) in tried {
             if first_busy.is_none() {
                 first_busy = self.keep(item, acquired);
-            } else if let Acquired::Answer(entry) = acquired {
+            } else if let Some(Outcome::Answer(entry)) = acquired {
                 self.answers.push((item.position, entry));
             } else {
                 open.push(item);
@@ -141,13 +145,13 @@ impl Rounds {
     }
 
     /// Gives the item back if it is busy.
-    fn keep(&mut self, item: Box<Item>, acquired: Acquired) -> Option<Box<Item>> {
+    fn keep(&mut self, item: Box<Item>, acquired: Option<Outcome<RunPermit>>) -> Option<Box<Item>> {
         match acquired {
-            Acquired::Answer(entry) => self.answers.push((item.position, entry)),
-            Acquired::Right(right) => self.held.items.push((item, right)),
-            Acquired::Busy => return Some(item),
-            Acquired::NotRecorded(failure) => failure.panic(),
-            Acquired::Live(_) => unreachable!("only a stream's call reads live"),
+            Some(Outcome::Answer(entry)) => self.answers.push((item.position, entry)),
+            Some(Outcome::Run(permit)) => self.held.items.push((item, permit)),
+            None => return Some(item),
+            Some(Outcome::NotRecorded(failure)) => failure.panic(),
+            Some(Outcome::Live(_)) => unreachable!("only a stream's call reads live"),
         }
         None
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Missing;
 use super::acquire::Answers;
-use super::together::Together;
+use super::together::DroppedTogether;
 use crate::call::flight::CallFlight;
 use crate::call::guard::{End, Run};
 use crate::call::run_state::ActiveRun;
@@ -19,7 +19,7 @@ use crate::value::ResultPart;
 
 pub(super) struct BatchRun {
     /// Each item's position and run, from the last position to the first.
-    runs: Together<(usize, Box<Run>)>,
+    runs: DroppedTogether<(usize, Box<Run>)>,
     body: Context,
     /// What the handler says and uses, which holds for every item. `None` if no item is cached.
     active: Option<ActiveRun>,
@@ -29,7 +29,7 @@ pub(super) struct BatchRun {
 
 impl BatchRun {
     pub(super) fn new(
-        mut runs: Together<(usize, Box<Run>)>,
+        mut runs: DroppedTogether<(usize, Box<Run>)>,
         around: &Context,
         flight: Option<&Arc<CallFlight>>,
     ) -> Self {
@@ -85,7 +85,7 @@ impl BatchRun {
     }
 
     pub(super) fn store(self, stores: Vec<Boxed<Arc<Entry>>>) -> Boxed<()> {
-        let stores = Together::new(stores, &self.runs.dispatch);
+        let stores = DroppedTogether::new(stores, &self.runs.dispatch);
         Box::pin(async { _ = stores.join().await })
     }
 

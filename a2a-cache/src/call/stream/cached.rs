@@ -10,7 +10,8 @@ use futures_core::Stream;
 
 use super::reader::LiveStream;
 use super::{LiveRun, Opened, Plan, Solo};
-use crate::call::join::Step;
+use crate::call::guard::Run;
+use crate::call::outcome::Outcome;
 use crate::util::sync::{Boxed, Unpoison};
 use crate::value::Storable;
 
@@ -24,7 +25,7 @@ pub struct CachedStream<S, I, T>(
 pub(super) enum State<S, I, T> {
     /// A miss that has yet to learn whether it will run.
     Pending {
-        step: Boxed<Step>,
+        step: Boxed<Outcome<Box<Run>>>,
         plan: Plan<S, I, T>,
         /// The handler's stream, which is polled only if the call runs.
         source: Option<Pin<Box<S>>>,

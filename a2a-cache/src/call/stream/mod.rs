@@ -31,8 +31,9 @@ pub(super) use self::live::LiveRun;
 pub use self::reader::Sharing;
 pub(super) use self::reader::{FirstItem, Joiner};
 use self::solo::Solo;
+use super::guard::Run;
 use super::guard::RunGuard;
-use super::join::Step;
+use super::outcome::Outcome;
 use super::{Hit, Lookup, Miss};
 use crate::value::Storable;
 
@@ -160,19 +161,24 @@ impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
         }
     }
 
-    fn answer_or_guard(&self, step: Step) -> Result<State<S, I, T>, RunGuard<Vec<T>>> {
+    fn answer_or_guard(&self, step: Outcome<Box<Run>>) -> Result<State<S, I, T>, RunGuard<Vec<T>>> {
         let shape = self.items.shape;
         match (step, &self.sharing) {
-            (Step::Answer(entry), _) => Ok(self.replay(&Hit { entry, rebuild: shape.rebuild })),
-            (Step::Run(run), _) => Err(RunGuard { run, shape, wanted: self.cache_if }),
-            (Step::NotRecorded(failure), _) => failure.panic(),
-            (Step::Live(joiner), Some(sharing)) => Ok(State::Live((sharing.join)(joiner))),
-            (Step::Live(_), None) => unreachable!("only a stream that can be shared reads live"),
+            (Outcome::Answer(entry), _) => Ok(self.replay(&Hit { entry, rebuild: shape.rebuild })),
+            (Outcome::Run(run), _) => Err(RunGuard { run, shape, wanted: self.cache_if }),
+            (Outcome::NotRecorded(failure), _) => failure.panic(),
+            (Outcome::Live(joiner), Some(sharing)) => Ok(State::Live((sharing.join)(joiner))),
+            (Outcome::Live(_), None) => unreachable!("only a stream that can be shared reads live"),
         }
     }
 
     /// Goes on from `step`, for a call that already has its handler's stream.
-    fn resume(&self, step: Step, source: Pin<Box<S>>, opened: Opened) -> State<S, I, T> {
+    fn resume(
+        &self,
+        step: Outcome<Box<Run>>,
+        source: Pin<Box<S>>,
+        opened: Opened,
+    ) -> State<S, I, T> {
         self.answer_or_guard(step).unwrap_or_else(|guard| match opened {
             Opened::Not => self.run(source, guard),
             Opened::OutsideARun => self.run(source, guard.without_storing()),

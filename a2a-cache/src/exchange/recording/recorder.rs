@@ -23,7 +23,7 @@ pub struct Recorder {
     events: Vec<(Event, bool)>,
     reply: Option<Box<RawValue>>,
     bytes_left: usize,
-    progress: Progress,
+    progress: AnswerState,
     /// The agent's ids for the task and its context.
     ids: (String, String),
     /// The id of the first message from the user.
@@ -36,7 +36,7 @@ pub struct Recorder {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum AnswerState {
     NotBegun,
     Working,
     Completed,
@@ -75,7 +75,7 @@ impl Recorder {
             events,
             reply,
             bytes_left: max_bytes,
-            progress: Progress::NotBegun,
+            progress: AnswerState::NotBegun,
             ids,
             question,
             has_content,
@@ -87,7 +87,7 @@ impl Recorder {
 
     /// Empty until the agent has named its task.
     pub fn task_id(&self) -> &str {
-        if self.progress == Progress::Replied { "" } else { &self.ids.0 }
+        if self.progress == AnswerState::Replied { "" } else { &self.ids.0 }
     }
 
     pub fn context_id(&self) -> &str {
@@ -95,11 +95,11 @@ impl Recorder {
     }
 
     pub fn has_begun(&self) -> bool {
-        self.progress != Progress::NotBegun
+        self.progress != AnswerState::NotBegun
     }
 
     pub fn is_answered(&self) -> bool {
-        matches!(self.progress, Progress::Completed | Progress::Replied)
+        matches!(self.progress, AnswerState::Completed | AnswerState::Replied)
     }
 
     /// Takes in an event of an executor.
@@ -195,9 +195,9 @@ impl Recorder {
                 (&it.task_id, &it.context_id, Some(&it.status.state))
             }
             StreamResponse::ArtifactUpdate(it) => (&it.task_id, &it.context_id, None),
-            StreamResponse::Message(it) if self.progress == Progress::NotBegun => {
+            StreamResponse::Message(it) if self.progress == AnswerState::NotBegun => {
                 let ids = [&it.task_id, &it.context_id].map(|id| id.clone().unwrap_or_default());
-                (self.progress, self.ids) = (Progress::Replied, ids.into());
+                (self.progress, self.ids) = (AnswerState::Replied, ids.into());
                 return Ok(());
             }
             StreamResponse::Message(_) => return Err(NotStorable::UnknownFields),
@@ -210,10 +210,12 @@ impl Recorder {
             }
         }
         self.progress = match (self.progress, state) {
-            (Progress::Replied, _) => return Err(NotStorable::UnknownFields),
-            (_, Some(TaskState::Completed)) | (Progress::Completed, None) => Progress::Completed,
+            (AnswerState::Replied, _) => return Err(NotStorable::UnknownFields),
+            (_, Some(TaskState::Completed)) | (AnswerState::Completed, None) => {
+                AnswerState::Completed
+            }
             (_, Some(state)) if is_settled(state) => return Err(NotStorable::Unfinished),
-            _ => Progress::Working,
+            _ => AnswerState::Working,
         };
         Ok(())
     }
@@ -269,7 +271,7 @@ impl Recorder {
             remover.blank_message_ids(json);
             marking.mark(json, is_marked && says_hit);
         });
-        let is_message = self.progress == Progress::Replied;
+        let is_message = self.progress == AnswerState::Replied;
         Ok(Recording {
             is_message,
             events,

@@ -1,6 +1,6 @@
 //! One run of the executor, written to the ledger as it goes.
 //!
-//! A turn is in one of four states, its [`Progress`]:
+//! A turn is in one of four states, its [`TurnState`]:
 //!
 //! | State | The executor has | Next |
 //! |---|---|---|
@@ -67,14 +67,14 @@ pub(super) struct Turn {
     holder: String,
     writes: u64,
     status_before: Option<TaskStatus>,
-    progress: Progress,
+    progress: TurnState,
     rejection: Rejection,
     /// The events since the last write, if there may be webhooks.
     unannounced: Vec<StreamResponse>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum TurnState {
     /// The executor has given nothing yet.
     Silent,
     /// It has only repeated the task as it found it.
@@ -141,7 +141,7 @@ impl Turn {
             holder,
             writes: 0,
             status_before: status_before.filter(|status| status.state != TaskState::Submitted),
-            progress: Progress::Silent,
+            progress: TurnState::Silent,
             rejection: rejection.clone(),
             unannounced: Vec::new(),
         };
@@ -208,13 +208,13 @@ impl Turn {
     }
 
     fn is_ending(&self) -> bool {
-        matches!(self.progress, Progress::Ending { .. })
+        matches!(self.progress, TurnState::Ending { .. })
     }
 
     /// Takes the executor's next item, or the end of its stream.
     fn take(&mut self, item: Option<Result<StreamResponse>>) {
         let taken = match item {
-            Some(Ok(StreamResponse::Message(message))) if self.progress == Progress::Silent => {
+            Some(Ok(StreamResponse::Message(message))) if self.progress == TurnState::Silent => {
                 self.answer_directly(message)
             }
             Some(Ok(StreamResponse::Message(_))) => {
@@ -234,7 +234,7 @@ impl Turn {
             None => match self.status_before.clone() {
                 _ if is_settled(&self.task().status.state) => self.end_turn(false),
                 Some(question)
-                    if self.progress == Progress::Echoed && needs_caller(&question.state) =>
+                    if self.progress == TurnState::Echoed && needs_caller(&question.state) =>
                 {
                     self.ask_again(question)
                 }
@@ -247,13 +247,13 @@ impl Turn {
     }
 
     fn apply(&mut self, mut event: StreamResponse) -> LedgerResult<()> {
-        let mut progress = Progress::Running;
+        let mut progress = TurnState::Running;
         if let (StreamResponse::Task(task), Some(before)) = (&mut event, &self.status_before)
-            && self.progress == Progress::Silent
+            && self.progress == TurnState::Silent
             && repeats(&task.status, before)
         {
             // Clients would take the old question for a new one, and stop reading.
-            (task.status, progress) = (self.task().status.clone(), Progress::Echoed);
+            (task.status, progress) = (self.task().status.clone(), TurnState::Echoed);
         }
         let entry = LogEntry::of(self.adopt(event), self.task());
         self.editor.apply(&entry)?;
@@ -264,7 +264,7 @@ impl Turn {
             self.editor.join_chunks();
         }
         let has_ended = self.task().status.state.is_terminal();
-        self.progress = if has_ended { Progress::Ending { is_direct: false } } else { progress };
+        self.progress = if has_ended { TurnState::Ending { is_direct: false } } else { progress };
         Ok(())
     }
 
@@ -318,14 +318,14 @@ impl Turn {
     }
 
     fn end_turn(&mut self, is_direct: bool) -> LedgerResult<()> {
-        self.progress = Progress::Ending { is_direct };
+        self.progress = TurnState::Ending { is_direct };
         self.editor.log(&LogEntry::TurnEnded)
     }
 
     fn fail(&mut self, reason: &str) {
         // This fails only for JSON that is nested too deeply, and a reason is plain text.
         _ = self.set_own_status(new_status(self.task(), TaskState::Failed, Some(reason)));
-        self.progress = Progress::Ending { is_direct: false };
+        self.progress = TurnState::Ending { is_direct: false };
     }
 
     fn set_own_status(&mut self, status: TaskStatus) -> LedgerResult<()> {
@@ -351,7 +351,7 @@ impl Turn {
         self.writes += 1;
         let change = self.editor.take_change();
         let write = Write {
-            is_direct: self.progress == Progress::Ending { is_direct: true },
+            is_direct: self.progress == TurnState::Ending { is_direct: true },
             ..Write::new(self.editor.task(), Condition::Holds(&self.holder, self.writes), &change)
         };
         with_retries(limit, || self.node.ledger.write(&write)).await
