@@ -9,7 +9,7 @@ pub(crate) fn digest_parts(parts: &[&str]) -> Sha256 {
     })
 }
 
-/// [`digest_parts`], finished and in hex.
+/// `digest_parts`, finished and in hex.
 #[cfg(any(feature = "client", feature = "server"))]
 #[must_use]
 pub fn hex_digest(parts: &[&str]) -> String {
