@@ -110,3 +110,26 @@ async fn an_answer_is_only_for_the_card_that_it_was_given_under() {
     clock.advance(Duration::from_secs(30));
     assert!(!hits(&peer, "hi").await);
 }
+
+#[tokio::test]
+async fn a_reply_that_is_not_stored_still_limits_the_answer_built_on_it() {
+    #[a2a_cache::a2a_cached(skip(peer, cache), cache = cache)]
+    async fn plan(peer: &Peer, cache: &CacheManager) -> bool {
+        hits(peer, "hi").await
+    }
+
+    let (mock, clock) = (Mock::start().await, TestClock::new());
+    let (peer, _live) = caching(&mock, &clock);
+    let cache = CacheManager::builder().clock(clock.clone()).build().unwrap();
+    mock.on_call(|seen| {
+        (
+            [("cache-control", "max-age=60")],
+            Json(seen.result(&json!({"task": task("t1", "COMPLETED")}))),
+        )
+    });
+    for (seconds, is_hit) in [(0, false), (50, true), (11, false)] {
+        clock.advance(Duration::from_secs(seconds));
+        let (was_stored, report) = a2a_cache::aobserve(plan(&peer, &cache)).await;
+        assert_eq!((was_stored, report.unwrap().is_hit()), (false, is_hit), "{seconds}");
+    }
+}

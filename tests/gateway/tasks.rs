@@ -165,6 +165,18 @@ async fn a_direct_message_makes_no_task() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_task_in_redis_is_missing_and_starts_no_outage() {
+    let (agent, redis) = (agent().await, Redis::start());
+    let [first, second] = [(); 2].map(|()| on(&redis.url(), &agent));
+    let task = hit(&first, &hello()).await;
+    let () = redis.connect().set(redis.keys("*:hits:*:task:*").remove(0), b"\xff").unwrap();
+    assert_eq!(get(&second, &task).await, Value::Null);
+    call(&second, &ANN, "SendMessage", &hello()).await;
+    assert_eq!(agent.runs(), 1);
+    assert!(!second.log().contains("in this process alone"), "{}", second.log());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let (agent, redis) = (agent().await, Redis::start());
     let gateway = on(&redis.url(), &agent);

@@ -85,6 +85,19 @@ async fn the_outer_answer_ends_with_the_runs_ttl_whether_the_inner_ran_or_hit() 
 }
 
 #[tokio::test]
+async fn the_outer_answer_ends_with_the_ttl_of_an_inner_run_that_has_no_key() {
+    let (runs, clock) = (Runs::default(), TestClock::new());
+    let inner = cached(gated(&runs, &open_gate(), |_| ())).cache(&on(&clock));
+    let too_many: Vec<_> = (0..2000).map(|number| format!("tag:{number}")).collect();
+    let handler = around(inner.ttl(Duration::from_mins(10)).tags(too_many), &on(&clock));
+    for (minutes, expected) in [(0, 1), (5, 1), (6, 2)] {
+        clock.advance(Duration::from_mins(minutes));
+        answer(&handler, &[]).await;
+        assert_eq!(runs.count(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_refresh_and_a_max_age_reach_the_inner_cache() {
     let clock = TestClock::new();
     let inner = numbered(&Runs::default()).cache(&on(&clock));

@@ -100,7 +100,7 @@ impl CachedSend<'_> {
             own_ttl: recorder.ttl.filter(|asked| asked.duration() < self.ttl.duration()),
             knows_expiry: false,
         };
-        let mut recording = terms.apply(recorder, run, &self.cache)?;
+        let (mut recording, _) = terms.apply(recorder, run, &self.cache)?;
         // Later, or in another process, nothing may know to mask it.
         let json = recording.reply().map(|reply| reply.to_string()).unwrap_or_default();
         if self.session.access.redact(&json) != json {
@@ -144,7 +144,7 @@ impl Sender for Pending<'_> {
             tags: &self.send.tags,
             directive: Directive::Normal,
             max_wait: self.send.max_wait,
-            wants_only_a_hit: false,
+            max_lookups: usize::MAX,
         }
     }
 

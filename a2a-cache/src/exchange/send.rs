@@ -23,9 +23,6 @@ use crate::manager::{self, CacheManager};
 use crate::policy::{ExpiryPolicy, MissCause, Mode, NotStorable, Ttl};
 use crate::stats::Counter;
 
-/// How many stored answers a send passes over before it leaves the cache alone.
-const MAX_LOOKUPS: usize = 3;
-
 /// What the client, the executor and the gateway each know of one send.
 pub trait Sender: Sync {
     /// A stored answer in the form that the caller gets.
@@ -56,8 +53,8 @@ pub struct SendCall<'a> {
     pub directive: Directive,
     /// How long it waits for an identical send, if that is less than the manager allows.
     pub max_wait: Duration,
-    /// If so, it leaves alone a stored answer that does not suit it.
-    pub wants_only_a_hit: bool,
+    /// After this many stored answers that don't suit it, it leaves the cache alone.
+    pub max_lookups: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -222,7 +219,7 @@ pub async fn find<S: Sender>(sender: &S, SendLookup(mut lookup): SendLookup) -> 
                 let failure = NotRecorded::new(call.way_in.name(), call.agent, MissCause::NewKey);
                 return Found::NotRecorded(failure.into());
             }
-            Err(_) if lookups >= MAX_LOOKUPS || call.wants_only_a_hit => Directive::Bypass,
+            Err(_) if lookups >= call.max_lookups => Directive::Bypass,
             Err(instead) => instead,
         };
         lookup = look_up(sender, instead).0;

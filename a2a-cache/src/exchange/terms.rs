@@ -24,28 +24,28 @@ pub struct Terms<'a> {
 }
 
 impl Terms<'_> {
-    /// Makes the recording, and gives `run` its TTL. A test's recording is kept whatever its lifetime.
+    /// Gives `run` its TTL, and returns that with the recording. A test's recording is kept for ever.
     pub fn apply(
         self,
         recorder: Recorder,
         run: &CachedRun,
         cache: &CacheManager,
-    ) -> Result<Recording, NotStorable> {
-        let (mut lifetime, may_expire) =
-            (self.allowed, recorder.needs_a_ttl() && !self.knows_expiry);
-        lifetime.restrict(recorder.lifetime);
-        let mut recording = recorder.finish(self.unkeyed, self.message, self.says_hit)?;
-        if cache.mode().uses_recordings() {
-            return Ok(recording);
+    ) -> Result<(Recording, Ttl), NotStorable> {
+        if cache.mode().uses_recordings() || !recorder.is_answered() {
+            return Ok((recorder.finish(self.unkeyed, self.message, self.says_hit)?, Ttl::Never));
         }
-        if may_expire {
+        // The lifetime comes first: it binds what is built on the answer, even if that is not stored.
+        if recorder.needs_a_ttl() && !self.knows_expiry {
             return Err(NotStorable::ExpiringLink);
         }
+        let mut lifetime = self.allowed;
+        lifetime.restrict(recorder.lifetime);
         let ttl = lifetime.ttl(self.own_ttl.unwrap_or(self.usual_ttl))?;
         if self.own_ttl.is_some() || ttl != self.usual_ttl {
             run.ttl(ttl);
         }
+        let mut recording = recorder.finish(self.unkeyed, self.message, self.says_hit)?;
         recording.age_ms = Some(millis(lifetime.age)).filter(|age| *age > 0);
-        Ok(recording)
+        Ok((recording, ttl))
     }
 }

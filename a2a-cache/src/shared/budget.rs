@@ -82,8 +82,11 @@ impl Liveness {
     /// silent for most of `timeout`, or has answered only polls since an earlier request timed out.
     fn note_timeout(&self, sent: Instant, timeout: Duration) -> bool {
         let (now, sent) = (self.now(), millis(sent.saturating_duration_since(self.start)));
-        let is_silent = now.saturating_sub(self.replied.load(Relaxed)) > millis(timeout) / 5 * 4;
-        self.timed_out.fetch_min(now, Relaxed) <= sent || is_silent
+        self.timed_out.fetch_min(now, Relaxed) <= sent || self.is_silent(timeout)
+    }
+
+    fn is_silent(&self, timeout: Duration) -> bool {
+        self.now().saturating_sub(self.replied.load(Relaxed)) > millis(timeout) / 5 * 4
     }
 }
 
@@ -123,6 +126,24 @@ impl SharedTier {
                 return output;
             }
         }
+    }
+
+    /// Makes a request that belongs to no call. It is dropped when its budget ends, so only silence shows an outage.
+    #[cfg(feature = "__command")]
+    pub(crate) async fn attempt<T>(
+        &self,
+        request: crate::backend::driver::Request<'_, T>,
+    ) -> Result<T, BackendError> {
+        let mut budget = self.budget(&Dispatch::Alone);
+        if !self.is_usable(&mut budget).await {
+            return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
+        }
+        budget.spend(self.request(request)).await.unwrap_or_else(|| {
+            if self.liveness.is_silent(self.timeout) {
+                self.breaker.open(&BackendError::timeout());
+            }
+            Err(BackendError::timeout())
+        })
     }
 
     /// Waits for a request while the budget lasts.

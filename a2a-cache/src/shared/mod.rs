@@ -252,16 +252,6 @@ impl SharedTier {
         self.driver.redis()
     }
 
-    /// Makes a request that belongs to no call, with a budget of its own.
-    #[cfg(feature = "__command")]
-    pub(crate) async fn attempt<T>(&self, request: Request<'_, T>) -> Result<T, BackendError> {
-        let mut budget = self.budget(&Dispatch::Alone);
-        if !self.is_usable(&mut budget).await {
-            return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
-        }
-        self.wait_for(self.request(request), &mut budget).await
-    }
-
     async fn changes(&self, cursor: Option<&str>) -> Result<Changes, BackendError> {
         self.within_poll_timeout(self.driver.changes(&self.namespace, cursor)).await
     }

@@ -17,6 +17,9 @@ use crate::gateway::auth::incoming::{Incoming, cookie_name};
 use crate::gateway::dialect::Send;
 use crate::gateway::http::request_headers;
 
+/// How many stored answers a send passes over before it leaves the cache alone.
+const MAX_LOOKUPS: usize = 3;
+
 /// A send that starts a task.
 pub(crate) struct Call {
     pub gateway: Arc<Gateway>,
@@ -95,7 +98,7 @@ impl Sender for Call {
             tags: &self.gateway.caching.tags,
             directive: self.directive,
             max_wait: if self.wants_only_a_hit { Duration::ZERO } else { Duration::MAX },
-            wants_only_a_hit: self.wants_only_a_hit,
+            max_lookups: if self.wants_only_a_hit { 1 } else { MAX_LOOKUPS },
         }
     }
 

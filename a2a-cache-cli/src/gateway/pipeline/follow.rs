@@ -320,7 +320,7 @@ impl<'a> Follower<'a> {
             own_ttl: recorder.ttl,
             knows_expiry: false,
         };
-        let mut recording = terms.apply(recorder, &reports.run, &gateway.cache)?;
+        let (mut recording, _) = terms.apply(recorder, &reports.run, &gateway.cache)?;
         let audience = call.header_rules().audience(&incoming.headers, None);
         gateway.caching.varying.missed(&gateway.agent, content, &audience);
 

@@ -35,10 +35,10 @@ impl SharedTasks {
         format!("a2a-cache:{{{}:hits:{digest}}}:{FORMAT}:", self.namespace)
     }
 
-    async fn query<T: FromRedisValue + Send>(&self, command: &Cmd) -> Option<T> {
-        self.redis
-            .send(|mut connection| async move { command.query_async(&mut connection).await })
-            .await
+    /// A reply of the wrong form is `None` too, and no fault of the connection.
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
+        let ask = |mut connection| async move { command.query_async(&mut connection).await };
+        T::from_redis_value(self.redis.send(ask).await?).ok()
     }
 
     pub(super) async fn write(&self, owner: &str, record: &Record) -> Option<()> {
@@ -65,8 +65,10 @@ impl SharedTasks {
     pub(super) async fn records(&self, owner: &str, ids: &[&str]) -> Option<Vec<Record>> {
         let prefix = self.prefix(owner);
         let keys: Vec<_> = ids.iter().map(|id| format!("{prefix}task:{id}")).collect();
-        let records: Vec<Option<String>> = self.query(redis::cmd("MGET").arg(keys)).await?;
-        Some(records.iter().flatten().filter_map(|json| serde_json::from_str(json).ok()).collect())
+        let records: Vec<Option<Vec<u8>>> = self.query(redis::cmd("MGET").arg(keys)).await?;
+        Some(
+            records.iter().flatten().filter_map(|json| serde_json::from_slice(json).ok()).collect(),
+        )
     }
 
     pub(super) async fn summaries(&self, owner: &str) -> Option<Vec<Summary>> {

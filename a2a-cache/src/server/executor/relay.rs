@@ -212,9 +212,9 @@ impl Relay {
             own_ttl: stated.or(Some(usual_ttl)),
             knows_expiry: is_set_by_run,
         };
-        let mut recording = terms.apply(recorder, &run.run, cache)?;
+        let (mut recording, ttl) = terms.apply(recorder, &run.run, cache)?;
         settings.varying.missed(&settings.agent, content, &self.request.audience());
-        if let Some(ttl) = run.run.own_ttl().filter(|_| cache.mode() != Mode::Record) {
+        if cache.mode() != Mode::Record {
             if let Some(outer) = outer {
                 let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());
                 outer.uses_answer(Lifetime { left, ..inner });

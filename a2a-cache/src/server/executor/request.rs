@@ -91,7 +91,7 @@ impl Sender for Request {
             tags: &self.settings.tags,
             directive: self.directive,
             max_wait: Duration::MAX,
-            wants_only_a_hit: false,
+            max_lookups: usize::MAX,
         }
     }
 
