@@ -40,7 +40,11 @@ async fn check(input: &[u8]) {
     let card = match reply {
         Ok(reply) => reply.card.unwrap(),
         Err(error) => {
-            let json: Value = serde_json::from_slice(input).unwrap_or_default();
+            // The mock peer replaces `"$id"`, which spoils the JSON where that is a name.
+            let sent = String::from_utf8_lossy(input).replace(r#""$id""#, "null");
+            let is_text = str::from_utf8(input).is_ok();
+            let json: Value =
+                serde_json::from_str(&sent).ok().filter(|_| is_text).unwrap_or_default();
             let is_callable = json["url"].is_string() && json["tenant"].is_null();
             // A longer input may pass a limit on its lists.
             assert!(!is_callable || input.len() > 2000, "{error:?}");

@@ -71,7 +71,10 @@ fn check_log(targets: &[&[u8]]) {
     let parse = |target: &&[u8]| str::from_utf8(target).ok()?.parse::<Target>().ok();
     let heard = BACKEND.changes("other", Some(&cursor)).unwrap().invalidations;
     let heard = heard.map(|heard| heard.into_iter().map(|one| one.target).collect::<Vec<_>>());
-    assert_eq!(heard, targets.iter().map(parse).collect());
+    // A cluster logs each one twice, so a repeat counts once.
+    let mut logged = targets.to_vec();
+    logged.dedup();
+    assert_eq!(heard, logged.iter().map(parse).collect());
     for target in heard.into_iter().flatten() {
         assert_eq!(target.to_string().parse().ok(), Some(target));
     }

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use a2a_cache::a2a::{Message, PartContent, SendMessageRequest, SendMessageResponse, Task};
+use a2a_cache::a2a::{Message, PartContent, SendMessageRequest, StreamResponse, Task};
 use a2a_cache_client::{Binding, ErrorKind, ResultReader, decode, v0_3};
 use a2a_cache_fuzz::{PEER, assert_round_trips, fuzz, golden, json};
 use serde_json::{Value, json};
@@ -24,8 +24,8 @@ async fn check_send(binding: Binding, mut send: SendMessageRequest) {
         return;
     }
     let params = if binding.is_json_rpc() { &mut request["params"] } else { &mut request };
-    let read = ResultReader::new(binding, None).send(json!({"message": params["message"].take()}));
-    let Ok(SendMessageResponse::Message(received)) = read else { panic!("{read:?}") };
+    let read = ResultReader::new(binding, None).event(json!({"message": params["message"].take()}));
+    let Ok(StreamResponse::Message(received)) = read else { panic!("{read:?}") };
     // In 0.3 only a file has a name and a media type.
     for part in &mut send.message.parts {
         if matches!(part.content, PartContent::Text(_) | PartContent::Data(_)) {

@@ -163,3 +163,18 @@ async fn a_link_with_a_query_lasts_as_long_as_its_run_says() {
         assert_eq!((&*text(&task), is_hit(&task)), expected);
     }
 }
+
+#[tokio::test]
+async fn a_reply_in_another_context_never_hands_on_the_one_that_it_was_given() {
+    let executor = cached(Script(|context: ExecutorContext| {
+        let parts = json!([{"text": context.context_id}]);
+        let reply =
+            json!({"messageId": "m", "contextId": "other", "role": "ROLE_AGENT", "parts": parts});
+        stream::iter([Ok(from(json!({"message": reply})))]).boxed()
+    }));
+    for id in ["the-first-context", "the-second-context"] {
+        let context = ExecutorContext { context_id: id.to_owned(), ..context_for(say("hi")) };
+        let events: Vec<_> = executor.execute(context).map(Result::unwrap).collect().await;
+        assert_eq!(json!(events[0])["message"]["parts"][0]["text"], id);
+    }
+}

@@ -226,12 +226,16 @@ impl Recorder {
     }
 
     /// Names the task and context that an executor was given, which a direct message may leave out.
-    pub fn assume_ids(&mut self, task: &str, context: &str) {
+    /// If its events name others, the given ones would not be taken out of the answer.
+    pub fn assume_ids(&mut self, task: &str, context: &str) -> Result<(), NotStorable> {
         for (known, id) in [(&mut self.ids.0, task), (&mut self.ids.1, context)] {
             if known.is_empty() {
                 id.clone_into(known);
+            } else if known != id {
+                return Err(NotStorable::ShowsIds);
             }
         }
+        Ok(())
     }
 
     /// Fails unless the run gave an answer that can be freed of the request's ids. With `says_hit`, the

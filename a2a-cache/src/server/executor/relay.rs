@@ -202,7 +202,7 @@ impl Relay {
         let left = run.run.time_left_of_used(&cache.components).filter(|_| stated.is_none());
         let (mut allowed, usual_ttl) = (Lifetime { left, ..inner }, cache.components.settings.ttl);
         allowed.restrict(inner);
-        recorder.assume_ids(&context.task_id, &context.context_id);
+        recorder.assume_ids(&context.task_id, &context.context_id)?;
         let terms = Terms {
             unkeyed: &self.request.unkeyed(),
             message: &MessageContent::of(Json::of(self.request.message())),
