@@ -23,6 +23,10 @@ async fn check_send(binding: Binding, mut send: SendMessageRequest) {
     if matches!(error.kind(), ErrorKind::InvalidRequest(_)) || request.is_null() {
         return;
     }
+    // The reader refuses a message that has no parts.
+    if send.message.parts.is_empty() {
+        return;
+    }
     let params = if binding.is_json_rpc() { &mut request["params"] } else { &mut request };
     let read = ResultReader::new(binding, None).event(json!({"message": params["message"].take()}));
     let Ok(StreamResponse::Message(received)) = read else { panic!("{read:?}") };
