@@ -307,11 +307,7 @@ impl<Kind, Id: Identity, Filter: Copy> A2aCacheAdapter<Kind, Id, Filter> {
         self.lookup_as::<H, P, R>(payload, Kind::SHAPE)
     }
 
-    pub(crate) fn lookup_as<H, P: KeyPart + ?Sized, R>(
-        &self,
-        payload: &P,
-        shape: Shape<R>,
-    ) -> Lookup<R>
+    fn lookup_as<H, P: KeyPart + ?Sized, R>(&self, payload: &P, shape: Shape<R>) -> Lookup<R>
     where
         Filter: Accepts<R>,
     {

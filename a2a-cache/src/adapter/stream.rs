@@ -2,13 +2,14 @@
 
 use std::fmt::Debug;
 
+use futures_core::Stream;
+
 use super::sealed::{Accepts, Identity};
 use super::{A2aCacheAdapter, Fallible, Plain, Stores};
 use crate::call::{Deferred, Items, Sharing, StreamCall};
 use crate::error::StreamError;
 use crate::key::KeyPart;
 use crate::value::Storable;
-use futures_core::Stream;
 
 /// A way, [`Plain`] or [`Fallible`], for an adapter to store a stream's items of type `I`.
 #[diagnostic::on_unimplemented(
