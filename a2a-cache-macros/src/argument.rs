@@ -5,8 +5,6 @@ use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Block, Expr, FnArg, Ident, Local, Pat, Stmt, Type, parse_quote};
 
-use crate::ast::ungrouped;
-
 pub(crate) struct Argument {
     /// The `#[cfg]`s that decide whether the argument exists.
     pub cfg: Vec<Attribute>,
@@ -167,4 +165,13 @@ fn original_pattern(name: &Ident, body: &Block) -> Option<Pat> {
         search.visit_block_mut(&mut body.clone());
     }
     search.1
+}
+
+/// Looks through parentheses, and the invisible brackets around a `macro_rules!` fragment.
+pub(crate) fn ungrouped(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungrouped(&group.elem),
+        Type::Paren(paren) => ungrouped(&paren.elem),
+        other => other,
+    }
 }

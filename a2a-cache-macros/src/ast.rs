@@ -95,15 +95,6 @@ pub(crate) fn async_block(body: &mut Block) -> Option<&mut ExprAsync> {
     }
 }
 
-/// Looks through parentheses, and the invisible brackets around a `macro_rules!` fragment.
-pub(crate) fn ungrouped(ty: &Type) -> &Type {
-    match ty {
-        Type::Group(group) => ungrouped(&group.elem),
-        Type::Paren(paren) => ungrouped(&paren.elem),
-        other => other,
-    }
-}
-
 fn declared_output(signature: &Signature) -> Type {
     match &signature.output {
         ReturnType::Default => parse_quote!(()),

@@ -4,8 +4,8 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Block, Error, Expr, FnArg, GenericArgument, Pat, PathArguments, Result, Type};
 
-use crate::argument::Argument;
-use crate::ast::{Handler, Style, ungrouped};
+use crate::argument::{Argument, ungrouped};
+use crate::ast::{Handler, Style};
 use crate::attr::Options;
 use crate::expand::{Expansion, error_span, private_ident, private_ident_at};
 

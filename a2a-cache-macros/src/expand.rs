@@ -3,53 +3,15 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Block, Expr, Result, Stmt, Type, parse_quote};
+use syn::{Block, Expr, Type};
 
 use crate::argument::{Argument, Variable};
-use crate::ast::{self, Handler, Style};
+use crate::ast::{Handler, Style};
 use crate::attr::{Options, bare_name};
 use crate::duration::{Length, Ttl};
-use crate::each::Each;
-use crate::stream::StreamHandler;
-use crate::{fingerprint, predicate, valid};
-
-pub(crate) fn attribute(options: TokenStream, item: &TokenStream) -> TokenStream {
-    // The function stays when the attribute is wrong, so that its callers add no errors.
-    try_expand(options, item.clone()).unwrap_or_else(|error| {
-        let error = error.into_compile_error();
-        quote!(#error #item)
-    })
-}
-
-fn try_expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let options = Options::parse(options)?;
-    let item = ast::parse(item)?;
-    let fingerprint = fingerprint::of(&item, &options);
-    let handler = Handler::new(item.clone());
-    valid::check(&handler, &options)?;
-
-    let expansion =
-        Expansion { output: handler.nameable_output(), options: &options, handler: &handler };
-    let each = Each::find(&handler, &options)?;
-    let stream = options.stream.then(|| StreamHandler::new(&expansion, &item)).transpose()?;
-    let mut item = handler.item.clone();
-    let block = match ast::async_block(&mut item.block) {
-        Some(future) if handler.style == Style::AsyncBlock => {
-            future.capture = Some(parse_quote!(move));
-            &mut future.block
-        }
-        _ => &mut *item.block,
-    };
-    let code = match (&each, &stream) {
-        (Some(each), _) => expansion.batch(each, &fingerprint, block),
-        (_, Some(stream)) => stream.expand(&fingerprint, block),
-        _ => TokenStream::from_iter([expansion.lookup(&fingerprint), expansion.run(block)]),
-    };
-    block.stmts = vec![Stmt::Expr(Expr::Verbatim(code), None)];
-    Ok(item.into_token_stream())
-}
+use crate::predicate;
 
 pub(crate) struct Expansion<'a> {
     pub options: &'a Options,
@@ -97,7 +59,7 @@ impl Expansion<'_> {
     }
 
     /// Code that returns the answer on a hit, and otherwise declares `__miss` for [`Self::run`].
-    fn lookup(&self, fingerprint: &str) -> TokenStream {
+    pub(super) fn lookup(&self, fingerprint: &str) -> TokenStream {
         let (runtime, output) = (self.runtime(), &self.output);
         let [miss, hit, found] = ["__miss", "__hit", "__found"].map(private_ident);
         let find =
@@ -372,7 +334,7 @@ impl Expansion<'_> {
         }
     }
 
-    fn run(&self, body: &Block) -> TokenStream {
+    pub(super) fn run(&self, body: &Block) -> TokenStream {
         let (miss, body) = (private_ident("__miss"), self.body(&TokenStream::new(), body));
         match self.handler.style {
             Style::Sync => quote!(#miss.run(move || { #body })),

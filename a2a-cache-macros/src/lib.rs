@@ -3,6 +3,7 @@
 mod argument;
 mod ast;
 mod attr;
+mod attribute;
 mod duration;
 mod each;
 mod expand;
@@ -17,7 +18,7 @@ use proc_macro::TokenStream;
 /// Caches the results of a sync or async handler.
 #[proc_macro_attribute]
 pub fn a2a_cached(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::attribute(options.into(), &item.into()).into()
+    attribute::attribute(options.into(), &item.into()).into()
 }
 
 /// Lets a type be in a cache key.

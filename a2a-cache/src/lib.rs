@@ -136,7 +136,9 @@ pub use backend::RedisBackend;
 pub use call::{CachedRun, abypass, aobserve, arefresh, bypass, observe, refresh, spent};
 pub use error::{Error, StreamError, WrongLength};
 #[cfg(any(feature = "client", feature = "server"))]
-pub use exchange::content::{Content, HIT_MARKER, HasContent, content};
+pub use exchange::content::{Content, HasContent, content};
+#[cfg(any(feature = "client", feature = "server"))]
+pub use exchange::marker::HIT_MARKER;
 pub use key::{BySerde, Encoded, KeyEncoder, KeyPart};
 #[cfg(feature = "tokio")]
 pub use manager::spawn;

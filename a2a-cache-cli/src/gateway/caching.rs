@@ -8,7 +8,7 @@ use a2a_cache::exchange::varying::VaryingHeaders;
 use a2a_cache::{CacheBuilder, Ttl};
 use tokio::sync::Semaphore;
 
-use super::auth::credentials::Credentials;
+use super::auth::callers::Credentials;
 
 const MAX_UNATTENDED: usize = 1000;
 /// They say what a call is about, and not who makes it.

@@ -4,105 +4,23 @@ mod auth;
 mod caching;
 mod card;
 mod dialect;
+mod error;
 mod http;
 mod options;
 mod pipeline;
 mod report;
 mod serve;
+mod state;
 mod tasks;
 
-use std::io;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
-use a2a_cache::command::store::BackendUrl;
-use a2a_cache::{CacheManager, Error};
 use tokio::runtime;
-use tokio_util::task::TaskTracker;
 
-use self::card::Cards;
-use self::http::address::Address;
-use self::http::response_headers::Policies;
-use self::http::upstream::Upstream;
+pub(crate) use self::error::StartError;
 pub(crate) use self::options::Options;
-use self::pipeline::aliases::Contexts;
-use self::report::activity::Activity;
 use self::report::log::Log;
-
-/// What all requests share.
-struct Gateway {
-    cache: CacheManager,
-    /// Whether other replicas may share the cache.
-    has_backend: bool,
-    /// The most bytes of a request or an answer that are read.
-    size_limit: usize,
-    /// The agent's name in keys and statistics.
-    agent: String,
-    address: Address,
-    upstream: Upstream,
-    cards: Cards,
-    caching: caching::Caching,
-    tasks: tasks::HitTasks,
-    contexts: Contexts,
-    policies: Policies,
-    activity: Activity,
-    /// Recordings that go on in the background, which a drain waits for.
-    runs: TaskTracker,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum StartError {
-    #[error(transparent)]
-    Cache(#[from] Error),
-    #[error("can't listen on {0}: {1}")]
-    Listen(SocketAddr, #[source] io::Error),
-    #[error("can't set up TLS: {0}")]
-    Tls(#[from] rustls::Error),
-    #[error("can't set up metrics: {0}")]
-    Metrics(#[from] metrics_exporter_prometheus::BuildError),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl Gateway {
-    fn new(
-        options: Options,
-        cache_url: Option<&str>,
-        namespace: &str,
-        bound: SocketAddr,
-    ) -> Result<Self, StartError> {
-        let mut cache = CacheManager::builder()
-            .namespace(namespace)
-            .size_limit(options.size_limit)
-            .mode(options.mode()?);
-        if let Some(url) = cache_url {
-            cache = cache.url(url);
-        }
-        let cache = options.caching.apply(cache).build()?;
-        // Recordings are replayed where the agent has another address, or none.
-        let usual =
-            if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
-        let agent = options.agent.unwrap_or_else(|| usual.to_owned());
-        Ok(Self {
-            address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
-            cards: Cards::new(&options.upstream),
-            upstream: Upstream::new(options.upstream)?,
-            caching: caching::Caching::new(options.caching),
-            tasks: tasks::HitTasks::new(&cache, &agent),
-            has_backend: !matches!(
-                cache_url.map(BackendUrl::parse),
-                None | Some(Ok(BackendUrl::Memory | BackendUrl::Off))
-            ),
-            size_limit: options.size_limit,
-            contexts: Contexts::default(),
-            policies: Policies::default(),
-            activity: Activity::default(),
-            cache,
-            runs: TaskTracker::new(),
-            agent,
-        })
-    }
-}
+use self::state::Gateway;
 
 /// Reads a request as the gateway does. For a send, returns it with the fields that the types don't keep.
 #[doc(hidden)]

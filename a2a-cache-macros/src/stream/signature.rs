@@ -8,7 +8,7 @@ use syn::{
     TypeImplTrait, TypeParamBound,
 };
 
-use crate::ast::ungrouped;
+use crate::argument::ungrouped;
 
 /// The `impl Stream` in a handler's output.
 pub(crate) struct Opaque {

@@ -1,4 +1,4 @@
-//! Runs a [`Backend`], whose methods block, on other threads.
+//! The adapter from a [`Backend`], whose methods block, to a [`Driver`]. It runs them on other threads.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,23 +10,26 @@ use std::time::Duration;
 
 use async_lock::Semaphore;
 
-use super::batch::{Transactional, side_by_side};
 use super::contract::MANAGEMENT_TIMEOUTS;
 use super::driver::{
     BatchProgress, ClaimMode, ClaimOptions, Claimed, Driver, Ending, LeaseId, Request,
 };
-use super::totals::{Addition, KeepsTotals};
-use super::{Backend, BackendError, Caller, Changes, Invalidation, Slot};
+use super::{Backend, BackendError, Caller, Changes, Invalidation, Slot, TotalsAddition};
 use crate::util::sync::within;
 use crate::util::threads::unblock;
 
+type Replies<T> = Result<Vec<T>, BackendError>;
+
+pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
+    backend
+        .without_threads()
+        .map_or_else(|| Arc::new(Blocking::new(Arc::new(backend))) as _, |it| it.0)
+}
+
 /// Each kind of work has threads of its own, so that a method that hangs holds up no other kind.
-pub(super) struct Blocking {
+struct Blocking {
     backend: Arc<dyn Backend>,
-    /// The same backend, if it can take a batch whole.
-    transactional: Option<Arc<dyn Transactional>>,
-    /// The same backend, if it keeps daily totals.
-    totals: Option<Arc<dyn KeepsTotals>>,
+    batch_size: usize,
     progress: BatchProgress,
     timeout: Duration,
     reads: Group,
@@ -62,41 +65,12 @@ fn panicked() -> BackendError {
 }
 
 impl Blocking {
-    pub(super) fn new(
-        backend: Arc<dyn Backend>,
-        transactional: Option<Arc<dyn Transactional>>,
-        totals: Option<Arc<dyn KeepsTotals>>,
-    ) -> Self {
-        let timeout = backend.timeout();
+    fn new(backend: Arc<dyn Backend>) -> Self {
+        let (timeout, batch_size) = (backend.timeout(), backend.batch_size().max(1));
         let [reads, writes, renewals, polls] = [16, 8, 4, 8]
             .map(|at_once| Group::new(at_once, timeout.saturating_mul(MANAGEMENT_TIMEOUTS)));
-        let sweeps = Group::new(4, Duration::MAX);
-        let progress = BatchProgress::default();
-        Self {
-            backend,
-            transactional,
-            totals,
-            progress,
-            timeout,
-            reads,
-            writes,
-            renewals,
-            polls,
-            sweeps,
-        }
-    }
-
-    async fn on_thread<T: Send + 'static>(
-        group: &Group,
-        job: impl FnOnce() -> Result<T, BackendError> + Send + 'static,
-    ) -> Result<T, BackendError> {
-        let _place = group.requests.acquire().await;
-        let thread = group.threads.acquire_arc().await;
-        let job = move || {
-            let _thread = thread;
-            job()
-        };
-        unblock(job).await.ok_or_else(panicked)?
+        let (sweeps, progress) = (Group::new(4, Duration::MAX), BatchProgress::default());
+        Self { backend, batch_size, progress, timeout, reads, writes, renewals, polls, sweeps }
     }
 
     fn run<'a, T: Send + 'static>(
@@ -104,34 +78,62 @@ impl Blocking {
         group: &'a Group,
         job: impl FnOnce(&dyn Backend) -> Result<T, BackendError> + Send + 'static,
     ) -> Request<'a, T> {
-        let backend = self.backend.clone();
-        let request = Self::on_thread(group, move || job(&*backend));
+        let request = async {
+            let _place = group.requests.acquire().await;
+            let (thread, backend) = (group.threads.acquire_arc().await, self.backend.clone());
+            let job = move || {
+                let _thread = thread;
+                job(&*backend)
+            };
+            unblock(job).await.ok_or_else(panicked)?
+        };
         Box::pin(async { within(group.timeout, request).await.ok_or_else(BackendError::timeout)? })
     }
 
-    /// Makes a batch's requests in one transaction if the backend can, and otherwise singly.
-    async fn run_batch<'a, I: Clone + Send + Sync + 'static, T: Send + 'static>(
-        &'a self,
-        group: &'a Group,
-        items: &'a [I],
-        single: impl Fn(&'a I) -> Request<'a, T> + Send + Sync,
-        whole: impl FnOnce(&dyn Transactional, &[I], &BatchProgress) -> Result<Vec<T>, BackendError>
-        + Send
-        + 'static,
-    ) -> Result<Vec<T>, BackendError> {
-        let Some(backend) = self.transactional.clone().filter(|_| items.len() > 1) else {
-            return side_by_side(items, group.at_once, &self.progress, single).await;
+    /// Runs `job` on each part of a batch, no more at a time than the group runs, so that none spends its
+    /// timeout in a queue. An outage ends the batch at once, and a refusal only after every part has been tried.
+    async fn in_parts<I: Clone + Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        group: &Group,
+        items: &[I],
+        job: impl Fn(&dyn Backend, &[I]) -> Replies<T> + Copy + Send + Sync + 'static,
+    ) -> Replies<T> {
+        let start = |part: &[I]| {
+            let part = part.to_vec();
+            self.run(group, move |backend| {
+                let replies = job(backend, &part)?;
+                assert_eq!(replies.len(), part.len(), "a backend gives one reply for each item");
+                Ok(replies)
+            })
         };
-        let (items, progress) = (items.to_vec(), self.progress.clone());
-        let mut request = pin!(Self::on_thread(group, move || whole(&*backend, &items, &progress)));
-        loop {
-            let before = self.progress.count();
-            match within(group.timeout, &mut request).await {
-                Some(outcome) => return outcome,
-                None if self.progress.count() == before => return Err(BackendError::timeout()),
-                None => {}
+        let mut waiting = items.chunks(self.batch_size).enumerate();
+        let (mut under_way, mut replies) = (Vec::new(), Vec::new());
+        poll_fn(|cx| {
+            loop {
+                let starting = waiting.by_ref().take(group.at_once - under_way.len());
+                under_way.extend(starting.map(|(index, part)| (index, start(part))));
+                if under_way.is_empty() {
+                    return Poll::Ready(Ok(()));
+                }
+                let finished =
+                    under_way.iter_mut().enumerate().find_map(|(place, (_, request))| {
+                        let Poll::Ready(reply) = request.as_mut().poll(cx) else { return None };
+                        Some((place, reply))
+                    });
+                match finished {
+                    None => return Poll::Pending,
+                    Some((_, Err(error))) if error.is_outage() => return Poll::Ready(Err(error)),
+                    Some((place, reply)) => replies.push((under_way.swap_remove(place).0, reply)),
+                }
+                if items.len() > 1 {
+                    self.progress.advance();
+                }
             }
-        }
+        })
+        .await?;
+        replies.sort_unstable_by_key(|(index, _)| *index);
+        let parts: Replies<_> = replies.into_iter().map(|(_, reply)| reply).collect();
+        Ok(parts?.into_iter().flatten().collect())
     }
 
     async fn quick_get(
@@ -148,22 +150,41 @@ impl Blocking {
     }
 }
 
+fn read<'a>(
+    backend: &dyn Backend,
+    leases: impl Iterator<Item = &'a LeaseId>,
+) -> Replies<Option<Vec<u8>>> {
+    backend.get_many(&leases.map(|lease| &*lease.slot).collect::<Vec<_>>())
+}
+
 fn claim_and_read(
     backend: &dyn Backend,
-    LeaseId { slot, holder, .. }: &LeaseId,
+    leases: &[LeaseId],
     ClaimOptions { mode, term, wants_cursor, .. }: ClaimOptions,
-) -> Result<Claimed, BackendError> {
-    if mode == ClaimMode::UnlessStored
-        && let entry @ Some(_) = backend.get(slot)?
-    {
-        return Ok(Claimed { entry, ..Claimed::default() });
-    }
-    let claim = backend.claim(slot, holder, term)?;
+) -> Replies<Claimed> {
+    let stored = match mode {
+        ClaimMode::UnlessStored => read(backend, leases.iter())?,
+        _ => vec![None; leases.len()],
+    };
+    let mut all: Vec<_> =
+        stored.into_iter().map(|entry| Claimed { entry, ..Claimed::default() }).collect();
+    let (leases, missing): (Vec<_>, Vec<_>) =
+        leases.iter().zip(&mut all).filter(|(_, claimed)| claimed.entry.is_none()).unzip();
+    let Some(first) = leases.first() else { return Ok(all) };
+    let claims =
+        backend.claim_many(&leases.iter().map(|it| it.as_pair()).collect::<Vec<_>>(), term)?;
     // The last holder may have stored its answer just before the claim.
-    let entry = if mode == ClaimMode::WithoutReading { None } else { backend.get(slot)? };
-    let changes = (wants_cursor && claim.granted).then(|| backend.changes(&slot.namespace, None));
-    let cursor = changes.transpose()?.map(|changes| changes.cursor);
-    Ok(Claimed { entry, claim: Some(claim), grant: None, cursor })
+    let entries = match mode {
+        ClaimMode::WithoutReading => vec![None; leases.len()],
+        _ => read(backend, leases.iter().copied())?,
+    };
+    let wants_cursor = wants_cursor && claims.iter().any(|claim| claim.granted);
+    let log = wants_cursor.then(|| backend.changes(&first.slot.namespace, None)).transpose()?;
+    for (claimed, (claim, entry)) in missing.into_iter().zip(claims.into_iter().zip(entries)) {
+        let cursor = log.as_ref().map(|log| log.cursor.clone());
+        *claimed = Claimed { entry, claim: Some(claim), grant: None, cursor };
+    }
+    Ok(all)
 }
 
 impl Driver for Blocking {
@@ -175,105 +196,62 @@ impl Driver for Blocking {
         catch_unwind(AssertUnwindSafe(|| self.backend.file(slot))).ok().flatten()
     }
 
-    fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>> {
-        Box::pin(async move {
-            if let Some(outcome) = self.quick_get(slot, caller).await {
-                return outcome;
-            }
-            let slot = slot.clone();
-            self.run(&self.reads, move |backend| backend.get(&slot)).await
-        })
-    }
-
-    fn claim<'a>(&'a self, lease: &'a LeaseId, mut options: ClaimOptions) -> Request<'a, Claimed> {
-        Box::pin(async move {
-            if options.mode == ClaimMode::UnlessStored {
-                match self.quick_get(&lease.slot, options.caller).await.transpose()? {
-                    Some(entry @ Some(_)) => return Ok(Claimed { entry, ..Claimed::default() }),
-                    Some(None) => options.mode = ClaimMode::AndRead,
-                    None => {}
-                }
-            }
-            let lease = lease.clone();
-            self.run(&self.reads, move |backend| claim_and_read(backend, &lease, options)).await
-        })
-    }
-
-    fn renew<'a>(&'a self, lease: &'a LeaseId, term: Duration) -> Request<'a, bool> {
-        let LeaseId { slot, holder, .. } = lease.clone();
-        self.run(&self.renewals, move |backend| backend.renew(&slot, &holder, term).map(|()| true))
-    }
-
-    fn release<'a>(
-        &'a self,
-        lease: &'a LeaseId,
-        ending: &'a Ending,
-        _: Caller,
-    ) -> Request<'a, bool> {
-        let (LeaseId { slot, holder, .. }, ending) = (lease.clone(), ending.clone());
-        self.run(&self.writes, move |backend| backend.release(&slot, &holder, ending.as_release()))
-    }
-
-    fn get_many<'a>(
+    fn get<'a>(
         &'a self,
         slots: &'a [Arc<Slot>],
         caller: Caller,
     ) -> Request<'a, Vec<Option<Vec<u8>>>> {
-        Box::pin(self.run_batch(
-            &self.reads,
-            slots,
-            move |slot| self.get(slot, caller),
-            |backend, slots, progress| backend.get_many(slots, progress),
-        ))
-    }
-
-    fn claim_many<'a>(
-        &'a self,
-        leases: &'a [LeaseId],
-        options: ClaimOptions,
-    ) -> Request<'a, Vec<Claimed>> {
-        let ClaimOptions { mode, term, wants_cursor, .. } = options;
-        let claims = self.run_batch(
-            &self.reads,
-            leases,
-            move |lease| self.claim(lease, ClaimOptions { wants_cursor: false, ..options }),
-            move |backend, leases, progress| backend.claim_many(leases, mode, term, progress),
-        );
         Box::pin(async move {
-            let mut all = claims.await?;
-            let is_granted = |claimed: &Claimed| claimed.claim.is_some_and(|claim| claim.granted);
-            if wants_cursor && all.iter().any(is_granted) {
-                let namespace = leases[0].slot.namespace.clone();
-                let log = self.run(&self.reads, move |backend| backend.changes(&namespace, None));
-                let cursor = log.await?.cursor;
-                for claimed in all.iter_mut().filter(|claimed| is_granted(claimed)) {
-                    claimed.cursor = Some(cursor.clone());
-                }
+            if let [slot] = slots
+                && let Some(entry) = self.quick_get(slot, caller).await
+            {
+                return Ok(vec![entry?]);
             }
-            Ok(all)
+            let get = |backend: &dyn Backend, slots: &[Arc<Slot>]| {
+                backend.get_many(&slots.iter().map(Arc::as_ref).collect::<Vec<_>>())
+            };
+            Box::pin(self.in_parts(&self.reads, slots, get)).await
         })
     }
 
-    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
-        Box::pin(self.run_batch(
-            &self.renewals,
-            leases,
-            move |lease| self.renew(lease, term),
-            move |backend, leases, progress| backend.renew_many(leases, term, progress),
-        ))
+    fn claim<'a>(
+        &'a self,
+        leases: &'a [LeaseId],
+        mut options: ClaimOptions,
+    ) -> Request<'a, Vec<Claimed>> {
+        Box::pin(async move {
+            if let ([lease], ClaimMode::UnlessStored) = (leases, options.mode) {
+                match self.quick_get(&lease.slot, options.caller).await.transpose()? {
+                    Some(entry @ Some(_)) => {
+                        return Ok(vec![Claimed { entry, ..Claimed::default() }]);
+                    }
+                    Some(None) => options.mode = ClaimMode::AndRead,
+                    None => {}
+                }
+            }
+            let claim =
+                move |backend: &dyn Backend, leases: &[_]| claim_and_read(backend, leases, options);
+            self.in_parts(&self.reads, leases, claim).await
+        })
     }
 
-    fn release_many<'a>(
+    fn renew<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>> {
+        Box::pin(self.in_parts(&self.renewals, leases, move |backend, leases| {
+            backend.renew_many(&leases.iter().map(LeaseId::as_pair).collect::<Vec<_>>(), term)?;
+            Ok(vec![true; leases.len()])
+        }))
+    }
+
+    fn release<'a>(
         &'a self,
         endings: &'a [(LeaseId, Ending)],
-        caller: Caller,
+        _: Caller,
     ) -> Request<'a, Vec<bool>> {
-        Box::pin(self.run_batch(
-            &self.writes,
-            endings,
-            move |(lease, ending)| self.release(lease, ending, caller),
-            |backend, endings, progress| backend.release_many(endings, progress),
-        ))
+        Box::pin(self.in_parts(&self.writes, endings, |backend, endings| {
+            let endings =
+                endings.iter().map(|(id, ending)| (&*id.slot, &*id.holder, ending.as_release()));
+            backend.release_many(&endings.collect::<Vec<_>>())
+        }))
     }
 
     fn progress(&self) -> &BatchProgress {
@@ -314,24 +292,12 @@ impl Driver for Blocking {
         self.run(&self.sweeps, move |backend| backend.sweep(&namespace))
     }
 
-    fn counts_hits(&self) -> bool {
-        self.transactional.is_some()
+    fn add_totals(&self, addition: Arc<TotalsAddition>) -> Request<'_, bool> {
+        self.run(&self.writes, move |backend| backend.add_totals(&addition))
     }
 
-    fn add_hits(&self, hits: Vec<(Slot, u32)>) -> Request<'_, ()> {
-        let backend = self.transactional.clone();
-        self.run(&self.polls, move |_| backend.map_or(Ok(()), |backend| backend.add_hits(&hits)))
-    }
-
-    fn keeps_totals(&self) -> bool {
-        self.totals.is_some()
-    }
-
-    fn add_totals(&self, addition: Arc<Addition>) -> Request<'_, ()> {
-        let totals = self.totals.clone();
-        self.run(&self.writes, move |_| {
-            totals.map_or(Ok(()), |totals| totals.add_totals(&addition))
-        })
+    fn add_hits(&self, hits: Vec<(Slot, u32)>) -> Request<'_, bool> {
+        self.run(&self.polls, move |backend| backend.add_hits(&hits))
     }
 
     fn close(&self) -> Request<'_, ()> {

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::driver::AnyDriver;
+use super::totals::TotalsAddition;
+use super::types::{Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::error::BackendError;
-use crate::policy::{CacheKey, Tags, Target, Ttl, tags};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
 /// An operation that a user asked for may take this many times as long as a call may lose.
@@ -29,6 +30,9 @@ pub(super) fn usable_timeout(timeout: Duration) -> Duration {
 ///
 /// Methods may block: the cache calls them on threads of its own, stops waiting after
 /// [`timeout`](Self::timeout), and survives their panics. Each must be atomic for one slot.
+///
+/// A backend that wraps another should pass on the provided methods too. They carry batches, daily
+/// totals, hits and sweeps.
 #[expect(clippy::missing_errors_doc, reason = "`BackendError` says it once for all")]
 pub trait Backend: Send + Sync + 'static {
     /// The entry in `slot`, exactly as stored, unless it has expired or been invalidated.
@@ -93,86 +97,59 @@ pub trait Backend: Send + Sync + 'static {
     fn quick_get<'a>(&'a self, _slot: &'a Slot, _caller: Caller) -> QuickRead<'a> {
         Box::pin(std::future::ready(None))
     }
+
+    /// The most items that the cache gives to one call of the four `_many` methods. It makes several such
+    /// calls at a time. Raise it if they do better than their defaults, which take the items one by one.
+    fn batch_size(&self) -> usize {
+        1
+    }
+
+    /// [`get`](Self::get) for each slot, in order. The slots of a batch are distinct, and of one namespace.
+    fn get_many(&self, slots: &[&Slot]) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
+        slots.iter().map(|slot| self.get(slot)).collect()
+    }
+
+    /// [`claim`](Self::claim) for each slot and holder, in order.
+    fn claim_many(
+        &self,
+        leases: &[(&Slot, &str)],
+        term: Duration,
+    ) -> Result<Vec<Claim>, BackendError> {
+        leases.iter().map(|(slot, holder)| self.claim(slot, holder, term)).collect()
+    }
+
+    /// [`renew`](Self::renew) for each slot and holder.
+    fn renew_many(&self, leases: &[(&Slot, &str)], term: Duration) -> Result<(), BackendError> {
+        leases.iter().try_for_each(|(slot, holder)| self.renew(slot, holder, term))
+    }
+
+    /// [`release`](Self::release) for each lease, in order. If it fails, any of them may have ended.
+    fn release_many(
+        &self,
+        leases: &[(&Slot, &str, Release<'_>)],
+    ) -> Result<Vec<bool>, BackendError> {
+        leases.iter().map(|(slot, holder, release)| self.release(slot, holder, *release)).collect()
+    }
+
+    /// Adds to the daily totals, and returns whether it keeps any. Only our own backends can, so this is for
+    /// one that wraps them.
+    fn add_totals(&self, _addition: &TotalsAddition) -> Result<bool, BackendError> {
+        Ok(false)
+    }
+
+    /// Takes note of the hits that memory served for each slot, for a backend that evicts by demand.
+    /// Returns whether it wants to hear of more.
+    fn add_hits(&self, _hits: &[(Slot, u32)]) -> Result<bool, BackendError> {
+        Ok(false)
+    }
+
+    /// The same backend as futures, if it needs no thread of ours.
+    #[doc(hidden)]
+    fn without_threads(&self) -> Option<AnyDriver> {
+        None
+    }
 }
 
 /// The future of [`Backend::quick_get`].
 pub type QuickRead<'a> =
     Pin<Box<dyn Future<Output = Option<Result<Option<Vec<u8>>, BackendError>>> + Send + 'a>>;
-
-/// Who is waiting for a read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Caller {
-    /// A sync handler's caller, whose thread may be blocked.
-    Thread,
-    /// An async handler's caller, on any executor, which must not be blocked.
-    Task,
-}
-
-/// The place of one answer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Slot {
-    /// With `key`, identifies the slot.
-    pub namespace: Arc<str>,
-    /// The agent and the digest.
-    pub key: CacheKey,
-    /// The caller's tags, sorted. A lease and its entry have the tags of its holder; those of a
-    /// reader may differ.
-    pub tags: Vec<String>,
-}
-
-impl Slot {
-    /// The slot of `key` in `namespace`, for a caller with `tags`.
-    pub fn new(namespace: impl Into<Arc<str>>, key: CacheKey, tags: impl Tags) -> Self {
-        let mut sorted = Vec::new();
-        tags.append_to(&mut sorted);
-        tags::normalize(&mut sorted);
-        Self { namespace: namespace.into(), key, tags: sorted }
-    }
-}
-
-/// The state of a lease after a [`claim`](Backend::claim).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
-    /// Whether the caller holds it.
-    pub granted: bool,
-    /// How long its holder has had it.
-    pub age: Duration,
-    /// How many leases in a row ended as [`Release::Failed`]. The count must outlast such a lease by
-    /// a second or two, so that its waiters learn of it and don't take turns at failing.
-    pub failures: u64,
-}
-
-/// How a lease ends.
-#[derive(Clone, Copy, Debug)]
-pub enum Release<'a> {
-    /// With an entry for the slot.
-    Stored {
-        /// A JSON object.
-        entry: &'a [u8],
-        /// How long to keep it.
-        keep: Ttl,
-    },
-    /// The run gave nothing to store.
-    Failed,
-    /// There was no run, or it did not finish.
-    Abandoned,
-}
-
-/// One invalidation, as the log holds it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invalidation {
-    /// What it drops. When our backends read it from their log, a tag is known only by its digest.
-    pub target: Target,
-    /// The manager that made it.
-    pub origin: String,
-}
-
-/// A stretch of a namespace's log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Changes {
-    /// The invalidations in order, or `None` if some may be missing: the log was trimmed or lost.
-    pub invalidations: Option<Vec<Invalidation>>,
-    /// Where the next stretch starts.
-    pub cursor: String,
-}

@@ -1,23 +1,25 @@
-//! What the shared tier asks of a backend: the operations of [`Backend`], as futures.
+//! The one trait that the shared tier speaks to: a backend's operations as futures, on batches.
 //!
-//! Redis implements it directly, and pipelines its requests. Any other backend is put behind
-//! [`Blocking`](super::blocking::Blocking).
+//! Redis implements it directly. `blocking` adapts any other [`Backend`](super::Backend) to it.
 
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::blocking::Blocking;
-use super::totals::Addition;
-use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
+use super::totals::TotalsAddition;
+use super::{BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
 use crate::policy::Ttl;
 
 pub(crate) type Request<'a, T> = Pin<Box<dyn Future<Output = Result<T, BackendError>> + Send + 'a>>;
 
-/// A method that is not described here is as in [`Backend`]. None may block a [`Caller::Task`], and each
-/// request but a sweep times out by itself.
+/// A method that is not described here is as in [`Backend`](super::Backend). None may block a
+/// [`Caller::Task`], and each request but a sweep times out by itself.
+///
+/// A batch has one reply for each item, in order, and a single call is a batch of one. Its slots are
+/// distinct, and of one namespace. If it fails, any of its items may have taken effect.
 pub(crate) trait Driver: Send + Sync + 'static {
     fn timeout(&self) -> Duration;
 
@@ -25,37 +27,22 @@ pub(crate) trait Driver: Send + Sync + 'static {
         None
     }
 
-    fn get<'a>(&'a self, slot: &'a Arc<Slot>, caller: Caller) -> Request<'a, Option<Vec<u8>>>;
-
-    fn claim<'a>(&'a self, lease: &'a LeaseId, options: ClaimOptions) -> Request<'a, Claimed>;
-
-    /// Returns `false` if the lease is known to be lost.
-    fn renew<'a>(&'a self, lease: &'a LeaseId, term: Duration) -> Request<'a, bool>;
-
-    fn release<'a>(
-        &'a self,
-        lease: &'a LeaseId,
-        ending: &'a Ending,
-        caller: Caller,
-    ) -> Request<'a, bool>;
-
-    /// A batch has one reply for each item, in order. Its slots are distinct, and of one namespace. If it
-    /// fails, any of its items may have taken effect.
-    fn get_many<'a>(
+    fn get<'a>(
         &'a self,
         slots: &'a [Arc<Slot>],
         caller: Caller,
     ) -> Request<'a, Vec<Option<Vec<u8>>>>;
 
-    fn claim_many<'a>(
+    fn claim<'a>(
         &'a self,
         leases: &'a [LeaseId],
         options: ClaimOptions,
     ) -> Request<'a, Vec<Claimed>>;
 
-    fn renew_many<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>>;
+    /// A reply is `false` if the lease is known to be lost.
+    fn renew<'a>(&'a self, leases: &'a [LeaseId], term: Duration) -> Request<'a, Vec<bool>>;
 
-    fn release_many<'a>(
+    fn release<'a>(
         &'a self,
         endings: &'a [(LeaseId, Ending)],
         caller: Caller,
@@ -95,22 +82,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn sweep<'a>(&'a self, namespace: &'a Arc<str>) -> Request<'a, ()>;
 
-    fn keeps_totals(&self) -> bool;
+    fn add_totals(&self, addition: Arc<TotalsAddition>) -> Request<'_, bool>;
 
-    /// Adds to the daily totals, unless this addition has been made already.
-    fn add_totals(&self, addition: Arc<Addition>) -> Request<'_, ()>;
+    fn add_hits(&self, hits: Vec<(Slot, u32)>) -> Request<'_, bool>;
 
     fn close(&self) -> Request<'_, ()>;
-
-    /// Whether the backend evicts by demand, and so has a use for [`add_hits`](Self::add_hits).
-    fn counts_hits(&self) -> bool {
-        false
-    }
-
-    /// Tells the backend of hits that memory served.
-    fn add_hits(&self, _hits: Vec<(Slot, u32)>) -> Request<'_, ()> {
-        Box::pin(async { Ok(()) })
-    }
 
     /// Its connection, if the backend is Redis.
     #[cfg(feature = "__command")]
@@ -124,18 +100,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
     }
 }
 
-pub(crate) fn driver_for(backend: impl Backend) -> Arc<dyn Driver> {
-    #[cfg(feature = "redis")]
-    if let Some(redis) = (&backend as &dyn std::any::Any).downcast_ref::<super::RedisBackend>() {
-        return redis.driver();
-    }
-    #[cfg(feature = "disk")]
-    if let Some(disk) = (&backend as &dyn std::any::Any).downcast_ref::<super::DiskBackend>() {
-        let disk = Arc::new(disk.clone());
-        return Arc::new(Blocking::new(disk.clone(), Some(disk.clone()), Some(disk)));
-    }
-    Arc::new(Blocking::new(Arc::new(backend), None, None))
-}
+/// Carries a [`Driver`] through the public trait.
+pub struct AnyDriver(pub(super) Arc<dyn Driver>);
 
 /// Counts the parts of batches that a backend has answered. A batch may take any time while this rises.
 #[derive(Clone, Default)]
@@ -159,6 +125,12 @@ pub(crate) struct LeaseId {
     /// From the last claim that was granted. A request may reach Redis twice, and a repeated claim must
     /// not revive a lease that an invalidation voided. So each grant has a number, which a store must give.
     pub grant: Option<u64>,
+}
+
+impl LeaseId {
+    pub(super) fn as_pair(&self) -> (&Slot, &str) {
+        (&self.slot, &self.holder)
+    }
 }
 
 #[derive(Clone, Copy)]

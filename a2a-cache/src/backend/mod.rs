@@ -2,8 +2,7 @@
 //!
 //! To add one, implement [`Backend`] and run [`conformance::check`] on it.
 
-mod batch;
-mod blocking;
+pub(crate) mod blocking;
 pub mod conformance;
 pub(crate) mod contract;
 mod dir;
@@ -17,10 +16,11 @@ pub(crate) mod inventory;
 mod redis;
 #[doc(hidden)]
 pub(crate) mod totals;
+mod types;
 #[doc(hidden)]
 pub(crate) mod url;
 
-pub use self::contract::{Backend, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot};
+pub use self::contract::{Backend, QuickRead};
 pub use self::dir::DirBackend;
 #[cfg(feature = "disk")]
 pub use self::disk::DiskBackend;
@@ -28,5 +28,7 @@ pub use self::disk::DiskBackend;
 pub(crate) use self::inventory::{Inventory, Risk};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;
+pub use self::totals::TotalsAddition;
+pub use self::types::{Caller, Changes, Claim, Invalidation, Release, Slot};
 pub(crate) use self::url::BackendUrl;
 pub use crate::error::BackendError;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::BackendError;
 use crate::policy::add_amounts;
 use crate::util::clock::unix_millis;
 
@@ -49,18 +48,13 @@ impl Figures {
 /// One day's figures, by agent.
 pub type DayTotals = BTreeMap<String, Figures>;
 
-/// What one manager adds to one day. It may be sent many times, and must count once.
+/// What one manager adds to one day's totals. It may be sent many times, and counts once.
 #[cfg_attr(not(any(feature = "disk", feature = "redis")), expect(dead_code))]
-pub(crate) struct Addition {
-    pub namespace: Arc<str>,
-    pub writer: String,
+pub struct TotalsAddition {
+    pub(crate) namespace: Arc<str>,
+    pub(crate) writer: String,
     /// Rises with each of the writer's additions. The next is sent only when this one is acknowledged.
-    pub number: u32,
-    pub day: Day,
-    pub agents: DayTotals,
-}
-
-/// A blocking backend that keeps totals.
-pub(super) trait KeepsTotals: Send + Sync {
-    fn add_totals(&self, addition: &Addition) -> Result<(), BackendError>;
+    pub(crate) number: u32,
+    pub(crate) day: Day,
+    pub(crate) agents: DayTotals,
 }

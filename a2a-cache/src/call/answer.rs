@@ -20,7 +20,7 @@ pub(super) struct Answer {
 impl Answer {
     /// Counts the hit, and [reports](Self::report) it.
     #[inline]
-    pub(super) fn deliver(self, context: &Context, cache: &Components) -> Arc<Entry> {
+    pub(super) fn deliver(&self, context: &Context, cache: &Components) {
         let counter = match self.source {
             _ if self.stale => Counter::Stale,
             Source::Joined => Counter::Joined,
@@ -30,13 +30,13 @@ impl Answer {
         self.entry.agent.count_saving(counter, self.entry.freshness.cost);
         self.entry.count_saved();
         context.run.add_cost(self.entry.spending());
-        self.report(context, cache)
+        self.report(context, cache);
     }
 
     /// Tells the log, the call's observers and the enclosing run of the answer.
     #[inline]
-    pub(super) fn report(self, context: &Context, cache: &Components) -> Arc<Entry> {
-        let Self { entry, source, stale, ttl } = self;
+    pub(super) fn report(&self, context: &Context, cache: &Components) {
+        let &Self { ref entry, source, stale, ttl } = self;
         let age = || entry.freshness.age(cache.local.clock.now()).unwrap_or_default();
         tracing::trace!(key = ?entry.key.name, ?source, age = ?age(), stale, "cache hit");
         context.report(|| Report {
@@ -47,9 +47,8 @@ impl Answer {
             cause: None,
         });
         if context.run.0.is_some() {
-            context.run.build_on(&entry, stale, ttl, cache);
+            context.run.build_on(entry, stale, ttl, cache);
         }
-        entry
     }
 }
 
@@ -106,9 +105,9 @@ impl Call {
         now: SystemTime,
         grace: Duration,
     ) -> Option<Answer> {
-        let (age, ttl) = (entry.freshness.age(now)?, entry.freshness.ttl_for(self.max_age));
+        let (age, ttl) = (entry.freshness.age(now)?, entry.freshness.ttl_for(self.times.max_age));
         let is_usable = age < ttl.saturating_add(grace) && !self.context.refresh;
-        is_usable.then(|| Answer { entry, source, stale: age >= ttl, ttl: self.max_age.ttl })
+        is_usable.then(|| Answer { entry, source, stale: age >= ttl, ttl: self.times.max_age.ttl })
     }
 
     /// An answer from memory, or the stale one that the leader of `flight` found in the backend.

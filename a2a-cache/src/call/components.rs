@@ -6,7 +6,7 @@ use super::flight::CallWork;
 use crate::error::BackendError;
 use crate::key::KeyRef;
 use crate::memory::{Entry, InvalidationToken, LocalTier, MaxAge};
-use crate::policy::{Mode, Settings, Target};
+use crate::policy::{Settings, Target};
 use crate::shared::{Allowance, Dependency, SharedTier};
 use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
@@ -61,7 +61,8 @@ impl Components {
     fn in_child(&self) -> &Arc<Self> {
         let anew = || {
             let (local, mut settings) = (Arc::new(self.local.anew()), self.settings.clone());
-            let shared = self.shared.as_ref().and_then(|shared| shared.for_child(local.clone()));
+            let shared =
+                self.shared.as_ref().and_then(|shared| shared.for_child(&settings, local.clone()));
             if self.has_backend() && shared.is_none() {
                 tracing::warn!(
                     "this backend can't be used across a fork, so calls in this process are not \
@@ -112,9 +113,9 @@ impl Components {
     }
 
     pub(crate) async fn invalidate(&self, target: &Target) -> Result<(), BackendError> {
-        match (self.settings.mode, target) {
-            (Mode::Replay, _) => Ok(()),
-            (Mode::DryRun, Target::Key(key)) => {
+        match target {
+            _ if self.settings.mode.only_reads() => Ok(()),
+            Target::Key(key) if self.settings.mode.only_counts() => {
                 let real = self.drop_answers(target).await;
                 real.and(self.drop_answers(&Target::Key(key.dry_run_twin())).await)
             }
@@ -132,7 +133,7 @@ impl Components {
 
     pub(crate) async fn sweep(&self) -> Result<(), BackendError> {
         match self.backend()? {
-            Some(shared) if self.settings.mode != Mode::Replay => shared.sweep().await,
+            Some(shared) if !self.settings.mode.only_reads() => shared.sweep().await,
             _ => Ok(()),
         }
     }

@@ -4,36 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::run_state::{RunNotes, RunState};
+use super::run_state::{CachedRun, RunNotes, RunState};
 use super::{Components, Context};
 use crate::memory::Entry;
 use crate::policy::{Spending, Tags, Ttl};
 use crate::shared::{Allowance, Dependency};
 use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
-
-/// Lets a handler or an executor say how its run is to be cached, at any time before its end.
-///
-/// ```
-/// use std::time::Duration;
-///
-/// use a2a_cache::{CachedRun, a2a_cached};
-///
-/// #[a2a_cached]
-/// fn forecast(city: &str) -> String {
-///     let run = CachedRun::current();
-///     run.tags(format!("city:{city}"));
-///     run.ttl(Duration::from_mins(5));
-///     if city.is_empty() {
-///         run.do_not_cache();
-///     }
-///     format!("rain in {city}")
-/// }
-/// ```
-///
-/// Clones are handles to the same run, and can be moved to other threads and tasks.
-#[derive(Clone, Default)]
-pub struct CachedRun(pub(super) Option<Arc<RunState>>);
 
 impl CachedRun {
     pub(super) const NONE: Self = Self(None);
@@ -234,7 +211,7 @@ impl CachedRun {
 ///
 /// The sum is stored with the answer, and each hit or joined call counts it as
 /// [saved](crate::AgentStats::saved). Outside a handler this does nothing; on a thread or task that
-/// the handler spawned, use [`CachedRun::spent`].
+/// the handler spawned without a scope, use [`CachedRun::spent`].
 ///
 /// ```
 /// use a2a_cache::{CacheManager, a2a_cached, spent};

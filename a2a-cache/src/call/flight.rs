@@ -20,8 +20,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use foldhash::HashSet;
 
 use super::StallDetector;
-use super::dry_run::Tally;
 use super::stream::LiveRun;
+use super::tally::Tally;
 use crate::key::Key;
 use crate::memory::{Entry, InvalidationToken};
 use crate::util::single_flight::{Ending, Flight, Leader, Work};
@@ -37,6 +37,11 @@ pub(crate) enum FlightOutcome {
     Failed,
     /// The handler returned something else that is not to be shared.
     NotStored,
+}
+
+pub(super) fn answer_of(ending: &Ending<FlightOutcome>) -> Option<&Entry> {
+    let Ending::Finished(FlightOutcome::Answered(entry)) = ending else { return None };
+    Some(entry)
 }
 
 pub(crate) struct CallWork {
@@ -71,7 +76,7 @@ impl Work for CallWork {
     fn ended(&self, ending: &Ending<FlightOutcome>) {
         let would_join = std::mem::take(&mut *self.would_join.lock().unpoison());
         for call in would_join {
-            call.count_join(ending);
+            call.count_join(answer_of(ending));
         }
     }
 }

@@ -10,23 +10,13 @@ use std::time::Duration;
 use super::Call;
 use super::answer::Answer;
 use super::flight::{CallFlight, FlightOutcome, WaitRecord};
-use super::outcome::Attempt;
+use super::outcome::{Attempt, Outcome};
 use super::stall::STALL;
 use super::stream::{FirstItem, Joiner, LiveRun};
 use crate::policy::MissCause;
 use crate::stats::Source;
 use crate::util::single_flight::Ending;
 use crate::util::sync::within;
-
-/// What came of following another caller's flight.
-pub(super) enum Followed {
-    Answered(Answer),
-    Live(Box<dyn Joiner>),
-    /// The call would have to wait, and may not.
-    Busy,
-    JoinAgain,
-    RunAlone(MissCause),
-}
 
 /// What ends one spell of a follower's wait.
 enum News {
@@ -38,19 +28,24 @@ enum News {
 
 impl Call {
     pub(super) fn time_left(&self, attempt: &Attempt) -> Duration {
-        self.max_wait.saturating_sub(attempt.since.elapsed())
+        self.times.max_wait.saturating_sub(attempt.since.elapsed())
     }
 
     pub(super) fn live_run(&self, flight: &CallFlight) -> Option<Arc<dyn LiveRun>> {
-        let wanted = self.live_type?;
+        let wanted = self.handler.live_type?;
         let run = flight.work.live()?.upgrade()?;
         (<dyn Any>::type_id(&*run) == wanted).then_some(run)
     }
 
-    pub(super) async fn follow(&self, flight: &Arc<CallFlight>, attempt: &mut Attempt) -> Followed {
+    /// `None` if the call is to join again. If it is to run, it runs alone, for the cause that is given.
+    pub(super) async fn follow(
+        &self,
+        flight: &Arc<CallFlight>,
+        attempt: &mut Attempt,
+    ) -> Option<Outcome<MissCause>> {
         let waiter = self.context.inside.as_ref().filter(|_| attempt.waits_if_busy);
         let Some(_waiting) = WaitRecord::new(flight, waiter) else {
-            return Followed::RunAlone(MissCause::Reentered);
+            return Some(Outcome::Run(MissCause::Reentered));
         };
         let offers = || (flight.work.stale_entry().is_some(), flight.work.live().is_some());
         // A follower that can read a run can also poll it.
@@ -61,10 +56,12 @@ impl Call {
                 return self.after_flight(flight, ending, attempt);
             }
             let known_offers = offers();
-            if let Some(answer) = self.local_answer(flight, self.policy.stale_while_revalidate) {
-                return Followed::Answered(answer);
+            if let Some(answer) =
+                self.local_answer(flight, self.times.policy.stale_while_revalidate)
+            {
+                return Some(Outcome::Answer(answer));
             }
-            joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self));
+            joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self.as_reader()));
             let left = self.time_left(attempt);
             let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
                 Some(first @ (FirstItem::Ready | FirstItem::Outdated)) => {
@@ -73,7 +70,7 @@ impl Call {
                 _ if !attempt.waits_if_busy => {
                     if !left.is_zero() && !is_stalled(joiner.is_some()) {
                         attempt.busy_with = Some(flight.clone());
-                        return Followed::Busy;
+                        return Some(Outcome::Busy);
                     }
                     None
                 }
@@ -85,15 +82,15 @@ impl Call {
             let take_over = match news {
                 Some(News::Ended(ending)) => return self.after_flight(flight, ending, attempt),
                 Some(News::FirstItem(FirstItem::Ready)) if let Some(joiner) = joiner => {
-                    return Followed::Live(joiner);
+                    return Some(Outcome::Live(joiner));
                 }
-                Some(News::FirstItem(_)) => Followed::JoinAgain,
+                Some(News::FirstItem(_)) => None,
                 // This caller has a shorter `max_wait` than the manager, so the run stays open for others to join.
-                None if left <= STALL && self.max_wait < self.cache.settings.max_wait => {
-                    return Followed::RunAlone(MissCause::WaitedTooLong);
+                None if left <= STALL && self.times.max_wait < self.cache.settings.max_wait => {
+                    return Some(Outcome::Run(MissCause::WaitedTooLong));
                 }
-                None if left <= STALL => Followed::RunAlone(MissCause::WaitedTooLong),
-                None if is_stalled(joiner.is_some()) => Followed::JoinAgain,
+                None if left <= STALL => Some(Outcome::Run(MissCause::WaitedTooLong)),
+                None if is_stalled(joiner.is_some()) => None,
                 Some(News::Offer) | None => continue,
             };
             // The run may never end, or is out of date. It must not hold up every later caller in turn.
@@ -108,7 +105,7 @@ impl Call {
         flight: &CallFlight,
         ending: Ending<FlightOutcome>,
         attempt: &mut Attempt,
-    ) -> Followed {
+    ) -> Option<Outcome<MissCause>> {
         attempt.flights += 1;
         match ending {
             // Only the first flight can be older than this call, and so miss an invalidation that
@@ -116,25 +113,26 @@ impl Call {
             Ending::Finished(FlightOutcome::Answered(entry))
                 if attempt.flights == 1 && entry.token.is_revoked() =>
             {
-                Followed::JoinAgain
+                None
             }
-            Ending::Finished(FlightOutcome::Answered(entry)) => Followed::Answered(Answer {
+            Ending::Finished(FlightOutcome::Answered(entry)) => Some(Outcome::Answer(Answer {
                 entry,
                 source: Source::Joined,
                 stale: false,
-                ttl: self.max_age.ttl,
-            }),
-            Ending::Finished(FlightOutcome::Failed) => self
-                .local_answer(flight, self.policy.stale_if_error)
-                .map_or(Followed::RunAlone(MissCause::NothingShared), Followed::Answered),
-            Ending::Cancelled => Followed::JoinAgain,
+                ttl: self.times.max_age.ttl,
+            })),
+            Ending::Finished(FlightOutcome::Failed) => Some(
+                self.local_answer(flight, self.times.policy.stale_if_error)
+                    .map_or(Outcome::Run(MissCause::NothingShared), Outcome::Answer),
+            ),
+            Ending::Cancelled => None,
             Ending::Panicked if attempt.panics == 0 => {
                 attempt.panics += 1;
-                Followed::JoinAgain
+                None
             }
             // Taking turns at a handler that keeps failing would make the last caller wait for all.
             Ending::Finished(FlightOutcome::NotStored) | Ending::Panicked => {
-                Followed::RunAlone(MissCause::NothingShared)
+                Some(Outcome::Run(MissCause::NothingShared))
             }
         }
     }

@@ -4,16 +4,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::active_run::{ActiveRun, Findings};
 use super::answer::Answer;
 use super::dry_run::WouldHitRun;
 use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::not_recorded::NotRecorded;
 use super::outcome::WouldHit;
 use super::record::RecordWatch;
-use super::run_state::{ActiveRun, Findings};
 use super::{CachedRun, Call, Context, Hit, StallDetector};
 use crate::memory::Entry;
-use crate::policy::{MissCause, Mode, NotStorable};
+use crate::policy::{MissCause, NotStorable};
 use crate::shared::Lease;
 use crate::stats::{AgentCounters, Counter, Report};
 use crate::util::sync::Boxed;
@@ -283,7 +283,7 @@ impl Run {
 
     fn stall(&self) -> Arc<StallDetector> {
         match &self.kind {
-            RunKind::Leading(run) => run.call.stall.clone(),
+            RunKind::Leading(run) => run.call.polling.stall.clone(),
             RunKind::Uncached(..) => Arc::default(),
         }
     }
@@ -323,7 +323,7 @@ impl LeadingRun {
         let (call, cost) = (&self.call, self.started.elapsed() / self.items);
         call.agent.time_run(cost);
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {
-            Verdict::of(part, call.codec, call.cache.settings.limits, wanted)
+            Verdict::of(part, call.handler.codec, call.cache.settings.limits, wanted)
         });
         if let Some(would_hit) = self.would_hit.take() {
             let value = if let Verdict::Store(copy) = &verdict { Some(&*copy.value) } else { None };
@@ -333,7 +333,7 @@ impl LeadingRun {
         let (outcome, reason) = match verdict {
             Verdict::Store(value) => match self.findings() {
                 Ok(findings) => {
-                    let stall = call.stall.clone();
+                    let stall = call.polling.stall.clone();
                     return End::Store(Box::pin(
                         stall.watch(Box::pin(self.store(value, cost, findings))),
                     ));
@@ -348,8 +348,8 @@ impl LeadingRun {
 
     /// A run with no TTL of its own may not outlive the answers that it used.
     fn findings(&self) -> Result<Findings, NotStorable> {
-        let (Call { cache, policy, .. }, mut findings) = (&self.call, self.active.findings()?);
-        if findings.ttl.or(policy.ttl).is_some() || cache.settings.mode == Mode::Record {
+        let (Call { cache, times, .. }, mut findings) = (&self.call, self.active.findings()?);
+        if findings.ttl.or(times.policy.ttl).is_some() {
             findings.used_expire = None;
         }
         let has_expired = findings.used_expire.is_some_and(|time| time <= cache.local.clock.now());
@@ -358,7 +358,7 @@ impl LeadingRun {
 
     /// The answer that would stand in for an error.
     pub(super) fn stale_answer(&self) -> Option<Answer> {
-        let grace = self.may_substitute.then_some(self.call.policy.stale_if_error)?;
+        let grace = self.may_substitute.then_some(self.call.times.policy.stale_if_error)?;
         self.call.local_answer(&self.leader.flight, grace)
     }
 
@@ -379,7 +379,8 @@ impl LeadingRun {
         leader.finish(outcome);
         let end = stale.map_or(End::Return, |answer| {
             call.agent.count(Counter::Stale);
-            End::Substitute(answer.report(&call.context, &call.cache))
+            answer.report(&call.context, &call.cache);
+            End::Substitute(answer.entry)
         });
         (end, active)
     }

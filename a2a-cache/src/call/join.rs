@@ -3,14 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::Call;
-use super::answer::Answer;
 use super::flight::{self, CallFlight, CallLeader, CallWork, FlightOutcome};
-use super::follow::Followed;
 use super::guard::Run;
-use super::outcome::{Attempt, Outcome, RunPermit, WouldHit};
-use super::read_or_lease::SharedLookup;
-use super::stream::Joiner;
+use super::outcome::{Attempt, Outcome, RunPermit};
+use super::read_or_lease::NoAnswer;
 use crate::policy::{MissCause, Mode, Target};
+use crate::shared::Budget;
 use crate::stats::{Counter, Report};
 use crate::util::single_flight::Role;
 
@@ -18,16 +16,17 @@ impl Call {
     /// If the call may not wait for another's run, and would have to, it comes back as the error.
     pub(super) async fn join(self, may_wait: bool) -> Result<Outcome<Box<Run>>, Self> {
         let mut attempt = Attempt { waits_if_busy: may_wait, ..self.begin().await };
-        match self.acquire(&mut attempt).await {
-            Some(outcome) => Ok(outcome.map(|permit| self.run(permit))),
-            None => Err(self),
+        match self.acquire(&mut attempt).await.into_run() {
+            Ok(permit) => Ok(Outcome::Run(self.run(permit))),
+            Err(Outcome::Busy) => Err(self),
+            Err(answered) => Ok(answered),
         }
     }
 
     /// Drops the old answer if the call is a refresh.
     pub(super) async fn begin(&self) -> Attempt {
         let mut budget =
-            self.shared().map(|shared| shared.budget(&self.dispatch)).unwrap_or_default();
+            self.shared().map(|shared| shared.budget(&self.polling.dispatch)).unwrap_or_default();
         if self.context.refresh && !self.reenters() {
             let target = Target::Key(self.key.name.clone());
             match self.shared() {
@@ -47,36 +46,41 @@ impl Call {
         }
     }
 
-    /// `None` if another call is running it, and this one may not wait.
-    pub(super) async fn acquire(&self, attempt: &mut Attempt) -> Option<Outcome<RunPermit>> {
-        match self.cache.settings.mode {
-            Mode::Replay => Some(Box::pin(self.find_recording(attempt.budget)).await),
-            Mode::DryRun => Some(Box::pin(self.acquire_for_dry_run(attempt)).await),
+    /// The one place where the mode picks the call's way, and where its hit is counted and reported.
+    pub(super) async fn acquire(&self, attempt: &mut Attempt) -> Outcome<RunPermit> {
+        let outcome = match self.cache.settings.mode {
+            Mode::Replay => Box::pin(self.find_recording(attempt.budget)).await,
+            Mode::DryRun => Box::pin(self.acquire_for_dry_run(attempt)).await,
             Mode::Normal | Mode::Record => self.lead_or_follow(attempt).await,
+        };
+        match &outcome {
+            Outcome::Answer(answer) => answer.deliver(&self.context, &self.cache),
+            Outcome::Live(_) => {
+                self.agent.count(Counter::Joined);
+                self.context.report(|| Report::joined(self.key.name.clone()));
+            }
+            _ => {}
         }
+        outcome
     }
 
-    pub(super) async fn lead_or_follow(&self, attempt: &mut Attempt) -> Option<Outcome<RunPermit>> {
+    pub(super) async fn lead_or_follow(&self, attempt: &mut Attempt) -> Outcome<RunPermit> {
         if self.reenters() {
-            return Some(Outcome::Run(RunPermit::Reentered));
+            return Outcome::Run(RunPermit::Reentered);
         }
         let (leader, cause) = loop {
             let join = || self.cache.flights.join(self.work());
             let followed = match attempt.busy_with.take().map_or_else(join, Role::Follow) {
                 Role::Lead(leader) => break (leader, attempt.runs_alone),
-                Role::Follow(_) if let Some(cause) = attempt.runs_alone => {
-                    Followed::RunAlone(cause)
+                Role::Follow(_) if attempt.runs_alone.is_some() => {
+                    attempt.runs_alone.map(Outcome::Run)
                 }
                 Role::Follow(flight) => self.follow(&flight, attempt).await,
             };
-            match followed {
-                Followed::Answered(answer) => return Some(self.answer_with(answer)),
-                Followed::Live(joiner) => return Some(self.read_live(joiner)),
-                Followed::JoinAgain => {}
-                Followed::RunAlone(cause) => {
-                    break (self.cache.flights.lead_alone(self.work()), Some(cause));
-                }
-                Followed::Busy => return None,
+            match followed.map(Outcome::into_run) {
+                Some(Ok(cause)) => break (self.cache.flights.lead_alone(self.work()), Some(cause)),
+                Some(Err(outcome)) => return outcome,
+                None => {}
             }
         };
         let is_first_to_lead = cause.is_none() && !attempt.took_over;
@@ -98,68 +102,56 @@ impl Call {
 
     pub(super) fn work(&self) -> CallWork {
         let token = self.cache.local.issue_token(self.key.clone(), &self.tags);
-        let work = CallWork::new(token, self.context.inside.clone(), self.stall.clone());
-        if self.is_item { work.for_item() } else { work }
+        let work = CallWork::new(token, self.context.inside.clone(), self.polling.stall.clone());
+        if self.polling.is_item { work.for_item() } else { work }
     }
 
-    pub(super) fn answer_with(&self, answer: Answer) -> Outcome<RunPermit> {
-        if self.is_dry_run() {
-            return Outcome::Run(RunPermit::WouldHit(WouldHit::Entry(answer.entry)));
+    /// Looks in memory once more, since another flight may have finished after the lookup, and then in the backend.
+    pub(super) async fn look_as_leader(
+        &self,
+        flight: &CallFlight,
+        budget: Budget,
+        max_wait: Duration,
+        waits_if_busy: bool,
+    ) -> Outcome<NoAnswer> {
+        match (self.local_answer(flight, Duration::ZERO), self.shared()) {
+            (Some(answer), _) => Outcome::Answer(answer),
+            (None, Some(shared)) => {
+                Box::pin(self.read_or_lease(shared, flight, budget, max_wait, waits_if_busy)).await
+            }
+            (None, None) => Outcome::Run(NoAnswer::default()),
         }
-        Outcome::Answer(answer.deliver(&self.context, &self.cache))
     }
 
-    fn read_live(&self, joiner: Box<dyn Joiner>) -> Outcome<RunPermit> {
-        self.agent.count(Counter::Joined);
-        self.context.report(|| Report::joined(self.key.name.clone()));
-        Outcome::Live(joiner)
-    }
-
-    /// Looks in memory once more and then in the backend, and otherwise has the right to run.
     async fn lead(
         &self,
         mut leader: CallLeader,
         cause: Option<MissCause>,
         attempt: &Attempt,
         max_wait: Duration,
-    ) -> Option<Outcome<RunPermit>> {
-        let Attempt { budget, waits_if_busy, .. } = *attempt;
-        // Another flight may have finished between the lookup and the start of this one.
-        let found = match (self.local_answer(&leader.flight, Duration::ZERO), self.shared()) {
-            (Some(answer), _) => SharedLookup::Answer(answer),
-            (None, Some(shared)) => {
-                Box::pin(self.read_or_lease(
-                    shared,
-                    &leader.flight,
-                    budget,
-                    max_wait,
-                    waits_if_busy,
-                ))
-                .await
-            }
-            (None, None) => SharedLookup::Nothing { lease: None, cause: None },
-        };
-        let (lease, backend_cause) = match found {
-            SharedLookup::Nothing { lease, cause } => (lease, cause),
-            SharedLookup::Busy => return None,
+    ) -> Outcome<RunPermit> {
+        let found =
+            self.look_as_leader(&leader.flight, attempt.budget, max_wait, attempt.waits_if_busy);
+        let NoAnswer { lease, cause: backend_cause } = match found.await.into_run() {
+            Ok(missing) => missing,
             // Followers may not accept a stale answer, so they join again and decide for themselves.
-            SharedLookup::Answer(answer) if answer.stale => return Some(self.answer_with(answer)),
-            SharedLookup::Answer(answer) => {
+            Err(Outcome::Answer(answer)) if !answer.stale => {
                 leader.finish(FlightOutcome::Answered(answer.entry.clone()));
-                return Some(self.answer_with(answer));
+                return Outcome::Answer(answer);
             }
+            Err(outcome) => return outcome,
         };
         if backend_cause == Some(MissCause::NothingShared) {
             // Our followers have waited through another process's failed run, and must not wait for ours too.
-            let stale = self.local_answer(&leader.flight, self.policy.stale_if_error);
+            let stale = self.local_answer(&leader.flight, self.times.policy.stale_if_error);
             std::mem::replace(&mut leader, self.cache.flights.lead_alone(self.work()))
                 .finish(FlightOutcome::Failed);
             if let Some(answer) = stale {
-                return Some(self.answer_with(answer));
+                return Outcome::Answer(answer);
             }
         }
         let cause = cause.or(backend_cause).unwrap_or_else(|| self.explain_miss(&leader.flight));
-        Some(Outcome::Run(RunPermit::Leading { lease, leader, cause }))
+        Outcome::Run(RunPermit::Leading { lease, leader, cause })
     }
 
     fn explain_miss(&self, flight: &CallFlight) -> MissCause {

@@ -8,11 +8,13 @@ use std::time::Duration;
 use sha2::Digest;
 
 use super::answer::Answer;
-use super::{Call, Components, Context, Hit, Miss, PendingCall};
+use super::{
+    Call, Components, Context, HandlerTraits, Hit, Miss, PendingCall, Polling, TimeLimits,
+};
 use crate::backend::Caller;
 use crate::key::{Fingerprint, Key, KeyRef, KeyWriter};
 use crate::memory::{Entry, MaxAge};
-use crate::policy::{CacheKey, ExpiryPolicy, MissCause, Mode, NoKey};
+use crate::policy::{CacheKey, ExpiryPolicy, MissCause, NoKey, Ttl};
 use crate::shared::Dispatch;
 use crate::stats::{Counter, Source};
 use crate::util::digest::digest_parts;
@@ -103,7 +105,7 @@ impl<'a> Handler<'a> {
         };
         // The other modes decide what to do with an answer in step 3.
         let asks_memory =
-            !context.refresh && cache.settings.mode == Mode::Normal && cache.local.keeps_answers();
+            !context.refresh && cache.settings.mode.serves_by_ttl() && cache.local.keeps_answers();
         KeyWriter::lend(|writer| {
             let without_key = |why| self.without_key(cache, context, why);
             let mut kept = None;
@@ -115,7 +117,8 @@ impl<'a> Handler<'a> {
                 {
                     let answer =
                         Answer { entry, source: Source::Memory, stale: false, ttl: max_age.ttl };
-                    return Ok(answer.deliver(context, cache));
+                    answer.deliver(context, cache);
+                    return Ok(answer.entry);
                 }
                 kept = writer.kept();
             }
@@ -165,7 +168,7 @@ impl<'a> Handler<'a> {
         }
         digest.update(parts);
         let name = CacheKey::new(self.agent, digest.finalize().into());
-        let name = if cache.settings.mode == Mode::DryRun { name.dry_run_twin() } else { name };
+        let name = if cache.settings.mode.only_counts() { name.dry_run_twin() } else { name };
         Key::new(KeyRef::new(self.id, Fingerprint::of(parts), &cache.hasher), name)
     }
 
@@ -179,30 +182,36 @@ impl<'a> Handler<'a> {
         codec: &Codec,
     ) -> Box<PendingCall> {
         let (mode, mut context) = (cache.settings.mode, context.clone());
-        if mode == Mode::DryRun && context.run.would_hit() {
+        if mode.only_counts() && context.run.would_hit() {
             return self.uncached(cache, &context, MissCause::WithinWouldHit);
         }
-        context.refresh &= mode != Mode::Replay;
-        let max_age = if mode.uses_recordings() { MaxAge::for_ttl(Duration::MAX) } else { max_age };
+        context.refresh &= !mode.only_reads();
+        let mut times =
+            TimeLimits { max_age, policy: *self.policy, max_wait: cache.settings.max_wait };
+        if mode.uses_recordings() {
+            (times.max_age, times.policy.ttl) = (MaxAge::for_ttl(Duration::MAX), Some(Ttl::Never));
+        }
         Box::new(PendingCall::Cached(Call {
             cache: cache.clone(),
             context,
-            handler: self.short_name().to_owned(),
             agent: cache.agents.get(self.agent),
             key: Arc::new(key),
             tags: Vec::new(),
-            max_age,
-            policy: *self.policy,
-            max_wait: cache.settings.max_wait,
-            caller: Caller::Task,
-            codec: *codec,
-            compared: None,
-            is_anonymous: names_a_closure(self.path),
-            stall: Arc::default(),
-            expects_late_tags: false,
-            live_type: None,
-            is_item: false,
-            dispatch: Dispatch::Alone,
+            handler: HandlerTraits {
+                name: self.short_name().to_owned(),
+                codec: *codec,
+                compared: None,
+                is_anonymous: names_a_closure(self.path),
+                expects_late_tags: false,
+                live_type: None,
+            },
+            times,
+            polling: Polling {
+                caller: Caller::Task,
+                stall: Arc::default(),
+                dispatch: Dispatch::Alone,
+                is_item: false,
+            },
         }))
     }
 }

@@ -13,7 +13,7 @@ use super::record::warn_not_recorded;
 use super::stream::LiveRun;
 use super::{CachedRun, Call, Components, Context, Hit};
 use crate::backend::Caller;
-use crate::policy::{MissCause, Mode, NoKey, Tags, tags};
+use crate::policy::{MissCause, NoKey, Tags, tags};
 use crate::util::sync::{Boxed, block_on};
 use crate::value::Shape;
 
@@ -35,11 +35,10 @@ impl PendingCall {
     ) -> Box<Self> {
         tracing::debug!(agent, ?cause, "cache miss");
         let mode = cache.settings.mode;
-        if mode == Mode::Record {
+        if mode.must_store() {
             warn_not_recorded(handler, agent, cause);
         }
-        let refusal =
-            (mode == Mode::Replay).then(|| NotRecorded::new(handler, agent, cause).into());
+        let refusal = (mode.only_reads()).then(|| NotRecorded::new(handler, agent, cause).into());
         let agent = (!cache.settings.disabled).then(|| cache.agents.get(agent));
         Box::new(Self::Uncached(UncachedCall {
             context: context.clone(),
@@ -59,7 +58,7 @@ impl PendingCall {
             let tags = std::mem::take(&mut call.tags);
             self = Self::uncached(
                 &call.cache,
-                &call.handler,
+                &call.handler.name,
                 call.key.name.agent(),
                 &call.context,
                 MissCause::NoKey(NoKey::Tags),
@@ -76,8 +75,9 @@ impl PendingCall {
         may_wait: bool,
     ) -> Result<Outcome<Box<Run>>, Box<Self>> {
         match *self.with_checked_tags() {
-            Self::Cached(call) => {
-                let joined = Call { caller, ..call }.join(may_wait).await;
+            Self::Cached(mut call) => {
+                call.polling.caller = caller;
+                let joined = call.join(may_wait).await;
                 joined.map_err(|call| Box::new(Self::Cached(call)))
             }
             Self::Uncached(UncachedCall { refusal: Some(failure), .. }) => {
@@ -124,9 +124,11 @@ impl<R> Resolved<R> {
     ) -> Result<Self, Box<NotRecorded>> {
         Ok(match step {
             Outcome::NotRecorded(failure) => return Err(failure),
-            Outcome::Answer(entry) => Self::Hit(Hit { entry, rebuild: shape.rebuild }),
+            Outcome::Answer(answer) => {
+                Self::Hit(Hit { entry: answer.entry, rebuild: shape.rebuild })
+            }
             Outcome::Run(run) => Self::Run(RunGuard { run, shape, wanted }),
-            Outcome::Live(_) => unreachable!("only a stream's call reads live"),
+            Outcome::Live(_) | Outcome::Busy => unreachable!("it waits, and reads no stream"),
         })
     }
 }
@@ -150,7 +152,7 @@ impl<R> Miss<R> {
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn wait_at_most(&mut self, limit: std::time::Duration) {
         if let PendingCall::Cached(call) = &mut *self.pending {
-            call.max_wait = call.max_wait.min(limit);
+            call.times.max_wait = call.times.max_wait.min(limit);
         }
     }
 
@@ -158,7 +160,7 @@ impl<R> Miss<R> {
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn expect_late_tags(&mut self) {
         if let PendingCall::Cached(call) = &mut *self.pending {
-            call.expects_late_tags = true;
+            call.handler.expects_late_tags = true;
         }
     }
 
@@ -172,9 +174,9 @@ impl<R> Miss<R> {
 
     /// Has a dry run compare only a part of two results.
     #[cfg(any(feature = "client", feature = "server"))]
-    pub(crate) fn compare_only(&mut self, compared: super::dry_run::Compared) {
+    pub(crate) fn compare_only(&mut self, compared: super::tally::Compared) {
         if let PendingCall::Cached(call) = &mut *self.pending {
-            call.compared = Some(compared);
+            call.handler.compared = Some(compared);
         }
     }
 
@@ -183,7 +185,7 @@ impl<R> Miss<R> {
         if let PendingCall::Cached(call) = &mut *self.pending
             && !call.is_dry_run()
         {
-            call.live_type = Some(run_type);
+            call.handler.live_type = Some(run_type);
         }
     }
 
@@ -222,7 +224,7 @@ impl<R> Miss<R> {
     /// [`resolve`](Self::resolve) without the result's type.
     pub(super) fn step(self) -> Boxed<Outcome<Box<Run>>> {
         let stall = if let PendingCall::Cached(call) = &*self.pending {
-            call.stall.clone()
+            call.polling.stall.clone()
         } else {
             Arc::default()
         };

@@ -10,11 +10,12 @@
 //! | 6 | `store` | The result goes to the backend, to memory and to the followers. | |
 //!
 //! `outcome` has what steps 3 and 4 come to. `components` is what a manager's calls share, and `context` is what surrounds one call.
-//! `run_state` is what a run learns as it goes, which `control` lets a handler add to. `used` has the answers that it builds on.
+//! `run_state` is what a run learns as it goes, which `control` lets a handler add to, and `active_run` passes on. `used` has the answers that it builds on.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
 //! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
 
+mod active_run;
 mod answer;
 mod batch;
 mod components;
@@ -38,6 +39,7 @@ mod run_state;
 mod stall;
 mod store;
 mod stream;
+mod tally;
 mod used;
 
 use std::any::TypeId;
@@ -49,7 +51,7 @@ pub use self::batch::{Batch, BatchOutput, Missing};
 pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
-pub use self::control::{CachedRun, spent};
+pub use self::control::spent;
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::guard::RunGuard;
 pub use self::lookup::{Handler, Lookup};
@@ -60,6 +62,7 @@ pub(crate) use self::miss::{Miss, PendingCall};
 pub use self::not_recorded::NotRecorded;
 #[cfg(feature = "server")]
 pub(crate) use self::record::warn_not_recorded;
+pub use self::run_state::CachedRun;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
 use crate::backend::Caller;
@@ -74,32 +77,51 @@ use crate::value::Codec;
 pub(crate) struct Call {
     cache: Arc<Components>,
     context: Context,
-    caller: Caller,
     agent: Arc<AgentCounters>,
-    /// The handler's name, for messages.
-    handler: String,
     key: Arc<Key>,
     tags: Vec<String>,
+    handler: HandlerTraits,
+    times: TimeLimits,
+    polling: Polling,
+}
+
+/// What is the same in every call of a handler.
+struct HandlerTraits {
+    /// For messages.
+    name: String,
+    codec: Codec,
+    /// What a dry run compares of two results, if not all.
+    compared: Option<tally::Compared>,
+    /// Whether it has no name by which other processes could know it.
+    is_anonymous: bool,
+    /// Whether its runs are likely to add tags, so that it pays to ask where the backend's log stands.
+    expects_late_tags: bool,
+    /// The type of the live runs that it can read, if it is a stream that can be shared.
+    live_type: Option<TypeId>,
+}
+
+/// How old an answer the call takes, and how long it waits for one.
+struct TimeLimits {
     max_age: MaxAge,
     policy: ExpiryPolicy,
     max_wait: Duration,
-    codec: Codec,
-    /// What a dry run compares of two results, if not all.
-    compared: Option<dry_run::Compared>,
-    /// Whether the handler has no name by which other processes could know it.
-    is_anonymous: bool,
-    /// Whether the run is likely to add tags, so that it pays to ask where the backend's log stands.
-    expects_late_tags: bool,
+}
+
+/// Who polls the call. The items of a batch have this in common.
+#[derive(Clone)]
+struct Polling {
+    caller: Caller,
     stall: Arc<StallDetector>,
-    /// The type of the live runs that this call can read, if it is of a stream that can be shared.
-    live_type: Option<TypeId>,
+    dispatch: Dispatch,
     /// Whether it is an item of a batch, whose flight is then the one that it is inside.
     is_item: bool,
-    dispatch: Dispatch,
 }
 
 impl Call {
     fn shared(&self) -> Option<&Arc<SharedTier>> {
-        self.cache.shared.as_ref().filter(|shared| !self.is_anonymous && !shared.is_closing())
+        self.cache
+            .shared
+            .as_ref()
+            .filter(|shared| !self.handler.is_anonymous && !shared.is_closing())
     }
 }

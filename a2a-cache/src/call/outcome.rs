@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::answer::Answer;
 use super::flight::{CallFlight, CallLeader};
 use super::not_recorded::NotRecorded;
 use super::stream::Joiner;
@@ -10,23 +11,28 @@ use crate::memory::Entry;
 use crate::policy::MissCause;
 use crate::shared::{Budget, Lease};
 
-/// What a miss comes to. `R` is first the permit to run, and then the run itself.
+/// What a miss, or one step of it, comes to. If the call has to run, `R` is what it has for that so far:
+/// in the end a [`RunPermit`], and then the run itself.
 pub(super) enum Outcome<R> {
-    Answer(Arc<Entry>),
+    Answer(Answer),
     Run(R),
     /// A place in an identical call's stream, which has its first item.
     Live(Box<dyn Joiner>),
+    /// The call would have to wait for another's run, and may not.
+    Busy,
     NotRecorded(Box<NotRecorded>),
 }
 
 impl<R> Outcome<R> {
-    pub(super) fn map<T>(self, begin: impl FnOnce(R) -> T) -> Outcome<T> {
-        match self {
-            Self::Answer(entry) => Outcome::Answer(entry),
-            Self::Run(permit) => Outcome::Run(begin(permit)),
+    /// What the call has for its run, or else the outcome that ends it.
+    pub(super) fn into_run<T>(self) -> Result<R, Outcome<T>> {
+        Err(match self {
+            Self::Run(run) => return Ok(run),
+            Self::Answer(answer) => Outcome::Answer(answer),
             Self::Live(joiner) => Outcome::Live(joiner),
+            Self::Busy => Outcome::Busy,
             Self::NotRecorded(failure) => Outcome::NotRecorded(failure),
-        }
+        })
     }
 }
 
@@ -55,7 +61,7 @@ impl RunPermit {
 
 /// How far a call has got. An item of a batch keeps this from one try to the next.
 pub(super) struct Attempt {
-    /// If not, the call has no outcome yet where it would wait.
+    /// If not, the call is [`Outcome::Busy`] where it would wait.
     pub waits_if_busy: bool,
     /// Why the call runs alone where it would wait, if it does.
     pub runs_alone: Option<MissCause>,

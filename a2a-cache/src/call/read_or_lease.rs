@@ -2,19 +2,21 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
 use super::flight::CallFlight;
+use super::outcome::Outcome;
 use crate::backend::driver::ClaimMode;
 use crate::backend::{BackendError, Claim, Slot};
 use crate::key::catch_panic;
 use crate::memory::{Entry, InvalidationToken};
-use crate::policy::{MissCause, Mode};
+use crate::policy::MissCause;
 use crate::shared::record::{self, Loaded};
-use crate::shared::{Budget, Lease, SharedTier, TERM};
+use crate::shared::{Budget, Lease, SharedTier};
 use crate::stats::Source;
 use crate::util::sync::sleep;
 use crate::value::WeighedValue;
@@ -24,17 +26,13 @@ const POLL: Duration = Duration::from_millis(20);
 /// Spaces all of a process's polls at least this far apart.
 const POLL_SPACING: Duration = Duration::from_micros(200);
 
-/// What the leader found.
-pub(super) enum SharedLookup {
-    Answer(Answer),
-    /// Another process holds the lease, and the call may not wait.
-    Busy,
-    Nothing {
-        /// `None` if the call does not use the backend.
-        lease: Option<Lease>,
-        /// `None` for a plain miss.
-        cause: Option<MissCause>,
-    },
+/// What a leader has when there is no answer for it.
+#[derive(Default)]
+pub(super) struct NoAnswer {
+    /// `None` if the call does not use the backend.
+    pub lease: Option<Lease>,
+    /// `None` for a plain miss.
+    pub cause: Option<MissCause>,
 }
 
 struct Reader<'a> {
@@ -53,7 +51,7 @@ struct Reader<'a> {
 }
 
 /// What keeps the call from running, or else why it is to run if it is not a plain miss.
-type Reading = ControlFlow<SharedLookup, Option<MissCause>>;
+type Reading = ControlFlow<Outcome<NoAnswer>, Option<MissCause>>;
 
 impl Call {
     /// Waits for another process's run for `max_wait` at most.
@@ -64,7 +62,7 @@ impl Call {
         budget: Budget,
         max_wait: Duration,
         waits_if_busy: bool,
-    ) -> SharedLookup {
+    ) -> Outcome<NoAnswer> {
         let slot = Arc::new(Slot::new(shared.namespace.clone(), self.key.name.clone(), &self.tags));
         let (call, token, lease) = (self, flight.work.token.clone(), None);
         let mut reader = Reader {
@@ -82,16 +80,16 @@ impl Call {
             self.agent.record_error("the backend was passed over", &error);
             Continue(Some(MissCause::BackendDown))
         });
-        shared.note_lookup(matches!(outcome, Break(SharedLookup::Answer(_))));
+        shared.note_lookup(matches!(outcome, Break(Outcome::Answer(_))));
         match outcome {
             Break(found) => found,
-            Continue(cause) if self.cache.settings.mode == Mode::Replay => {
-                SharedLookup::Nothing { lease: None, cause }
+            Continue(cause) if self.cache.settings.mode.only_reads() => {
+                Outcome::Run(NoAnswer { lease: None, cause })
             }
             Continue(cause) => {
                 let mut lease = reader.take_lease();
                 lease.begin_run(reader.budget);
-                SharedLookup::Nothing { lease: Some(lease), cause }
+                Outcome::Run(NoAnswer { lease: Some(lease), cause })
             }
         }
     }
@@ -104,14 +102,15 @@ impl Reader<'_> {
             return Ok(Continue(Some(MissCause::BackendDown)));
         }
         let (mut mode, only_reads) =
-            (ClaimMode::UnlessStored, call.cache.settings.mode == Mode::Replay);
+            (ClaimMode::UnlessStored, call.cache.settings.mode.only_reads());
         if call.context.refresh {
             mode = ClaimMode::WithoutReading;
-        } else if only_reads || call.is_item || shared.expects_hit() {
-            let entry =
-                shared.get(&self.slot, call.caller, &call.dispatch, &mut self.budget).await?;
+        } else if only_reads || call.polling.is_item || shared.expects_hit() {
+            let entry = shared
+                .get(&self.slot, call.polling.caller, &call.polling.dispatch, &mut self.budget)
+                .await?;
             if let Some(answer) = self.accept(entry, Source::Shared).await? {
-                return Ok(Break(SharedLookup::Answer(answer)));
+                return Ok(Break(Outcome::Answer(answer)));
             }
             if only_reads {
                 return Ok(Continue(self.counted_unreadable.then_some(MissCause::Unreadable)));
@@ -140,9 +139,10 @@ impl Reader<'_> {
             if claim.granted {
                 return Continue(cause);
             }
-            if let Some(answer) = call.local_answer(self.flight, call.policy.stale_while_revalidate)
+            if let Some(answer) =
+                call.local_answer(self.flight, call.times.policy.stale_while_revalidate)
             {
-                return Break(SharedLookup::Answer(answer));
+                return Break(Outcome::Answer(answer));
             }
             if cause.is_some() || max_wait.is_zero() {
                 return Continue(cause);
@@ -150,14 +150,14 @@ impl Reader<'_> {
             if wait.since.elapsed() >= max_wait || claim.age >= call.cache.settings.max_wait {
                 return Continue(Some(MissCause::WaitedTooLong));
             }
-            if answered.elapsed() >= TERM {
+            if answered.elapsed() >= shared.lease_term {
                 return Continue(Some(MissCause::BackendDown));
             }
             if !self.waits_if_busy {
-                return Break(SharedLookup::Busy);
+                return Break(Outcome::Busy);
             }
             wait.pause().await;
-            self.budget = shared.budget(&call.dispatch);
+            self.budget = shared.budget(&call.polling.dispatch);
             if shared.is_usable(&mut self.budget).await
                 && let Ok(found) = self.claim(&mut mode, Source::Joined).await
             {
@@ -169,7 +169,12 @@ impl Reader<'_> {
     fn take_lease(&mut self) -> Lease {
         let new = || {
             let (call, token) = (self.call, self.flight.work.token.clone());
-            self.shared.lease(self.slot.clone(), token, call.caller, call.dispatch.clone())
+            self.shared.lease(
+                self.slot.clone(),
+                token,
+                call.polling.caller,
+                call.polling.dispatch.clone(),
+            )
         };
         self.lease.take().unwrap_or_else(new)
     }
@@ -179,13 +184,14 @@ impl Reader<'_> {
         &mut self,
         mode: &mut ClaimMode,
         source: Source,
-    ) -> Result<ControlFlow<SharedLookup, Claim>, BackendError> {
+    ) -> Result<ControlFlow<Outcome<NoAnswer>, Claim>, BackendError> {
         loop {
             let lease = self.take_lease();
             let lease = self.lease.insert(lease);
-            let claimed = lease.claim(*mode, self.call.expects_late_tags, &mut self.budget).await?;
+            let claimed =
+                lease.claim(*mode, self.call.handler.expects_late_tags, &mut self.budget).await?;
             match (self.accept(claimed.entry, source).await?, claimed.claim) {
-                (Some(answer), _) => return Ok(Break(SharedLookup::Answer(answer))),
+                (Some(answer), _) => return Ok(Break(Outcome::Answer(answer))),
                 (None, Some(claim)) => return Ok(Continue(claim)),
                 // The entry is stale or unreadable, so the lease is needed all the same.
                 (None, None) => *mode = ClaimMode::AndRead,
@@ -205,8 +211,10 @@ impl Reader<'_> {
             // An invalidation of those tags could have slipped by, so read again under them.
             self.token = local.issue_token(call.key.clone(), &loaded.tags);
             let slot = Arc::new(Slot { tags: loaded.tags, ..Slot::clone(&self.slot) });
-            let entry =
-                self.shared.get(&slot, call.caller, &call.dispatch, &mut self.budget).await?;
+            let entry = self
+                .shared
+                .get(&slot, call.polling.caller, &call.polling.dispatch, &mut self.budget)
+                .await?;
             match self.load(entry) {
                 Some(again) if self.covers(&again) => loaded = again,
                 _ => return Ok(None),
@@ -238,9 +246,14 @@ impl Reader<'_> {
     }
 
     fn load(&mut self, entry: Option<Vec<u8>>) -> Option<Loaded> {
-        let (Call { cache, key, codec, agent, .. }, bytes) = (self.call, entry?);
-        let loaded =
-            record::read(&bytes, key, *codec, cache.settings.limits, cache.local.clock.now());
+        let (Call { cache, key, handler, agent, .. }, bytes) = (self.call, entry?);
+        let loaded = record::read(
+            &bytes,
+            key,
+            handler.codec,
+            cache.settings.limits,
+            cache.local.clock.now(),
+        );
         if let Err(reason) = &loaded
             && !std::mem::replace(&mut self.counted_unreadable, true)
         {
@@ -252,19 +265,7 @@ impl Reader<'_> {
         if loaded.as_ref().is_ok_and(|loaded| *loaded.tags == *self.token.tags) {
             self.call.note_record(&self.token, &bytes);
         }
-        let mut loaded = loaded.ok()?;
-        let has_recordings = matches!(cache.settings.mode, Mode::Record | Mode::Replay);
-        if has_recordings && loaded.freshness.created == UNIX_EPOCH {
-            // A recording in a folder has no time, and is not to look decades old.
-            loaded.freshness.created = loaded.freshness.received;
-        }
-        match cache.settings.mode {
-            // The backend will drop an answer that has a TTL, so it is no recording.
-            Mode::Record if loaded.freshness.ttl != Duration::MAX => return None,
-            Mode::Replay => loaded.freshness.ttl = Duration::MAX,
-            _ => {}
-        }
-        Some(loaded)
+        self.call.as_recording(loaded.ok()?)
     }
 }
 

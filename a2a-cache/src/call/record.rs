@@ -1,7 +1,28 @@
-//! The warning that [`Mode::Record`] gives for each result that it could not record.
+//! What [`Mode::Record`](crate::Mode::Record) changes in a call: what counts as a recording, and a warning for each
+//! result that could not be recorded.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::Call;
-use crate::policy::{MissCause, Mode};
+use crate::policy::MissCause;
+use crate::shared::record::Loaded;
+
+impl Call {
+    /// A stored answer as this mode sees it. `None` if it has no use for it.
+    pub(super) fn as_recording(&self, mut loaded: Loaded) -> Option<Loaded> {
+        let (mode, freshness) = (self.cache.settings.mode, &mut loaded.freshness);
+        if !mode.uses_recordings() {
+            return Some(loaded);
+        }
+        if freshness.created == UNIX_EPOCH {
+            // A recording in a folder has no time, and is not to look decades old.
+            freshness.created = freshness.received;
+        }
+        // The backend will drop an answer that has a TTL, so it is recorded anew.
+        let expires = std::mem::replace(&mut freshness.ttl, Duration::MAX) != Duration::MAX;
+        (!(expires && mode.must_store())).then_some(loaded)
+    }
+}
 
 pub(crate) fn warn_not_recorded(handler: &str, agent: &str, cause: MissCause) {
     let reason = match cause {
@@ -28,8 +49,8 @@ struct Unrecorded {
 
 impl RecordWatch {
     pub(super) fn new(call: &Call) -> Self {
-        Self((call.cache.settings.mode == Mode::Record).then(|| Unrecorded {
-            handler: call.handler.clone(),
+        Self((call.cache.settings.mode.must_store()).then(|| Unrecorded {
+            handler: call.handler.name.clone(),
             agent: call.key.name.agent().to_owned(),
             cause: MissCause::NothingShared,
         }))

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Components, Context, Hit};
 use crate::memory::Entry;
-use crate::policy::{Mode, built_on};
+use crate::policy::built_on;
 use crate::util::sync::Unpoison;
 
 /// Held while an entry in memory is replaced, so that no call's tags get lost.
@@ -20,7 +20,7 @@ impl<R> Hit<R> {
         Context::current().run.update_nearest(|outer| outer.used.take_on(tags));
         if tags.iter().all(|tag| has(tag))
             || has(built_on::ANY_TAG)
-            || cache.settings.mode != Mode::Normal
+            || !cache.settings.mode.serves_by_ttl()
         {
             return true;
         }

@@ -11,13 +11,33 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::used::UsedAnswers;
-use super::{CachedRun, Call};
 use crate::memory::InvalidationToken;
-use crate::policy::tags::{self, MAX_TAGS};
-use crate::policy::{NotStorable, Spending, Ttl, built_on};
-use crate::shared::{Allowance, Dependency, Provenance};
+use crate::policy::{Spending, Ttl, tags};
+use crate::shared::{Allowance, Dependency};
 use crate::stats::AgentCounters;
-use crate::util::sync::Unpoison;
+
+/// Lets a handler or an executor say how its run is to be cached, at any time before its end.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use a2a_cache::{CachedRun, a2a_cached};
+///
+/// #[a2a_cached]
+/// fn forecast(city: &str) -> String {
+///     let run = CachedRun::current();
+///     run.tags(format!("city:{city}"));
+///     run.ttl(Duration::from_mins(5));
+///     if city.is_empty() {
+///         run.do_not_cache();
+///     }
+///     format!("rain in {city}")
+/// }
+/// ```
+///
+/// Clones are handles to the same run, and can be moved to other threads and tasks.
+#[derive(Clone, Default)]
+pub struct CachedRun(pub(super) Option<Arc<RunState>>);
 
 pub(super) struct RunState {
     /// The run whose handler made this call.
@@ -29,9 +49,9 @@ pub(super) struct RunState {
 }
 
 pub(super) struct RunNotes {
-    began: SystemTime,
+    pub began: SystemTime,
     /// The TTL of its call.
-    usual_ttl: Duration,
+    pub usual_ttl: Duration,
     pub ttl: Option<Ttl>,
     /// What the run would have cost so far with no cache: its own spending, and that of its calls.
     pub cost: Spending,
@@ -42,7 +62,7 @@ pub(super) struct RunNotes {
     pub would_hit: bool,
     pub used: UsedAnswers,
     /// The late tags, the used answers and the TTL at the last [`news`](Self::news).
-    passed_on: Option<(usize, usize, Option<Ttl>, Allowance)>,
+    pub passed_on: Option<(usize, usize, Option<Ttl>, Allowance)>,
 }
 
 impl RunNotes {
@@ -56,7 +76,7 @@ impl RunNotes {
     }
 
     /// The run as a dependency, while no answer of it is stored. Its TTL counts all the same.
-    fn unstored(&self) -> Dependency {
+    pub(super) fn unstored(&self) -> Dependency {
         let ttl = self.ttl.map_or(self.usual_ttl, Ttl::duration);
         let mut allows = Allowance::until(self.began.checked_add(ttl));
         allows.restrict(self.used.allows);
@@ -64,118 +84,18 @@ impl RunNotes {
     }
 
     /// The run's token, with the tags that the handler added.
-    fn declared(&self) -> Arc<InvalidationToken> {
+    pub(super) fn declared(&self) -> Arc<InvalidationToken> {
         let token = &self.used.own.token;
         let mut tags = [&token.tags, &self.late_tags[..]].concat();
         tags::normalize(&mut tags);
         token.with_late_tags(&tags)
     }
 
-    fn as_dependency(&self, token: Arc<InvalidationToken>, allows: Allowance) -> Dependency {
-        Dependency { token, allows, ..self.used.own.clone() }
-    }
-}
-
-/// What a run has learned by its end.
-pub(super) struct Findings {
-    pub ttl: Option<Ttl>,
-    /// When the first of the answers that it used expires.
-    pub used_expire: Option<SystemTime>,
-    pub spending: Spending,
-    pub provenance: Provenance,
-}
-
-/// A run that is under way. Dropping it ends the run, and passes what it rests on to the enclosing one.
-pub(super) struct ActiveRun(Arc<RunState>);
-
-impl ActiveRun {
-    pub(super) fn begin(token: &Arc<InvalidationToken>, call: &Call, outer: &CachedRun) -> Self {
-        let (ttl, cost, late_tags, is_unwanted, would_hit, passed_on) = Default::default();
-        let notes = RunNotes {
-            began: call.cache.local.clock.now(),
-            usual_ttl: call.max_age.ttl,
-            ttl,
-            cost,
-            late_tags,
-            is_unwanted,
-            would_hit,
-            used: UsedAnswers::new(call.cache.dependency(token, Allowance::default())),
-            passed_on,
-        };
-        let (outer, agent) = (outer.nearest_active(), Some(call.agent.clone()));
-        Self(Arc::new(RunState { outer, agent, notes: Mutex::new(Some(notes)) }))
-    }
-
-    pub(super) fn handle(&self) -> CachedRun {
-        CachedRun(Some(self.0.clone()))
-    }
-
-    /// Gives all that this run of a batch has learned to the run of one of its `items`.
-    pub(super) fn pass_to_item(&self, item: &Self, items: u32) {
-        let (mut batch, mut item) =
-            (self.0.notes.lock().unpoison(), item.0.notes.lock().unpoison());
-        let (Some(batch), Some(item)) = (&mut *batch, &mut *item) else { return };
-        // One tag too many is enough to keep every item out.
-        tags::normalize(&mut batch.late_tags);
-        batch.late_tags.truncate(MAX_TAGS + 1);
-        item.cost = batch.cost.part(items);
-        item.late_tags.clone_from(&batch.late_tags);
-        (item.ttl, item.is_unwanted) = (batch.ttl, batch.is_unwanted);
-        batch.used.few().for_each(|answer| item.used.add(answer));
-    }
-
-    /// Notes what it means for the enclosing run's result that this one's is not stored.
-    pub(super) fn note_unstored(&self, reason: NotStorable) {
-        use NotStorable::{CacheIf, DoNotCache, ExpiringLink, NoStore, Private, Stale};
-        let Some(notes) = &mut *self.0.notes.lock().unpoison() else { return };
-        notes.used.allows.restrict(match reason {
-            CacheIf | DoNotCache => Allowance::KEPT_OUT,
-            ExpiringLink | NoStore | Private | Stale => Allowance::until(Some(notes.began)),
-            _ => return,
-        });
-    }
-
-    /// An error says why the run's result is not to be stored.
-    pub(super) fn findings(&self) -> Result<Findings, NotStorable> {
-        let notes = self.0.notes.lock().unpoison();
-        let is_wanted = |notes: &&RunNotes| !notes.is_unwanted && !notes.used.allows.is_kept_out;
-        let notes = notes.as_ref().filter(is_wanted).ok_or(NotStorable::DoNotCache)?;
-        let declared = notes.declared();
-        let mut tags = built_on::fit(&declared.tags, notes.used.tags());
-        if !tags::normalize(&mut tags) {
-            return Err(NotStorable::Tags);
-        }
-        Ok(Findings {
-            ttl: notes.ttl,
-            used_expire: notes.used.allows.expires,
-            spending: notes.cost.iter().collect(),
-            provenance: Provenance { declared, tags, used: notes.used.to_check() },
-        })
-    }
-
-    /// Ends the run with the token of its answer, which stands for all that it used of its own manager.
-    pub(super) fn end_with(self, token: &Arc<InvalidationToken>, expires: Option<SystemTime>) {
-        self.end(
-            |notes| notes.as_dependency(token.clone(), Allowance::until(expires)),
-            |used| !used.token.has_same_manager(token),
-        );
-    }
-
-    fn end(
+    pub(super) fn as_dependency(
         &self,
-        own: impl FnOnce(&RunNotes) -> Dependency,
-        is_passed_on: impl Fn(&Dependency) -> bool,
-    ) {
-        let notes = self.0.notes.lock().unpoison().take();
-        if let Some(notes) = notes.filter(|_| self.0.outer.0.is_some()) {
-            let own = std::iter::once(own(&notes));
-            self.0.outer.inherit_all(own.chain(notes.used.into_answers().filter(is_passed_on)));
-        }
-    }
-}
-
-impl Drop for ActiveRun {
-    fn drop(&mut self) {
-        self.end(RunNotes::unstored, |_| true);
+        token: Arc<InvalidationToken>,
+        allows: Allowance,
+    ) -> Dependency {
+        Dependency { token, allows, ..self.used.own.clone() }
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Call;
+use super::active_run::Findings;
 use super::flight::FlightOutcome;
 use super::guard::LeadingRun;
-use super::run_state::Findings;
 use crate::memory::{Entry, Freshness, InvalidationToken};
-use crate::policy::{MissCause, Mode, NotShareable, NotStorable, Ttl};
-use crate::shared::record::Form;
-use crate::shared::{FinishedRun, Lease, Provenance, StoreOutcome, record};
+use crate::policy::{MissCause, NotShareable, NotStorable, Ttl};
+use crate::shared::record::{self, Form};
+use crate::shared::{FinishedRun, Lease, Provenance, StoreOutcome};
 use crate::value::WeighedValue;
 
 impl LeadingRun {
@@ -24,7 +24,7 @@ impl LeadingRun {
         let (Findings { ttl, used_expire, spending, provenance }, local) =
             (findings, &call.cache.local);
         // A recording takes the call's TTL, which in that mode is for ever.
-        let ttl = ttl.filter(|_| call.cache.settings.mode != Mode::Record);
+        let ttl = ttl.filter(|_| !call.cache.settings.mode.uses_recordings());
         let now = local.clock.now();
         let left =
             used_expire.map_or(Duration::MAX, |time| time.duration_since(now).unwrap_or_default());
@@ -32,18 +32,18 @@ impl LeadingRun {
             created: now,
             received: now,
             cost,
-            ttl: ttl.map_or(call.max_age.ttl.min(left), Ttl::duration),
+            ttl: ttl.map_or(call.times.max_age.ttl.min(left), Ttl::duration),
             ttl_is_own: ttl.is_some(),
-            grace: call.policy.grace(),
+            grace: call.times.policy.grace(),
         };
         let used = provenance.used.iter().map(|dependency| &*dependency.token);
         let token = provenance.declared.with_inherited_tags(&provenance.tags, used);
-        active.end_with(&token, freshness.expires(call.max_age.ttl));
+        active.end_with(&token, freshness.expires(call.times.max_age.ttl));
         let entry = Arc::new(Entry::new(value, freshness, spending, call.agent.clone(), token));
         let why_not_shared = match lease {
             Some(lease) => call.share(&entry, lease, provenance, started).await.err(),
             None if !call.cache.has_backend() => Some(MissCause::NotStorable(NotStorable::NoRoom)),
-            None if call.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
+            None if call.handler.is_anonymous => Some(call.keep_local(NotShareable::Anonymous)),
             None => Some(MissCause::BackendDown),
         };
         let is_in_memory = local.insert(&entry);
@@ -78,13 +78,14 @@ impl Call {
         started: Instant,
     ) -> Result<(), MissCause> {
         let form = if lease.has_file(&self.key.name) { Form::Stable } else { Form::Quick };
-        let record = match record::write(entry, self.codec, self.cache.settings.limits, form) {
-            Ok(record) => record,
-            Err(reason) => {
-                lease.fail();
-                return Err(self.keep_local(reason));
-            }
-        };
+        let record =
+            match record::write(entry, self.handler.codec, self.cache.settings.limits, form) {
+                Ok(record) => record,
+                Err(reason) => {
+                    lease.fail();
+                    return Err(self.keep_local(reason));
+                }
+            };
         self.note_record(&entry.token, &record);
         let Freshness { ttl, grace, created, .. } = entry.freshness;
         let paid = FinishedRun {

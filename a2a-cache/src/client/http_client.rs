@@ -7,7 +7,7 @@ use a2a_cache_client::{Http, Resolve};
 
 use super::cards::Cards;
 use super::config::Snapshot;
-use super::{LiveConfig, Peer, RouteCache, shared_a2a_route_cache};
+use super::{LiveConfig, RouteCache, shared_a2a_route_cache};
 use crate::manager::CacheManager;
 use crate::policy::Tags;
 use crate::util::clock::{Clock, TestClock};
@@ -60,11 +60,6 @@ impl A2aHttpClient {
     pub fn with_clock(mut self, clock: TestClock) -> Self {
         self.cards = Arc::new(Cards::with_clock(Clock(Some(clock))));
         self
-    }
-
-    /// The peer of this name. Whether there is one is found out at each call.
-    pub fn peer(&self, name: impl Into<String>) -> Peer {
-        Peer::new(self.clone(), name.into())
     }
 
     pub(super) fn snapshot(&self) -> Arc<Snapshot> {

@@ -47,6 +47,13 @@ struct Destination<'a> {
     listing: Option<Arc<Listing>>,
 }
 
+impl A2aHttpClient {
+    /// The peer of this name. Whether there is one is found out at each call.
+    pub fn peer(&self, name: impl Into<String>) -> Peer {
+        Peer::new(self.clone(), name.into())
+    }
+}
+
 impl Peer {
     pub(super) fn new(client: A2aHttpClient, name: String) -> Self {
         Self { client, name, agent: None, headers: CallHeaders::default() }

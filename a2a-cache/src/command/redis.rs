@@ -24,11 +24,20 @@ impl SharedRedis {
     }
 
     /// `commands` must be safe to repeat. `None` if Redis is down, slow or refuses.
-    pub async fn send<T: Send, F: Future<Output = RedisResult<T>> + Send>(
-        &self,
-        commands: impl Fn(Connection) -> F + Send + Sync,
-    ) -> Option<T> {
-        let reply = self.tier.attempt(Box::pin(self.link.send(Lane::Calls, commands))).await;
-        reply.inspect_err(|error| tracing::debug!(%error, "the task of a hit is not shared")).ok()
+    pub fn send<T, C, F>(&self, commands: C) -> impl Future<Output = Option<T>> + use<T, C, F>
+    where
+        T: Send + 'static,
+        C: Fn(Connection) -> F + Send + Sync + 'static,
+        F: Future<Output = RedisResult<T>> + Send + 'static,
+    {
+        let link = self.link.clone();
+        let reply =
+            self.tier.clone().ask(Box::pin(async move { link.send(Lane::Tasks, commands).await }));
+        async {
+            reply
+                .await
+                .inspect_err(|error| tracing::debug!(%error, "a request to Redis failed"))
+                .ok()
+        }
     }
 }

@@ -5,17 +5,13 @@ use a2a_cache_client::{decode, non_empty, v0_3};
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
+use super::Metadata;
 use super::json::has_inexact_number;
+use super::marker::{self, HIT_MARKER};
 use super::size::Room;
-use super::{Metadata, marker};
 use crate::key::{BySerde, EncodeError, Encoded, KeyEncoder, KeyPart};
 use crate::manager::CacheManager;
 use crate::policy::Limits;
-
-/// The key, in metadata, under which an answer is marked as a hit.
-///
-/// Needs the `client` or `server` feature.
-pub const HIT_MARKER: &str = "a2a-cache";
 
 /// A manager's default limits. A handler may have another manager than the current one, so [`content`]
 /// never refuses less.

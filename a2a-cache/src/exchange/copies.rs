@@ -13,7 +13,7 @@ use crate::call::{Context, Handler, Lookup, Resolved};
 use crate::key::KeyWriter;
 use crate::manager::{self, CacheManager};
 use crate::memory::InvalidationToken;
-use crate::policy::{ExpiryPolicy, Mode, Ttl};
+use crate::policy::{ExpiryPolicy, Ttl};
 use crate::stats::AgentCounters;
 use crate::value::Plain;
 
@@ -70,7 +70,7 @@ impl Copies {
 
     /// Only a backend can be purged, and a test's recordings get no company.
     fn are_kept(&self) -> bool {
-        self.cache.components.has_backend() && self.cache.mode() == Mode::Normal
+        self.cache.components.has_backend() && self.cache.mode().serves_by_ttl()
     }
 
     async fn resolve(&self, digest: &str, tags: &[String]) -> Option<Resolved<Exchange>> {

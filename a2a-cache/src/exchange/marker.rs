@@ -7,8 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Metadata;
-use super::content::HIT_MARKER;
 use crate::policy::Ttl;
+
+/// The key, in metadata, under which an answer is marked as a hit.
+///
+/// Needs the `client` or `server` feature.
+pub const HIT_MARKER: &str = "a2a-cache";
 
 /// Where ADK and kagent report their tokens.
 pub(super) const USAGE_KEYS: [&str; 2] = ["adk_usage_metadata", "kagent_usage_metadata"];

@@ -20,7 +20,7 @@ pub use crate::call::NotRecorded;
 use crate::call::{CachedRun, Context, Handler, Hit, Lookup, Resolved, RunGuard};
 pub use crate::key::KeyWriter;
 use crate::manager::{self, CacheManager};
-use crate::policy::{ExpiryPolicy, MissCause, Mode, NotStorable, Ttl};
+use crate::policy::{ExpiryPolicy, MissCause, NotStorable, Ttl};
 use crate::stats::Counter;
 
 /// What the client, the executor and the gateway each know of one send.
@@ -215,7 +215,7 @@ pub async fn find<S: Sender>(sender: &S, SendLookup(mut lookup): SendLookup) -> 
         lookups += 1;
         let instead = match serve(sender, hit).await {
             Ok(reply) => return Found::Hit(reply),
-            Err(_) if call.cache.mode() == Mode::Replay => {
+            Err(_) if call.cache.mode().only_reads() => {
                 let failure = NotRecorded::new(call.way_in.name(), call.agent, MissCause::NewKey);
                 return Found::NotRecorded(failure.into());
             }

@@ -6,7 +6,7 @@ use a2a::{Message, PartContent};
 use serde_json::Value;
 
 use super::Metadata;
-use super::content::HIT_MARKER;
+use super::marker::HIT_MARKER;
 use crate::key::EncodeError;
 use crate::policy::Limits;
 

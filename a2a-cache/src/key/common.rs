@@ -25,3 +25,13 @@ impl<'a> CommonParts<'a> {
         })
     }
 }
+
+impl KeyWriter {
+    /// Begins the key of a batch's item with the parts that all its items have.
+    pub fn push_common(&mut self, common: &CommonParts<'_>) {
+        match common.digest(self.encoder.limits) {
+            Ok(digest) => self.push(digest),
+            Err(why) => self.failure = Some(*why),
+        }
+    }
+}

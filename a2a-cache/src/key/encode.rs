@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::buffer::Buffer;
 use super::keyed_digest::{BLOCK_BYTES, Digester};
-use super::{EncodeError, Fingerprint, KeyEncoder, KeyPart, Limits};
+use super::{EncodeError, Fingerprint, Limits};
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -98,11 +98,6 @@ impl Encoder {
     #[inline]
     pub(super) fn allow_digest(&mut self) {
         self.digest_from = BLOCK_BYTES;
-    }
-
-    #[inline]
-    pub(super) fn part<T: KeyPart + ?Sized>(&mut self, value: &T) -> Result {
-        value.encode_key(KeyEncoder(self)).0
     }
 
     #[inline]
@@ -242,35 +237,6 @@ impl Encoder {
     pub(super) fn close(&mut self) -> Result {
         self.levels_left += 1;
         self.mark(Mark::End)
-    }
-
-    #[inline]
-    pub(super) fn list(&mut self, mark: Mark, items: impl IntoIterator<Item: KeyPart>) -> Result {
-        self.open(mark)?;
-        for item in items {
-            self.part(&item)?;
-        }
-        self.close()
-    }
-
-    pub(super) fn set(&mut self, members: impl IntoIterator<Item: KeyPart>) -> Result {
-        let set = self.open_unordered(Mark::Set)?;
-        for member in members {
-            self.entry(|encoder| encoder.part(&member))?;
-        }
-        self.close_unordered(&set)
-    }
-
-    pub(super) fn map<K: KeyPart, V: KeyPart>(
-        &mut self,
-        entries: impl IntoIterator<Item = (K, V)>,
-    ) -> Result {
-        let map = self.open_unordered(Mark::Map)?;
-        for (key, value) in entries {
-            self.entry(|encoder| encoder.part(&key))?;
-            self.part(&value)?;
-        }
-        self.close_unordered(&map)
     }
 
     #[inline]

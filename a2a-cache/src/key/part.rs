@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use serde::Serialize;
 
+use super::encode::Mark;
 use super::{EncodeError, Encoder};
 
 /// A value that can be in a cache key. Calls share an answer only if their parts are equal.
@@ -111,5 +112,48 @@ impl<T> Deref for BySerde<T> {
 impl<T> DerefMut for BySerde<T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0
+    }
+}
+
+impl Encoder {
+    #[inline]
+    pub(super) fn part<T: KeyPart + ?Sized>(&mut self, value: &T) -> Result<(), EncodeError> {
+        value.encode_key(KeyEncoder(self)).0
+    }
+
+    #[inline]
+    pub(super) fn list(
+        &mut self,
+        mark: Mark,
+        items: impl IntoIterator<Item: KeyPart>,
+    ) -> Result<(), EncodeError> {
+        self.open(mark)?;
+        for item in items {
+            self.part(&item)?;
+        }
+        self.close()
+    }
+
+    pub(super) fn set(
+        &mut self,
+        members: impl IntoIterator<Item: KeyPart>,
+    ) -> Result<(), EncodeError> {
+        let set = self.open_unordered(Mark::Set)?;
+        for member in members {
+            self.entry(|encoder| encoder.part(&member))?;
+        }
+        self.close_unordered(&set)
+    }
+
+    pub(super) fn map<K: KeyPart, V: KeyPart>(
+        &mut self,
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<(), EncodeError> {
+        let map = self.open_unordered(Mark::Map)?;
+        for (key, value) in entries {
+            self.entry(|encoder| encoder.part(&key))?;
+            self.part(&value)?;
+        }
+        self.close_unordered(&map)
     }
 }

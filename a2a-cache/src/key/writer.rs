@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::fingerprint::Fingerprint;
-use super::{CommonParts, EncodeError, Encoder, KeyPart, catch_panic};
+use super::{EncodeError, Encoder, KeyPart, catch_panic};
 use crate::policy::{Limits, NoKey};
 
 /// The most that a thread keeps allocated between calls for writing keys.
@@ -12,8 +12,8 @@ const RETAINED_BYTES: usize = 1 << 20;
 /// Collects the parts of one key.
 #[derive(Default)]
 pub struct KeyWriter {
-    encoder: Encoder,
-    failure: Option<NoKey>,
+    pub(super) encoder: Encoder,
+    pub(super) failure: Option<NoKey>,
 }
 
 thread_local! {
@@ -26,14 +26,6 @@ impl KeyWriter {
     #[inline]
     pub fn push<T: KeyPart + ?Sized>(&mut self, part: &T) {
         self.push_with(|encoder| encoder.part(part));
-    }
-
-    /// Begins the key of a batch's item with the parts that all its items have.
-    pub fn push_common(&mut self, common: &CommonParts<'_>) {
-        match common.digest(self.encoder.limits) {
-            Ok(digest) => self.push(digest),
-            Err(why) => self.failure = Some(*why),
-        }
     }
 
     #[inline]

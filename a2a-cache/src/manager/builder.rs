@@ -27,6 +27,37 @@ pub struct CacheBuilder {
     error: Option<Error>,
 }
 
+impl CacheManager {
+    /// Starts from the default settings.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    /// A cache with the default settings, on the backend that [`url`](CacheBuilder::url) names.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed, or names a backend whose feature is off.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Self::builder().url(url).build()
+    }
+
+    /// A cache with the default settings, except what the [environment](CacheBuilder::env) sets.
+    ///
+    /// # Errors
+    ///
+    /// If a variable has a value that can't be used.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::builder().env().build()
+    }
+
+    /// A cache that does nothing: every call runs its handler.
+    #[must_use]
+    pub fn disabled() -> Self {
+        Self::builder().disabled(true).in_memory()
+    }
+}
+
 impl Default for CacheBuilder {
     fn default() -> Self {
         Self {
@@ -35,6 +66,7 @@ impl Default for CacheBuilder {
                 ttl: Ttl::After(Duration::from_hours(1)),
                 limits: Limits { bytes: 16 << 20, depth: 128 },
                 max_wait: Duration::from_mins(2),
+                lease_term: Duration::from_secs(8),
                 disabled: false,
                 mode: Mode::Normal,
             },
@@ -75,7 +107,7 @@ impl CacheBuilder {
         self
     }
 
-    /// Sets the backend by URL: `memory://`, `disk://` and a path, any URL of `RedisBackend::new`, or
+    /// Sets the backend by URL: `memory://`, `disk://` or `dir://` and a path, any URL of `RedisBackend::new`, or
     /// `off://` for a disabled cache.
     pub fn url(self, url: &str) -> Self {
         self.attempt(|builder| builder.set_url(url))
@@ -122,6 +154,13 @@ impl CacheBuilder {
         self
     }
 
+    /// Sets how long other processes wait for the run of one that has died or frozen. The default is
+    /// 8 seconds, and the least is one. A run that is paused for most of that time may be repeated.
+    pub fn lease_term(mut self, term: Duration) -> Self {
+        self.settings.lease_term = term;
+        self
+    }
+
     /// Turns the cache off, so that every call runs its handler.
     pub fn disabled(mut self, disabled: bool) -> Self {
         self.settings.disabled = disabled;
@@ -154,6 +193,7 @@ impl CacheBuilder {
             (self.settings.ttl.duration().is_zero(), "ttl", "be above zero"),
             (self.settings.limits.bytes == 0, "size_limit", "be above zero"),
             (self.settings.limits.depth == 0, "depth_limit", "be above zero"),
+            (self.settings.lease_term.as_secs() == 0, "lease_term", "be a second or more"),
             (self.memory.max_bytes == 0, "max_bytes", "be above zero"),
         ];
         if let Some((_, setting, requirement)) = checks.into_iter().find(|(failed, ..)| *failed) {
@@ -167,8 +207,7 @@ impl CacheBuilder {
         let local =
             Arc::new(LocalTier::new(self.memory_in_front.then_some(&self.memory), self.clock));
         let shared =
-            SharedTier::start(backend, &self.settings.namespace, self.settings.mode, local.clone())
-                .map_err(Error::Thread)?;
+            SharedTier::start(backend, &self.settings, local.clone()).map_err(Error::Thread)?;
         Ok(CacheManager::new(Components::new(self.settings, local, Some(shared))))
     }
 
@@ -204,5 +243,12 @@ impl CacheBuilder {
             };
             cause.map_or(Ok(()), |cause| Err(Error::Environment { name, cause }))
         })
+    }
+}
+
+/// A new cache in memory, with the default settings.
+impl Default for CacheManager {
+    fn default() -> Self {
+        Self::builder().in_memory()
     }
 }

@@ -1,15 +1,16 @@
 //! Which manager a call uses: the one that it names, the one in scope, or the installed one.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock, RwLock};
 
 use super::{CacheManager, mistakes};
-use crate::call::{Components, Context, Handler, Lookup, PendingCall};
+use crate::call::{Components, Context, Handler, PendingCall};
 use crate::key::KeyWriter;
 use crate::memory::Entry;
 use crate::util::sync::Unpoison;
-use crate::value::{Codec, Shape};
+use crate::value::Codec;
 
 static INSTALLED: LazyLock<RwLock<Arc<Components>>> =
     LazyLock::new(|| RwLock::new(CacheManager::default().components));
@@ -38,18 +39,7 @@ pub(super) fn with_installed<T>(read: impl FnOnce(&Arc<Components>) -> T) -> T {
     output
 }
 
-/// Starts a call of `handler` on `cache`, or else on the current manager.
-#[inline]
-pub fn lookup<R>(
-    handler: &Handler<'_>,
-    cache: Option<&CacheManager>,
-    shape: Shape<R>,
-    write_key: &dyn Fn(&mut KeyWriter),
-) -> Lookup<R> {
-    Lookup::new(find(handler, cache, &shape.codec, write_key), shape)
-}
-
-fn find(
+pub(super) fn find(
     handler: &Handler<'_>,
     cache: Option<&CacheManager>,
     codec: &Codec,

@@ -10,15 +10,17 @@ use std::pin::pin;
 use std::sync::Arc;
 
 pub use self::builder::CacheBuilder;
-pub use self::current::lookup;
+use self::current::find;
 pub use self::storage::Storage;
-use crate::call::{Components, Context, NotAFuture};
+use crate::call::{Components, Context, Handler, Lookup, NotAFuture};
 use crate::error::Error;
+use crate::key::KeyWriter;
 #[cfg(any(feature = "client", feature = "server"))]
 use crate::policy::Limits;
 use crate::policy::{Mode, Target};
 use crate::stats::Stats;
 use crate::util::sync::block_on;
+use crate::value::Shape;
 
 /// A cache: its answers, its settings and its statistics. Clones are handles to the same one.
 ///
@@ -33,35 +35,6 @@ pub struct CacheManager {
 }
 
 impl CacheManager {
-    /// Starts from the default settings.
-    pub fn builder() -> CacheBuilder {
-        CacheBuilder::default()
-    }
-
-    /// A cache with the default settings, on the backend that [`url`](CacheBuilder::url) names.
-    ///
-    /// # Errors
-    ///
-    /// If the URL is malformed, or names a backend whose feature is off.
-    pub fn from_url(url: &str) -> Result<Self, Error> {
-        Self::builder().url(url).build()
-    }
-
-    /// A cache with the default settings, except what the [environment](CacheBuilder::env) sets.
-    ///
-    /// # Errors
-    ///
-    /// If a variable has a value that can't be used.
-    pub fn from_env() -> Result<Self, Error> {
-        Self::builder().env().build()
-    }
-
-    /// A cache that does nothing: every call runs its handler.
-    #[must_use]
-    pub fn disabled() -> Self {
-        Self::builder().disabled(true).in_memory()
-    }
-
     /// The manager that a handler without a `cache` option would use here.
     ///
     /// Its scopes carry to any thread or task all that surrounds this call: the handler's run, a bypass,
@@ -246,13 +219,6 @@ where
     tokio::spawn(CacheManager::current().ascope(task))
 }
 
-/// A new cache in memory, with the default settings.
-impl Default for CacheManager {
-    fn default() -> Self {
-        Self::builder().in_memory()
-    }
-}
-
 impl fmt::Debug for CacheManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheManager")
@@ -262,4 +228,15 @@ impl fmt::Debug for CacheManager {
             .field("mode", &self.mode())
             .finish_non_exhaustive()
     }
+}
+
+/// Starts a call of `handler` on `cache`, or else on the current manager.
+#[inline]
+pub fn lookup<R>(
+    handler: &Handler<'_>,
+    cache: Option<&CacheManager>,
+    shape: Shape<R>,
+    write_key: &dyn Fn(&mut KeyWriter),
+) -> Lookup<R> {
+    Lookup::new(find(handler, cache, &shape.codec, write_key), shape)
 }

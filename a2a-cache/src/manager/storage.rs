@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::driver::{Driver, driver_for};
+use crate::backend::blocking::driver_for;
+use crate::backend::driver::Driver;
 use crate::backend::{Backend, BackendUrl, DirBackend};
 use crate::error::Error;
 use crate::memory::InMemoryBackend;

@@ -1,15 +1,20 @@
 //! One answer, as the process holds it.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::InvalidationToken;
-use super::store::EvictionState;
+use super::eviction::Rank;
 use crate::key::Key;
 use crate::policy::{Spending, Unit};
 use crate::stats::{AgentCounters, Columns};
 use crate::util::clock::unix_millis;
 use crate::value::{ErasedValue, WeighedValue, allocation};
+
+/// Hits stop counting here until they are collected, so a hot entry is only read.
+const MAX_HITS: u8 = 15;
 
 /// What the tables and allocations around an entry take, apart from its key, tags and value.
 const OVERHEAD: usize = 928;
@@ -150,5 +155,24 @@ impl Entry {
     pub(crate) fn is_fresh(&self, max_age: MaxAge, time: u64) -> bool {
         time.checked_sub(self.created_ms)
             .is_some_and(|age| Duration::from_millis(age) < self.freshness.ttl_for(max_age))
+    }
+}
+
+/// What eviction knows of an entry.
+#[derive(Default)]
+pub(super) struct EvictionState {
+    pub hits: AtomicU8,
+    /// Only touched through [`Queues`], so its lock is never contended.
+    pub rank: Mutex<Rank>,
+}
+
+impl EvictionState {
+    /// Hits at the same moment may count as one.
+    #[inline]
+    pub(super) fn count_hit(&self) {
+        let hits = self.hits.load(Relaxed);
+        if hits < MAX_HITS {
+            self.hits.store(hits + 1, Relaxed);
+        }
     }
 }

@@ -12,8 +12,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Entry;
@@ -21,34 +21,13 @@ use crate::policy::CacheKey;
 use crate::policy::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
 
-/// Hits stop counting here until they are collected, so a hot entry is only read.
-const MAX_HITS: u8 = 15;
 /// How many entries have their hits collected at each insert.
 const COLLECTED_PER_INSERT: usize = 2;
 /// How many entries one report of hits looks at. Inserts wait meanwhile.
 const VISITED_PER_REPORT: usize = 1024;
 
-/// What eviction knows of an entry.
-#[derive(Default)]
-pub(super) struct EvictionState {
-    hits: AtomicU8,
-    /// Only touched through [`Queues`], so its lock is never contended.
-    rank: Mutex<Rank>,
-}
-
-impl EvictionState {
-    /// Hits at the same moment may count as one.
-    #[inline]
-    pub(super) fn count_hit(&self) {
-        let hits = self.hits.load(Relaxed);
-        if hits < MAX_HITS {
-            self.hits.store(hits + 1, Relaxed);
-        }
-    }
-}
-
 #[derive(Clone, Copy, Default)]
-struct Rank {
+pub(super) struct Rank {
     serial: u64,
     cost_per_byte: f64,
     demand: f64,

@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub(super) use super::eviction::EvictionState;
 use super::eviction::Queues;
+use super::{Entry, InvalidationToken};
 use crate::key::KeyRef;
-use crate::memory::{Entry, InvalidationToken};
 use crate::policy::CacheKey;
 use crate::stats::Counter;
 use crate::util::sync::{Mutex, Padded, RwLock, Unpoison};

@@ -27,6 +27,27 @@ impl Mode {
     pub fn uses_recordings(self) -> bool {
         matches!(self, Self::Record | Self::Replay)
     }
+
+    /// Whether a call that finds an answer is only counted, and runs all the same.
+    pub(crate) fn only_counts(self) -> bool {
+        self == Self::DryRun
+    }
+
+    /// Whether no handler runs, and nothing is stored or dropped.
+    pub(crate) fn only_reads(self) -> bool {
+        self == Self::Replay
+    }
+
+    /// Whether a result that is not stored is worth a warning, as its replay will fail.
+    pub(crate) fn must_store(self) -> bool {
+        self == Self::Record
+    }
+
+    /// Whether an answer that is fresh by its TTL is served as it is.
+    #[inline]
+    pub(crate) fn serves_by_ttl(self) -> bool {
+        self == Self::Normal
+    }
 }
 
 impl fmt::Display for Mode {

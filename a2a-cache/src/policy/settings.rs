@@ -11,6 +11,7 @@ pub(crate) struct Settings {
     pub ttl: Ttl,
     pub limits: Limits,
     pub max_wait: Duration,
+    pub lease_term: Duration,
     pub disabled: bool,
     pub mode: Mode,
 }

@@ -133,8 +133,7 @@ impl Target {
         vec![self.clone(), Self::Key(key.dry_run_twin()), Self::Tag(key.tag_of_copies())]
     }
 
-    /// Its text in a log, which has a tag's digest in place of the tag. A release that knows no digests
-    /// fails to parse that, and so drops all of its memory.
+    /// Its text in a log, which has a tag's digest in place of the tag.
     pub(crate) fn to_log(&self) -> String {
         match self {
             Self::Tag(tag) => format!("tag-sha256:{}", hex::encode(tag_digest(tag))),

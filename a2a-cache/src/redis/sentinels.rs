@@ -11,13 +11,12 @@
 //! | the replica is promoted | go to it, on new connections |
 
 use std::collections::HashMap;
-use std::sync::{Condvar, Mutex, Weak};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use redis::{Client, Connection, ConnectionInfo, ErrorKind, RedisError, RedisResult};
 
-use super::{Link, topology};
 use crate::util::sync::Unpoison;
 
 /// A sentinel takes at least two ticks of its timer, about 100 ms, from the start to the promotion.
@@ -31,7 +30,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) type HostAndPort = (String, u16);
 
 pub(super) struct Sentinels {
-    link: Weak<Link>,
+    /// Called when the open connections must no longer be used.
+    disconnect: Box<dyn Fn() + Send + Sync>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -100,13 +100,17 @@ impl State {
 }
 
 impl Sentinels {
-    pub(super) fn new(link: Weak<Link>) -> Self {
-        Self { link, state: Mutex::default(), changed: Condvar::new() }
+    pub(super) fn new(disconnect: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            disconnect: Box::new(disconnect),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        })
     }
 
     /// Blocks until a sentinel has answered or all have failed, and during a failover.
     pub(super) fn master(
-        &self,
+        self: &Arc<Self>,
         sentinels: &[ConnectionInfo],
         service: &str,
         timeout: Duration,
@@ -119,9 +123,9 @@ impl Sentinels {
                 timeout: timeout.min(LONGEST_TIMEOUT),
                 connection: None,
             };
-            let link = self.link.clone();
+            let owner = Arc::downgrade(self);
             let thread = thread::Builder::new().name("a2a-cache-sentinel".to_owned());
-            thread.spawn(move || poller.run(&link, number))?;
+            thread.spawn(move || poller.run(&owner, number))?;
             state.reports.push(None);
         }
         loop {
@@ -149,25 +153,32 @@ struct Poller {
 }
 
 impl Poller {
-    fn run(mut self, link: &Weak<Link>, number: usize) {
-        while link.strong_count() > 0 {
+    fn run(mut self, owner: &Weak<Sentinels>, number: usize) {
+        while owner.strong_count() > 0 {
             let report = self.ask();
             let pause = if report.is_ok() { POLL } else { RECONNECT };
-            if let Some(link) = link.upgrade() {
-                let must_reconnect = link.sentinels.state.lock().unpoison().record(number, report);
+            if let Some(sentinels) = owner.upgrade() {
+                let must_reconnect = sentinels.state.lock().unpoison().record(number, report);
                 if must_reconnect {
-                    link.disconnect();
+                    (sentinels.disconnect)();
                 }
-                link.sentinels.changed.notify_all();
+                sentinels.changed.notify_all();
             }
             thread::sleep(pause);
         }
     }
 
+    fn connect(&self) -> RedisResult<Connection> {
+        let connection = self.client.get_connection_with_timeout(self.timeout)?;
+        connection.set_read_timeout(Some(self.timeout))?;
+        connection.set_write_timeout(Some(self.timeout))?;
+        Ok(connection)
+    }
+
     fn ask(&mut self) -> RedisResult<Report> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => topology::connect(&self.client, self.timeout)?,
+            None => self.connect()?,
         };
         let report = report(&mut connection, &self.service)?;
         self.connection = Some(connection);

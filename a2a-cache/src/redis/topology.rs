@@ -7,17 +7,20 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::{ClusterClient, ClusterConfig};
 use redis::cluster_async::ClusterConnection;
 use redis::{
-    AsyncConnectionConfig, Client, Connection, ConnectionAddr, ConnectionInfo, ErrorKind,
-    RedisResult,
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult,
 };
 
-use super::is_slot_moving;
 use super::sentinels::{HostAndPort, Sentinels};
-use super::url::Servers;
-use crate::error::BackendError;
+use super::url::{self, Servers};
+use crate::error::{BackendError, Error};
 
-pub(super) struct Topology {
-    pub servers: Servers,
+/// The servers to connect to, not yet connected.
+#[derive(Clone)]
+pub(crate) struct Address(pub(super) Arc<Servers>);
+
+/// Whether a cluster refused the command because its slot is moving, or has just moved, to another node.
+pub(crate) fn is_slot_moving(error: &redis::RedisError) -> bool {
+    matches!(error.code(), Some("TRYAGAIN" | "ASK" | "MOVED"))
 }
 
 /// Something to open connections to.
@@ -63,20 +66,17 @@ impl Endpoint {
     }
 }
 
-pub(super) fn connect(client: &Client, timeout: Duration) -> RedisResult<Connection> {
-    let connection = client.get_connection_with_timeout(timeout)?;
-    connection.set_read_timeout(Some(timeout))?;
-    connection.set_write_timeout(Some(timeout))?;
-    Ok(connection)
-}
+impl Address {
+    pub(crate) fn from_url(url: &str) -> Result<Self, Error> {
+        Ok(Self(Arc::new(url::parse(url)?)))
+    }
 
-impl Topology {
-    pub(super) fn new(servers: Servers) -> Self {
-        Self { servers }
+    pub(crate) fn from_client(client: &Client) -> Self {
+        Self(Arc::new(Servers::Single(client.get_connection_info().clone())))
     }
 
     fn infos(&self) -> impl Iterator<Item = &ConnectionInfo> {
-        let (first, rest) = match &self.servers {
+        let (first, rest) = match &*self.0 {
             Servers::Single(server) => (Some(server), &[][..]),
             Servers::Sentinel { master, sentinels, .. } => (Some(master), &sentinels[..]),
             Servers::Cluster(nodes) => (None, &nodes[..]),
@@ -85,12 +85,16 @@ impl Topology {
     }
 
     /// Blocks until the sentinels name a master.
-    pub(super) fn locate(&self, watcher: &Sentinels, timeout: Duration) -> RedisResult<Endpoint> {
+    pub(super) fn locate(
+        &self,
+        watcher: &Arc<Sentinels>,
+        timeout: Duration,
+    ) -> RedisResult<Endpoint> {
         if self.infos().any(|info| matches!(info.addr(), ConnectionAddr::TcpTls { .. })) {
             // With two providers compiled in and none installed, rustls would panic.
             _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         }
-        match &self.servers {
+        match &*self.0 {
             Servers::Single(server) => {
                 Client::open(server.clone()).map(Arc::new).map(Endpoint::Single)
             }
@@ -125,7 +129,7 @@ impl Topology {
             Some("NOPERM") => BackendError::Denied(text),
             Some("OOM" | "ERR" | "WRONGTYPE") => BackendError::Refused(text),
             Some("MOVED" | "ASK" | "TRYAGAIN" | "CROSSSLOT")
-                if !matches!(self.servers, Servers::Cluster(_)) =>
+                if !matches!(*self.0, Servers::Cluster(_)) =>
             {
                 BackendError::Unavailable(
                     "the server is part of a cluster; write redis+cluster://".to_owned(),

@@ -1,8 +1,11 @@
 //! Making and reading the SDK's events and contexts.
 
+use std::panic::AssertUnwindSafe;
+
 use a2a::{A2AError, Message, StreamResponse, Task, TaskState, TaskStatus};
 use a2a_server::ExecutorContext;
-use futures_util::stream::BoxStream;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 
 pub(super) type Events = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
@@ -62,5 +65,17 @@ pub(super) fn copy_context(context: &ExecutorContext) -> ExecutorContext {
         user: context.user.clone(),
         service_params: context.service_params.clone(),
         tenant: context.tenant.clone(),
+    }
+}
+
+/// The executor's events, with a panic as an error.
+pub(super) fn catching_panics(start: impl FnOnce() -> Events) -> Events {
+    let panicked = || Err(A2AError::internal("the executor panicked"));
+    match std::panic::catch_unwind(AssertUnwindSafe(start)) {
+        Ok(events) => AssertUnwindSafe(events)
+            .catch_unwind()
+            .map(move |item| item.unwrap_or_else(|_| panicked()))
+            .boxed(),
+        Err(_) => stream::iter([panicked()]).boxed(),
     }
 }

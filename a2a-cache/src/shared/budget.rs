@@ -2,12 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::{Dispatch, SharedTier};
 use crate::backend::BackendError;
-use crate::util::clock::millis;
 use crate::util::sync::within;
 
 /// The most that one wait is charged. A caller whose own executor is blocked for longer than this has
@@ -44,49 +42,6 @@ impl Budget {
                 return output;
             }
         }
-    }
-}
-
-/// Tells a backend that is slow from one that is down. Times are in milliseconds since `start`.
-pub(super) struct Liveness {
-    start: Instant,
-    /// The last reply of any kind.
-    replied: AtomicU64,
-    /// The first timeout since a call's request was last answered, or [`NEVER`].
-    timed_out: AtomicU64,
-}
-
-const NEVER: u64 = u64::MAX;
-
-impl Default for Liveness {
-    fn default() -> Self {
-        Self { start: Instant::now(), replied: AtomicU64::new(0), timed_out: AtomicU64::new(NEVER) }
-    }
-}
-
-impl Liveness {
-    fn now(&self) -> u64 {
-        millis(self.start.elapsed())
-    }
-
-    pub(super) fn note_poll(&self) {
-        self.replied.store(self.now(), Relaxed);
-    }
-
-    pub(super) fn note_reply(&self) {
-        self.note_poll();
-        self.timed_out.store(NEVER, Relaxed);
-    }
-
-    /// Whether the timeout of a request that was `sent` then shows an outage: the backend has been
-    /// silent for most of `timeout`, or has answered only polls since an earlier request timed out.
-    fn note_timeout(&self, sent: Instant, timeout: Duration) -> bool {
-        let (now, sent) = (self.now(), millis(sent.saturating_duration_since(self.start)));
-        self.timed_out.fetch_min(now, Relaxed) <= sent || self.is_silent(timeout)
-    }
-
-    fn is_silent(&self, timeout: Duration) -> bool {
-        self.now().saturating_sub(self.replied.load(Relaxed)) > millis(timeout) / 5 * 4
     }
 }
 
@@ -128,22 +83,20 @@ impl SharedTier {
         }
     }
 
-    /// Makes a request that belongs to no call. It is dropped when its budget ends, so only silence shows an outage.
+    /// Makes a request that belongs to no call, within a call's budget. Closing waits for it.
     #[cfg(feature = "__command")]
-    pub(crate) async fn attempt<T>(
-        &self,
-        request: crate::backend::driver::Request<'_, T>,
+    pub(crate) async fn ask<T: Send + 'static>(
+        self: std::sync::Arc<Self>,
+        request: crate::backend::driver::Request<'static, T>,
     ) -> Result<T, BackendError> {
-        let mut budget = self.budget(&Dispatch::Alone);
+        let (mut budget, _pending) = (self.budget(&Dispatch::Alone), self.pending.begin());
         if !self.is_usable(&mut budget).await {
             return Err(BackendError::Unavailable("an earlier request failed".to_owned()));
         }
-        budget.spend(self.request(request)).await.unwrap_or_else(|| {
-            if self.liveness.is_silent(self.timeout) {
-                self.breaker.open(&BackendError::timeout());
-            }
-            Err(BackendError::timeout())
-        })
+        let shared = self.clone();
+        let request =
+            crate::util::background::RunToEnd::new(async move { shared.request(request).await });
+        self.wait_for(request, &mut budget).await
     }
 
     /// Waits for a request while the budget lasts.

@@ -10,11 +10,12 @@
 //! | each reply, until its item takes it | the items stay in step, in the background too |
 
 use std::collections::HashMap;
+use std::slice::from_ref;
 use std::sync::{Arc, Mutex};
 
 use futures_channel::oneshot;
 
-use super::{SharedTier, TERM};
+use super::SharedTier;
 use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
 use crate::backend::{BackendError, Caller, Changes, Slot};
 use crate::util::background;
@@ -108,7 +109,7 @@ impl Dispatch {
     ) -> Reply<Option<Vec<u8>>> {
         match self.gatherer(shared) {
             Some(gatherer) => gatherer.ask(slot.clone(), |queues| &mut queues.reads).await,
-            None => shared.request(shared.driver.get(slot, caller)).await,
+            None => shared.request_one(shared.driver.get(from_ref(slot), caller)).await,
         }
     }
 
@@ -119,7 +120,7 @@ impl Dispatch {
         options: ClaimOptions,
     ) -> Reply<Claimed> {
         let Some(gatherer) = self.gatherer(shared).filter(|_| !options.wants_cursor) else {
-            return shared.request(shared.driver.claim(id, options)).await;
+            return shared.request_one(shared.driver.claim(from_ref(id), options)).await;
         };
         let claimed = gatherer.ask(id.clone(), |queues| queues.claims(options.mode)).await?;
         let was_not_needed = options.mode == ClaimMode::UnlessStored && claimed.entry.is_some();
@@ -132,7 +133,7 @@ impl Dispatch {
     pub(super) async fn renew(&self, shared: &SharedTier, id: LeaseId) -> Reply<bool> {
         match self.gatherer(shared) {
             Some(gatherer) => gatherer.ask(id, |queues| &mut queues.renewals).await,
-            None => shared.request(shared.driver.renew(&id, TERM)).await,
+            None => shared.request_one(shared.driver.renew(&[id], shared.lease_term)).await,
         }
     }
 
@@ -143,11 +144,10 @@ impl Dispatch {
         ending: &Ending,
         caller: Caller,
     ) -> Reply<bool> {
+        let release = (id.clone(), ending.clone());
         match self.gatherer(shared) {
-            Some(gatherer) => {
-                gatherer.ask((id.clone(), ending.clone()), |queues| &mut queues.releases).await
-            }
-            None => shared.request(shared.driver.release(id, ending, caller)).await,
+            Some(gatherer) => gatherer.ask(release, |queues| &mut queues.releases).await,
+            None => shared.request_one(shared.driver.release(&[release], caller)).await,
         }
     }
 
@@ -207,11 +207,11 @@ impl Hold {
         let (shared, caller) = (&*self.0.shared, Caller::Task);
         let driver = &shared.driver;
         if !releases.requests.is_empty() {
-            let replies = shared.request(driver.release_many(&releases.requests, caller)).await;
+            let replies = shared.request(driver.release(&releases.requests, caller)).await;
             self.deliver(releases, replies);
         }
         if !renewals.requests.is_empty() {
-            let replies = shared.request(driver.renew_many(&renewals.requests, TERM)).await;
+            let replies = shared.request(driver.renew(&renewals.requests, shared.lease_term)).await;
             self.deliver(renewals, replies);
         }
         for (cursor, queue) in changes {
@@ -220,12 +220,13 @@ impl Hold {
             self.deliver(queue, replies);
         }
         if !reads.requests.is_empty() {
-            let replies = shared.request(driver.get_many(&reads.requests, caller)).await;
+            let replies = shared.request(driver.get(&reads.requests, caller)).await;
             self.deliver(reads, replies);
         }
         for (mode, queue) in claims {
-            let options = ClaimOptions { mode, term: TERM, caller, wants_cursor: false };
-            let replies = shared.request(driver.claim_many(&queue.requests, options)).await;
+            let options =
+                ClaimOptions { mode, term: shared.lease_term, caller, wants_cursor: false };
+            let replies = shared.request(driver.claim(&queue.requests, options)).await;
             self.deliver(queue, replies);
         }
     }

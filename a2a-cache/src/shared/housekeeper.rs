@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::SharedTier;
 use crate::backend::driver::NewLog;
 use crate::backend::{BackendError, Slot};
-use crate::policy::{Mode, Target};
+use crate::policy::Target;
 use crate::util::background::spawn;
 use crate::util::clock::unix_millis;
 use crate::util::sync::{Unpoison, within};
@@ -23,11 +23,11 @@ pub(super) fn start(tier: &Arc<SharedTier>) {
     let shared = tier.clone();
     spawn(Listener { shared, started: Instant::now(), new_log: NewLog::IsTheFirst }.run());
     spawn(renew_leases(tier.clone()));
-    if tier.mode == Mode::Replay {
+    if tier.mode.only_reads() {
         return;
     }
     spawn(sweep(tier.clone()));
-    if tier.driver.counts_hits() && tier.local.keeps_answers() {
+    if tier.local.keeps_answers() {
         spawn(report_hits(tier.clone()));
     }
 }
@@ -49,11 +49,13 @@ async fn report_hits(shared: Arc<SharedTier>) {
         let slot = |key| Slot { namespace: shared.namespace.clone(), key, tags: Vec::new() };
         let hits = shared.local.take_hits().into_iter();
         let hits: Vec<_> = hits.map(|(key, hits)| (slot(key), hits)).collect();
-        if !hits.is_empty()
-            && shared.breaker.is_closed()
-            && let Err(error) = shared.driver.add_hits(hits).await
-        {
-            tracing::debug!(%error, "some hits will not count toward eviction");
+        if hits.is_empty() || !shared.breaker.is_closed() {
+            continue;
+        }
+        match shared.driver.add_hits(hits).await {
+            Ok(true) => {}
+            Ok(false) => return,
+            Err(error) => tracing::debug!(%error, "some hits will not count toward eviction"),
         }
     }
 }

@@ -6,15 +6,16 @@
 //! | overdue: its caller has stopped waiting | when it became overdue | the breaker is open |
 //! | in the backlog: it failed | when it failed | the breaker is open |
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_channel::oneshot;
 
+use super::unsent::Unsent;
 use super::{Budget, Dispatch, SharedTier};
 use crate::backend::{BackendError, Invalidation};
-use crate::policy::{Mode, Target};
+use crate::policy::Target;
 use crate::util::background;
 use crate::util::sync::Unpoison;
 
@@ -22,29 +23,6 @@ use crate::util::sync::Unpoison;
 const MAX_BACKLOG: usize = 10_000;
 /// How many of the backlog are sent together, between two polls.
 const BATCH: usize = 2000;
-
-/// The invalidations that the backend has not acknowledged. Those that are being sent have a number.
-#[derive(Default)]
-pub(super) struct Unsent {
-    on_their_way: HashMap<u64, Target>,
-    overdue: HashSet<u64>,
-    backlog: HashSet<Target>,
-    numbered: u64,
-    /// Whether the backend is back and is being sent the backlog, which is then not to grow.
-    is_catching_up: bool,
-}
-
-impl Unsent {
-    /// Those that have yet to revoke tokens in this process.
-    pub(super) fn on_their_way(&self) -> Vec<Target> {
-        self.on_their_way.values().cloned().collect()
-    }
-
-    fn next_number(&mut self) -> u64 {
-        self.numbered += 1;
-        self.numbered
-    }
-}
 
 impl SharedTier {
     pub(crate) async fn invalidate(self: &Arc<Self>, target: &Target) -> Result<(), BackendError> {
@@ -62,7 +40,7 @@ impl SharedTier {
             _ = self.invalidate_within(target, budget).await;
         } else {
             // A full backlog drops everything, and a dry run must not drop real answers.
-            if self.mode != Mode::DryRun {
+            if !self.mode.only_counts() {
                 self.defer(target.clone());
             }
             self.local.invalidate(target);

@@ -6,10 +6,10 @@
 //! | held late | it was granted during the run | renews it | if the log has no invalidation of it |
 //! | not held | the backend was away, another process has it, or it was lost | claims it, so that other processes wait | under a new claim, if the log has no invalidation of it |
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
+use super::leases::KeptUp;
 use super::pending::ExitDelay;
 use super::{Budget, Dispatch, SharedTier};
 use crate::backend::driver::{ClaimMode, ClaimOptions, Claimed, Ending, LeaseId};
@@ -18,11 +18,10 @@ use crate::memory::InvalidationToken;
 use crate::policy::CacheKey;
 use crate::util::background::{RunToEnd, begin, spawn};
 use crate::util::ids::unique_id;
-use crate::util::sync::{Unpoison, within};
+use crate::util::sync::within;
 
-/// How long a dead holder keeps the others waiting.
-pub(crate) const TERM: Duration = Duration::from_secs(8);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// How often a lease is renewed in each of its terms.
+const RENEWALS: u32 = 4;
 
 /// A lease that a call wants or holds. Dropping it releases it.
 pub(crate) struct Lease {
@@ -94,7 +93,8 @@ impl Lease {
         wants_cursor: bool,
         budget: &mut Budget,
     ) -> Result<Claimed, BackendError> {
-        let options = ClaimOptions { mode, term: TERM, caller: self.caller, wants_cursor };
+        let options =
+            ClaimOptions { mode, term: self.shared.lease_term, caller: self.caller, wants_cursor };
         let claim = async {
             let mut state = self.state.lock_arc().await;
             let claim = RunToEnd::new(async move { (state.claim(options).await, state) });
@@ -120,14 +120,14 @@ impl Lease {
     /// Hands the lease to the housekeeper for the length of the run.
     pub(crate) fn begin_run(&mut self, budget: Budget) {
         let state = Arc::downgrade(&self.state);
-        self.shared.leases.0.lock().unpoison().insert(self.holder.clone(), state);
+        self.shared.leases.insert(self.holder.clone(), state);
         (self.is_listed, self.budget) = (true, budget);
     }
 
     /// Takes it back from the housekeeper.
     pub(super) fn end_run(&mut self) {
         if std::mem::take(&mut self.is_listed) {
-            self.shared.leases.0.lock().unpoison().remove(&self.holder);
+            self.shared.leases.remove(&self.holder);
         }
     }
 
@@ -148,7 +148,7 @@ impl Drop for Lease {
         let exit_delay = self.shared.breaker.is_closed().then(ExitDelay::begin);
         // After its term the lease has expired by itself.
         let caller = self.caller;
-        begin(within(TERM, async move {
+        begin(within(self.shared.lease_term, async move {
             let _waited_for = (pending, exit_delay);
             let mut state = state.lock().await;
             while state.status != Status::NotHeld {
@@ -163,7 +163,12 @@ impl Drop for Lease {
 }
 
 impl State {
-    pub(super) async fn claim(&mut self, options: ClaimOptions) -> Result<Claimed, BackendError> {
+    pub(super) async fn claim_late(&mut self, mode: ClaimMode) -> Result<Claimed, BackendError> {
+        let term = self.shared.lease_term;
+        self.claim(ClaimOptions { mode, term, caller: Caller::Task, wants_cursor: false }).await
+    }
+
+    async fn claim(&mut self, options: ClaimOptions) -> Result<Claimed, BackendError> {
         let before = std::mem::replace(&mut self.status, Status::Unknown);
         let claimed = self.dispatch.claim(&self.shared, &self.id, options).await;
         match &claimed {
@@ -202,7 +207,8 @@ impl State {
     }
 
     fn next_upkeep(&self) -> Option<Upkeep> {
-        let is_due = self.answered.is_none_or(|at| at.elapsed() >= RENEW_EVERY);
+        let is_due =
+            self.answered.is_none_or(|at| at.elapsed() >= self.shared.lease_term / RENEWALS);
         let (is_up, is_void) = (self.shared.breaker.is_closed(), self.token.is_revoked());
         match self.status {
             Status::HeldLate | Status::Unknown if is_void => is_up.then_some(Upkeep::Release),
@@ -216,7 +222,7 @@ impl State {
 
     async fn keep_up(&mut self, upkeep: Upkeep) {
         let outcome = match upkeep {
-            Upkeep::Claim => self.claim(late_claim(ClaimMode::WithoutReading)).await.map(drop),
+            Upkeep::Claim => self.claim_late(ClaimMode::WithoutReading).await.map(drop),
             Upkeep::Renew => self.renew(self.id.slot.clone()).await.map(drop),
             Upkeep::Release => self.release(&Ending::Abandoned, Caller::Task).await.map(drop),
         };
@@ -226,10 +232,6 @@ impl State {
     }
 }
 
-pub(super) fn late_claim(mode: ClaimMode) -> ClaimOptions {
-    ClaimOptions { mode, term: TERM, caller: Caller::Task, wants_cursor: false }
-}
-
 #[derive(Clone, Copy)]
 enum Upkeep {
     Claim,
@@ -237,22 +239,13 @@ enum Upkeep {
     Release,
 }
 
-/// The leases of the runs that are under way, by holder.
-#[derive(Default)]
-pub(super) struct Leases(Mutex<HashMap<Arc<str>, Weak<async_lock::Mutex<State>>>>);
-
-impl Leases {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.lock().unpoison().is_empty()
-    }
-
-    /// Starts the request that each lease needs, unless it has one under way.
-    pub(super) fn keep_up(&self) {
-        let all: Vec<_> = self.0.lock().unpoison().values().filter_map(Weak::upgrade).collect();
-        for mut state in all.iter().filter_map(async_lock::Mutex::try_lock_arc) {
-            if let Some(upkeep) = state.next_upkeep() {
-                spawn(async move { state.keep_up(upkeep).await });
-            }
+impl KeptUp for async_lock::Mutex<State> {
+    /// Does nothing if the lease has a request under way.
+    fn keep_up(self: Arc<Self>) {
+        if let Some(mut state) = self.try_lock_arc()
+            && let Some(upkeep) = state.next_upkeep()
+        {
+            spawn(async move { state.keep_up(upkeep).await });
         }
     }
 }

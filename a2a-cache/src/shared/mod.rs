@@ -11,37 +11,42 @@ mod gather;
 mod housekeeper;
 mod invalidate;
 mod lease;
+mod leases;
+mod liveness;
 mod pending;
 #[doc(hidden)]
 pub(crate) mod record;
 #[cfg(any(feature = "client", feature = "server"))]
 mod retag;
 mod store;
+mod tier;
 mod totals;
+mod unsent;
+mod unsent_totals;
 mod verify;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use self::breaker::Breaker;
 pub(crate) use self::budget::Budget;
-use self::budget::Liveness;
 pub(crate) use self::gather::{Dispatch, Hold};
-use self::invalidate::Unsent;
-use self::lease::Leases;
-pub(crate) use self::lease::{Lease, TERM};
+pub(crate) use self::lease::Lease;
+use self::leases::Leases;
+use self::liveness::Liveness;
 use self::pending::{ExitDelay, PendingWrites};
 pub(crate) use self::store::{FinishedRun, StoreOutcome};
-use self::totals::UnsentTotals;
+pub(crate) use self::tier::SharedTier;
 pub(crate) use self::verify::{Allowance, Dependency, Provenance};
 use crate::backend::contract::MANAGEMENT_TIMEOUTS;
 use crate::backend::driver::{Driver, Request};
 use crate::backend::{BackendError, Caller, Changes, Slot};
 use crate::memory::LocalTier;
-use crate::policy::{CacheKey, Mode};
+use crate::policy::{CacheKey, Settings};
 use crate::stats::{Meter, Series};
 use crate::util::background::{self, RunToEnd};
 use crate::util::ids::unique_id;
@@ -55,49 +60,20 @@ const POLL_TIMEOUTS: u32 = 6;
 /// and costs the next miss one more round trip.
 const HITS_TO_EXPECT_ONE: u32 = 16;
 
-pub(crate) struct SharedTier {
-    driver: Arc<dyn Driver>,
-    local: Arc<LocalTier>,
-    pub namespace: Arc<str>,
-    /// Marks this manager's invalidations, which it need not hear of again.
-    origin: String,
-    mode: Mode,
-    timeout: Duration,
-    breaker: Breaker,
-    liveness: Liveness,
-    /// When the housekeeper last asked for changes and got them, in milliseconds since 1970.
-    last_poll: AtomicU64,
-    /// How far the housekeeper has read the log, and revoked the tokens that it names.
-    cursor: Mutex<Option<String>>,
-    unsent: Mutex<Unsent>,
-    /// Whether an invalidation has been made or heard since the last sweep began.
-    needs_sweep: AtomicBool,
-    /// Whether this manager has made one of more than a key, and so sweeps when it is closed.
-    owes_sweep: AtomicBool,
-    /// Calls that begin once this is set don't use the backend.
-    is_closing: AtomicBool,
-    leases: Leases,
-    pending: PendingWrites,
-    totals: async_lock::Mutex<UnsentTotals>,
-    hits_in_a_row: AtomicU32,
-    /// The calls that are waiting for another process's run.
-    pub pollers: AtomicU32,
-    latency: Meter,
-    outage: Meter,
-}
-
 impl SharedTier {
     /// Starts the tier and its housekeeper, which runs until [`stop`](Self::stop).
     pub(crate) fn start(
         driver: Arc<dyn Driver>,
-        namespace: &str,
-        mode: Mode,
+        settings: &Settings,
         local: Arc<LocalTier>,
     ) -> io::Result<Arc<Self>> {
         background::start()?;
+        let (namespace, mode, lease_term) =
+            (&*settings.namespace, settings.mode, settings.lease_term);
         let tier = Arc::new(Self {
             local,
             mode,
+            lease_term,
             timeout: driver.timeout(),
             driver,
             namespace: namespace.into(),
@@ -124,8 +100,12 @@ impl SharedTier {
     }
 
     /// A tier on the same backend for a forked child, if the backend can serve one.
-    pub(crate) fn for_child(&self, local: Arc<LocalTier>) -> Option<Arc<Self>> {
-        Self::start(self.driver.for_child()?, &self.namespace, self.mode, local).ok()
+    pub(crate) fn for_child(
+        &self,
+        settings: &Settings,
+        local: Arc<LocalTier>,
+    ) -> Option<Arc<Self>> {
+        Self::start(self.driver.for_child()?, settings, local).ok()
     }
 
     /// Ends the background work. What is waiting for an outage to end is given up.
@@ -228,6 +208,11 @@ impl SharedTier {
             _ => self.liveness.note_reply(),
         }
         outcome
+    }
+
+    /// [`request`](Self::request) for a batch of one.
+    async fn request_one<T>(&self, request: Request<'_, Vec<T>>) -> Result<T, BackendError> {
+        Ok(self.request(request).await?.swap_remove(0))
     }
 
     pub(crate) async fn get(

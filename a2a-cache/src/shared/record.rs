@@ -10,7 +10,7 @@ use crate::key::{Key, KeyWriter, catch_panic};
 use crate::memory::{Entry, Freshness};
 use crate::policy::{CacheKey, Limits, NotShareable, Spending};
 use crate::util::clock::{millis, unix_millis};
-use crate::value::{Codec, ErasedValue, stable_json};
+use crate::value::{Codec, ErasedValue};
 
 const FORMAT: u32 = 1;
 
@@ -99,7 +99,7 @@ pub(crate) fn write(
             Form::Stable => {
                 let expires = freshness.ttl != Duration::MAX;
                 let created = if expires { freshness.created } else { UNIX_EPOCH };
-                (created, Duration::ZERO, stable_json(&**value, codec))
+                (created, Duration::ZERO, value.to_stable_json())
             }
         };
         let record = Record {

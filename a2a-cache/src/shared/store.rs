@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::lease::{Lease, State, Status, late_claim};
+use super::lease::{Lease, State, Status};
 use super::pending::{ExitDelay, Place};
 use super::record::Record;
 use super::{Provenance, SharedTier, verify};
@@ -184,7 +184,7 @@ impl Attempt<'_> {
         if self.paid.token.is_revoked() {
             return Ok(Some(StoreOutcome::Invalidated));
         }
-        let claimed = self.state.claim(late_claim(ClaimMode::AndRead)).await?;
+        let claimed = self.state.claim_late(ClaimMode::AndRead).await?;
         if claimed.entry.as_ref() == Some(&*self.paid.record) {
             // An earlier write arrived, though its reply did not.
             _ = self.state.release(&Ending::Abandoned, Caller::Task).await;

@@ -132,7 +132,7 @@ impl SharedTier {
             key: token.key.name.clone(),
             tags: token.tags.to_vec(),
         };
-        let record = self.request(self.driver.get(&Arc::new(slot), Caller::Task)).await?;
+        let record = self.request_one(self.driver.get(&[Arc::new(slot)], Caller::Task)).await?;
         Ok(record.is_some_and(|record| token.has_record(&record)))
     }
 }

@@ -4,13 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::fork::PerProcess;
-use super::sync::Unpoison;
 
 static TIMERS: PerProcess<Timers> = PerProcess::new();
 
@@ -32,7 +31,7 @@ struct Queue {
 
 impl Timers {
     fn serve(&self) {
-        let mut queue = self.queue.lock().unpoison();
+        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
             let now = Instant::now();
             let later = queue.waiting.split_off(&(now, u64::MAX));
@@ -41,11 +40,11 @@ impl Timers {
             queue = if !due.is_empty() {
                 drop(queue);
                 due.into_values().for_each(Waker::wake);
-                self.queue.lock().unpoison()
+                self.queue.lock().unwrap_or_else(PoisonError::into_inner)
             } else if let Some(at) = queue.next_look {
-                self.changed.wait_timeout(queue, at - now).unpoison().0
+                self.changed.wait_timeout(queue, at - now).unwrap_or_else(PoisonError::into_inner).0
             } else {
-                self.changed.wait(queue).unpoison()
+                self.changed.wait(queue).unwrap_or_else(PoisonError::into_inner)
             };
         }
     }
@@ -73,7 +72,7 @@ impl Future for Timer {
             return Poll::Ready(());
         }
         let timers = TIMERS.get();
-        let mut queue = timers.queue.lock().unpoison();
+        let mut queue = timers.queue.lock().unwrap_or_else(PoisonError::into_inner);
         queue.added += 1;
         let serial = *self.serial.get_or_insert(queue.added);
         let replaced = queue.waiting.insert((self.deadline, serial), cx.waker().clone());
@@ -94,8 +93,13 @@ impl Future for Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         if let Some(serial) = self.serial {
-            let waker =
-                TIMERS.get().queue.lock().unpoison().waiting.remove(&(self.deadline, serial));
+            let waker = TIMERS
+                .get()
+                .queue
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .waiting
+                .remove(&(self.deadline, serial));
             drop(waker);
         }
     }

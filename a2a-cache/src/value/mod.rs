@@ -13,7 +13,6 @@ mod weight;
 
 pub(crate) use self::shape::{Codec, ResultPart, Shape};
 pub use self::shape::{Fallible, FallibleKind, Plain, PlainKind, Stores};
-pub(crate) use self::stable_json::stable_json;
 pub use self::storable::Storable;
 pub(crate) use self::storable::{ErasedValue, WeighedValue};
 pub use self::traits::{ByDebug, ByEq, ByHash, Traits};

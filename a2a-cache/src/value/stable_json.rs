@@ -1,80 +1,133 @@
-//! JSON that is the same for equal values, whatever order their hash maps and sets are in.
+//! JSON that is the same for equal values, whatever order their `HashMap`s and `HashSet`s are in.
 //!
-//! Serde does not say whether a map's order means anything, so the value is read back several times.
-//! An order that survives each reading is kept, as a list's or an `IndexMap`'s does. One that does not
-//! could never reach a reader, and is sorted. This works for any hasher, and through `flatten`.
+//! Those two are known by their type, and are sorted. Every other order may mean something, and is kept.
 
-use std::collections::HashMap;
+use std::any::type_name;
 
-use serde::Deserialize;
-use serde_json::Result;
+use serde::ser::{self, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::known::is_known;
-use super::{Codec, ErasedValue};
-use crate::util::members::Members;
 use crate::util::whitespace;
 
-/// A hash map of two entries keeps its order through about half of all readings.
-const READINGS: usize = 32;
-
-pub(crate) fn stable_json(value: &dyn ErasedValue, codec: Codec) -> Result<Box<RawValue>> {
-    let (json, name) = (value.to_json()?, (codec.type_name)());
-    // Text and embeddings are large, and have nothing to sort.
-    if is_known(name) && !name.contains("Set") && !json.get().contains('{') {
-        return Ok(json);
-    }
-    let read_back = |_| (codec.from_json)(json.get())?.to_json();
-    let copies = (0..READINGS).map(read_back).collect::<Result<Vec<_>>>()?;
-    RawValue::from_string(stabilize(&json, &copies.iter().map(|copy| &**copy).collect::<Vec<_>>())?)
+pub(super) fn stable_json<T: Serialize>(value: &T) -> serde_json::Result<Box<RawValue>> {
+    RawValue::from_string(whitespace::compact(&serde_json::to_string(&Sorted(value))?))
 }
 
-/// Rewrites `json` without white space, and sorts each part that a copy has in another order.
-fn stabilize(json: &RawValue, copies: &[&RawValue]) -> Result<String> {
-    if copies.iter().all(|copy| copy.get() == json.get()) {
-        return Ok(whitespace::compact(json.get()));
-    }
-    match json.get().as_bytes().first() {
-        Some(b'{') => Ok(format!("{{{}}}", members(json, copies)?.join(","))),
-        Some(b'[') => Ok(format!("[{}]", items(json, copies)?.join(","))),
-        _ => Ok(json.get().to_owned()),
+/// Wraps a value, a serializer or one of its compounds, so that all that is nested in it is wrapped too.
+struct Sorted<T>(T);
+
+impl<T: Serialize> Serialize for Sorted<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(Sorted(serializer))
     }
 }
 
-fn members(object: &RawValue, copies: &[&RawValue]) -> Result<Vec<String>> {
-    let Members::<&RawValue>(mut members) = serde_json::from_str(object.get())?;
-    let copies: Vec<Members<&RawValue>> = parse_all(copies)?;
-    if copies.iter().any(|copy| copy.0.iter().map(|it| &it.0).ne(members.iter().map(|it| &it.0))) {
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-    }
-    let copies: Vec<HashMap<_, _>> =
-        copies.into_iter().map(|it| it.0.into_iter().collect()).collect();
-    let member = |(name, value): &(String, &RawValue)| {
-        let copies: Vec<_> = copies.iter().filter_map(|copy| copy.get(name).copied()).collect();
-        Ok(format!("{}:{}", serde_json::to_string(name)?, stabilize(value, &copies)?))
-    };
-    members.iter().map(member).collect()
+/// What a key or a member of a set is sorted by.
+fn rank(value: &impl Serialize) -> Option<String> {
+    serde_json::to_string(value).ok().map(|json| json.trim_matches('"').to_owned())
 }
 
-fn items(array: &RawValue, copies: &[&RawValue]) -> Result<Vec<String>> {
-    fn sorted<'a>(items: &[&'a RawValue]) -> Vec<&'a str> {
-        let mut texts: Vec<_> = items.iter().map(|item| item.get()).collect();
-        texts.sort_unstable();
-        texts
-    }
-
-    let items: Vec<&RawValue> = serde_json::from_str(array.get())?;
-    let copies: Vec<Vec<&RawValue>> = parse_all(copies)?;
-    // The copies of a set differ only in its order, since its items can't hold hash maps or sets.
-    let set = sorted(&items);
-    if copies.iter().all(|copy| sorted(copy) == set) {
-        return Ok(set.into_iter().map(str::to_owned).collect());
-    }
-    let copies_of =
-        |index| -> Vec<_> { copies.iter().filter_map(|copy| copy.get(index).copied()).collect() };
-    items.iter().enumerate().map(|(index, item)| stabilize(item, &copies_of(index))).collect()
+macro_rules! leaves {
+    ($($method:ident($($name:ident: $type:ty),*);)*) => {$(
+        fn $method(self, $($name: $type),*) -> Result<S::Ok, S::Error> {
+            self.0.$method($($name),*)
+        }
+    )*};
 }
 
-fn parse_all<'a, T: Deserialize<'a>>(copies: &[&'a RawValue]) -> Result<Vec<T>> {
-    copies.iter().map(|copy| serde_json::from_str(copy.get())).collect()
+macro_rules! wrappers {
+    ($($method:ident($($name:ident: $type:ty),*);)*) => {$(
+        fn $method<T: Serialize + ?Sized>(self, $($name: $type,)* value: &T) -> Result<S::Ok, S::Error> {
+            self.0.$method($($name,)* &Sorted(value))
+        }
+    )*};
+}
+
+macro_rules! openers {
+    ($($method:ident($($name:ident: $type:ty),*) -> $compound:ident;)*) => {$(
+        type $compound = Sorted<S::$compound>;
+
+        fn $method(self, $($name: $type),*) -> Result<Self::$compound, S::Error> {
+            self.0.$method($($name),*).map(Sorted)
+        }
+    )*};
+}
+
+type Name = &'static str;
+
+impl<S: Serializer> Serializer for Sorted<S> {
+    type Ok = S::Ok;
+    type Error = S::Error;
+
+    leaves! {
+        serialize_bool(v: bool); serialize_char(v: char); serialize_f32(v: f32); serialize_f64(v: f64);
+        serialize_i8(v: i8); serialize_i16(v: i16); serialize_i32(v: i32); serialize_i64(v: i64);
+        serialize_u8(v: u8); serialize_u16(v: u16); serialize_u32(v: u32); serialize_u64(v: u64);
+        serialize_i128(v: i128); serialize_u128(v: u128); serialize_str(v: &str); serialize_bytes(v: &[u8]);
+        serialize_none(); serialize_unit(); serialize_unit_struct(name: Name);
+        serialize_unit_variant(name: Name, index: u32, variant: Name);
+    }
+
+    wrappers! {
+        serialize_some();
+        serialize_newtype_struct(name: Name);
+        serialize_newtype_variant(name: Name, index: u32, variant: Name);
+    }
+
+    openers! {
+        serialize_seq(len: Option<usize>) -> SerializeSeq;
+        serialize_map(len: Option<usize>) -> SerializeMap;
+        serialize_tuple(len: usize) -> SerializeTuple;
+        serialize_struct(name: Name, len: usize) -> SerializeStruct;
+        serialize_tuple_struct(name: Name, len: usize) -> SerializeTupleStruct;
+        serialize_tuple_variant(name: Name, index: u32, variant: Name, len: usize) -> SerializeTupleVariant;
+        serialize_struct_variant(name: Name, index: u32, variant: Name, len: usize) -> SerializeStructVariant;
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
+        let mut items: Vec<_> = items.into_iter().map(Sorted).collect();
+        if type_name::<I>().starts_with("&std::collections::hash::set::HashSet<") {
+            items.sort_by_cached_key(rank);
+        }
+        self.0.collect_seq(items)
+    }
+
+    fn collect_map<K: Serialize, V: Serialize, I: IntoIterator<Item = (K, V)>>(
+        self,
+        entries: I,
+    ) -> Result<S::Ok, S::Error> {
+        let mut entries: Vec<_> =
+            entries.into_iter().map(|(key, value)| (key, Sorted(value))).collect();
+        if type_name::<I>().starts_with("&std::collections::hash::map::HashMap<") {
+            entries.sort_by_cached_key(|(key, _)| rank(key));
+        }
+        self.0.collect_map(entries)
+    }
+}
+
+macro_rules! compounds {
+    ($($compound:ident: $($method:ident($($name:ident)?)),*;)*) => {$(
+        impl<S: ser::$compound> ser::$compound for Sorted<S> {
+            type Ok = S::Ok;
+            type Error = S::Error;
+
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Result<(), S::Error> {
+                self.0.$method($($name,)? &Sorted(value))
+            })*
+
+            fn end(self) -> Result<S::Ok, S::Error> {
+                self.0.end()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq: serialize_element();
+    SerializeTuple: serialize_element();
+    SerializeTupleStruct: serialize_field();
+    SerializeTupleVariant: serialize_field();
+    SerializeMap: serialize_key(), serialize_value();
+    SerializeStruct: serialize_field(name);
+    SerializeStructVariant: serialize_field(name);
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::stable_json::stable_json;
 use super::weight::weigh;
 use crate::key::{EncodeError, Encoder};
 
@@ -30,6 +31,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable f
 pub(crate) trait ErasedValue: Any + Send + Sync {
     fn encode(&self, encoder: &mut Encoder) -> Result<(), EncodeError>;
     fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
+    fn to_stable_json(&self) -> serde_json::Result<Box<RawValue>>;
     /// A copy without spare capacity, and the memory that it occupies.
     fn copy(&self) -> Result<WeighedValue, EncodeError>;
 }
@@ -41,6 +43,10 @@ impl<T: Storable> ErasedValue for T {
 
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         to_raw_value(self)
+    }
+
+    fn to_stable_json(&self) -> serde_json::Result<Box<RawValue>> {
+        stable_json(self)
     }
 
     fn copy(&self) -> Result<WeighedValue, EncodeError> {

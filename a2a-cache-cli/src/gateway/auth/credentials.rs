@@ -5,8 +5,7 @@
 //! - the agent answers a send that has it;
 //! - the agent says that a made-up task is missing, and refuses the same request without the credential.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use a2a::error_code::{INTERNAL_ERROR, TASK_NOT_FOUND};
@@ -14,9 +13,9 @@ use a2a_cache::Mode;
 use a2a_cache::command::util::Unpoison;
 use a2a_cache_client::Binding;
 use axum::body::Body;
-use hashlink::LruCache;
 use http::Request;
 
+use super::callers::{Credentials, Probe, Verdict, Word};
 use super::incoming::Incoming;
 use crate::gateway::Gateway;
 use crate::gateway::dialect::{AnswerReader, Unread};
@@ -30,8 +29,6 @@ const OPEN_FOR: Duration = Duration::from_mins(10);
 /// How soon the agent is asked again if it was down or busy.
 const PAUSE_IF_DOWN: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_CALLERS: usize = 100_000;
-const MAX_ENDPOINTS: usize = 1024;
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
 /// What is known of a caller without asking the agent.
@@ -43,49 +40,6 @@ pub(crate) enum Standing {
     /// Only a send can show that it is accepted, as the agent refuses no get.
     NeedsASend,
     Unknown,
-}
-
-pub(crate) struct Credentials {
-    callers: Mutex<LruCache<Arc<str>, Arc<Caller>>>,
-    /// What a request with no credential gets, at each endpoint.
-    anyone: Mutex<LruCache<(Binding, String), Arc<Probe>>>,
-    trusts_everyone: bool,
-    warning: Once,
-}
-
-pub(crate) struct Caller {
-    /// A digest of its headers, query and tenant.
-    pub id: Arc<str>,
-    /// Whether it sent no header or query that could be a credential.
-    pub is_anonymous: bool,
-    has_come_again: AtomicBool,
-    last_word: Mutex<Option<Word>>,
-    probe: Probe,
-    /// The same question with its credential alone, for when its other headers may be for one use.
-    credential_probe: Probe,
-}
-
-/// The agent's last word on a caller, and when it came.
-#[derive(Clone, Copy)]
-enum Word {
-    Accepted(Instant),
-    Refused(Instant),
-}
-
-/// Asks the agent for a task that does not exist, which runs nothing.
-#[derive(Default)]
-struct Probe {
-    /// The last clear verdict, and when it was asked for.
-    verdict: Mutex<Option<(Verdict, Instant)>>,
-    /// When the agent was last down. It is locked while the agent is asked, so that it is asked once for all.
-    down: tokio::sync::Mutex<Option<Instant>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    TaskIsMissing,
-    Refused,
-    Other,
 }
 
 impl Probe {
@@ -118,56 +72,7 @@ impl Probe {
     }
 }
 
-impl Caller {
-    /// Whether it has sent the same headers twice, so that none of them is good for one use only.
-    pub(crate) fn repeats_its_headers(&self) -> bool {
-        self.is_anonymous || self.has_come_again.load(Relaxed)
-    }
-
-    /// Notes that the agent has taken a send that went out at `asked`, and whether it has answered it.
-    /// A long run may end after a later send was refused, and does not undo that.
-    pub(crate) fn note_taken(&self, asked: Instant, is_answered: bool) {
-        let mut word = self.last_word.lock().unpoison();
-        word.take_if(|word| matches!(word, Word::Refused(at) if *at <= asked));
-        if is_answered && !matches!(*word, Some(Word::Refused(_))) {
-            *word = Some(Word::Accepted(Instant::now()));
-        }
-    }
-
-    pub(crate) fn note_refusal(&self) {
-        *self.last_word.lock().unpoison() = Some(Word::Refused(Instant::now()));
-    }
-}
-
 impl Credentials {
-    pub(crate) fn new(trusts_everyone: bool) -> Self {
-        Self {
-            callers: Mutex::new(LruCache::new(MAX_CALLERS)),
-            anyone: Mutex::new(LruCache::new(MAX_ENDPOINTS)),
-            trusts_everyone,
-            warning: Once::new(),
-        }
-    }
-
-    pub(crate) fn note_request(&self, id: &str, is_anonymous: bool) -> Arc<Caller> {
-        let mut callers = self.callers.lock().unpoison();
-        if let Some(caller) = callers.get(id) {
-            caller.has_come_again.store(true, Relaxed);
-            return caller.clone();
-        }
-        let (has_come_again, last_word, probe, credential_probe) = Default::default();
-        let caller = Arc::new(Caller {
-            id: id.into(),
-            is_anonymous,
-            has_come_again,
-            last_word,
-            probe,
-            credential_probe,
-        });
-        callers.insert(caller.id.clone(), caller.clone());
-        caller
-    }
-
     /// A dry run serves nothing, and recordings are for tests.
     fn trusts_everyone(&self, gateway: &Gateway) -> bool {
         self.trusts_everyone || gateway.cache.mode() != Mode::Normal
@@ -226,7 +131,8 @@ impl Credentials {
         if caller.is_anonymous {
             return !self.is_guarded(gateway, incoming).await;
         }
-        let request = |id: &str| a2a.get_task(request_headers::as_caller(gateway, incoming), id);
+        let request =
+            |id: &str| a2a.get_task(request_headers::as_caller(&gateway.caching, incoming), id);
         caller.probe.verdict(gateway, a2a.binding, request).await == Some(Verdict::TaskIsMissing)
     }
 

@@ -9,7 +9,7 @@ use a2a_cache::exchange::recording::MessageContent;
 use axum::body::Bytes;
 use http::request::Parts;
 
-use super::credentials::Caller;
+use super::callers::Caller;
 use crate::gateway::caching::Caching;
 use crate::gateway::dialect::{A2aRequest, params_of};
 

@@ -1,7 +1,7 @@
 //! What caching needs to know from the agent's card. Sends keep it up to date, so an idle gateway reads nothing.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use a2a_cache::command::util::Unpoison;
@@ -10,14 +10,15 @@ use a2a_cache::exchange::deploy::Deploy;
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue};
 use serde_json::Value;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
 use super::NoCard;
-use super::endpoints::Endpoints;
+use super::known::{CardFacts, Known};
+use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
+use crate::gateway::card::{self};
 use crate::gateway::http::request_headers;
-use crate::gateway::{Gateway, card};
 
 /// How old the card may get before a send has it read, and before a send waits for that.
 const READ_AFTER: Duration = Duration::from_secs(2);
@@ -29,26 +30,6 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long sends leave an agent alone that has no card to give.
 const PAUSE_IF_MISSING: Duration = Duration::from_millis(250);
-
-#[derive(Default)]
-pub(crate) struct CardFacts {
-    known: RwLock<Option<Known>>,
-    pub endpoints: Endpoints,
-    /// Whether the card is refused to a request with no credential.
-    is_guarded: AtomicBool,
-    /// Whether the last read ran out of time. No send waits for the next.
-    is_slow: AtomicBool,
-    /// When a read last found no card. It is locked during a read.
-    missed: Arc<Mutex<Option<Instant>>>,
-}
-
-struct Known {
-    deploy: Deploy,
-    has_push_notifications: bool,
-    read: Instant,
-    /// Whether a caller asked for it. Its headers may have got it another card than the gateway gets.
-    is_callers: bool,
-}
 
 impl CardFacts {
     /// Notes a card on its way to a caller. It stands in only where the gateway can read none itself.
@@ -129,8 +110,10 @@ impl CardFacts {
             return None;
         }
         let anyones = request_headers::as_anyone(send);
-        let callers =
-            send.caller.repeats_its_headers().then(|| request_headers::as_caller(gateway, send));
+        let callers = send
+            .caller
+            .repeats_its_headers()
+            .then(|| request_headers::as_caller(&gateway.caching, send));
         let gateway = gateway.clone();
         Some(tokio::spawn(async move {
             let facts = &gateway.cards.facts;

@@ -3,12 +3,12 @@
 pub(crate) mod endpoints;
 mod facts;
 mod json;
+mod known;
 mod recorded;
 
 use a2a_cache::command::util::hex_digest;
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::reply_headers::is_event_stream;
-use a2a_cache_client::card_locations;
 use axum::body::{Body, Bytes};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, LOCATION};
 use http::request::Parts;
@@ -16,10 +16,9 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::Value;
 use url::{Position, Url};
 
-use self::facts::CardFacts;
 use self::json as card_json;
 use self::json::Rewriter;
-use self::recorded::RecordedCard;
+pub(crate) use self::known::Cards;
 use super::http::response_headers::OF_THE_BODY;
 use super::http::upstream::{UpstreamError, is_refusal};
 use super::report::log::Outcome;
@@ -32,13 +31,6 @@ const MAX_REDIRECTS: usize = 3;
 /// With these, the agent could answer with less than the whole card in plain JSON.
 const PARTIAL_REQUEST: [&str; 5] =
     ["accept-encoding", "if-modified-since", "if-none-match", "if-range", "range"];
-
-pub(crate) struct Cards {
-    /// Where the agent's card may be, in the order to try.
-    pub locations: Vec<Url>,
-    pub facts: CardFacts,
-    pub recorded: RecordedCard,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CardError {
@@ -76,11 +68,6 @@ pub(crate) struct Card {
 }
 
 impl Cards {
-    pub(crate) fn new(upstream: &Url) -> Self {
-        let (facts, recorded) = Default::default();
-        Self { locations: card_locations(upstream), facts, recorded }
-    }
-
     /// The card from the first location that has one.
     pub(crate) async fn find(
         &self,

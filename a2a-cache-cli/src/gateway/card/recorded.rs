@@ -1,6 +1,6 @@
 //! The card among a test's recordings. It also shows whose recordings they are.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use a2a_cache::Mode;
 use a2a_cache::exchange::cards;
@@ -10,13 +10,9 @@ use http::{HeaderMap, HeaderValue, Response};
 use serde_json::Value;
 use url::{Position, Url};
 
+use super::known::RecordedCard;
 use super::{Card, CardError, Reply};
 use crate::gateway::Gateway;
-
-#[derive(Default)]
-pub(crate) struct RecordedCard {
-    is_checked: AtomicBool,
-}
 
 /// Recordings outlast an agent's address and its version.
 fn is_same_agent(cards: [&Value; 2]) -> bool {

@@ -18,7 +18,8 @@ use serde_json::Value;
 
 pub(super) use self::answer::{AnswerReader, Unread};
 pub(super) use self::event::translate;
-pub(super) use self::request::{needs_body, params_of, read};
+pub(super) use self::request::{needs_body, read};
+pub(super) use self::send::params_of;
 pub(super) use self::upstream::RESERVED;
 pub(super) use self::write::{bad_gateway, event_stream};
 

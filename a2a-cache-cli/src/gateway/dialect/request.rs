@@ -1,7 +1,6 @@
 //! Telling which A2A operation an HTTP request is.
 
 use a2a::{ListTasksRequest, methods};
-use a2a_cache::exchange::json::Json;
 use a2a_cache_client::Binding;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::request::Parts;
@@ -60,11 +59,6 @@ pub(super) fn likely_binding(parts: &Parts) -> Binding {
         (false, true) => Binding::HttpJson03,
         (false, false) => Binding::HttpJson,
     }
-}
-
-/// The parameters in a request's body.
-pub(crate) fn params_of(binding: Binding, body: &mut Json) -> Option<&mut Json> {
-    if binding.is_json_rpc() { body.get("params") } else { Some(body) }
 }
 
 fn object(value: Value) -> Option<Map<String, Value>> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::difference::Difference;
-use super::{Send, event, params_of};
+use super::{Send, event};
 
 /// The task of a hit keeps its request's ids.
 const MAX_ID_BYTES: usize = 1024;
@@ -129,4 +129,9 @@ pub(super) fn history_length(
     let length: Option<u16> =
         serde_json::from_value(fields.remove("historyLength").unwrap_or_default())?;
     Ok(length.filter(|length| *length > 0 || !binding.is_0_3()).map(i32::from))
+}
+
+/// The parameters in a request's body.
+pub(crate) fn params_of(binding: Binding, body: &mut Json) -> Option<&mut Json> {
+    if binding.is_json_rpc() { body.get("params") } else { Some(body) }
 }

@@ -13,8 +13,8 @@ use a2a_cache::exchange::headers::{Treatment, is_credential};
 use http::header::{COOKIE, FORWARDED, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
+use crate::gateway::caching::Caching;
 
 pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const OF_THE_MESSAGE: [&str; 4] = ["accept", "content-length", "content-type", "date"];
@@ -54,22 +54,22 @@ fn treatment(rules: &HeaderRules, incoming: &Incoming, name: &HeaderName) -> Tre
 }
 
 pub(crate) fn for_a_shared_run(
-    gateway: &Gateway,
+    caching: &Caching,
     rules: &HeaderRules,
     send: &Incoming,
 ) -> HeaderMap {
     only(send, |name| {
         OF_THE_MESSAGE.contains(&name.as_str())
-            || (gateway.caching.obeys_cache_control && DIRECTIVES.contains(&name.as_str()))
+            || (caching.obeys_cache_control && DIRECTIVES.contains(&name.as_str()))
             || treatment(rules, send, name) != Treatment::Hidden
     })
 }
 
 /// Any header may be good for one use only, so use these only once the caller has sent them twice itself.
-pub(crate) fn as_caller(gateway: &Gateway, incoming: &Incoming) -> HeaderMap {
+pub(crate) fn as_caller(caching: &Caching, incoming: &Incoming) -> HeaderMap {
     only(incoming, |name| {
         OF_THE_PROTOCOL.contains(&name.as_str())
-            || treatment(&gateway.caching.owners, incoming, name) == Treatment::Keyed
+            || treatment(&caching.owners, incoming, name) == Treatment::Keyed
     })
 }
 

@@ -8,21 +8,20 @@
 //! | a hit's task, as a reference | the task that ran, if it still has that; otherwise the caller gets an error |
 //! | a task that waited for another's run and then ran itself | the task of that run |
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use a2a::A2AError;
 use a2a_cache::Mode;
-use a2a_cache::command::util::Unpoison;
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::recording::event::{self, Kind, Object};
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
-use hashlink::LruCache;
 use http::Response;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
 use percent_encoding::utf8_percent_encode;
 
+use super::contexts::Alias;
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, AnswerReader, RESERVED};
@@ -30,38 +29,6 @@ use crate::gateway::http::body::read_within;
 use crate::gateway::http::request_headers;
 use crate::gateway::http::response_headers::OF_THE_BODY;
 use crate::gateway::tasks::{self, HitTask};
-
-const MAX_LINKS: usize = 100_000;
-const MAX_ID_BYTES: usize = 1024;
-
-/// One of our ids, and the agent's for the same thing.
-#[derive(Clone)]
-struct Alias {
-    ours: Arc<str>,
-    agents: Arc<str>,
-}
-
-/// The contexts that the agent has opened in place of those of hits. Each is found by our id for it,
-/// and by the id of each of its tasks.
-pub(crate) struct Contexts(Mutex<LruCache<Box<str>, Alias>>);
-
-impl Default for Contexts {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MAX_LINKS)))
-    }
-}
-
-impl Contexts {
-    fn get(&self, id: &str) -> Option<Alias> {
-        self.0.lock().unpoison().get(id).cloned()
-    }
-
-    fn link(&self, id: &str, context: &Alias) {
-        if id.len().max(context.agents.len()) <= MAX_ID_BYTES {
-            self.0.lock().unpoison().insert(id.into(), context.clone());
-        }
-    }
-}
 
 /// The ids of one request that the agent knows by others.
 #[derive(Default)]
@@ -180,7 +147,7 @@ impl Aliases {
 /// The agent's id for the run that `id` was answered from, if the agent gives that task to this caller.
 async fn task_that_ran(gateway: &Gateway, incoming: &Incoming, id: &str) -> Option<String> {
     (gateway.cache.mode() != Mode::Replay).then_some(())?;
-    let task = gateway.tasks.find(gateway, incoming, id).await;
+    let task = gateway.tasks.find(&gateway.caching, incoming, id).await;
     let agents = match &task {
         Some(task) => {
             let recorded =
@@ -192,7 +159,7 @@ async fn task_that_ran(gateway: &Gateway, incoming: &Incoming, id: &str) -> Opti
         None => return None,
     };
     // Either way, the caller has sent these headers before.
-    let get = incoming.a2a.get_task(request_headers::as_caller(gateway, incoming), agents);
+    let get = incoming.a2a.get_task(request_headers::as_caller(&gateway.caching, incoming), agents);
     let reply = gateway.upstream.send(get).await.ok()?.into_body();
     let reply = axum::body::to_bytes(reply, gateway.size_limit).await.ok()?;
     AnswerReader::new(incoming.a2a.binding).read(&reply).ok().map(|_| agents.to_owned())

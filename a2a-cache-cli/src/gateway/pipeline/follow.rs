@@ -255,9 +255,10 @@ impl<'a> Follower<'a> {
     /// The task as the agent has it now, written as the reply to a send.
     async fn get_task(&mut self) -> Result<(StreamResponse, Json, HeaderMap), NotStorable> {
         let Call { gateway, incoming, .. } = self.call;
-        let get = incoming
-            .a2a
-            .get_task(request_headers::as_caller(gateway, incoming), self.recorder.task_id());
+        let get = incoming.a2a.get_task(
+            request_headers::as_caller(&gateway.caching, incoming),
+            self.recorder.task_id(),
+        );
         let (head, body) =
             gateway.upstream.send(get).await.or(Err(NotStorable::Unfinished))?.into_parts();
         let reply =

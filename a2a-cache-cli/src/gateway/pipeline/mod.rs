@@ -15,6 +15,7 @@
 
 pub(super) mod aliases;
 mod call;
+pub(super) mod contexts;
 mod follow;
 pub(super) mod forward;
 pub(super) mod hop;

@@ -104,7 +104,7 @@ async fn answer_a2a(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Response<
         return dispatch(gateway, incoming, &Aliases::default()).await;
     }
     let task = match incoming.a2a.task_id().filter(|id| tasks::is_ours(id)) {
-        Some(id) => Box::pin(gateway.tasks.find(gateway, &incoming, id)).await,
+        Some(id) => Box::pin(gateway.tasks.find(&gateway.caching, &incoming, id)).await,
         None => None,
     };
     if let Some(task) = task.as_ref().filter(|task| task.at_agent().is_none())

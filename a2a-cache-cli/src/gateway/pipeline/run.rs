@@ -149,8 +149,11 @@ async fn unless_abandoned<T>(
 fn head_for_agent(call: &Call, is_for_others: bool) -> Parts {
     let mut head = call.incoming.parts.clone();
     if is_for_others {
-        head.headers =
-            request_headers::for_a_shared_run(&call.gateway, call.header_rules(), &call.incoming);
+        head.headers = request_headers::for_a_shared_run(
+            &call.gateway.caching,
+            call.header_rules(),
+            &call.incoming,
+        );
     }
     head.headers.remove(ACCEPT_ENCODING);
     head

@@ -110,7 +110,7 @@ async fn hand_out_a_task(
 /// Gives a waiting task its answer, or the agent's task if the send has to run after all.
 async fn settle(call: Arc<Call>, mut record: Record, (found, report): Finding) {
     let (gateway, incoming) = (call.gateway.clone(), &call.incoming);
-    let now = gateway.tasks.find(&gateway, incoming, &record.id).await;
+    let now = gateway.tasks.find(&gateway.caching, incoming, &record.id).await;
     if now.is_some_and(|task| !task.record.is_waiting()) {
         return;
     }

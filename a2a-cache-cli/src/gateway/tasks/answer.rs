@@ -1,7 +1,7 @@
 //! What all the tasks of the hits on one run share.
 
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use a2a_cache::CacheKey;
 use a2a_cache::command::util::{hex_digest, millis, unix_millis};
@@ -10,7 +10,7 @@ use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::recording::{Event, MessageContent, Recording, Stored};
 use serde_json::value::RawValue;
 
-use super::LIFE;
+pub(super) const LIFE: Duration = Duration::from_hours(1);
 
 pub(in crate::gateway) struct Answer {
     /// Names its copy in the cache.

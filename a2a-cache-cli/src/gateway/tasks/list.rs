@@ -218,7 +218,7 @@ impl Listing<'_> {
         let request = self
             .incoming
             .a2a
-            .list_tasks(request_headers::as_caller(self.gateway, self.incoming), &list);
+            .list_tasks(request_headers::as_caller(&self.gateway.caching, self.incoming), &list);
         let response = self.gateway.upstream.send(request).await;
         let (head, body) = response.map_err(|error| self.failure(&error.to_string()))?.into_parts();
         let body = to_bytes(body, MAX_PAGE_BYTES).await;

@@ -13,30 +13,29 @@ mod task;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use a2a_cache::CacheManager;
 use a2a_cache::command::util::{Unpoison, millis};
-use a2a_cache::exchange::content::HIT_MARKER;
 use a2a_cache::exchange::copies::{Copies, Exchange};
 use a2a_cache::exchange::json::Json;
+use a2a_cache::exchange::marker::HIT_MARKER;
 use a2a_cache::exchange::recording::MessageContent;
 use a2a_cache::exchange::send::Replay;
 use axum::body::Body;
 use axum::http::Response;
 
-use self::answer::Answer;
+use self::answer::{Answer, LIFE};
 use self::memory::Memory;
 pub(super) use self::operations::answer;
 use self::redis::SharedTasks;
-use self::task::Summary;
 pub(super) use self::task::{HitTask, Record, State, is_our_context, is_ours};
-use super::Gateway;
+use self::task::{ID_PREFIX, MAX_PER_OWNER, Summary};
 use super::auth::incoming::Incoming;
+use super::caching::Caching;
 
-const LIFE: Duration = Duration::from_hours(1);
-const MAX_PER_OWNER: usize = 10_000;
-const ID_PREFIX: &str = "hit-";
+/// How long after a hit its task may take to reach Redis.
+const ARRIVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct HitTasks {
     memory: Mutex<Memory>,
@@ -68,7 +67,10 @@ impl HitTasks {
         let configuration = send.a2a.send()?.request.configuration.as_ref();
         let body = task.body(&send.a2a, configuration.and_then(|asked| asked.history_length))?;
         if !replay.recording.is_message {
-            self.save(&send.caller.id, task).await;
+            if let Some(shared) = &self.shared {
+                tokio::spawn(shared.write(&send.caller.id, &task.record));
+            }
+            self.memory.lock().unpoison().insert(&send.caller.id, task);
         }
         Some(send.a2a.respond(body))
     }
@@ -98,7 +100,7 @@ impl HitTasks {
         Some(self.memory.lock().unpoison().share(answer, entry))
     }
 
-    /// Adds a task, or replaces the one with its id.
+    /// Adds a task that is no hit yet, or replaces the one with its id, and waits for Redis to have it.
     pub(super) async fn save(&self, owner: &Arc<str>, task: HitTask) {
         if let Some(shared) = &self.shared {
             Box::pin(shared.write(owner, &task.record)).await;
@@ -110,14 +112,25 @@ impl HitTasks {
     /// because it is a gateway too.
     pub(super) async fn find(
         &self,
-        gateway: &Gateway,
+        caching: &Caching,
         request: &Incoming,
         id: &str,
     ) -> Option<HitTask> {
-        if let Some(task) = self.load(&request.caller.id, &[id]).await.pop() {
-            return Some(task);
+        let began = Instant::now();
+        loop {
+            if let Some(task) = self.load(&request.caller.id, &[id]).await.pop() {
+                return Some(task);
+            }
+            // A hit does not wait for its task to reach Redis, so another replica's may be on its way.
+            if self.shared.is_none()
+                || !task::is_newer_than(id, ARRIVAL)
+                || began.elapsed() > ARRIVAL
+            {
+                break;
+            }
+            tokio::time::sleep(ARRIVAL / 50).await;
         }
-        self.load(&request.owner_in_format_1(&gateway.caching), &[id]).await.pop()
+        self.load(&request.owner_in_format_1(caching), &[id]).await.pop()
     }
 
     /// Those of the tasks that `owner` has, in any order.

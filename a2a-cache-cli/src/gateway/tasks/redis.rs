@@ -1,10 +1,11 @@
 //! The records of hits' tasks in Redis, where other replicas find them. One owner's records share a slot.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use a2a_cache::CacheManager;
 use a2a_cache::command::SharedRedis;
 use a2a_cache::command::util::{hex_digest, millis};
+use a2a_cache::exchange::json::Json;
 use redis::{Cmd, FromRedisValue, Script};
 
 use super::task::{self, Position, Record, Summary};
@@ -37,11 +38,19 @@ impl SharedTasks {
 
     /// A reply of the wrong form is `None` too, and no fault of the connection.
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
-        let ask = |mut connection| async move { command.query_async(&mut connection).await };
+        let command = Arc::new(command.clone());
+        let ask = move |mut connection| {
+            let command = command.clone();
+            async move { command.query_async(&mut connection).await }
+        };
         T::from_redis_value(self.redis.send(ask).await?).ok()
     }
 
-    pub(super) async fn write(&self, owner: &str, record: &Record) -> Option<()> {
+    pub(super) fn write(
+        &self,
+        owner: &str,
+        record: &Record,
+    ) -> impl Future<Output = Option<()>> + use<> {
         let prefix = self.prefix(owner);
         let mut call = INSERT.prepare_invoke();
         call.key(format!("{prefix}index"))
@@ -49,11 +58,12 @@ impl SharedTasks {
             .arg(format!("{prefix}task:"))
             .arg(format!("{} {}", record.id, task::context_digest(&record.context_id)))
             .arg((record.created_ms, task::oldest_ms(), millis(LIFE), MAX_PER_OWNER))
-            .arg(serde_json::to_string(record).ok()?);
-        let call = &call;
-        self.redis
-            .send(|mut connection| async move { call.invoke_async(&mut connection).await })
-            .await
+            .arg(Json::of(record).to_string());
+        let call = Arc::new(call);
+        self.redis.send(move |mut connection| {
+            let call = call.clone();
+            async move { call.invoke_async(&mut connection).await }
+        })
     }
 
     /// Format 1 kept answers here, and not in the cache.

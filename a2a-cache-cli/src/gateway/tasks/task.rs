@@ -12,9 +12,13 @@ use a2a_cache_client::non_empty;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::LIFE;
 use super::answer::Answer;
-use super::{ID_PREFIX, LIFE};
 use crate::gateway::dialect::{self, A2aRequest, Operation};
+
+pub(super) const MAX_PER_OWNER: usize = 10_000;
+
+pub(super) const ID_PREFIX: &str = "hit-";
 
 /// A hit's context is a UUID, as some agents want, that starts with these bytes.
 const CONTEXT_PREFIX: [u8; 6] = [0xa2, 0xac, 0xac, 0x4e, 0xc0, 0x17];
@@ -96,6 +100,13 @@ pub(super) fn is_alive(created_ms: u64) -> bool {
 
 pub(in crate::gateway) fn is_ours(task_id: &str) -> bool {
     task_id.strip_prefix(ID_PREFIX).is_some_and(|rest| Uuid::try_parse(rest).is_ok())
+}
+
+/// Whether one of our ids was made within this time, by the time that it holds.
+pub(super) fn is_newer_than(task_id: &str, age: Duration) -> bool {
+    let uuid = task_id.strip_prefix(ID_PREFIX).and_then(|rest| Uuid::try_parse(rest).ok());
+    let made = uuid.and_then(|uuid| u64::try_from(uuid.as_u128() >> 80).ok());
+    made.is_some_and(|made| now_ms().abs_diff(made) < millis(age))
 }
 
 pub(in crate::gateway) fn is_our_context(context_id: &str) -> bool {

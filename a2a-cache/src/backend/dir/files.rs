@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::layout::Layout;
+use super::layout::{Layout, digest_of};
 use crate::backend::BackendError;
 
 const IGNORE_ALL: &[u8] = b"*\n";
@@ -81,4 +81,18 @@ impl Drop for Writer<'_> {
         // Closing is not enough while a child that another thread has forked has the file open.
         _ = self.lock.unlock();
     }
+}
+
+/// The answers' files in an agent's folder.
+pub(super) fn answers_in(agent: &Path) -> Result<Vec<PathBuf>, BackendError> {
+    Ok(list(agent)?.into_iter().filter(|path| digest_of(path).is_some()).collect())
+}
+
+/// The answers' files of all the agents in a namespace's folder.
+pub(super) fn answers_of(namespace: &Path) -> Result<Vec<PathBuf>, BackendError> {
+    let mut paths = Vec::new();
+    for agent in list(namespace)?.iter().filter(|path| path.is_dir()) {
+        paths.extend(answers_in(agent)?);
+    }
+    Ok(paths)
 }

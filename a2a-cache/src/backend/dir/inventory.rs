@@ -28,7 +28,7 @@ impl Inventory for DirBackend {
             None => files::list(&self.layout.root)?,
         };
         for folder in folders.iter().filter(|path| path.is_dir()) {
-            for path in layout::answers_of(folder)? {
+            for path in files::answers_of(folder)? {
                 let bytes = files::read(&path)?.unwrap_or_default();
                 // For a damaged file, the folders' names are all that there is to go by.
                 let (written, agent) = AnswerFile::parse(&bytes).map_or_else(

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::Digest;
 
-use super::files;
-use crate::backend::{BackendError, Slot};
+use crate::backend::Slot;
 use crate::policy::CacheKey;
 use crate::util::digest::digest_parts;
 
@@ -75,18 +74,4 @@ fn safe_name(name: &str) -> String {
 pub(super) fn digest_of(path: &Path) -> Option<[u8; 32]> {
     let (name, mut digest) = (path.file_name()?.to_str()?, [0; 32]);
     hex::decode_to_slice(name.strip_suffix(".json")?, &mut digest).ok().map(|()| digest)
-}
-
-/// The answers' files in an agent's folder.
-pub(super) fn answers_in(agent: &Path) -> Result<Vec<PathBuf>, BackendError> {
-    Ok(files::list(agent)?.into_iter().filter(|path| digest_of(path).is_some()).collect())
-}
-
-/// The answers' files of all the agents in a namespace's folder.
-pub(super) fn answers_of(namespace: &Path) -> Result<Vec<PathBuf>, BackendError> {
-    let mut paths = Vec::new();
-    for agent in files::list(namespace)?.iter().filter(|path| path.is_dir()) {
-        paths.extend(answers_in(agent)?);
-    }
-    Ok(paths)
 }

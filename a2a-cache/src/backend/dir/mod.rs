@@ -15,19 +15,20 @@ mod inventory;
 mod layout;
 mod lease;
 mod log;
+mod time;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use self::answer::AnswerFile;
 use self::files::Writer;
 use self::layout::Layout;
 use self::lease::Lease;
 use self::log::Log;
+use self::time::{ms_after, now_ms};
 use super::{Backend, BackendError, Changes, Claim, Invalidation, Release, Slot};
 use crate::policy::Target;
-use crate::util::clock::{millis, unix_millis};
 
 /// Generous, since a test on a busy machine must not miss a recording that is there.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -64,8 +65,8 @@ impl DirBackend {
     ) -> Result<(), BackendError> {
         let paths = match target {
             Target::Key(key) => vec![self.layout.answer(namespace, key)],
-            Target::Agent(agent) => layout::answers_in(&self.layout.agent(namespace, agent))?,
-            Target::Tag(_) | Target::All => layout::answers_of(&self.layout.namespace(namespace))?,
+            Target::Agent(agent) => files::answers_in(&self.layout.agent(namespace, agent))?,
+            Target::Tag(_) | Target::All => files::answers_of(&self.layout.namespace(namespace))?,
         };
         for path in paths {
             if let Target::Tag(tag) = target {
@@ -155,12 +156,4 @@ impl Backend for DirBackend {
     fn file(&self, slot: &Slot) -> Option<PathBuf> {
         Some(self.layout.answer(&slot.namespace, &slot.key))
     }
-}
-
-fn now_ms() -> u64 {
-    unix_millis(SystemTime::now())
-}
-
-fn ms_after(duration: Duration) -> u64 {
-    now_ms().saturating_add(millis(duration))
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, params};
 use serde::Deserialize;
 
-use super::DiskBackend;
-use super::file::{Fault, File};
+use super::fault::Fault;
+use super::file::File;
 use super::tables::{INDEX_BYTES, Result, execute, one, tidy};
 use crate::policy::Spending;
 use crate::policy::worth::{self, Cost, PROVEN_PART, RECENT_PART, TypicalCost};
@@ -48,7 +48,7 @@ impl<'a> Ranks<'a> {
     /// Runs `change`, and saves what it did to the clock and the typical costs.
     pub(super) fn update(
         db: &'a Connection,
-        backend: &'a DiskBackend,
+        file: &'a File,
         change: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         if one::<(i64,)>(db, "SELECT 1 FROM sqlite_schema WHERE name = 'ranks'", [])?.is_none() {
@@ -58,7 +58,7 @@ impl<'a> Ranks<'a> {
         let (clock, ranked_up_to, typical): (f64, i64, String) =
             one(db, sql, [])?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
         let typical = serde_json::from_str(&typical).unwrap_or_default();
-        let (file, room) = (&*backend.file, backend.room());
+        let room = file.room();
         let mut ranks = Self { db, file, room, clock, ranked_up_to, typical };
         change(&mut ranks)?;
         let typical = serde_json::to_string(&ranks.typical).unwrap_or_default();
@@ -206,18 +206,18 @@ fn weight(length: usize) -> u64 {
     length as u64 + 256
 }
 
-impl DiskBackend {
+impl File {
     /// Writes the counted hits for up to `limit`. What is left, or can't be written without waiting
     /// for another writer, stays for the next time.
     pub(super) fn write_hits(&self, limit: Duration) {
-        let batch = usize::try_from(self.file.wal_bytes / INDEX_BYTES).unwrap_or(usize::MAX);
+        let batch = usize::try_from(self.wal_bytes / INDEX_BYTES).unwrap_or(usize::MAX);
         let write = |ranks: &mut Ranks<'_>| {
-            let mut hits = self.file.hits.take_some(batch).into_iter();
+            let mut hits = self.hits.take_some(batch).into_iter();
             hits.try_for_each(|(id, hits)| ranks.add_hits(id, hits))
         };
         let start = Instant::now();
-        while !self.file.is_borrowed && !self.file.hits.is_empty() && start.elapsed() < limit {
-            if self.file.write_now(|db| Ranks::update(db, self, write)).is_none() {
+        while !self.is_borrowed && !self.hits.is_empty() && start.elapsed() < limit {
+            if self.write_now(|db| Ranks::update(db, self, write)).is_none() {
                 return;
             }
         }

@@ -1,68 +1,32 @@
 //! The SQLite file: opening it, knowing it for ours, and starting it afresh when it is damaged.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
+use super::fault::{FORMAT, Fault};
 use super::hits::Hits;
 use super::platform;
-use super::wal::{self, Checkpoint};
+use super::wal::{self, BUSY_WAIT, Checkpoint};
 use crate::backend::BackendError;
 use crate::policy::worth::PastDemand;
 use crate::util::sync::Unpoison;
 
 /// "A2AC", in the header of every file that is ours.
 const APPLICATION_ID: i32 = 0x4132_4143;
-const FORMAT: i32 = 1;
-pub(super) const BUSY_WAIT: Duration = Duration::from_secs(5);
 /// How long a write waits for the readers that keep the write-ahead log from being emptied.
 const READER_WAIT: Duration = Duration::from_secs(2);
 const MAX_IDLE: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error(
-        "it is not an a2a-cache file, or its header is damaged; delete it or choose another path"
-    )]
-    Foreign,
-    #[error("it is in format {0}, and this release reads format {FORMAT}")]
-    Format(i32),
-    #[error("the entry is too large for its bound")]
-    TooLarge,
-    #[error(
-        "another connection has a transaction open, so the write-ahead log can't be folded into the file"
-    )]
-    Held,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Sql(#[from] rusqlite::Error),
-}
-
-impl Fault {
-    fn code(&self) -> Option<ErrorCode> {
-        if let Self::Sql(error) = self { error.sqlite_error_code() } else { None }
-    }
-
-    /// Our statements are right for our schema, so a complaint about them means damage too.
-    fn is_damage(&self) -> bool {
-        use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
-        matches!(self, Self::Sql(_))
-            && matches!(
-                self.code(),
-                None | Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown)
-            )
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct File {
     path: PathBuf,
+    /// The bound on the file and its write-ahead log together.
+    pub max_bytes: u64,
     /// The size at which the write-ahead log is folded into the file.
     pub wal_bytes: u64,
     /// Whether it is only being looked into, and so is neither made ours nor emptied.
@@ -97,16 +61,23 @@ impl Pool {
 }
 
 impl File {
-    pub(super) fn new(path: PathBuf, wal_bytes: u64) -> Self {
+    pub(super) fn new(path: PathBuf, max_bytes: u64) -> Self {
         Self {
             path,
-            wal_bytes,
+            max_bytes,
+            wal_bytes: (max_bytes / 16).min(4 << 20),
             is_borrowed: false,
             hits: Hits::default(),
             evicted: Mutex::default(),
             pool: Mutex::default(),
             writing: Mutex::default(),
         }
+    }
+
+    /// How many bytes the file's pages may take.
+    pub(super) fn room(&self) -> u64 {
+        // The log grows to twice its size and one transaction, and there is its index besides.
+        self.max_bytes - 4 * self.wal_bytes
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -333,7 +304,7 @@ impl File {
 }
 
 /// The application id and the format.
-fn header(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
+pub(super) fn header(connection: &Connection) -> rusqlite::Result<(i32, i32)> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get(0));
     Ok((pragma("application_id")?, pragma("user_version")?))
 }

@@ -11,10 +11,10 @@ use crate::policy::CacheKey;
 impl DiskBackend {
     /// Leaves a damaged or empty file as it is.
     pub(crate) fn inspecting(path: &str) -> Self {
-        let Self { file, max_bytes, timeout } = Self::new(path);
-        let mut file = File::new(file.path().to_owned(), file.wal_bytes);
+        let Self { file, timeout } = Self::new(path);
+        let mut file = File::new(file.path().to_owned(), file.max_bytes);
         file.is_borrowed = true;
-        Self { file: Arc::new(file), max_bytes, timeout }
+        Self { file: Arc::new(file), timeout }
     }
 }
 

@@ -1,12 +1,13 @@
 //! Answers in a SQLite file.
 
-mod batch;
 mod eviction;
+mod fault;
 mod file;
 mod hits;
 #[cfg(feature = "__command")]
 mod inventory;
 mod platform;
+mod row;
 mod sweep;
 mod tables;
 mod totals;
@@ -16,14 +17,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::fault::Fault;
 use self::file::File;
-use self::tables::Row;
+use self::row::Row;
 use super::contract::{DEFAULT_TIMEOUT, usable_timeout};
 use super::{
     Backend, BackendError, Caller, Changes, Claim, Invalidation, QuickRead, Release, Slot,
+    TotalsAddition,
 };
 
 const MIN_BYTES: u64 = 1 << 20;
+/// A larger batch is cut up, so that no transaction holds up other writers for long.
+const ITEMS_PER_TRANSACTION: usize = 512;
 /// How long writing the counted hits may hold up a request for changes.
 const HITS_TIME_PER_POLL: Duration = Duration::from_millis(20);
 const HITS_TIME_AT_CLOSE: Duration = Duration::from_millis(500);
@@ -43,7 +48,6 @@ const HITS_TIME_AT_CLOSE: Duration = Duration::from_millis(500);
 #[must_use]
 pub struct DiskBackend {
     file: Arc<File>,
-    max_bytes: u64,
     timeout: Duration,
 }
 
@@ -66,13 +70,7 @@ impl DiskBackend {
     }
 
     fn sized(path: PathBuf, max_bytes: u64, timeout: Duration) -> Self {
-        Self { file: Arc::new(File::new(path, (max_bytes / 16).min(4 << 20))), max_bytes, timeout }
-    }
-
-    /// How many bytes the file's pages may take.
-    fn room(&self) -> u64 {
-        // The log grows to twice its size and one transaction, and there is its index besides.
-        self.max_bytes - 4 * self.file.wal_bytes
+        Self { file: Arc::new(File::new(path, max_bytes)), timeout }
     }
 }
 
@@ -95,7 +93,7 @@ impl Backend for DiskBackend {
         holder: &str,
         release: Release<'_>,
     ) -> Result<bool, BackendError> {
-        self.file.write(false, |db| Row::new(db, slot).release(holder, release, self))
+        self.file.write(false, |db| Row::new(db, slot).release(holder, release, &self.file))
     }
 
     fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
@@ -111,7 +109,7 @@ impl Backend for DiskBackend {
             _ = self.file.write(false, |db| tables::tidy(db, self.file.wal_bytes));
         }
         if cursor.is_some() {
-            self.write_hits(HITS_TIME_PER_POLL);
+            self.file.write_hits(HITS_TIME_PER_POLL);
         }
         self.file.read(|db| tables::changes(db, namespace, cursor))
     }
@@ -121,7 +119,7 @@ impl Backend for DiskBackend {
     }
 
     fn close(&self) -> Result<(), BackendError> {
-        self.write_hits(HITS_TIME_AT_CLOSE);
+        self.file.write_hits(HITS_TIME_AT_CLOSE);
         self.file.close()
     }
 
@@ -133,5 +131,71 @@ impl Backend for DiskBackend {
         let read = (caller == Caller::Thread)
             .then(|| self.file.read_now(|db| Row::new(db, slot).get(&self.file.hits)));
         Box::pin(std::future::ready(read.flatten().map(Ok)))
+    }
+
+    fn batch_size(&self) -> usize {
+        ITEMS_PER_TRANSACTION
+    }
+
+    fn get_many(&self, slots: &[&Slot]) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
+        self.file.read(|connection| {
+            let db = connection.transaction()?;
+            slots.iter().map(|slot| Row::new(&db, slot).get(&self.file.hits)).collect()
+        })
+    }
+
+    fn claim_many(
+        &self,
+        leases: &[(&Slot, &str)],
+        term: Duration,
+    ) -> Result<Vec<Claim>, BackendError> {
+        self.file.write(false, |db| {
+            leases.iter().map(|(slot, holder)| Row::new(db, slot).claim(holder, term)).collect()
+        })
+    }
+
+    fn renew_many(&self, leases: &[(&Slot, &str)], term: Duration) -> Result<(), BackendError> {
+        self.file.write(false, |db| {
+            leases.iter().try_for_each(|(slot, holder)| Row::new(db, slot).renew(holder, term))
+        })
+    }
+
+    fn release_many(
+        &self,
+        leases: &[(&Slot, &str, Release<'_>)],
+    ) -> Result<Vec<bool>, BackendError> {
+        if let [(slot, holder, release)] = leases {
+            return Ok(vec![self.release(slot, holder, *release)?]);
+        }
+        let outcomes = self.file.write(false, |db| {
+            let release = |(slot, holder, release): &(&Slot, &str, Release<'_>)| {
+                // An entry that is too large is undone alone, with whatever was deleted to fit it.
+                db.execute_batch("SAVEPOINT item")?;
+                let outcome = Row::new(db, slot).release(holder, *release, &self.file);
+                match outcome {
+                    Ok(_) => db.execute_batch("RELEASE item")?,
+                    Err(Fault::TooLarge) => db.execute_batch("ROLLBACK TO item; RELEASE item")?,
+                    Err(fault) => return Err(fault),
+                }
+                Ok(outcome)
+            };
+            leases.iter().map(release).collect::<Result<Vec<_>, _>>()
+        })?;
+        outcomes.into_iter().collect::<Result<_, _>>().map_err(|fault| self.file.explain(&fault))
+    }
+
+    fn add_totals(&self, addition: &TotalsAddition) -> Result<bool, BackendError> {
+        totals::add_to_day(&self.file, addition).map(|()| true)
+    }
+
+    fn add_hits(&self, hits: &[(Slot, u32)]) -> Result<bool, BackendError> {
+        self.file.read(|db| {
+            for (slot, hits) in hits {
+                if let Some(id) = Row::new(db, slot).id()? {
+                    self.file.hits.add(id, *hits);
+                }
+            }
+            Ok(true)
+        })
     }
 }

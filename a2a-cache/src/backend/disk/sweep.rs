@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::file::{Fault, File};
+use super::fault::Fault;
+use super::file::File;
 use super::tables;
 use super::wal::Checkpoint;
 use crate::backend::BackendError;

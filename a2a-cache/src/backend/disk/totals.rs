@@ -1,11 +1,11 @@
-//! Daily totals, in tables of their own. The first addition makes them, and earlier releases ignore them.
+//! Daily totals, in tables of their own. The first addition makes them.
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::DiskBackend;
-use super::file::Fault;
+use super::fault::Fault;
+use super::file::File;
 use crate::backend::BackendError;
-use crate::backend::totals::{Addition, DAYS_KEPT, Figures, KeepsTotals};
+use crate::backend::totals::{DAYS_KEPT, Figures, TotalsAddition};
 
 /// `1` is the format.
 const SCHEMA: &str = "
@@ -22,26 +22,27 @@ const ADDITIONS_REMEMBERED: u32 = 1000;
 /// The totals may take one part in this many of the file. Past that, the oldest days go early.
 const SHARE_OF_FILE: u64 = 8;
 
-impl KeepsTotals for DiskBackend {
-    fn add_totals(&self, addition: &Addition) -> Result<(), BackendError> {
-        self.file.follow_path();
-        // The last addition may come after the manager is dropped, and must not bring a deleted file back.
-        if !self.file.path().exists() {
-            return Err(BackendError::Refused("its file has been deleted".to_owned()));
-        }
-        self.file.write(false, |db| {
-            db.execute_batch(SCHEMA)?;
-            if note_number(db, addition)? {
-                add(db, addition)?;
-                drop_old_days(db, addition, self.room() / SHARE_OF_FILE)?;
-            }
-            Ok(())
-        })
+pub(super) fn add_to_day(file: &File, addition: &TotalsAddition) -> Result<(), BackendError> {
+    file.follow_path();
+    // The last addition may come after the manager is dropped, and must not bring a deleted file back.
+    if !file.path().exists() {
+        return Err(BackendError::Refused("its file has been deleted".to_owned()));
     }
+    file.write(false, |db| {
+        db.execute_batch(SCHEMA)?;
+        if note_number(db, addition)? {
+            add(db, addition)?;
+            drop_old_days(db, addition, file.room() / SHARE_OF_FILE)?;
+        }
+        Ok(())
+    })
 }
 
 /// Returns whether the addition is new.
-fn note_number(db: &Connection, Addition { writer, number, .. }: &Addition) -> Result<bool, Fault> {
+fn note_number(
+    db: &Connection,
+    TotalsAddition { writer, number, .. }: &TotalsAddition,
+) -> Result<bool, Fault> {
     let known = "SELECT 1 FROM totals_1_writers WHERE writer = ?1 AND number >= ?2";
     if db.prepare(known)?.exists(params![writer, number])? {
         return Ok(false);
@@ -53,7 +54,10 @@ fn note_number(db: &Connection, Addition { writer, number, .. }: &Addition) -> R
     Ok(true)
 }
 
-fn add(db: &Connection, Addition { namespace, day, agents, .. }: &Addition) -> Result<(), Fault> {
+fn add(
+    db: &Connection,
+    TotalsAddition { namespace, day, agents, .. }: &TotalsAddition,
+) -> Result<(), Fault> {
     let mut read = db
         .prepare("SELECT figures FROM totals_1 WHERE day = ?1 AND namespace = ?2 AND agent = ?3")?;
     let mut write = db.prepare("REPLACE INTO totals_1 VALUES (?1, ?2, ?3, ?4)")?;
@@ -72,7 +76,7 @@ fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Figures> {
     Ok(serde_json::from_slice(json).unwrap_or_default())
 }
 
-fn drop_old_days(db: &Connection, addition: &Addition, max_bytes: u64) -> Result<(), Fault> {
+fn drop_old_days(db: &Connection, addition: &TotalsAddition, max_bytes: u64) -> Result<(), Fault> {
     // A manager whose clock is ahead must not delete other namespaces' days.
     let old = params![addition.day.first_of_last(DAYS_KEPT).0, addition.namespace];
     db.execute("DELETE FROM totals_1 WHERE day < ?1 AND namespace = ?2", old)?;

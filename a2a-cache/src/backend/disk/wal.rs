@@ -6,7 +6,9 @@ use std::{fs, io, thread};
 
 use rusqlite::Connection;
 
-use super::file::{BUSY_WAIT, Fault};
+use super::fault::Fault;
+
+pub(super) const BUSY_WAIT: Duration = Duration::from_secs(5);
 
 const FIRST_ATTEMPT: Duration = Duration::from_millis(10);
 const LONGEST_ATTEMPT: Duration = Duration::from_millis(160);

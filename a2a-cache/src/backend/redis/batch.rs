@@ -10,13 +10,12 @@ use futures_util::future::join_all;
 use redis::aio::ConnectionLike;
 use redis::{FromRedisValue, Pipeline, RedisError, RedisResult, Value};
 
-use super::driver::Route;
 use super::lease::{self, Action};
 use super::read::{self, Read};
 use super::{RedisBackend, names};
 use crate::backend::driver::LeaseId;
-use crate::backend::{BackendError, Caller, Slot};
-use crate::redis::Connection;
+use crate::backend::{BackendError, Slot};
+use crate::redis::{Connection, Lane};
 
 const PART_LENGTH: usize = 32;
 
@@ -26,12 +25,12 @@ impl RedisBackend {
     pub(super) async fn read_all(
         &self,
         slots: &[Arc<Slot>],
-        caller: Caller,
+        lane: Lane,
     ) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
         let send = |part: &[usize]| {
             let reads: Vec<_> = part.iter().map(|index| Read::new(&slots[*index])).collect();
-            let (namespace, route) = (&slots[0].namespace, Route::For(caller));
-            async move { self.send(namespace, route, |redis| read::run(redis, &reads)).await }
+            let namespace = &slots[0].namespace;
+            async move { self.send(namespace, lane, |redis| read::run(redis, &reads)).await }
         };
         let parts = parts(slots.iter().map(|slot| &**slot));
         self.gather(parts, send).await
@@ -41,10 +40,10 @@ impl RedisBackend {
     pub(super) async fn on_leases<T: FromRedisValue>(
         &self,
         calls: &[Call<'_>],
-        route: Route,
+        lane: Lane,
     ) -> Result<Vec<Result<T, BackendError>>, BackendError> {
         if let [(lease, action)] = calls {
-            return Ok(vec![unless_outage(self.on_lease(lease, *action, route).await)?]);
+            return Ok(vec![unless_outage(self.on_lease(lease, *action, lane).await)?]);
         }
         let send = |part: &[usize]| {
             let part: Vec<_> = part.iter().map(|index| calls[*index]).collect();
@@ -54,13 +53,14 @@ impl RedisBackend {
             }
             async move {
                 let namespace = &calls[0].0.slot.namespace;
-                self.send(namespace, route, |redis| invoke_all(redis, &pipeline, &part)).await
+                self.send(namespace, lane, |redis| invoke_all(redis, &pipeline, &part)).await
             }
         };
+        let generation = self.link.generation();
         let parts = parts(calls.iter().map(|(lease, _)| &*lease.slot));
         let replies = Box::pin(self.gather(parts, send)).await?.into_iter().map(|reply| {
             let reply = reply.and_then(|value| Ok(T::from_redis_value(value)?));
-            unless_outage(reply.map_err(|error| self.link.fault(&error)))
+            unless_outage(reply.map_err(|error| self.link.fault(generation, &error)))
         });
         replies.collect()
     }

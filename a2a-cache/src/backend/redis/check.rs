@@ -8,12 +8,12 @@ use sha2::{Digest, Sha256};
 
 use super::lease::{self, Action};
 use super::names::{self, Keys};
-use super::read::Read;
+use super::read::{self, Read};
 use super::{log, sweep};
 use crate::backend::driver::{ClaimMode, LeaseId};
-use crate::backend::{BackendError, Release, Slot};
+use crate::backend::{Release, Slot};
 use crate::policy::{CacheKey, Ttl};
-use crate::redis::{Blocking, Link, is_slot_moving};
+use crate::redis::{Connection, Link, is_slot_moving};
 use crate::util::ids::unique_id;
 
 const AGENT: &str = "a2a-cache-check";
@@ -31,35 +31,36 @@ pub(super) fn trial_leases(link: &Link, namespace: &str) -> impl Iterator<Item =
     })
 }
 
-pub(super) fn run(link: &Link, namespace: &str) -> Result<(), BackendError> {
-    link.run(|redis| {
-        if !link.is_cluster() {
-            // A node of a cluster refuses keys of several shards, which shows that the URL is wrong.
-            let keys: Vec<_> = names::SHARDS.chars().map(|s| names::prefix(namespace, s)).collect();
-            redis::cmd("MGET").arg(keys).exec(redis)?;
-        }
-        trial_leases(link, namespace).try_for_each(|lease| match try_out(redis, &lease) {
+pub(super) async fn run(mut redis: Connection, namespace: &str) -> RedisResult<()> {
+    if !redis.is_cluster() {
+        // A node of a cluster refuses keys of several shards, which shows that the URL is wrong.
+        let keys: Vec<_> = names::SHARDS.chars().map(|s| names::prefix(namespace, s)).collect();
+        redis::cmd("MGET").arg(keys).exec_async(&mut redis).await?;
+    }
+    for lease in trial_leases(redis.link(), namespace) {
+        match try_out(&mut redis, &lease).await {
             // A server that is full, or is moving a slot, still serves hits and invalidations.
-            Err(error) if error.code() == Some("OOM") || is_slot_moving(&error) => Ok(()),
-            outcome => outcome,
-        })
-    })
+            Err(error) if error.code() == Some("OOM") || is_slot_moving(&error) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
-fn try_out(redis: &mut Blocking, id: &LeaseId) -> RedisResult<()> {
+async fn try_out(redis: &mut Connection, id: &LeaseId) -> RedisResult<()> {
     let keys = Keys::new(&id.slot.namespace, &id.slot.key);
     let clean_up = redis::cmd("UNLINK").arg(keys.lease()).arg(keys.entry()).take();
     // Tried first, so that a user who may not delete leaves nothing behind.
-    clean_up.exec(redis)?;
-    Read::new(&id.slot).command().exec(redis)?;
-    sweep::batch(redis, keys.prefix(), 0, &keys.entry())?;
+    clean_up.exec_async(redis).await?;
+    read::run(redis.clone(), &[Read::new(&id.slot)]).await?;
+    sweep::batch(keys.prefix(), 0, &keys.entry()).invoke_async::<()>(redis).await?;
     let store = Release::Stored { entry: b"{}", keep: Ttl::After(Duration::from_millis(1)) };
     let claim = Action::Claim(TERM, ClaimMode::AndRead);
     for action in [claim, Action::Renew(TERM), Action::Release(store)] {
-        lease::call(id, action).invoke::<()>(redis)?;
+        lease::call(id, action).invoke_async::<()>(redis).await?;
     }
     // The lease's key is free again, and serves for a log.
-    let appended = log::trial_append(&keys.lease()).invoke(redis);
-    clean_up.exec(redis)?;
+    let appended = log::trial_append(&keys.lease()).invoke_async(redis).await;
+    clean_up.exec_async(redis).await?;
     appended
 }

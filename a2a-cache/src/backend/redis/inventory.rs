@@ -3,15 +3,15 @@
 //! The commands go as scripts, whose keys pick the node of a cluster.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::RangeInclusive;
 
 use redis::cluster_routing::Slot;
-use redis::{FromRedisValue, InfoDict, Script, Value};
+use redis::{FromRedisValue, InfoDict, ParsingError, Script, Value};
 
 use super::{RedisBackend, names};
 use crate::backend::totals::{Day, DayTotals};
 use crate::backend::{BackendError, Inventory, Risk};
 use crate::policy::CacheKey;
-use crate::redis::is_slot_moving;
 
 const SCAN: &str =
     "return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000, 'TYPE', 'string')";
@@ -29,34 +29,37 @@ impl RedisBackend {
         if !self.link.is_cluster() {
             return Ok(keys.take(1).collect());
         }
-        let masters = self.link.run(|redis| {
-            let mut masters = BTreeMap::<String, HashSet<Slot>>::new();
-            for mut range in redis::cmd("CLUSTER").arg("SLOTS").query::<Vec<Vec<Value>>>(redis)? {
-                range.truncate(3);
-                let (first, last, mut master) =
-                    <(u16, u16, Vec<Value>)>::from_redis_value(Value::Array(range))?;
-                master.truncate(3);
-                let (_, _, id) = <(Value, Value, String)>::from_redis_value(Value::Array(master))?;
-                masters.entry(id).or_default().extend((first..=last).filter_map(Slot::new));
-            }
-            Ok(masters)
-        })?;
-        self.link.run(|redis| {
-            let mut settled_keys_in = |slots: &HashSet<Slot>| {
-                let candidates =
-                    keys.clone().filter(|pair| slots.contains(&Slot::for_key(&pair[0])));
-                let mut outcome = Ok(Default::default());
-                for pair in candidates.take(SLOTS_TRIED) {
-                    outcome = redis::cmd("MGET").arg(&pair).exec(redis).map(|()| pair);
-                    if !outcome.as_ref().is_err_and(is_slot_moving) {
-                        break;
-                    }
+        let mut masters = BTreeMap::<String, HashSet<Slot>>::new();
+        for range in
+            self.wait(self.link.query::<Vec<Vec<Value>>>(redis::cmd("CLUSTER").arg("SLOTS")))?
+        {
+            let unreadable = |error: ParsingError| BackendError::Unavailable(error.to_string());
+            let (id, slots) = master_of(range).map_err(unreadable)?;
+            masters.entry(id).or_default().extend(slots.filter_map(Slot::new));
+        }
+        let settled_keys_in = |slots: &HashSet<Slot>| {
+            let candidates = keys.clone().filter(|pair| slots.contains(&Slot::for_key(&pair[0])));
+            let mut outcome = Ok(Default::default());
+            for pair in candidates.take(SLOTS_TRIED) {
+                outcome = self.wait(self.link.query(redis::cmd("MGET").arg(&pair))).map(|()| pair);
+                if !matches!(outcome, Err(BackendError::Refused(_))) {
+                    break;
                 }
-                outcome
-            };
-            masters.values().map(&mut settled_keys_in).collect()
-        })
+            }
+            outcome
+        };
+        masters.values().map(settled_keys_in).collect()
     }
+}
+
+/// The master's id and the slots in one item of `CLUSTER SLOTS`.
+fn master_of(mut range: Vec<Value>) -> Result<(String, RangeInclusive<u16>), ParsingError> {
+    range.truncate(3);
+    let (first, last, mut master) =
+        <(u16, u16, Vec<Value>)>::from_redis_value(Value::Array(range))?;
+    master.truncate(3);
+    let (_, _, id) = <(Value, Value, String)>::from_redis_value(Value::Array(master))?;
+    Ok((id, first..=last))
 }
 
 fn risks(info: &InfoDict) -> impl Iterator<Item = Risk> + use<> {
@@ -84,9 +87,8 @@ impl Inventory for RedisBackend {
             let mut cursor = 0_u64;
             loop {
                 let batch: Vec<Vec<u8>>;
-                (cursor, batch) = self
-                    .link
-                    .run(|redis| script.key(&key).arg(cursor).arg(&pattern).invoke(redis))?;
+                (cursor, batch) =
+                    self.wait(self.link.invoke(script.key(&key).arg(cursor).arg(&pattern)))?;
                 for (namespace, key) in batch.iter().filter_map(|name| names::parse_entry(name)) {
                     visit(namespace, key);
                 }
@@ -105,7 +107,7 @@ impl Inventory for RedisBackend {
     fn risks(&self) -> Result<Vec<Risk>, BackendError> {
         let (script, mut found) = (Script::new(INFO), BTreeSet::new());
         for key in self.node_keys()? {
-            match self.link.run(|redis| script.key(&key).invoke(redis)) {
+            match self.wait(self.link.invoke(&script.key(&key))) {
                 Err(BackendError::Refused(_) | BackendError::Denied(_)) => {
                     found.extend([Risk::HiddenSettings]);
                 }

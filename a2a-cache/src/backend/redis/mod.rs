@@ -6,6 +6,7 @@
 //! out of memory, and means that evicting a guard never revives an entry.
 
 mod batch;
+mod blocking;
 mod check;
 mod driver;
 mod heard;
@@ -20,15 +21,12 @@ mod totals;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use self::driver::Route;
-use self::lease::Action;
 use self::log::Logs;
+use super::BackendError;
 use super::contract::DEFAULT_TIMEOUT;
-use super::driver::{BatchProgress, ClaimMode, Driver, LeaseId};
-use super::{Backend, BackendError, Caller, Changes, Claim, Invalidation, Release, Slot};
+use super::driver::{BatchProgress, Driver};
 use crate::error::Error;
 use crate::redis::{Address, Link};
 use crate::util::fork::Process;
@@ -48,8 +46,6 @@ use crate::util::sync::{block_on, within};
 pub struct RedisBackend {
     link: Arc<Link>,
     logs: Arc<Logs>,
-    /// How many reads in a row by sync callers were quick.
-    quick_reads: Arc<AtomicU32>,
     progress: BatchProgress,
     process: Process,
 }
@@ -87,14 +83,13 @@ impl RedisBackend {
         Self {
             link: Link::new(address, timeout),
             logs: Arc::default(),
-            quick_reads: Arc::default(),
             progress: BatchProgress::default(),
             process: Process::default(),
         }
     }
 
     /// This backend, with connections of its own if it was made before a fork.
-    pub(super) fn driver(&self) -> Arc<dyn Driver> {
+    fn driver(&self) -> Arc<dyn Driver> {
         let anew = || Self::at(self.link.address.clone(), self.link.timeout);
         Arc::new(if self.process.has_forked() { anew() } else { self.clone() })
     }
@@ -105,63 +100,6 @@ impl RedisBackend {
         request: impl Future<Output = Result<T, BackendError>>,
     ) -> Result<T, BackendError> {
         block_on(within(self.link.timeout * 2, request)).ok_or_else(BackendError::timeout)?
-    }
-
-    fn wait_on_lease<T: redis::FromRedisValue>(
-        &self,
-        slot: &Slot,
-        holder: &str,
-        action: Action<'_>,
-    ) -> Result<T, BackendError> {
-        let lease = LeaseId { slot: slot.clone().into(), holder: holder.into(), grant: None };
-        self.wait(self.on_lease(&lease, action, Route::For(Caller::Thread)))
-    }
-}
-
-/// For a backend of your own that wraps this one. A manager sends the same requests without blocking.
-impl Backend for RedisBackend {
-    fn get(&self, slot: &Slot) -> Result<Option<Vec<u8>>, BackendError> {
-        self.wait(Driver::get(self, &slot.clone().into(), Caller::Thread))
-    }
-
-    fn claim(&self, slot: &Slot, holder: &str, term: Duration) -> Result<Claim, BackendError> {
-        let claim = Action::Claim(term, ClaimMode::WithoutReading);
-        let ((), lease) = self.wait_on_lease(slot, holder, claim)?;
-        Ok(lease::claim_of(lease).0)
-    }
-
-    fn renew(&self, slot: &Slot, holder: &str, term: Duration) -> Result<(), BackendError> {
-        self.wait_on_lease(slot, holder, Action::Renew(term))
-    }
-
-    fn release(
-        &self,
-        slot: &Slot,
-        holder: &str,
-        release: Release<'_>,
-    ) -> Result<bool, BackendError> {
-        self.wait_on_lease(slot, holder, Action::Release(release))
-    }
-
-    fn invalidate(&self, namespace: &str, invalidation: &Invalidation) -> Result<(), BackendError> {
-        self.wait(Driver::invalidate(self, &namespace.into(), invalidation))
-    }
-
-    fn changes(&self, namespace: &str, cursor: Option<&str>) -> Result<Changes, BackendError> {
-        self.wait(Driver::changes(self, &namespace.into(), cursor))
-    }
-
-    fn check(&self, namespace: &str) -> Result<(), BackendError> {
-        Backend::changes(self, namespace, None)?;
-        check::run(&self.link, namespace)
-    }
-
-    fn sweep(&self, namespace: &str) -> Result<(), BackendError> {
-        sweep::sweep(&self.link, namespace)
-    }
-
-    fn timeout(&self) -> Duration {
-        self.link.timeout
     }
 }
 

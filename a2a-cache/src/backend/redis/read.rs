@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redis::{Cmd, RedisResult};
+use redis::RedisResult;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -18,7 +18,7 @@ pub(super) struct Read {
     guards: Vec<String>,
 }
 
-pub(super) enum ReadReply {
+enum ReadReply {
     Entry(Option<Vec<u8>>),
     /// An entry whose guards are not as expected: it is invalidated, or has other tags, or is corrupt.
     Doubtful(Vec<u8>),
@@ -59,14 +59,8 @@ impl Read {
         [self.keys.entry()].into_iter().chain(guards).collect()
     }
 
-    pub(super) fn command(&self) -> Cmd {
-        let mut command = Cmd::with_capacity(2 + self.guards.len(), 256);
-        command.arg("MGET").arg(self.keys());
-        command
-    }
-
     /// A valid entry starts with exactly its guards' present tokens, so nothing is parsed here.
-    pub(super) fn found(&self, reply: Values) -> ReadReply {
+    fn found(&self, reply: Values) -> ReadReply {
         let mut reply = reply.into_iter();
         let Some(mut stored) = reply.next().flatten() else { return ReadReply::Entry(None) };
         let mut guards = self.guards.iter().zip(reply).enumerate();

@@ -7,7 +7,7 @@ use redis::Script;
 use super::RedisBackend;
 use super::names::escape;
 use crate::backend::BackendError;
-use crate::backend::totals::{Addition, DAYS_KEPT, Day, SECONDS_PER_DAY};
+use crate::backend::totals::{DAYS_KEPT, Day, SECONDS_PER_DAY, TotalsAddition};
 use crate::redis::Lane;
 
 static ADD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("totals.lua")));
@@ -18,8 +18,8 @@ fn key(namespace: &str, day: Day) -> String {
 }
 
 impl RedisBackend {
-    pub(super) async fn add_to_day(&self, addition: &Addition) -> Result<(), BackendError> {
-        let Addition { namespace, writer, number, day, agents } = addition;
+    pub(super) async fn add_to_day(&self, addition: &TotalsAddition) -> Result<(), BackendError> {
+        let TotalsAddition { namespace, writer, number, day, agents } = addition;
         let mut call = ADD.key(key(namespace, *day));
         call.arg(format!("@{writer}")).arg(number).arg(DAYS_KEPT * SECONDS_PER_DAY);
         for (agent, figures) in agents {
@@ -47,7 +47,7 @@ impl RedisBackend {
         day: Day,
     ) -> Result<crate::backend::totals::DayTotals, BackendError> {
         let fields: Vec<(Vec<u8>, Vec<u8>)> =
-            self.link.run(|redis| redis::cmd("HGETALL").arg(key(namespace, day)).query(redis))?;
+            self.wait(self.link.query(redis::cmd("HGETALL").arg(key(namespace, day))))?;
         let mut totals = crate::backend::totals::DayTotals::new();
         let figures = fields.iter().filter_map(|(field, amount)| {
             let (agent, name) = str::from_utf8(field).ok()?.split_once(':')?;

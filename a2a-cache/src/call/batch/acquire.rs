@@ -12,21 +12,16 @@
 
 use std::sync::Arc;
 
-use super::run::BatchRun;
+use super::run::{Answers, BatchRun};
 use super::together::DroppedTogether;
 use crate::backend::Caller;
 use crate::call::flight::{CallFlight, CallWork};
-use crate::call::guard::Run;
-use crate::call::guard::UncachedCall;
+use crate::call::guard::{Run, UncachedCall};
 use crate::call::outcome::{Attempt, Outcome, RunPermit};
-use crate::call::{Call, Context, PendingCall, StallDetector};
-use crate::memory::Entry;
+use crate::call::{Call, Context, PendingCall, Polling, StallDetector};
 use crate::policy::MissCause;
 use crate::shared::Dispatch;
 use crate::util::sync::Boxed;
-
-/// Answers, each with its item's position.
-pub(super) type Answers = Vec<(usize, Arc<Entry>)>;
 
 struct Item {
     position: usize,
@@ -67,9 +62,9 @@ pub(super) async fn all(
     let dispatch = first.shared().map(|shared| Dispatch::gathered(shared, calls.len()));
     let dispatch = dispatch.unwrap_or_default();
 
+    let polling = Polling { caller, stall, dispatch: dispatch.clone(), is_item: true };
     let begin = |(position, mut call): (usize, Call)| -> Boxed<_> {
-        (call.caller, call.stall, call.dispatch) = (caller, stall.clone(), dispatch.clone());
-        (call.context.inside, call.is_item) = (Some(flight.clone()), true);
+        (call.polling, call.context.inside) = (polling.clone(), Some(flight.clone()));
         Box::pin(async move { Box::new(Item { position, attempt: call.begin().await, call }) })
     };
     let items =
@@ -98,10 +93,7 @@ impl Item {
         self.call.key.name.digest_bytes()
     }
 
-    fn acquire(
-        mut self: Box<Self>,
-        waits_if_busy: bool,
-    ) -> Boxed<(Box<Self>, Option<Outcome<RunPermit>>)> {
+    fn acquire(mut self: Box<Self>, waits_if_busy: bool) -> Boxed<(Box<Self>, Outcome<RunPermit>)> {
         self.attempt.waits_if_busy = waits_if_busy;
         Box::pin(async move {
             let acquired = self.call.acquire(&mut self.attempt).await;
@@ -116,7 +108,7 @@ impl Rounds {
         open.sort_unstable_by(|a, b| a.rank().cmp(b.rank()));
         while let Some(busy) = self.try_all(&mut open).await {
             let (item, acquired) = busy.acquire(true).await;
-            if matches!(&acquired, Some(Outcome::Run(permit)) if permit.avoids_a_deadlock()) {
+            if matches!(&acquired, Outcome::Run(permit) if permit.avoids_a_deadlock()) {
                 // The other run waits for this batch, and may hold any number of its items.
                 for item in &mut open {
                     item.attempt.never_wait(MissCause::Reentered);
@@ -135,8 +127,8 @@ impl Rounds {
         for (item, acquired) in tried {
             if first_busy.is_none() {
                 first_busy = self.keep(item, acquired);
-            } else if let Some(Outcome::Answer(entry)) = acquired {
-                self.answers.push((item.position, entry));
+            } else if let Outcome::Answer(answer) = acquired {
+                self.answers.push((item.position, answer.entry));
             } else {
                 open.push(item);
             }
@@ -145,13 +137,13 @@ impl Rounds {
     }
 
     /// Gives the item back if it is busy.
-    fn keep(&mut self, item: Box<Item>, acquired: Option<Outcome<RunPermit>>) -> Option<Box<Item>> {
+    fn keep(&mut self, item: Box<Item>, acquired: Outcome<RunPermit>) -> Option<Box<Item>> {
         match acquired {
-            Some(Outcome::Answer(entry)) => self.answers.push((item.position, entry)),
-            Some(Outcome::Run(permit)) => self.held.items.push((item, permit)),
-            None => return Some(item),
-            Some(Outcome::NotRecorded(failure)) => failure.panic(),
-            Some(Outcome::Live(_)) => unreachable!("only a stream's call reads live"),
+            Outcome::Answer(answer) => self.answers.push((item.position, answer.entry)),
+            Outcome::Run(permit) => self.held.items.push((item, permit)),
+            Outcome::Busy => return Some(item),
+            Outcome::NotRecorded(failure) => failure.panic(),
+            Outcome::Live(_) => unreachable!("only a stream's call reads live"),
         }
         None
     }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use self::run::BatchRun;
+pub use self::run::Missing;
 use super::guard::End;
 use super::{CachedRun, Lookup, Miss, PendingCall, StallDetector};
 use crate::backend::Caller;
@@ -71,23 +72,6 @@ impl<T, E> BatchOutput for Result<Vec<T>, E> {
 
     fn from_items(items: Vec<T>) -> Self {
         Ok(items)
-    }
-}
-
-/// The positions of the items that the handler is to be given, in ascending order.
-pub struct Missing(Vec<usize>);
-
-impl Missing {
-    /// The missing ones of `items`.
-    #[must_use]
-    pub fn keep<I>(self, items: Vec<I>) -> Vec<I> {
-        let mut missing = self.0.into_iter().peekable();
-        let items = items.into_iter().enumerate();
-        items.filter_map(|(at, item)| missing.next_if_eq(&at).map(|_| item)).collect()
-    }
-
-    pub(crate) fn positions(self) -> impl Iterator<Item = usize> {
-        self.0.into_iter()
     }
 }
 

@@ -4,18 +4,19 @@ use std::cmp::Reverse;
 use std::pin::pin;
 use std::sync::Arc;
 
-use super::Missing;
-use super::acquire::Answers;
 use super::together::DroppedTogether;
+use crate::call::active_run::ActiveRun;
 use crate::call::flight::CallFlight;
 use crate::call::guard::{End, Run};
-use crate::call::run_state::ActiveRun;
 use crate::call::{CachedRun, Context};
 use crate::memory::Entry;
 use crate::policy::Spending;
 use crate::shared::Hold;
 use crate::util::sync::Boxed;
 use crate::value::ResultPart;
+
+/// Answers, each with its item's position.
+pub(super) type Answers = Vec<(usize, Arc<Entry>)>;
 
 pub(super) struct BatchRun {
     /// Each item's position and run, from the last position to the first.
@@ -113,5 +114,22 @@ impl BatchRun {
             }
         }
         (answers.len() == count).then_some(answers)
+    }
+}
+
+/// The positions of the items that the handler is to be given, in ascending order.
+pub struct Missing(Vec<usize>);
+
+impl Missing {
+    /// The missing ones of `items`.
+    #[must_use]
+    pub fn keep<I>(self, items: Vec<I>) -> Vec<I> {
+        let mut missing = self.0.into_iter().peekable();
+        let items = items.into_iter().enumerate();
+        items.filter_map(|(at, item)| missing.next_if_eq(&at).map(|_| item)).collect()
+    }
+
+    pub(crate) fn positions(self) -> impl Iterator<Item = usize> {
+        self.0.into_iter()
     }
 }

@@ -1,18 +1,13 @@
 //! The stream that a caller gets.
 
-use std::iter::Map;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
-use std::vec;
 
 use futures_core::Stream;
 
-use super::reader::LiveStream;
-use super::{LiveRun, Opened, Plan, Solo};
-use crate::call::guard::Run;
-use crate::call::outcome::Outcome;
-use crate::util::sync::{Boxed, Unpoison};
+use super::plan::State;
+use crate::util::sync::Unpoison;
 use crate::value::Storable;
 
 /// The items of a cached stream. It is `Unpin`, and is `Send` and `Sync` if the handler's is `Send`.
@@ -21,25 +16,6 @@ pub struct CachedStream<S, I, T>(
     /// Never locked. It is here to make the stream `Sync`.
     Mutex<State<S, I, T>>,
 );
-
-pub(super) enum State<S, I, T> {
-    /// A miss that has yet to learn whether it will run.
-    Pending {
-        step: Boxed<Outcome<Box<Run>>>,
-        plan: Plan<S, I, T>,
-        /// The handler's stream, which is polled only if the call runs.
-        source: Option<Pin<Box<S>>>,
-        opened: Opened,
-        /// The run that was under way at the call. It must not stop before this stream has joined it.
-        _kept_alive: Option<Arc<dyn LiveRun>>,
-    },
-    Replaying(Map<vec::IntoIter<T>, fn(T) -> I>),
-    Solo(Box<Solo<S, I, T>>),
-    Live(LiveStream<I>),
-    Ended,
-    /// It must not pass for having ended.
-    Panicked,
-}
 
 impl<S, I, T> From<State<S, I, T>> for CachedStream<S, I, T> {
     fn from(state: State<S, I, T>) -> Self {

@@ -22,9 +22,7 @@ use foldhash::HashMap;
 use futures_core::Stream;
 
 use super::Items;
-use super::reader::{Joiner, Reader, ReadingCall};
 use super::recorder::{Event, Recorder};
-use crate::call::Call;
 use crate::error::StreamError;
 use crate::policy::Spending;
 use crate::shared::Dependency;
@@ -40,12 +38,6 @@ pub(super) type Source<I> = dyn Stream<Item = I> + Send;
 pub(super) type ReaderId = u64;
 /// The reader of the call that started the run.
 pub(super) const FIRST_CALLER: ReaderId = 0;
-
-/// A [`Live`] without its types, as a flight holds it.
-pub(crate) trait LiveRun: Any + Send + Sync {
-    /// A reader for `call`, unless the run can no longer be read from its start.
-    fn subscribe(self: Arc<Self>, call: &Call) -> Option<Box<dyn Joiner>>;
-}
 
 pub(super) struct Live<I, T> {
     pub items: Items<I, T>,
@@ -67,7 +59,7 @@ pub(super) struct State<I, T> {
     bytes: usize,
     /// How many values each reader has read.
     pub places: HashMap<ReaderId, usize>,
-    readers_so_far: ReaderId,
+    pub readers_so_far: ReaderId,
     pub is_open: bool,
     pub ending: Option<StreamEnd<I>>,
     /// The answers that the run rests on. It is replaced whenever they change.
@@ -232,19 +224,6 @@ impl<I: Send + 'static, T: Storable> Live<I, T> {
         let values: Vec<_> = state.log.iter().map(|(value, _)| value.clone()).collect();
         drop(state);
         values.into_iter().map(|value| T::clone(&value)).collect()
-    }
-}
-
-impl<I: Send + 'static, T: Storable> LiveRun for Live<I, T> {
-    fn subscribe(self: Arc<Self>, call: &Call) -> Option<Box<dyn Joiner>> {
-        let id = {
-            let mut state = self.state.lock().unpoison();
-            state.readers_so_far += 1;
-            let id = state.is_open.then_some(state.readers_so_far)?;
-            state.places.insert(id, 0);
-            id
-        };
-        Some(Box::new(Reader::new(self, id, ReadingCall::of(call))))
     }
 }
 

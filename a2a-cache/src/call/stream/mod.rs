@@ -14,49 +14,29 @@
 mod cached;
 mod deferred;
 mod items;
+mod joiner;
 mod live;
+mod plan;
 mod reader;
 mod recorder;
 mod solo;
 
-use std::pin::Pin;
-
 use futures_core::Stream;
 
 pub use self::cached::CachedStream;
-use self::cached::State;
 pub use self::deferred::{Deferred, Owning};
 pub use self::items::Items;
-pub(super) use self::live::LiveRun;
+pub(super) use self::joiner::{FirstItem, Joiner, LiveRun};
+use self::plan::{Opened, Plan};
 pub use self::reader::Sharing;
-pub(super) use self::reader::{FirstItem, Joiner};
 use self::solo::Solo;
-use super::guard::Run;
-use super::guard::RunGuard;
-use super::outcome::Outcome;
-use super::{Hit, Lookup, Miss};
+use super::Lookup;
 use crate::value::Storable;
 
 /// A call of a handler that returns a stream `S` of items `I`, each of which holds a `T` or an error.
 pub struct StreamCall<S, I, T> {
     lookup: Lookup<Vec<T>>,
     plan: Plan<S, I, T>,
-}
-
-/// What the handler's types allow.
-struct Plan<S, I, T> {
-    items: Items<I, T>,
-    /// `None` if identical calls have to wait for the end.
-    sharing: Option<Sharing<S, I, T>>,
-    cache_if: fn(&Vec<T>) -> bool,
-}
-
-/// Whether a handler's body has run by the time that its call learns that it has to.
-#[derive(Clone, Copy)]
-enum Opened {
-    Not,
-    /// No run saw its tags, its `do_not_cache` or the invalidations since, so its stream is not shared.
-    OutsideARun,
 }
 
 impl<S: Stream<Item = I>, I, T: Storable> StreamCall<S, I, T> {
@@ -141,73 +121,6 @@ impl<S: Stream<Item = I>, I, T: Storable> StreamCall<S, I, T> {
             };
             let opened = guard.drive(body.as_mut()).await;
             plan.begin(opened.map(Box::pin), guard).map(Into::into)
-        }
-    }
-}
-
-impl<S: Stream<Item = I>, I, T: Storable> Plan<S, I, T> {
-    fn replay(&self, hit: &Hit<Vec<T>>) -> State<S, I, T> {
-        State::Replaying(hit.value().into_iter().map(self.items.wrap))
-    }
-
-    fn pending(self, miss: Miss<Vec<T>>, source: S, opened: Opened) -> State<S, I, T> {
-        let kept_alive = miss.live_run();
-        State::Pending {
-            step: miss.step(),
-            plan: self,
-            source: Some(Box::pin(source)),
-            opened,
-            _kept_alive: kept_alive,
-        }
-    }
-
-    fn answer_or_guard(&self, step: Outcome<Box<Run>>) -> Result<State<S, I, T>, RunGuard<Vec<T>>> {
-        let shape = self.items.shape;
-        match (step, &self.sharing) {
-            (Outcome::Answer(entry), _) => Ok(self.replay(&Hit { entry, rebuild: shape.rebuild })),
-            (Outcome::Run(run), _) => Err(RunGuard { run, shape, wanted: self.cache_if }),
-            (Outcome::NotRecorded(failure), _) => failure.panic(),
-            (Outcome::Live(joiner), Some(sharing)) => Ok(State::Live((sharing.join)(joiner))),
-            (Outcome::Live(_), None) => unreachable!("only a stream that can be shared reads live"),
-        }
-    }
-
-    /// Goes on from `step`, for a call that already has its handler's stream.
-    fn resume(
-        &self,
-        step: Outcome<Box<Run>>,
-        source: Pin<Box<S>>,
-        opened: Opened,
-    ) -> State<S, I, T> {
-        self.answer_or_guard(step).unwrap_or_else(|guard| match opened {
-            Opened::Not => self.run(source, guard),
-            Opened::OutsideARun => self.run(source, guard.without_storing()),
-        })
-    }
-
-    /// Starts the run on the stream that the body gave, or ends it on the body's error.
-    fn begin<E>(
-        &self,
-        opened: Result<Pin<Box<S>>, E>,
-        guard: RunGuard<Vec<T>>,
-    ) -> Result<State<S, I, T>, E> {
-        match opened {
-            Ok(source) => Ok(self.run(source, guard)),
-            Err(error) => guard.fail().map(|stale| self.replay(&stale)).ok_or(error),
-        }
-    }
-
-    fn run(&self, source: Pin<Box<S>>, mut guard: RunGuard<Vec<T>>) -> State<S, I, T> {
-        guard.report();
-        // A sync function may have opened the stream, but a task reads it.
-        if let Some(lease) = guard.run.as_leading().and_then(|run| run.lease.as_mut()) {
-            lease.pass_to_task();
-        }
-        match &self.sharing {
-            Some(sharing) if guard.call().is_some() => {
-                State::Live((sharing.lead)(source, self.items, guard))
-            }
-            _ => State::Solo(Box::new(Solo::new(source, self.items, guard))),
         }
     }
 }

@@ -5,19 +5,18 @@ use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures_core::Stream;
 
+use super::joiner::{FirstItem, Joiner, ReadingCall};
 use super::live::{FIRST_CALLER, Live, Next, ReaderId, Source, StreamEnd};
 use super::recorder::Recorder;
 use super::{Items, LiveRun, Solo};
+use crate::call::Call;
 use crate::call::guard::RunGuard;
-use crate::call::{CachedRun, Call};
 use crate::error::StreamError;
 use crate::policy::Spending;
 use crate::shared::Dependency;
-use crate::stats::AgentCounters;
 use crate::util::sync::Unpoison;
 use crate::value::Storable;
 
@@ -45,25 +44,6 @@ impl<S: Stream<Item = I> + Send + 'static, I: Send + 'static, T: Storable> Shari
     }
 }
 
-/// A [`Reader`] without its types, until it has its first item. Until then its call may still leave
-/// the run, and get its answer in another way.
-pub(crate) trait Joiner: Any + Send {
-    /// What the run has so far. `None` if it has nothing yet.
-    fn first_item(&self) -> Option<FirstItem>;
-
-    /// Polls the run until [`first_item`](Self::first_item) has something to say.
-    fn poll_first_item(&self, cx: &mut Context<'_>) -> Poll<FirstItem>;
-}
-
-pub(crate) enum FirstItem {
-    Ready,
-    /// The run rests on something that has been invalidated, or was older than `max_wait` when the
-    /// call came, and so may never end.
-    Outdated,
-    /// The run will share no item.
-    Never,
-}
-
 pub(super) struct Reader<I, T> {
     live: Arc<Live<I, T>>,
     id: ReaderId,
@@ -78,18 +58,10 @@ pub(super) struct Reader<I, T> {
     after: Option<After<I, T>>,
 }
 
-/// What a reader keeps of its call.
-pub(super) struct ReadingCall {
-    /// The run whose handler made the call.
-    outer: CachedRun,
-    agent: Arc<AgentCounters>,
-    max_wait: Duration,
-}
-
-impl ReadingCall {
-    pub(super) fn of(call: &Call) -> Self {
-        let max_wait = call.cache.settings.max_wait;
-        Self { outer: call.context.run.clone(), agent: call.agent.clone(), max_wait }
+impl Call {
+    pub(in crate::call) fn as_reader(&self) -> ReadingCall {
+        let max_wait = self.cache.settings.max_wait;
+        ReadingCall { outer: self.context.run.clone(), agent: self.agent.clone(), max_wait }
     }
 }
 
@@ -114,7 +86,7 @@ impl<I: Send + 'static, T: Storable> Reader<I, T> {
 
     fn lead(source: Pin<Box<Source<I>>>, items: Items<I, T>, guard: RunGuard<Vec<T>>) -> Self {
         let (call, flight) = guard.call().zip(guard.flight()).expect("only a leader is joined");
-        let reading = ReadingCall::of(call);
+        let reading = call.as_reader();
         let (flight, size_limit) = (flight.clone(), call.cache.settings.limits.bytes);
         let live = Arc::new(Live::new(Recorder::new(source, items, guard), size_limit));
         flight.offer_live(&(live.clone() as Arc<dyn LiveRun>));
@@ -282,5 +254,18 @@ impl<I, T> Drop for Reader<I, T> {
         let recorder = state.recorder.take_if(|_| is_over);
         drop(state);
         drop(recorder);
+    }
+}
+
+impl<I: Send + 'static, T: Storable> LiveRun for Live<I, T> {
+    fn subscribe(self: Arc<Self>, call: ReadingCall) -> Option<Box<dyn Joiner>> {
+        let id = {
+            let mut state = self.state.lock().unpoison();
+            state.readers_so_far += 1;
+            let id = state.is_open.then_some(state.readers_so_far)?;
+            state.places.insert(id, 0);
+            id
+        };
+        Some(Box::new(Reader::new(self, id, call)))
     }
 }

@@ -9,8 +9,8 @@ use std::vec;
 use futures_core::Stream;
 
 use super::Items;
+use crate::call::active_run::ActiveRun;
 use crate::call::guard::{Finished, RunGuard};
-use crate::call::run_state::ActiveRun;
 use crate::call::{Context, StallDetector};
 use crate::key::{Encoder, catch_panic};
 use crate::policy::{Limits, NotStorable, Spending};
@@ -65,7 +65,7 @@ pub(super) enum Event<I, T> {
 impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
     pub(super) fn new(source: Pin<Box<S>>, items: Items<I, T>, guard: RunGuard<Vec<T>>) -> Self {
         let (body, limits) = (guard.body(), guard.call().map(|call| call.cache.settings.limits));
-        let stall = guard.call().map(|call| call.stall.clone()).unwrap_or_default();
+        let stall = guard.call().map(|call| call.polling.stall.clone()).unwrap_or_default();
         let started = guard.started().unwrap_or_else(Instant::now);
         let stage =
             if limits.is_some() { Stage::Recording(guard) } else { Stage::Passing { _run: None } };

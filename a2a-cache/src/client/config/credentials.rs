@@ -1,15 +1,14 @@
 //! How a peer is told who is calling: a fixed credential or renewed tokens, and extra headers.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use a2a_cache_client::{ClientAuth, ClientCredentials, Issuer, TokenCache, TokenSource, Tokens};
+use a2a_cache_client::{ClientCredentials, Issuer, TokenCache, TokenSource, Tokens};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 use url::Url;
 
+use super::oauth::OAuth;
 use super::secret::Unusable;
 use super::{ClientConfig, ConfigError, PeerConfig, Secret, invalid, unparsable};
 use crate::exchange::headers::may_be_secret;
@@ -29,55 +28,6 @@ const RESERVED_HEADERS: [&str; 8] = [
 /// A shorter value from a variable is taken for a name, such as a tenant's, and is not masked.
 const SECRET_BYTES: usize = 16;
 const BE_ONE_LINE: &str = "be one line of ASCII text, with each variable written as ${NAME}";
-
-/// An OAuth 2 client, for the client credentials grant.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct OAuth {
-    /// The token endpoint.
-    pub token_url: String,
-    /// The client's id: a literal, or `${VAR}`.
-    pub client_id: Secret,
-    /// The client's secret, likewise.
-    pub client_secret: Secret,
-    /// The scopes to ask for.
-    #[serde(default)]
-    pub scopes: Vec<String>,
-    /// Further fields of the request, such as `audience` or `resource`.
-    #[serde(default)]
-    pub params: BTreeMap<String, String>,
-    /// How the id and the secret are sent.
-    #[serde(default)]
-    pub client_auth: ClientAuth,
-}
-
-impl OAuth {
-    /// A client that asks for no scope.
-    pub fn new(
-        token_url: impl Into<String>,
-        client_id: impl Into<Secret>,
-        client_secret: impl Into<Secret>,
-    ) -> Self {
-        let (scopes, params, client_auth) = Default::default();
-        let (client_id, client_secret) = (client_id.into(), client_secret.into());
-        Self { token_url: token_url.into(), client_id, client_secret, scopes, params, client_auth }
-    }
-
-    /// Adds a scope.
-    #[must_use]
-    pub fn scope(mut self, scope: impl Into<String>) -> Self {
-        self.scopes.push(scope.into());
-        self
-    }
-}
-
-/// Leaves out the URL, which is not yet checked to be free of passwords.
-impl fmt::Debug for OAuth {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OAuth").field("scopes", &self.scopes).finish_non_exhaustive()
-    }
-}
 
 /// A peer's credential and headers, with the defaults applied. Their variables are read at each call.
 pub(super) struct Credentials {

@@ -8,7 +8,7 @@ use a2a_cache_client::{Access, Cause, Error, ErrorKind, Extensions, Network};
 use url::{Origin, Url};
 
 use super::credentials::{Credentials, Revealed, TokenCaches};
-use super::network::Defaults;
+use super::loader::Defaults;
 use super::{ClientConfig, ConfigError, PeerAddress, PeerConfig, invalid, unparsable};
 use crate::util::sync::Unpoison;
 

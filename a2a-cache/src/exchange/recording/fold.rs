@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::blanks::{CONTEXT, MESSAGE, PARTS, TASK, blank};
-use super::event::{Kind, Object, Style};
-use super::{Dialect, Recording, event};
-use crate::exchange::content::HIT_MARKER;
+use super::event::{self, Kind, Object, Style};
+use super::{Dialect, Recording};
 use crate::exchange::json::Json;
+use crate::exchange::marker::HIT_MARKER;
 
 /// The fields of an update that say where it belongs, and are not the task's.
 const ADDRESS: [&str; 4] = ["taskId", "contextId", "kind", "final"];

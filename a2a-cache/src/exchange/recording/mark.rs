@@ -1,11 +1,9 @@
 //! Marks an answer as a hit, and moves its usage under the marker, where no meter takes it for new spending.
 
 use super::blanks::{AGE, blank};
-use super::event;
-use super::event::Object;
-use crate::exchange::content::HIT_MARKER;
+use super::event::{self, Object};
 use crate::exchange::json::Json;
-use crate::exchange::marker::USAGE_KEYS;
+use crate::exchange::marker::{HIT_MARKER, USAGE_KEYS};
 
 /// Marks the events of one answer, in their order.
 #[derive(Default)]

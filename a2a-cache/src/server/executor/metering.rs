@@ -6,7 +6,7 @@ use std::task::Poll;
 use a2a_server::{AgentExecutor, ExecutorContext};
 use futures_util::{StreamExt, stream};
 
-use super::control::ByTask;
+use super::by_task::ByTask;
 use crate::call::{CachedRun, Context};
 use crate::exchange::usage::UsageMeter;
 use crate::server::events::Events;

@@ -1,24 +1,28 @@
 //! Caching whole runs of an `AgentExecutor`.
 
+mod by_task;
 mod control;
 mod metering;
 mod outbox;
 mod relay;
 mod replay;
 mod request;
+mod settings;
 
 use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
-use a2a::{A2AError, SendMessageResponse, TaskState};
+use a2a::{A2AError, TaskState};
 use a2a_cache_client::non_empty;
 use a2a_server::{AgentExecutor, ExecutorContext};
-use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 
-use self::control::{ByTask, Cancellation, RecordedRun};
+use self::by_task::ByTask;
+use self::control::RecordedRun;
 use self::request::Request;
+pub use self::settings::Exchange;
+use self::settings::{Remember, Settings};
 use super::events::Events;
 use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
 use crate::exchange::audience::{HeaderRules, Sharing};
@@ -26,12 +30,8 @@ use crate::exchange::content::{Content, involves_a_task};
 use crate::exchange::directive::{Directive, accepts_only_streams};
 pub use crate::exchange::headers::IGNORED_HEADERS;
 use crate::exchange::send::count_bypass;
-use crate::exchange::varying::VaryingHeaders;
 use crate::manager::CacheManager;
-use crate::policy::{MissCause, Mode, Tags, Ttl};
-
-type Remember = dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
-type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
+use crate::policy::{MissCause, Tags, Ttl};
 
 /// An `AgentExecutor` that runs the same request once, and replays the run for the others.
 ///
@@ -48,34 +48,6 @@ type Predicate = dyn Fn(&ExecutorContext) -> bool + Send + Sync;
 #[derive(Clone)]
 #[must_use]
 pub struct CachedExecutor(Arc<Settings>);
-
-#[derive(Clone)]
-struct Settings {
-    inner: Arc<dyn AgentExecutor>,
-    inner_type: &'static str,
-    agent: String,
-    version: String,
-    /// `None` for a stateless agent.
-    remember: Option<Arc<Remember>>,
-    cache: Option<CacheManager>,
-    ttl: Option<Ttl>,
-    tags: Vec<String>,
-    headers: HeaderRules,
-    varying: Arc<VaryingHeaders>,
-    /// The requests that are waiting or running.
-    requests: ByTask<Cancellation>,
-    wanted: Option<Arc<Predicate>>,
-    obeys_cache_control: bool,
-}
-
-/// A request that was answered from the cache, and its answer.
-#[non_exhaustive]
-pub struct Exchange {
-    /// The request with all its headers, and the new conversation's `context_id`.
-    pub context: ExecutorContext,
-    /// The completed task, or the direct message.
-    pub answer: SendMessageResponse,
-}
 
 impl CachedExecutor {
     /// For an agent whose answer depends on the request alone, and never on its conversation.
@@ -246,12 +218,12 @@ impl AgentExecutor for CachedExecutor {
             Ok(asked) => {
                 relay::start(Request { settings, cache, context, content: asked, directive, outer })
             }
-            Err(cause) if cache.mode() == Mode::Replay => {
+            Err(cause) if cache.mode().only_reads() => {
                 let failure = NotRecorded::new(settings.inner_type, &settings.agent, cause);
                 stream::iter([Err(A2AError::internal(failure.to_string()))]).boxed()
             }
             Err(cause) => {
-                if cache.mode() == Mode::Record {
+                if cache.mode().must_store() {
                     warn_not_recorded(settings.inner_type, &settings.agent, cause);
                 }
                 tracing::debug!(agent = settings.agent, ?cause, "cache miss");
@@ -278,12 +250,5 @@ impl AgentExecutor for CachedExecutor {
 impl fmt::Debug for CachedExecutor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CachedExecutor").field("agent", &self.0.agent).finish_non_exhaustive()
-    }
-}
-
-/// Leaves out the context, whose headers hold credentials.
-impl fmt::Debug for Exchange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exchange").field("answer", &self.answer).finish_non_exhaustive()
     }
 }

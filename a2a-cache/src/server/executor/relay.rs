@@ -5,14 +5,16 @@
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use a2a::{A2AError, StreamResponse, TaskState};
-use futures_util::stream::Fuse;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::stream::{self, Fuse};
+use futures_util::{FutureExt, StreamExt};
 
-use super::control::{Cancellation, Listed, RECORDED, RecordedRun};
+use super::by_task::Listed;
+use super::control::{Cancellation, RECORDED, RecordedRun};
 use super::outbox::{Item, Outbox};
 use super::replay::{self, own_task, paced, status_event};
 use super::request::Request;
@@ -23,7 +25,7 @@ use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::{Dialect, MessageContent, Recorder, Recording};
 use crate::exchange::send::{self, Found, SendLookup, SendRun, Sender};
 use crate::exchange::terms::Terms;
-use crate::policy::{Mode, NotStorable};
+use crate::policy::NotStorable;
 use crate::server::events::{copy_context, ends_stream};
 use crate::util::clock::millis;
 use crate::util::sync::Unpoison;
@@ -128,7 +130,7 @@ impl Relay {
         // An enclosing run ends with the last event, and must first get this one's TTL and tags.
         // A test may end with it too, and must first have its recording.
         let holds_back_last =
-            CachedRun::current().is_active() || self.request.cache.mode() == Mode::Record;
+            CachedRun::current().is_active() || self.request.cache.mode().must_store();
         let (recording, last) =
             guard.0.drive(self.record(&mut events, &run.value, holds_back_last)).await;
         guard.store(recording).await;
@@ -214,7 +216,7 @@ impl Relay {
         };
         let (mut recording, ttl) = terms.apply(recorder, &run.run, cache)?;
         settings.varying.missed(&settings.agent, content, &self.request.audience());
-        if cache.mode() != Mode::Record {
+        if !cache.mode().must_store() {
             if let Some(outer) = outer {
                 let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());
                 outer.uses_answer(Lifetime { left, ..inner });

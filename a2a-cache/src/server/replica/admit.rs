@@ -16,9 +16,9 @@ use crate::server::callers::Caller;
 use crate::server::events::{new_status, new_task};
 use crate::server::tasks::change::TaskEditor;
 use crate::server::tasks::error::with_retries;
-use crate::server::tasks::ledger::{Begin, Condition, Receipt, Record, TURN_TERM, Write, Written};
+use crate::server::tasks::ledger::{Begin, Condition, Receipt, TURN_TERM, Write, Written};
 use crate::server::tasks::log::LogEntry;
-use crate::server::tasks::rows::Detail;
+use crate::server::tasks::rows::{Detail, Record};
 use crate::util::digest::hex_digest;
 use crate::util::ids::unique_id;
 

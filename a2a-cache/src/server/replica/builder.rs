@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use a2a_server::{AgentExecutor, DefaultRequestHandler, HttpPushSender};
 
-use super::cancel::LocalCancels;
 use super::checks::{SdkChecks, bare_handler};
+use super::local_cancels::LocalCancels;
+use super::notifier::TaskNotifier;
 use super::shutdown::Lifecycle;
-use super::subscription::TaskNotifier;
 use super::webhooks::Webhooks;
 use super::{Node, Replica};
 use crate::server::tasks::memory::{DEFAULT_MAX_BYTES, MemoryLedger};

@@ -1,41 +1,23 @@
 //! Getting a cancel request to the executor, on the replica that is running the task.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
 use a2a::{A2AError, CancelTaskRequest, Task, TaskState, error_code};
 use a2a_server::{ExecutorContext, ServiceParams};
 use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use std::sync::Arc;
 use tokio::time::timeout;
 
-use super::turn::catching_panics;
+use super::local_cancels::{CancelRequest, TurnId};
 use super::{Node, Result};
 use crate::exchange::headers::may_be_secret;
 use crate::server::callers::Caller;
-use crate::server::events::status_event;
-use crate::server::tasks::ledger::{self, Record};
-use crate::server::tasks::rows::{Detail, encode};
+use crate::server::events::{catching_panics, status_event};
+use crate::server::tasks::ledger;
+use crate::server::tasks::rows::{Detail, Record, encode};
 use crate::util::sync::Unpoison;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What the executor's `cancel` is told of the request.
-#[derive(Clone, Serialize, Deserialize)]
-struct CancelRequest {
-    metadata: Option<HashMap<String, Value>>,
-    headers: ServiceParams,
-}
-
-/// A task's id, and the version with which the turn began.
-type TurnId = (String, u64);
-
-/// The turns that this replica is running, each with the request that canceled it here.
-#[derive(Default)]
-pub(super) struct LocalCancels(Mutex<HashMap<TurnId, Option<CancelRequest>>>);
 
 /// Keeps a turn listed in [`LocalCancels`] until it is dropped.
 pub(super) struct CancelInbox {

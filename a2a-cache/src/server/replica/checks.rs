@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::Result;
+pub(super) type Result<T> = std::result::Result<T, A2AError>;
 
 const PASSED: i32 = i32::MIN;
 /// What the authorizer of the trial answers.

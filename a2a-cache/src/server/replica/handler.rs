@@ -20,9 +20,8 @@ use super::subscription::{Subscription, response, response_event};
 use super::{Replica, Result};
 use crate::server::callers::Caller;
 use crate::server::events::Events;
-use crate::server::tasks::ledger::Record;
-use crate::server::tasks::paging;
-use crate::server::tasks::rows::Detail;
+use crate::server::tasks::listing;
+use crate::server::tasks::rows::{Detail, Record};
 
 /// How long a send that is to return at once waits to see whether the answer is a direct message.
 const DIRECT_MESSAGE_WAIT: Duration = Duration::from_millis(100);
@@ -194,9 +193,9 @@ impl RequestHandler for Replica {
         let origin =
             non_empty(request.context_id.as_ref()).map(|id| contexts::origin(id, &caller.owner));
         if caller.is_guest && origin != Some(Origin::MintedForCaller) {
-            return Ok(paging::empty_page(&request));
+            return Ok(listing::empty_page(&request));
         }
-        paging::list(&*self.0.ledger, &caller.owner, &request).await
+        listing::list(&*self.0.ledger, &caller.owner, &request).await
     }
 
     async fn cancel_task(

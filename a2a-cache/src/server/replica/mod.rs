@@ -10,6 +10,8 @@ mod cancel;
 mod checks;
 mod contexts;
 mod handler;
+mod local_cancels;
+mod notifier;
 mod reaper;
 mod router;
 mod shutdown;
@@ -18,26 +20,27 @@ mod turn;
 mod webhooks;
 
 use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use a2a::{A2AError, StreamResponse};
 use a2a_server::{AgentExecutor, DefaultRequestHandler};
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
 
 pub use self::builder::ReplicaBuilder;
-use self::cancel::LocalCancels;
-use self::checks::SdkChecks;
-use self::shutdown::Lifecycle;
-use self::subscription::TaskNotifier;
+use self::checks::{Result, SdkChecks};
+use self::local_cancels::LocalCancels;
+use self::notifier::TaskNotifier;
+use self::shutdown::{LAST_PUSHES, LAST_WRITES, Lifecycle, Phase};
 use self::webhooks::Webhooks;
 use super::callers::Caller;
 use super::tasks::deletion;
-use super::tasks::ledger::{Ledger, Record};
+use super::tasks::ledger::Ledger;
 use super::tasks::owner::AgentLabel;
-use super::tasks::rows::Detail;
+use super::tasks::rows::{Detail, Record};
 use super::{Callers, TaskOwner, TaskStoreError};
-
-type Result<T> = std::result::Result<T, A2AError>;
 
 /// A `RequestHandler` that adds ownership, safe retries and one turn at a time. On a
 /// [`RedisTaskStore`](super::RedisTaskStore), any replica can get, continue, subscribe to and cancel
@@ -121,5 +124,23 @@ impl Node {
 impl fmt::Debug for Replica {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Replica").field("callers", &self.0.callers).finish_non_exhaustive()
+    }
+}
+
+impl Replica {
+    /// Refuses messages that would start a turn, and waits for the running turns to finish. Those that
+    /// are still running after `grace` are dropped, and their tasks fail with a reason.
+    ///
+    /// Keep serving HTTP until this returns, so that callers get their answers. Streams that are still
+    /// open then end with an error, and their callers can subscribe on another replica.
+    pub async fn shutdown(&self, grace: Duration) {
+        let (lifecycle, start) = (&self.0.lifecycle, Instant::now());
+        lifecycle.enter(Phase::Draining, grace).await;
+        lifecycle.enter(Phase::Stopping, LAST_WRITES).await;
+        if let Some(webhooks) = &self.0.webhooks {
+            _ = timeout(grace.saturating_sub(start.elapsed()).max(LAST_PUSHES), webhooks.idle())
+                .await;
+        }
+        lifecycle.has_stopped.store(true, SeqCst);
     }
 }

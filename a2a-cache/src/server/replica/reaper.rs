@@ -11,9 +11,9 @@ use super::Node;
 use crate::server::events::{new_status, status_event};
 use crate::server::tasks::change::Change;
 use crate::server::tasks::error::Result;
-use crate::server::tasks::ledger::{Condition, Record, Write, Written};
+use crate::server::tasks::ledger::{Condition, Write, Written};
 use crate::server::tasks::log::LogEntry;
-use crate::server::tasks::rows::Detail;
+use crate::server::tasks::rows::{Detail, Record};
 use crate::util::sync::Unpoison;
 
 const ROUND: Duration = Duration::from_secs(2);

@@ -1,7 +1,7 @@
 //! A task's events for one reader, pulled from the ledger no faster than they are read.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use a2a::{A2AError, SendMessageResponse, StreamResponse};
@@ -12,26 +12,14 @@ use tokio::time::timeout;
 use super::{Node, Result};
 use crate::server::events::{Events, ends_stream};
 use crate::server::tasks::error::Result as LedgerResult;
-use crate::server::tasks::ledger::{Record, TURN_TERM, Tail};
+use crate::server::tasks::ledger::{TURN_TERM, Tail};
 use crate::server::tasks::log::{LiveTask, LogEntry};
-use crate::server::tasks::rows::Detail;
+use crate::server::tasks::rows::{Detail, Record};
 use crate::util::sync::Unpoison;
 
 /// Another replica's writes are found by polling, which slows down while the task does not change.
 const QUICKEST_POLL: Duration = Duration::from_millis(25);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
-
-/// Wakes the readers of a task as soon as this replica has written to it.
-#[derive(Default)]
-pub(super) struct TaskNotifier(Mutex<HashMap<String, watch::Sender<()>>>);
-
-impl TaskNotifier {
-    pub(super) fn notify(&self, id: &str) {
-        if let Some(readers) = self.0.lock().unpoison().get(id) {
-            readers.send_replace(());
-        }
-    }
-}
 
 /// The direct message, if that was the answer, and otherwise the task.
 pub(super) fn response(record: Record) -> SendMessageResponse {

@@ -21,7 +21,6 @@
 //! | is ended from outside, by a cancel or the reaper | as that left it; after a cancel the executor is told |
 //! | finds that its task was deleted | gone, since a turn's writes never create one |
 
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -34,7 +33,7 @@ use tokio::time::sleep;
 use super::cancel::CancelInbox;
 use super::shutdown::TurnPermit;
 use super::{Node, Result};
-use crate::server::events::{Events, copy_context, new_status, status_event};
+use crate::server::events::{Events, catching_panics, copy_context, new_status, status_event};
 use crate::server::tasks::change::TaskEditor;
 use crate::server::tasks::error::{Result as LedgerResult, with_retries};
 use crate::server::tasks::ledger::{BATCH, Condition, Write, Written};
@@ -88,18 +87,6 @@ enum TurnState {
 
 /// The turn is no longer ours.
 struct Lost;
-
-/// The executor's events, with a panic as an error.
-pub(super) fn catching_panics(start: impl FnOnce() -> Events) -> Events {
-    let panicked = || Err(A2AError::internal("the executor panicked"));
-    match std::panic::catch_unwind(AssertUnwindSafe(start)) {
-        Ok(events) => AssertUnwindSafe(events)
-            .catch_unwind()
-            .map(move |item| item.unwrap_or_else(|_| panicked()))
-            .boxed(),
-        Err(_) => stream::iter([panicked()]).boxed(),
-    }
-}
 
 /// Whether `status` is a copy of `before`. Messages are compared by id, as the copy's time may be rounded.
 fn repeats(status: &TaskStatus, before: &TaskStatus) -> bool {

@@ -7,9 +7,8 @@ use a2a::{StreamResponse, Task, TaskStatus};
 use serde_json::Value;
 
 use super::error::{LedgerError, MAX_TASK_BYTES, Result};
-use super::ledger::Record;
 use super::log::{LiveTask, LogEntry};
-use super::rows::{Chunk, Json, Row, Snapshot, encode};
+use super::rows::{Chunk, Json, Record, Row, Snapshot, encode};
 use crate::server::events::status_event;
 
 /// What one write does to a task.

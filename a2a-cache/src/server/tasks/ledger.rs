@@ -5,7 +5,6 @@
 //!
 //! The rules are written twice, in `memory/` and in the Lua of `redis/`. `ledger_tests.rs` holds both to them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use a2a::{A2AError, Task, TaskPushNotificationConfig, TaskState};
@@ -16,7 +15,7 @@ use super::error::Result;
 use super::log::LogEntry;
 use super::owner::{AgentLabel, Owner};
 use super::paging::{Position, Query};
-use super::rows::{Detail, Json, Row};
+use super::rows::{Detail, Json, Record};
 use crate::server::events::new_status;
 
 pub(super) const DEFAULT_TTL: Duration = Duration::from_hours(24);
@@ -26,20 +25,6 @@ pub(in crate::server) const TURN_TERM: Duration = Duration::from_secs(15);
 /// Also the most tasks that are deleted at once.
 pub(in crate::server) const BATCH: usize = 64;
 pub(super) const MAX_PUSH_CONFIGS: usize = 50;
-
-/// A stored task, in as much detail as was asked for.
-pub(in crate::server) struct Record {
-    pub task: Task,
-    pub version: u64,
-    /// The [label](Owner::label) of its owner.
-    pub owner: String,
-    /// The version with which the present turn began, if there is one.
-    pub turn_since: Option<u64>,
-    /// Whether the answer was a direct message. That message is stored as the status's message.
-    pub is_direct: bool,
-    /// The size of each row that was read. `None` for a task in an earlier format.
-    pub row_sizes: Option<BTreeMap<Row, usize>>,
-}
 
 /// Identifies a caller's message, so that a retry of it is recognized. It is kept as long as its task.
 pub(in crate::server) struct Receipt {

@@ -3,24 +3,22 @@
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use a2a::TaskState::{Canceled, Completed, InputRequired, Working};
-use a2a::{Message, Part, Role, Task, TaskPushNotificationConfig, TaskState};
+use a2a::TaskState::{self, Canceled, Completed, InputRequired, Working};
+use a2a::{Message, Part, Role, Task, TaskPushNotificationConfig};
 use chrono::{DateTime, Utc};
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::change::Change;
 use super::deletion::{TaskOwner, delete_tasks};
-use super::ledger::Condition::{Absent, Exists, Holds, Idle, Lapsed, Open};
-use super::ledger::Written::{At, Conflict, ContextTaken, Ended, Missing};
-use super::ledger::{
-    BATCH, Begin, Condition, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, Write, Written,
-};
+use super::ledger::Condition::{self, Absent, Exists, Holds, Idle, Lapsed, Open};
+use super::ledger::Written::{self, At, Conflict, ContextTaken, Ended, Missing};
+use super::ledger::{BATCH, Begin, Ledger, MAX_PUSH_CONFIGS, Receipt, Write};
 use super::log::LogEntry;
 use super::memory::{DEFAULT_MAX_BYTES, MemoryLedger};
 use super::owner::{AgentLabel, Owner};
 use super::paging::{Position, Query, micros};
-use super::rows::Detail;
+use super::rows::{Detail, Record};
 use super::store::RedisTaskStore;
 use crate::server::events::new_task;
 use crate::util::digest::hex_digest;

@@ -6,6 +6,7 @@ pub(super) mod error;
 pub(super) mod ledger;
 #[cfg(test)]
 mod ledger_tests;
+pub(super) mod listing;
 pub(super) mod log;
 pub(super) mod memory;
 pub(super) mod owner;

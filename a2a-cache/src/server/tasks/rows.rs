@@ -129,3 +129,17 @@ pub(super) fn decode(rows: &BTreeMap<Row, impl AsRef<[u8]>>, detail: Detail) -> 
     let artifacts = (has_artifacts || !artifacts.is_empty()).then_some(artifacts);
     Some(detail.trim(Task { id, context_id, status, artifacts, history, metadata }))
 }
+
+/// A stored task, in as much detail as was asked for.
+pub(in crate::server) struct Record {
+    pub task: Task,
+    pub version: u64,
+    /// The [label](Owner::label) of its owner.
+    pub owner: String,
+    /// The version with which the present turn began, if there is one.
+    pub turn_since: Option<u64>,
+    /// Whether the answer was a direct message. That message is stored as the status's message.
+    pub is_direct: bool,
+    /// The size of each row that was read. `None` for a task in an earlier format.
+    pub row_sizes: Option<BTreeMap<Row, usize>>,
+}

@@ -13,7 +13,7 @@ use super::ledger::{self, Condition, Ledger, Write, Written};
 use super::owner::{AgentLabel, Owner};
 use super::redis::{Channel, RedisLedger};
 use super::rows::Detail;
-use super::{RedisPushConfigStore, TaskOwner, TaskStoreError, deletion, paging};
+use super::{RedisPushConfigStore, TaskOwner, TaskStoreError, deletion, listing};
 use crate::error::Error;
 use crate::policy::Ttl;
 use crate::redis::Address;
@@ -132,7 +132,7 @@ impl TaskStore for RedisTaskStore {
     }
 
     async fn list(&self, request: &ListTasksRequest) -> Result<ListTasksResponse, A2AError> {
-        paging::list(&self.0, &Owner::default(), request).await
+        listing::list(&self.0, &Owner::default(), request).await
     }
 
     async fn begin_cancel(&self, task_id: &str) -> Result<Task, A2AError> {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use hashlink::LinkedHashMap;
 
-use super::weight;
 use crate::server::tasks::ledger::BATCH;
 use crate::server::tasks::rows::Json;
 
@@ -54,4 +53,9 @@ impl Logs {
             self.bytes -= LOG_OVERHEAD + log.iter().map(weight).sum::<usize>();
         }
     }
+}
+
+/// The memory that a row, a log entry or a push config takes, with its place in a table.
+pub(super) fn weight(json: &Json) -> usize {
+    json.len() + 112
 }

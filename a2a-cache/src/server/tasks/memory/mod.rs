@@ -16,26 +16,21 @@ use a2a::TaskPushNotificationConfig;
 use async_trait::async_trait;
 use hashlink::LinkedHashMap;
 
-use self::logs::Logs;
+use self::logs::{Logs, weight};
 use self::task::StoredTask;
 use super::error::{LedgerError, Result};
 use super::ledger::{
-    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, Record, Tail,
-    Write, Written,
+    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, Tail, Write,
+    Written,
 };
 use super::owner::{AgentLabel, Owner, context_label};
 use super::paging::{Position, Query};
-use super::rows::{self, Detail, Json};
+use super::rows::{self, Detail, Record};
 use crate::util::sync::Unpoison;
 
 pub(in crate::server) const DEFAULT_MAX_BYTES: usize = 256 << 20;
 /// Past this many ended tasks, the oldest are forgotten before their time.
 const MAX_ENDED: usize = 10_000;
-
-/// The memory that a row, a log entry or a push config takes, with its place in a table.
-fn weight(json: &Json) -> usize {
-    json.len() + 112
-}
 
 pub(in crate::server) struct MemoryLedger {
     tables: Mutex<Tables>,

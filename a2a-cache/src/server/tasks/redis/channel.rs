@@ -1,24 +1,22 @@
 //! Requests to Redis that end within a bounded time, on our connections or the application's.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::{Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, Value};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::backend::BackendError;
-use crate::redis::{Address, Link, is_slot_moving};
+use crate::redis::{Address, Lane, Link, is_slot_moving};
 use crate::server::tasks::error::{LedgerError, Result};
 use crate::util::sync::{Unpoison, within};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// The pause before a request is repeated, while a cluster moves its slot.
 const MOVE_POLL: Duration = Duration::from_millis(50);
-/// How many blocking connections may be in use while there is no multiplexed one.
-const MAX_BLOCKING: usize = 16;
 
 pub(in crate::server::tasks) struct Channel {
     /// `None` once closed.
@@ -28,7 +26,7 @@ pub(in crate::server::tasks) struct Channel {
 
 #[derive(Clone)]
 enum Connections {
-    Own(Arc<Link>, Arc<Semaphore>),
+    Own(Arc<Link>),
     Borrowed(Arc<dyn Fn(Cmd) -> BoxFuture<'static, RedisResult<Value>> + Send + Sync>),
 }
 
@@ -49,10 +47,7 @@ fn unless_moving(reply: RedisResult<Value>, is_cluster: bool) -> RedisResult<Opt
 
 impl Channel {
     pub(in crate::server::tasks) fn to(address: Address) -> Self {
-        Self::on(Connections::Own(
-            Link::new(address, TIMEOUT),
-            Arc::new(Semaphore::new(MAX_BLOCKING)),
-        ))
+        Self::on(Connections::Own(Link::new(address, TIMEOUT)))
     }
 
     pub(in crate::server::tasks) fn borrowing(
@@ -72,8 +67,8 @@ impl Channel {
         *self.connections.write().unpoison() = None;
     }
 
-    /// Sends `by_hash`, which names a script by its hash. If Redis lacks the script, or a new connection
-    /// is needed, sends `by_text`. Both may reach Redis, so the script must be safe to repeat.
+    /// Sends `by_hash`, which names a script by its hash. If Redis lacks the script, sends `by_text`.
+    /// Either may reach Redis twice, so the script must be safe to repeat.
     pub(super) async fn request<T: FromRedisValue>(
         &self,
         by_hash: &Cmd,
@@ -128,26 +123,21 @@ impl Connections {
                 }
                 unless_moving(reply, false).map_err(unavailable)
             }
-            Self::Own(link, blocking) => {
-                let is_cluster = link.is_cluster();
-                if let Some(mut connection) = link.on_current_runtime() {
-                    let reply = within(TIMEOUT / 2, by_hash.query_async(&mut connection)).await;
-                    match reply.filter(|reply| !reply.as_ref().is_err_and(RedisError::is_io_error))
-                    {
-                        None => link.forget_runtimes(),
-                        Some(Err(error)) if lacks_script(&error) => {}
-                        Some(reply) => {
-                            return unless_moving(reply, is_cluster).map_err(|it| link.fault(&it));
-                        }
+            Self::Own(link) => {
+                let send = |mut redis| async move {
+                    let mut reply = by_hash.query_async(&mut redis).await;
+                    if reply.as_ref().is_err_and(lacks_script) {
+                        reply = by_text().query_async(&mut redis).await;
                     }
-                }
-                let (link, permit, by_text) =
-                    (link.clone(), blocking.clone().acquire_owned().await, by_text());
-                let request = move || {
-                    let _permit = permit;
-                    link.run(|redis| unless_moving(by_text.query(redis), is_cluster))
+                    unless_moving(reply, link.is_cluster())
                 };
-                tokio::task::spawn_blocking(request).await.map_err(unavailable)?
+                let generation = link.generation();
+                if let Some(reply) = within(TIMEOUT / 2, link.send(Lane::Tasks, send)).await {
+                    return reply;
+                }
+                // A connection that was lost without a word never answers.
+                link.disconnect(generation);
+                link.send(Lane::Calls, send).await
             }
         }
     }

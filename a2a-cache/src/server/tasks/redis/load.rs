@@ -9,9 +9,8 @@ use redis::{FromRedisValue, Value};
 use super::scripts::{ACTIONS, Scope};
 use super::{RedisLedger, corrupt, node_package, parse_field_name};
 use crate::server::tasks::error::{LedgerError, Result};
-use crate::server::tasks::ledger::Record;
 use crate::server::tasks::log::LogEntry;
-use crate::server::tasks::rows::{self, Detail, Row};
+use crate::server::tasks::rows::{self, Detail, Record, Row};
 
 /// The format, the version, when the turn began, whether the answer was direct, and the owner.
 type Fields = (u32, u64, Option<u64>, bool, String);

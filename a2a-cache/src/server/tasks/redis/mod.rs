@@ -14,28 +14,19 @@ use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
 pub(super) use self::channel::Channel;
+pub(super) use self::scripts::RedisLedger;
 use self::scripts::{ACTIONS, Scope};
 use super::change::Change;
 use super::error::Result;
 use super::ledger::{
-    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, Record,
-    TURN_TERM, Tail, Write, Written,
+    BATCH, Condition, DEFAULT_TTL, DeletedBatch, Ledger, MAX_PUSH_CONFIGS, Receipt, TURN_TERM,
+    Tail, Write, Written,
 };
 use super::owner::{AgentLabel, context_label};
 use super::paging::{Position, Query};
-use super::rows::{Detail, Row, encode};
-use crate::policy::Ttl;
+use super::rows::{Detail, Record, Row, encode};
 use crate::redis::expiry;
 use crate::util::clock::millis;
-
-#[derive(Clone)]
-pub(super) struct RedisLedger {
-    pub channel: Arc<Channel>,
-    pub prefix: Arc<str>,
-    pub ttl: Ttl,
-    /// Set once the contexts of the tasks in format 1 are known to be indexed.
-    contexts_indexed: OnceCell<()>,
-}
 
 /// The field of a task's hash that holds `row`.
 fn field_name(row: Row) -> String {

@@ -3,12 +3,23 @@
 //! While a cluster moves a slot, its keys are split between two nodes. A node then runs a script only
 //! if it has every declared key, and otherwise answers `ASK` or `TRYAGAIN`.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use redis::{FromRedisValue, ToRedisArgs};
+use tokio::sync::OnceCell;
 
-use super::RedisLedger;
+use super::channel::Channel;
+use crate::policy::Ttl;
 use crate::server::tasks::error::Result;
+
+#[derive(Clone)]
+pub(crate) struct RedisLedger {
+    pub channel: Arc<Channel>,
+    pub prefix: Arc<str>,
+    pub ttl: Ttl,
+    /// Set once the contexts of the tasks in format 1 are known to be indexed.
+    pub(super) contexts_indexed: OnceCell<()>,
+}
 
 pub(super) struct Script {
     text: &'static str,

@@ -1,0 +1,49 @@
+//! What the parts of the shared tier share.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::breaker::Breaker;
+use super::leases::Leases;
+use super::liveness::Liveness;
+use super::pending::PendingWrites;
+use super::unsent::Unsent;
+use super::unsent_totals::UnsentTotals;
+use crate::backend::driver::Driver;
+use crate::memory::LocalTier;
+use crate::policy::Mode;
+use crate::stats::Meter;
+
+pub(crate) struct SharedTier {
+    pub(super) driver: Arc<dyn Driver>,
+    pub(super) local: Arc<LocalTier>,
+    pub namespace: Arc<str>,
+    /// Marks this manager's invalidations, which it need not hear of again.
+    pub(super) origin: String,
+    pub(super) mode: Mode,
+    pub(super) timeout: Duration,
+    /// How long a dead holder of a lease keeps the others waiting.
+    pub lease_term: Duration,
+    pub(super) breaker: Breaker,
+    pub(super) liveness: Liveness,
+    /// When the housekeeper last asked for changes and got them, in milliseconds since 1970.
+    pub(super) last_poll: AtomicU64,
+    /// How far the housekeeper has read the log, and revoked the tokens that it names.
+    pub(super) cursor: Mutex<Option<String>>,
+    pub(super) unsent: Mutex<Unsent>,
+    /// Whether an invalidation has been made or heard since the last sweep began.
+    pub(super) needs_sweep: AtomicBool,
+    /// Whether this manager has made one of more than a key, and so sweeps when it is closed.
+    pub(super) owes_sweep: AtomicBool,
+    /// Calls that begin once this is set don't use the backend.
+    pub(super) is_closing: AtomicBool,
+    pub(super) leases: Leases,
+    pub(super) pending: PendingWrites,
+    pub(super) totals: async_lock::Mutex<UnsentTotals>,
+    pub(super) hits_in_a_row: AtomicU32,
+    /// The calls that are waiting for another process's run.
+    pub pollers: AtomicU32,
+    pub(super) latency: Meter,
+    pub(super) outage: Meter,
+}
