@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use a2a_cache::{CacheManager, Target, a2a_cached};
+use a2a_cache::{CacheManager, Source, Target, a2a_cached};
 use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, race};
 use a2a_cache_tests::Redis;
 use cached::macros::concurrent_cached;
@@ -266,12 +266,35 @@ fn wide_invalidation(redis: &Redis) {
         .row(&times.map(|t| format!("{t:.1?}")));
 }
 
+/// What a frozen Redis costs the calls that meet it, and how soon they use it again.
+fn outage(redis: &Redis) {
+    let (cache, chat) = (cache(&redis.url(), false), &chats(100)[0]);
+    let hits = || a2a_cache::observe(|| ours(cache, (chat, 0))).1.unwrap().source == Source::Shared;
+    while !hits() {}
+    redis.signal("STOP");
+    let call = |_| {
+        let start = Instant::now();
+        hits();
+        start.elapsed()
+    };
+    let calls: Vec<_> = (0..400).map(call).collect();
+    redis.signal("CONT");
+    let resumed = Instant::now();
+    while !hits() {}
+    let times = [*calls.iter().max().unwrap(), calls.iter().sum(), resumed.elapsed()];
+    Table::new("A frozen Redis.", &["longest call", "400 calls", "first hit after it"])
+        .row(&times.map(|t| format!("{t:.1?}")));
+}
+
 fn main() {
     let redis = Redis::start();
     SERVER.set((redis.url(), redis.path(""))).unwrap();
     calls(&redis);
     if is_chosen("waiter") {
         handover(&redis);
+    }
+    if is_chosen("outage") {
+        outage(&redis);
     }
     if is_chosen("invalidate") {
         wide_invalidation(&redis);

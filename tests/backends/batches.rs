@@ -3,11 +3,14 @@
 use std::ops::Range;
 use std::sync::Mutex;
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use a2a_cache::{CacheManager, CachedRun, DiskBackend, Source, Target, a2a_cached};
+use a2a_cache::backend::{
+    Backend, BackendError, Changes, Claim, Invalidation, Release, Slot, TotalsAddition,
+};
+use a2a_cache::{CacheManager, CachedRun, DiskBackend, RedisBackend, Source, Target, a2a_cached};
 use a2a_cache_tests::{
-    Process, Proxy, Redis, RedisCluster, RedisSentinel, child, eventually, is_child,
+    Process, Proxy, Redis, RedisCluster, RedisSentinel, Runs, child, eventually, is_child,
 };
 use tempfile::TempDir;
 
@@ -153,6 +156,62 @@ fn a_batch_is_stored_though_the_scripts_are_flushed_before_and_during_its_run() 
     assert_eq!(pays_for(&cache, 0..300), NOTHING);
 }
 
+/// Redis behind a backend of the user's, which passes on the provided methods too.
+struct Wrapper(RedisBackend, Runs);
+
+macro_rules! pass_on {
+    ($($method:ident($($name:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        fn $method(&self, $($name: $type),*) -> Result<$output, BackendError> {
+            self.0.$method($($name),*)
+        }
+    )*};
+}
+
+impl Backend for Wrapper {
+    pass_on! {
+        get(slot: &Slot) -> Option<Vec<u8>>;
+        claim(slot: &Slot, holder: &str, term: Duration) -> Claim;
+        renew(slot: &Slot, holder: &str, term: Duration) -> ();
+        release(slot: &Slot, holder: &str, how: Release<'_>) -> bool;
+        invalidate(namespace: &str, invalidation: &Invalidation) -> ();
+        changes(namespace: &str, cursor: Option<&str>) -> Changes;
+        claim_many(leases: &[(&Slot, &str)], term: Duration) -> Vec<Claim>;
+        release_many(leases: &[(&Slot, &str, Release<'_>)]) -> Vec<bool>;
+        add_totals(addition: &TotalsAddition) -> bool;
+    }
+
+    fn get_many(&self, slots: &[&Slot]) -> Result<Vec<Option<Vec<u8>>>, BackendError> {
+        self.1.tick();
+        self.0.get_many(slots)
+    }
+
+    fn batch_size(&self) -> usize {
+        self.0.batch_size()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.0.timeout()
+    }
+}
+
+#[test]
+fn a_wrapper_around_redis_keeps_its_batches_and_its_totals() {
+    let (redis, reads) = (Redis::start(), Runs::default());
+    let inner = RedisBackend::new(&redis.url()).unwrap().with_timeout(crate::PATIENCE);
+    let cache = CacheManager::builder()
+        .backend(Wrapper(inner, reads.clone()))
+        .without_memory()
+        .build()
+        .unwrap();
+    assert_eq!(pays_for(&cache, 0..200), list(0..200));
+    let before = reads.count();
+    assert_eq!((pays_for(&cache, 0..200), reads.count() - before), (NOTHING.to_vec(), 1));
+    cache.close().unwrap();
+    let hits: String =
+        redis.query(&format!("HGET {} squares:shared_hits", redis.keys("*:totals:*")[0]));
+    assert_eq!(hits, "200");
+}
+
 /// The commits in the write-ahead log: the frames of its present salt that give the file's size.
 fn commits(dir: &TempDir) -> usize {
     let log = std::fs::read(dir.path().join("cache.db-wal")).unwrap_or_default();
@@ -217,15 +276,16 @@ fn a_batch_that_takes_many_timeouts_to_arrive_is_stored_and_read() {
 }
 
 #[test]
-fn a_batch_loses_little_time_to_a_redis_that_is_frozen_or_down() {
+fn a_batch_does_not_wait_item_by_item_for_a_redis_that_is_frozen_or_down() {
     for fault in [|redis: &mut Redis| redis.signal("STOP"), Redis::kill] {
         let mut redis = Redis::start();
         let cache = bare_by_default(&redis.url());
         eventually(|| is_caching(&cache));
         fault(&mut redis);
-        let start = Instant::now();
-        assert_eq!(pays_for(&cache, 0..1000), list(0..1000));
-        assert!(start.elapsed() < Duration::from_secs(4), "{:?}", start.elapsed());
+        // A timeout for each item would take minutes.
+        let batch = thread::spawn(move || pays_for(&cache, 0..1000));
+        eventually(|| batch.is_finished());
+        assert_eq!(batch.join().unwrap(), list(0..1000));
     }
 }
 

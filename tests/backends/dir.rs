@@ -46,7 +46,7 @@ struct Survey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Extras {
     #[serde(flatten)]
-    all: HashMap<String, u8>,
+    all: std::collections::BTreeMap<String, u8>,
 }
 
 #[derive(KeyPart)]

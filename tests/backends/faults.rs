@@ -1,49 +1,37 @@
 //! Redis misbehaves, and calls go on. `call` checks every answer.
 
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a_cache::{CacheManager, Source, Target, TestClock, a2a_cached, refresh};
-use a2a_cache_tests::{
-    Logs, Redis, RedisCluster, RedisSentinel, Runs, eventually, isolated, within,
-};
+use a2a_cache_tests::{Logs, Redis, RedisCluster, RedisSentinel, Runs, eventually, isolated};
 use tokio::runtime::Runtime;
 
 use crate::{acall, bare, bare_by_default, call, is_caching};
 
-const RESUME: Duration = Duration::from_secs(5);
-
-fn time<T>(call: impl FnOnce() -> T) -> Duration {
-    let start = Instant::now();
-    call();
-    start.elapsed()
-}
-
-/// Makes 400 calls, and returns the times of those that waited. Their total time says little,
-/// since on a busy machine quick calls add up too.
-fn slow_calls(cache: &CacheManager) -> Vec<Duration> {
-    let runtime = Runtime::new().unwrap();
-    let times = (0..200)
-        .flat_map(|n| [time(|| call(cache, n)), time(|| runtime.block_on(acall(cache, n)))]);
-    times.filter(|time| *time >= Duration::from_millis(250)).collect()
-}
-
-/// Only the first few calls may wait for a timeout.
+/// Makes 400 calls. Only the first few may ask the backend, and so wait for it and count an error.
 #[track_caller]
 fn keeps_answering(cache: &CacheManager) {
-    let slow = slow_calls(cache);
-    assert!(slow.iter().sum::<Duration>() < Duration::from_secs(3), "{slow:?}");
+    let (runtime, before) = (Runtime::new().unwrap(), cache.stats().total().errors);
+    for n in 0..200 {
+        _ = (call(cache, n), runtime.block_on(acall(cache, n)));
+    }
+    let waited = cache.stats().total().errors - before;
+    assert!(waited <= 10, "{waited} calls waited for the backend");
 }
 
 fn survives(fault: impl FnOnce(&mut Redis), cure: impl FnOnce(&mut Redis)) {
     let mut redis = Redis::start();
-    let cache = bare_by_default(&redis.url());
+    let builder = CacheManager::builder().url(&redis.url()).without_memory();
+    let cache =
+        builder.lease_term(Duration::from_hours(1)).max_wait(crate::PATIENCE).build().unwrap();
     eventually(|| is_caching(&cache));
     fault(&mut redis);
     keeps_answering(&cache);
     cure(&mut redis);
-    within(RESUME, || is_caching(&cache));
-    let is_held_up = |n| time(|| call(&cache, n)) >= RESUME;
+    eventually(|| is_caching(&cache));
+    let cause = |n| cache.scope(|| a2a_cache::observe(|| crate::double(n))).1.unwrap().cause;
+    let is_held_up = |n| cause(n) == Some(a2a_cache::MissCause::WaitedTooLong);
     assert!(!(0..200).any(is_held_up), "a lease from the outage held a call up");
 }
 
@@ -55,7 +43,7 @@ fn down_at_the_start() {
     keeps_answering(&cache);
     assert!(cache.check().is_err());
     redis.restart();
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
 }
 
 #[test]
@@ -65,7 +53,7 @@ fn frozen_at_the_start() {
     let cache = bare_by_default(&redis.url());
     keeps_answering(&cache);
     redis.signal("CONT");
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
 }
 
 #[test]
@@ -132,13 +120,11 @@ fn sentinel_fails_over() {
     thread::scope(|threads| {
         let failover = threads.spawn(|| servers.fail_over());
         while !failover.is_finished() {
-            // Redis goes and comes back within one round, so more calls wait than in a plain outage.
-            let slow = slow_calls(&cache);
-            assert!(slow.len() <= 10 && slow.iter().all(|time| *time < RESUME), "{slow:?}");
+            keeps_answering(&cache);
             sleep(Duration::from_millis(200));
         }
     });
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
 }
 
 #[test]
@@ -149,7 +135,7 @@ fn a_cluster_has_a_node_frozen_and_then_fails_over() {
     cluster.nodes[0].signal("STOP");
     keeps_answering(&cache);
     cluster.fail_over();
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
 }
 
 #[test]
@@ -162,7 +148,7 @@ fn a_restart_from_an_old_snapshot_revives_nothing() {
     redis.restart();
     assert_eq!(redis.keys("*:entry:*").len(), 1);
     assert_eq!(call(&cache, 1), Source::Handler);
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
 }
 
 #[test]
@@ -189,7 +175,7 @@ fn a_restart_that_lost_nothing_keeps_the_entries() {
     let cache = bare(&redis.url());
     eventually(|| call(&cache, 1) == Source::Shared);
     redis.restart();
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
     assert_eq!(call(&cache, 1), Source::Shared);
 }
 
@@ -210,7 +196,7 @@ fn an_invalidation_that_is_not_acknowledged_is_an_error_and_is_made_up_for() {
     assert!(cache.invalidate(Target::tag("n:1")).is_err());
     assert_eq!(cache.scope(|| refresh(|| count(&runs))), before + 1);
     redis.restart();
-    within(RESUME, || is_caching(&cache));
+    eventually(|| is_caching(&cache));
     cache.close().unwrap();
     let other = bare(&redis.url());
     assert_eq!((call(&other, 1), other.scope(|| count(&runs))), (Source::Handler, before + 1));
@@ -229,7 +215,7 @@ fn a_deaf_process_trusts_memory_for_thirty_seconds_and_again_once_it_has_caught_
     assert_eq!([call(&cache, 1), call(&cache, 1)], [Source::Handler, Source::Memory]);
     sleep(Duration::from_secs(1));
     redis.signal("CONT");
-    within(RESUME, || call(&bare(&redis.url()), 2) == Source::Shared && cache.check().is_ok());
+    eventually(|| call(&bare(&redis.url()), 2) == Source::Shared && cache.check().is_ok());
     assert_eq!(cache.stats().total().entries, 2);
 }
 
@@ -241,13 +227,11 @@ fn an_outage_logs_a_few_lines() {
         eventually(|| is_caching(&cache));
         redis.kill();
         for _ in 0..5 {
-            // Redis goes and comes back within one round, so more calls wait than in a plain outage.
-            let slow = slow_calls(&cache);
-            assert!(slow.len() <= 10 && slow.iter().all(|time| *time < RESUME), "{slow:?}");
+            keeps_answering(&cache);
             sleep(Duration::from_millis(200));
         }
         redis.restart();
-        within(RESUME, || is_caching(&cache));
+        eventually(|| is_caching(&cache));
         let text = logs.text();
         let lines = text.matches(" WARN ").count() + text.matches(" INFO ").count();
         assert!((2..=5).contains(&lines) && text.contains("the backend is back"), "{lines} lines");

@@ -24,9 +24,10 @@ use crate::{call, patient};
 const SECOND: Duration = Duration::from_secs(1);
 /// Longer than a call waits for Redis.
 const BLIP: Duration = Duration::from_millis(800);
-/// Longer than a lease lasts without renewal.
-const PAST_A_LEASE: Duration = Duration::from_secs(11);
-/// The backlog is stored this soon after Redis returns.
+/// For the tests that outlast a lease.
+const SHORT_TERM: Duration = Duration::from_secs(3);
+const PAST_A_LEASE: Duration = Duration::from_secs(4);
+/// How long a test gives the backlog to store what it must not.
 const CATCH_UP: Duration = Duration::from_secs(3);
 
 /// Answers with the number of its run, so two answers are equal only if one run made both.

@@ -1,7 +1,7 @@
 //! Memory in front of a shared backend. Each manager here stands for a process.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a_cache::{
     A2aCacheAdapter, CacheManager, Source, Target, TestClock, a2a_cached, observe, refresh,
@@ -77,21 +77,27 @@ fn a_lease_is_released_on_every_exit(store: &Store) {
         end()
     }
 
-    let (first, second, start) = (store.cache(), store.cache(), Instant::now());
+    // A lease that was left behind would keep the second waiting until it gave up.
+    let first = store.builder().lease_term(Duration::from_hours(1)).build().unwrap();
+    let second = store.builder().max_wait(crate::PATIENCE).build().unwrap();
+    let gave_up = |report: Option<a2a_cache::Report>| {
+        report.unwrap().cause == Some(a2a_cache::MissCause::WaitedTooLong)
+    };
     let ends: [fn() -> _; 3] =
         [|| None, || Some(f64::NAN), || std::panic::resume_unwind(Box::new(()))];
     for end in ends {
         first.invalidate(Target::all()).unwrap();
         _ = catch_unwind(AssertUnwindSafe(|| first.scope(|| exits(end))));
-        assert_eq!(second.scope(|| exits(|| None)), None);
+        let (answer, report) = second.scope(|| a2a_cache::observe(|| exits(|| None)));
+        assert_eq!((answer, gave_up(report)), (None, false));
     }
     let (runs, gate) = (Runs::default(), Gate::default());
     Runtime::new().unwrap().block_on(async {
         select(Box::pin(first.ascope(gated(&runs, Some(&gate), false))), Box::pin(runs.reach(1)))
             .await;
-        assert_eq!(second.ascope(gated(&runs, None, false)).await, Ok(2));
+        let (answer, report) = second.ascope(a2a_cache::aobserve(gated(&runs, None, false))).await;
+        assert_eq!((answer, gave_up(report)), (Ok(2), false));
     });
-    assert!(start.elapsed() < Duration::from_secs(7), "a lease was left to expire");
 }
 
 fn nobody_waits_for_a_run_that_is_older_than_the_longest_wait(store: &Store) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use a2a_cache_tests::echo::{Echo, Served, TOKEN};
-use a2a_cache_tests::{Gateway, Redis};
+use a2a_cache_tests::{Gateway, Redis, until};
 use a2a_server::{DefaultRequestHandler, InMemoryTaskStore};
 use futures::future::join_all;
 use serde_json::json;
@@ -138,12 +138,7 @@ async fn a_new_version_retires_the_answers() {
     let gateway = stateless(&url, &[]);
     assert_eq!(send(&gateway, "hi").await, "run 1");
     *agent.version.lock().unwrap() += 1;
-    for _ in 0..300 {
-        if send(&gateway, "hi").await != "run 1" {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    until(async || send(&gateway, "hi").await != "run 1").await;
     assert_eq!(send(&gateway, "hi").await, "run 2");
 }
 

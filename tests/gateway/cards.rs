@@ -1,8 +1,8 @@
 //! Cards name the gateway, and what they say is part of the key.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use a2a_cache_tests::{Gateway, Runs, free_port};
+use a2a_cache_tests::{Gateway, Runs, free_port, until};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Redirect;
 use axum::routing::{get, post};
@@ -180,11 +180,7 @@ async fn a_new_version_retires_answers_though_no_caller_reads_the_card() {
     assert_eq!([ask(&gateway.url, "hi").await, ask(&gateway.url, "hi").await], ["run 1"; 2]);
 
     deploys.tick();
-    let start = Instant::now();
-    while ask(&gateway.url, "hi").await == "run 1" {
-        assert!(start.elapsed() < Duration::from_secs(30), "the old answer is still served");
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    until(async || ask(&gateway.url, "hi").await != "run 1").await;
     assert_eq!(ask(&gateway.url, "hi").await, "run 2");
 }
 
@@ -196,10 +192,8 @@ async fn a_slow_card_that_needs_a_credential_is_read_in_the_end() {
         card.ok_or(StatusCode::UNAUTHORIZED)
     };
     let agent = serve(|_| counting(&Runs::default()).route(CARD, get(slow))).await;
-    let (gateway, start) = (Gateway::start(&agent, &["--stateless"]), Instant::now());
-    while ask(&gateway.url, "hi").await != ask(&gateway.url, "hi").await {
-        assert!(start.elapsed() < Duration::from_secs(30), "nothing hits");
-    }
+    let gateway = Gateway::start(&agent, &["--stateless"]);
+    until(async || ask(&gateway.url, "hi").await == ask(&gateway.url, "hi").await).await;
 }
 
 #[tokio::test]

@@ -20,22 +20,30 @@ async fn with_tokens(flags: &[&str]) -> (Agent, Gateway) {
     (agent, stateless(&url, flags))
 }
 
-async fn a_minute() {
-    tokio::time::sleep(Duration::from_mins(1)).await;
+fn rechecking(url: &str, flags: &[&str]) -> Gateway {
+    stateless(url, &[flags, &["--recheck-after", "8s"]].concat())
+}
+
+async fn rechecking_tokens(flags: &[&str]) -> (Agent, Gateway) {
+    with_tokens(&[flags, &["--recheck-after", "8s"]].concat()).await
+}
+
+async fn until_the_recheck() {
+    tokio::time::sleep(Duration::from_secs(8)).await;
 }
 
 async fn a_refused_caller_stops_hitting() {
     let (agent, url) = Agent::start().await;
-    let gateway = stateless(&url, &[]);
+    let gateway = rechecking(&url, &[]);
     assert_eq!([send(&gateway, "hi").await, send(&gateway, "hi").await], ["run 1"; 2]);
     agent.refuses.store(true, SeqCst);
-    a_minute().await;
+    until_the_recheck().await;
     assert_eq!(join_all((0..5).map(|_| send(&gateway, "hi"))).await, ["401"; 5]);
     assert_eq!(agent.gets.count(), 1);
 }
 
 async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
-    let (agent, gateway) = with_tokens(&[]).await;
+    let (agent, gateway) = rechecking_tokens(&[]).await;
     assert_eq!(join_all((0..5).map(|_| send_as(&gateway, "ann", "hi"))).await, ["run 1"; 5]);
     for (token, text, answer) in
         [("bob", "hi", "run 2"), ("cy", "hi", "run 3"), ("cy", "ho", "run 4")]
@@ -43,7 +51,7 @@ async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
         assert_eq!(send_as(&gateway, token, text).await, answer);
     }
     agent.revoked.lock().unwrap().extend(["ann", "bob"]);
-    a_minute().await;
+    until_the_recheck().await;
     for (token, text, answer) in
         [("ann", "hi", "401"), ("bob", "hi", "200"), ("cy", "hi", "run 5"), ("cy", "ho", "run 4")]
     {
@@ -57,41 +65,41 @@ async fn where_only_sends_are_checked_a_caller_needs_a_recent_run() {
 /// Its card names no security scheme, and it has refused nobody yet.
 async fn an_agent_that_looks_open_is_not_trusted_to_be() {
     let (agent, url) = Agent::start().await;
-    let gateway = stateless(&url, &[]);
+    let gateway = rechecking(&url, &[]);
     assert_eq!(
         [send_as(&gateway, "ann", "hi").await, send_as(&gateway, "ann", "hi").await],
         ["run 1"; 2]
     );
     agent.revoked.lock().unwrap().push("ann");
-    a_minute().await;
+    until_the_recheck().await;
     assert_eq!(send_as(&gateway, "ann", "hi").await, "401");
 }
 
 async fn a_refused_send_stops_the_hits(token: &'static str, status: &str) {
     let (agent, url) = Agent::start().await;
-    let gateway = stateless(&url, &[]);
+    let gateway = rechecking(&url, &[]);
     assert_eq!(send_as(&gateway, token, "hi").await, "run 1");
     agent.revoked.lock().unwrap().push(token);
     for _ in 0..3 {
         let uncached = request(&gateway, "hi").header("a2a-cache-control", "no-store");
         assert_eq!(said(uncached.bearer_auth(token)).await, status);
     }
-    a_minute().await;
+    until_the_recheck().await;
     assert_eq!(send_as(&gateway, token, "hi").await, status);
     assert!(agent.gets.count() <= 3);
 }
 
 async fn an_accepted_caller_goes_on_hitting() {
-    let mut cases = vec![(with_tokens(&["--behind-auth"]).await, 0)];
+    let mut cases = vec![(rechecking_tokens(&["--behind-auth"]).await, 0)];
     for status in [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN] {
-        let guarded = with_tokens(&[]).await;
+        let guarded = rechecking_tokens(&[]).await;
         *guarded.0.guards_gets.lock().unwrap() = Some(status);
         cases.push((guarded, 2));
     }
     for ((_, gateway), _) in &cases {
         assert_eq!(send_as(gateway, "ann", "hi").await, "run 1");
     }
-    a_minute().await;
+    until_the_recheck().await;
     for ((agent, gateway), gets) in &cases {
         assert_eq!(
             (send_as(gateway, "ann", "hi").await, agent.gets.count()),
@@ -103,22 +111,22 @@ async fn an_accepted_caller_goes_on_hitting() {
 async fn a_card_that_needs_a_credential_is_read_with_a_senders() {
     let (agent, url) = Agent::start().await;
     agent.guards_card.store(true, SeqCst);
-    let gateway = stateless(&url, &[]);
+    let gateway = rechecking(&url, &[]);
     // Its headers may be good for one use, until it has sent them twice.
     for answer in ["run 1", "run 2", "run 2"] {
         assert_eq!(send_as(&gateway, "mallory", "hi").await, "401");
         assert_eq!(send_as(&gateway, "ann", "hi").await, answer);
     }
     *agent.version.lock().unwrap() += 1;
-    a_minute().await;
+    until_the_recheck().await;
     for _ in 0..2 {
         assert_eq!(send_as(&gateway, "ann", "hi").await, "run 3");
     }
 }
 
-/// The cases share their minute.
+/// The cases share their wait.
 #[tokio::test(flavor = "multi_thread")]
-async fn the_agents_word_on_a_caller_holds_for_a_minute() {
+async fn the_agents_word_on_a_caller_holds_for_until_the_recheck() {
     let cases = [
         tokio::spawn(a_refused_caller_stops_hitting()),
         tokio::spawn(an_agent_that_looks_open_is_not_trusted_to_be()),

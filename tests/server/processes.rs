@@ -1,11 +1,11 @@
 //! Two `agent` processes on one Redis.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a::{Message, Part, Role, SendMessageResponse, StreamResponse, Task, TaskState, error_code};
 use a2a_cache::client::{Events, Outgoing, Peer};
 use a2a_cache_tests::agent::Agent;
-use a2a_cache_tests::{Redis, eventually, within};
+use a2a_cache_tests::{Redis, eventually, unless_it_hangs, within};
 use futures::StreamExt;
 use tokio::time::sleep;
 
@@ -126,9 +126,7 @@ async fn the_task_of_a_killed_replica_fails_and_its_subscribers_are_told() {
     let (id, _events) = started(&a.as_caller("alice"), 1000).await;
     let subscription = b.as_caller("alice").subscribe(&id).await.unwrap();
     a.process.kill();
-    let death = Instant::now();
-    let status = finished(subscription).await.status;
-    assert!(death.elapsed() < Duration::from_secs(30));
+    let status = unless_it_hangs(finished(subscription)).await.status;
     assert!(
         status.state == TaskState::Failed
             && status.message.unwrap().text().unwrap().contains("stopped")

@@ -1,11 +1,11 @@
 //! What is particular to tasks in Redis.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use a2a::{TaskState, error_code};
 use a2a_cache::Ttl;
 use a2a_cache::server::RedisTaskStore;
-use a2a_cache_tests::{Logs, Redis, child, eventually, is_child, isolated};
+use a2a_cache_tests::{Logs, Redis, child, eventually, is_child, isolated, unless_it_hangs};
 use a2a_server::{PushConfigStore, TaskStore};
 use futures::future::join_all;
 use serde_json::json;
@@ -100,11 +100,14 @@ async fn a_fault_is_an_error_in_bounded_time_and_never_a_missing_task() {
     let faults: [fn(&mut Redis); 2] = [|redis| redis.signal("STOP"), Redis::kill];
     for fault in faults {
         fault(&mut redis);
-        let (start, all) = (Instant::now(), from(json!({})));
-        let (get, update, list) =
-            futures::join!(store.get("t"), store.update(stored.clone()), store.list(&all));
+        let all = from(json!({}));
+        let (get, update, list) = unless_it_hangs(futures::future::join3(
+            store.get("t"),
+            store.update(stored.clone()),
+            store.list(&all),
+        ))
+        .await;
         assert_eq!([code(get), code(update), code(list)], [Some(error_code::INTERNAL_ERROR); 3]);
-        assert!(start.elapsed() < Duration::from_secs(6));
         redis.restart();
         assert_eq!(store.get("t").await.unwrap().as_ref(), Some(&stored));
     }

@@ -25,7 +25,7 @@ pub use patient::patient;
 pub use process::{Process, child, example, is_child, isolated, operator_command};
 pub use proxy::Proxy;
 pub use redis_server::{Redis, RedisCluster, RedisSentinel, SlotMove, free_port};
-pub use runs::{Gate, Runs, eventually, within};
+pub use runs::{Gate, Runs, eventually, unless_it_hangs, until, within};
 
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]

@@ -203,6 +203,9 @@ async fn obey(world: PathBuf, order: Order) -> Vec<Outcome> {
     futures::future::try_join_all((0..callers).map(|number| call(number % 2 == 1))).await.unwrap()
 }
 
+/// Short, so that tests of a dead or frozen replica are quick.
+pub const LEASE_TERM: Duration = Duration::from_secs(3);
+
 /// The `main` of a replica.
 pub fn serve() {
     // The test would wait for ever for the reply of a task that panicked.
@@ -211,7 +214,10 @@ pub fn serve() {
         std::process::exit(1);
     }));
     let world = PathBuf::from(std::env::args().nth(1).unwrap());
-    let cache = crate::patient(&std::env::var("A2A_CACHE_URL").unwrap()).build().unwrap();
+    let cache = crate::patient(&std::env::var("A2A_CACHE_URL").unwrap())
+        .lease_term(LEASE_TERM)
+        .build()
+        .unwrap();
     cache.install();
     cache.check().unwrap();
     println!("[]");

@@ -67,3 +67,18 @@ pub fn within(deadline: Duration, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
+
+/// [`eventually`] for async code.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    unless_it_hangs(async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+/// The output of a future that must end.
+pub async fn unless_it_hangs<F: Future>(future: F) -> F::Output {
+    tokio::time::timeout(PATIENCE, future).await.expect("it hangs")
+}

@@ -55,6 +55,9 @@ pub(crate) struct CachingOptions {
     /// Trusts every caller: a proxy in front of the gateway checks credentials, or the agent checks none
     #[arg(long, env = "A2A_CACHE_BEHIND_AUTH", value_parser = clap::builder::BoolishValueParser::new())]
     behind_auth: bool,
+    /// How long a credential that the agent has accepted gets hits before it is checked again
+    #[arg(long, env = "A2A_CACHE_RECHECK_AFTER", default_value = "1m", value_parser = humantime::parse_duration)]
+    recheck_after: Duration,
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
     #[arg(long, env = "A2A_CACHE_IGNORE_CACHE_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
     ignore_cache_control: bool,
@@ -113,7 +116,7 @@ impl Caching {
             own,
             owners,
             varying: VaryingHeaders::default(),
-            credentials: Credentials::new(options.behind_auth),
+            credentials: Credentials::new(options.behind_auth, options.recheck_after),
             unattended: Semaphore::new(MAX_UNATTENDED).into(),
         }
     }

@@ -10,7 +10,7 @@ use super::{CacheManager, Storage};
 use crate::call::Components;
 use crate::error::Error;
 use crate::memory::{InMemoryBackend, LocalTier};
-use crate::policy::{Limits, Mode, Settings, Ttl};
+use crate::policy::{Mode, Settings, Ttl};
 use crate::shared::SharedTier;
 use crate::util::clock::{Clock, TestClock};
 
@@ -61,15 +61,7 @@ impl CacheManager {
 impl Default for CacheBuilder {
     fn default() -> Self {
         Self {
-            settings: Settings {
-                namespace: "default".to_owned(),
-                ttl: Ttl::After(Duration::from_hours(1)),
-                limits: Limits { bytes: 16 << 20, depth: 128 },
-                max_wait: Duration::from_mins(2),
-                lease_term: Duration::from_secs(8),
-                disabled: false,
-                mode: Mode::Normal,
-            },
+            settings: Settings::default(),
             clock: Clock::default(),
             storage: Storage(Kind::Memory(None)),
             memory: InMemoryBackend::new(),

@@ -238,5 +238,5 @@ pub fn lookup<R>(
     shape: Shape<R>,
     write_key: &dyn Fn(&mut KeyWriter),
 ) -> Lookup<R> {
-    Lookup::new(find(handler, cache, &shape.codec, write_key), shape)
+    Lookup::new(find(handler, cache.map(|cache| &cache.components), &shape.codec, write_key), shape)
 }

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::InvalidationToken;
-use super::eviction::Rank;
 use crate::key::Key;
 use crate::policy::{Spending, Unit};
 use crate::stats::{AgentCounters, Columns};
 use crate::util::clock::unix_millis;
+use crate::util::sync::Unpoison;
 use crate::value::{ErasedValue, WeighedValue, allocation};
 
 /// Hits stop counting here until they are collected, so a hot entry is only read.
@@ -174,5 +174,33 @@ impl EvictionState {
         if hits < MAX_HITS {
             self.hits.store(hits + 1, Relaxed);
         }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rank {
+    pub serial: u64,
+    pub cost_per_byte: f64,
+    pub demand: f64,
+    /// An index into [`Queues::units`].
+    pub unit: usize,
+    /// The hits that the backend has not been told of.
+    pub unreported: u32,
+    pub is_proven: bool,
+    pub is_recent: bool,
+}
+
+impl Rank {
+    pub(super) fn of(entry: &Entry) -> Self {
+        *entry.eviction.rank.lock().unpoison()
+    }
+
+    pub(super) fn worth(self) -> f64 {
+        self.cost_per_byte + self.demand
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "only the order matters")]
+    pub(super) fn place(self) -> (i64, u64) {
+        ((self.worth() * 1e6) as i64, self.serial)
     }
 }

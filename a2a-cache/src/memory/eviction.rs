@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Entry;
+use super::entry::Rank;
 use crate::policy::CacheKey;
 use crate::policy::worth::{self, Cost, PROVEN_PART, PastDemand, RECENT_PART, TypicalCost};
 use crate::util::sync::Unpoison;
@@ -25,34 +26,6 @@ use crate::util::sync::Unpoison;
 const COLLECTED_PER_INSERT: usize = 2;
 /// How many entries one report of hits looks at. Inserts wait meanwhile.
 const VISITED_PER_REPORT: usize = 1024;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Rank {
-    serial: u64,
-    cost_per_byte: f64,
-    demand: f64,
-    /// An index into [`Queues::units`].
-    unit: usize,
-    /// The hits that the backend has not been told of.
-    unreported: u32,
-    is_proven: bool,
-    is_recent: bool,
-}
-
-impl Rank {
-    fn of(entry: &Entry) -> Self {
-        *entry.eviction.rank.lock().unpoison()
-    }
-
-    fn worth(self) -> f64 {
-        self.cost_per_byte + self.demand
-    }
-
-    #[expect(clippy::cast_possible_truncation, reason = "only the order matters")]
-    fn place(self) -> (i64, u64) {
-        ((self.worth() * 1e6) as i64, self.serial)
-    }
-}
 
 /// The entries whose cost is in one unit, least worth first.
 #[derive(Default)]

@@ -16,6 +16,20 @@ pub(crate) struct Settings {
     pub mode: Mode,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: "default".to_owned(),
+            ttl: Ttl::After(Duration::from_hours(1)),
+            limits: Limits { bytes: 16 << 20, depth: 128 },
+            max_wait: Duration::from_mins(2),
+            lease_term: Duration::from_secs(8),
+            disabled: false,
+            mode: Mode::Normal,
+        }
+    }
+}
+
 /// The bounds on a key, and on a value.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Limits {

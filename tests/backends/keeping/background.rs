@@ -7,7 +7,7 @@ use std::time::Duration;
 use a2a_cache::backend::{Backend, BackendError, Changes, Claim, Invalidation, Release, Slot};
 use a2a_cache::{CacheManager, RedisBackend};
 
-use super::{PAST_A_LEASE, SECOND, Scene};
+use super::{PAST_A_LEASE, SECOND, SHORT_TERM, Scene};
 
 /// Redis, except that `changes` hangs while the test holds `hang` for writing.
 struct HangsInChanges {
@@ -47,7 +47,7 @@ fn a_backend_that_hangs_in_changes_still_has_its_leases_renewed() {
     let (scene, hang) = (Scene::new(), Arc::new(RwLock::new(())));
     let redis = RedisBackend::new(&scene.redis.url()).unwrap();
     let backend = HangsInChanges { redis, hang: hang.clone() };
-    let holder = CacheManager::builder().backend(backend).build().unwrap();
+    let holder = CacheManager::builder().backend(backend).lease_term(SHORT_TERM).build().unwrap();
     scene.await_contact(&holder);
     let run = scene.start(&holder, 0..1);
     scene.await_leases(1);
@@ -89,4 +89,15 @@ mod threads {
     fn a_hundred_idle_managers_on_disk_hold_under_forty_threads() {
         isolated(&[], || a_hundred_idle_managers_hold_few_threads(&Store::disk()));
     }
+}
+
+#[test]
+fn a_lease_lasts_eight_seconds_unless_the_builder_says_otherwise() {
+    let scene = Scene::new();
+    let _run = scene.start(&scene.bystander(), 0..1);
+    scene.await_leases(1);
+    let left: u64 = scene.redis.query(&format!("PTTL {}", scene.redis.keys("*:lease:paid:*")[0]));
+    assert!((1..=8000).contains(&left), "{left}");
+    let too_short = CacheManager::builder().lease_term(SECOND / 2).build().unwrap_err();
+    assert!(too_short.to_string().contains("lease_term"), "{too_short}");
 }

@@ -4,10 +4,10 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use a2a_cache::{CacheManager, Source, Target, a2a_cached, arefresh, observe};
-use a2a_cache_tests::{Gate, eventually, within};
+use a2a_cache_tests::{Gate, eventually};
 use futures::future::join_all;
 
-use super::{BLIP, CATCH_UP, SECOND, Scene, open_gate, paid};
+use super::{BLIP, SECOND, Scene, open_gate, paid};
 
 fn refresh_each(scene: &Scene, cache: &CacheManager, count: u64, gate: &Gate) -> Vec<usize> {
     let refreshes = (0..count).map(|n| arefresh(paid(n, scene.runs.clone(), gate.clone())));
@@ -41,7 +41,7 @@ fn many_refreshes_in_an_outage_are_made_up_for_together() {
     let answers = refresh_each(&scene, &cache, 200, &open_gate());
     scene.proxy.resume();
     // One by one, they would take 20 s.
-    within(CATCH_UP * 3, || scene.stored() == 200);
+    scene.await_stored(200);
     scene.assert_paid_once(&answers);
 }
 

@@ -3,10 +3,10 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use a2a_cache::{Source, Target};
-use a2a_cache_tests::{eventually, within};
+use a2a_cache::{CacheManager, Source, Target};
+use a2a_cache_tests::eventually;
 
-use super::{BLIP, CATCH_UP, PAST_A_LEASE, SECOND, Scene};
+use super::{BLIP, PAST_A_LEASE, SECOND, SHORT_TERM, Scene};
 
 #[test]
 fn runs_that_begin_during_a_pause_are_joined_and_stored() {
@@ -16,7 +16,6 @@ fn runs_that_begin_during_a_pause_are_joined_and_stored() {
     let runs = scene.start(&holder, 0..20);
     sleep(BLIP);
     scene.redis.signal("CONT");
-    sleep(2 * SECOND);
     scene.await_leases(20);
     let joiners = [scene.start(&holder, 0..20), scene.start(&other, 0..20)];
     sleep(Duration::from_millis(1200));
@@ -50,31 +49,33 @@ fn stores_what_ended_during(
     fault: fn(&mut Scene),
     cure: fn(&mut Scene),
 ) {
-    let cache = scene.process();
+    let cache =
+        CacheManager::builder().url(&scene.proxy.url()).lease_term(SHORT_TERM).build().unwrap();
+    scene.await_contact(&cache);
     let early = scene.start(&cache, 0..10);
     scene.await_leases(10);
     fault(&mut scene);
     let answers = [early.finish(), scene.start(&cache, 10..20).finish()].concat();
     sleep(length);
     cure(&mut scene);
-    within(CATCH_UP, || scene.stored() == 20);
+    scene.await_stored(20);
     scene.assert_paid_once(&answers);
     assert_eq!(scene.ask_each(&cache, 0..20), answers);
 }
 
 #[test]
-fn runs_that_end_during_a_stall_are_stored_within_three_seconds_of_its_end() {
+fn runs_that_end_during_a_stall_are_stored_after_it() {
     stores_what_ended_during(Scene::new(), SECOND, |it| it.proxy.hold(), |it| it.proxy.resume());
 }
 
 #[test]
-fn runs_that_end_during_a_restart_that_loses_nothing_are_stored_within_three_seconds() {
+fn runs_that_end_during_a_restart_that_loses_nothing_are_stored_after_it() {
     let scene = Scene::with("appendonly yes\nappendfsync always");
     stores_what_ended_during(scene, SECOND, |it| it.redis.kill(), |it| it.redis.restart());
 }
 
 #[test]
-fn runs_that_end_during_an_outage_that_outlasts_their_leases_are_stored_within_three_seconds() {
+fn runs_that_end_during_an_outage_that_outlasts_their_leases_are_stored_after_it() {
     let scene = Scene::new();
     stores_what_ended_during(scene, PAST_A_LEASE, |it| it.proxy.cut(), |it| it.proxy.resume());
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Once};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use a2a_cache::command::util::Unpoison;
 use a2a_cache_client::Binding;
@@ -14,6 +14,8 @@ const MAX_CALLERS: usize = 100_000;
 const MAX_ENDPOINTS: usize = 1024;
 
 pub(crate) struct Credentials {
+    /// How long the agent's word on a caller holds.
+    pub validity: Duration,
     pub(super) callers: Mutex<LruCache<Arc<str>, Arc<Caller>>>,
     /// What a request with no credential gets, at each endpoint.
     pub(super) anyone: Mutex<LruCache<(Binding, String), Arc<Probe>>>,
@@ -78,11 +80,12 @@ impl Caller {
 }
 
 impl Credentials {
-    pub(crate) fn new(trusts_everyone: bool) -> Self {
+    pub(crate) fn new(trusts_everyone: bool, validity: Duration) -> Self {
         Self {
             callers: Mutex::new(LruCache::new(MAX_CALLERS)),
             anyone: Mutex::new(LruCache::new(MAX_ENDPOINTS)),
             trusts_everyone,
+            validity,
             warning: Once::new(),
         }
     }

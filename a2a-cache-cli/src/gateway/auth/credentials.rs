@@ -1,6 +1,6 @@
 //! Whether the agent still accepts a caller. A hit never reaches the agent, so the gateway has to know.
 //!
-//! A credential counts as accepted for a minute after one of these:
+//! A credential counts as accepted for `--recheck-after` after one of these:
 //!
 //! - the agent answers a send that has it;
 //! - the agent says that a made-up task is missing, and refuses the same request without the credential.
@@ -22,8 +22,6 @@ use crate::gateway::dialect::{AnswerReader, Unread};
 use crate::gateway::http::request_headers;
 use crate::gateway::http::upstream::is_refusal;
 
-/// How long the agent's word on a caller holds.
-pub(crate) const VALIDITY: Duration = Duration::from_mins(1);
 /// How long an agent that refuses nobody is taken to stay so. That only costs runs if it is wrong.
 const OPEN_FOR: Duration = Duration::from_mins(10);
 /// How soon the agent is asked again if it was down or busy.
@@ -55,11 +53,12 @@ impl Probe {
         binding: Binding,
         request: impl FnOnce(&str) -> Request<Body>,
     ) -> Option<Verdict> {
-        if let Some(verdict) = self.verdict_within(VALIDITY) {
+        let validity = gateway.caching.credentials.validity;
+        if let Some(verdict) = self.verdict_within(validity) {
             return Some(verdict);
         }
         let mut down = self.down.lock().await;
-        if self.verdict_within(VALIDITY).is_none()
+        if self.verdict_within(validity).is_none()
             && down.is_none_or(|at| at.elapsed() >= PAUSE_IF_DOWN)
         {
             let asked = Instant::now();
@@ -68,7 +67,7 @@ impl Probe {
                 None => *down = Some(Instant::now()),
             }
         }
-        self.verdict_within(VALIDITY)
+        self.verdict_within(validity)
     }
 }
 
@@ -95,7 +94,7 @@ impl Credentials {
         match last_word {
             _ if self.trusts_everyone(gateway) => Standing::Accepted,
             Some(Word::Refused(_)) => Standing::Refused,
-            Some(Word::Accepted(at)) if at.elapsed() < VALIDITY => Standing::Accepted,
+            Some(Word::Accepted(at)) if at.elapsed() < self.validity => Standing::Accepted,
             _ if !caller.is_anonymous && is_open() => Standing::NeedsASend,
             _ => Standing::Unknown,
         }
@@ -116,8 +115,8 @@ impl Credentials {
             self.warning.call_once(|| {
                 tracing::warn!(
                     "the agent does not refuse a GetTask that has no credential, so only a run shows \
-                     that a caller's headers are still good. Such a caller hits for a minute after each \
-                     of its runs, and shares nothing under --public. If the agent checks no \
+                     that a caller's headers are still good. Such a caller hits for --recheck-after \
+                     after each of its runs, and shares nothing under --public. If the agent checks no \
                      credentials, or a proxy in front of the gateway does, add --behind-auth"
                 );
             });

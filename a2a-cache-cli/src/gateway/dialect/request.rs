@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
+use super::operation::version_in;
 use super::send::{self, take};
 use super::{A2aRequest, Operation, PushAction, json};
 
@@ -70,12 +71,6 @@ fn single<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
     let first = values.next().map_or(Some(""), |value| value.to_str().ok());
     first.filter(|_| values.next().is_none())
-}
-
-/// The protocol's version, if this pair of a query gives it.
-pub(super) fn version_in(pair: &str) -> Option<&str> {
-    let (name, version) = pair.split_once('=')?;
-    name.eq_ignore_ascii_case("a2a-version").then_some(version)
 }
 
 /// A request that names no version is of 0.3. Whether it is valid is for the agent to say, as the version is in the key.

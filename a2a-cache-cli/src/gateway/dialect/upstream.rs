@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::A2aRequest;
-use super::request::version_in;
+use super::operation::version_in;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 pub(crate) const RESERVED: &AsciiSet =

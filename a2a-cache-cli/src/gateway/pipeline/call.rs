@@ -12,7 +12,7 @@ use a2a_cache::exchange::recording::Unkeyed;
 use a2a_cache::exchange::send::{self, Found, KeyWriter, Replay, SendCall, Sender, WayIn};
 
 use crate::gateway::Gateway;
-use crate::gateway::auth::credentials::{self, Standing};
+use crate::gateway::auth::credentials::Standing;
 use crate::gateway::auth::incoming::{Incoming, cookie_name};
 use crate::gateway::dialect::Send;
 use crate::gateway::http::request_headers;
@@ -59,7 +59,9 @@ impl Call {
             _ if self.is_public && self.directive == Directive::Refresh => {
                 Directive::MaxAge(Duration::ZERO)
             }
-            Standing::NeedsASend => self.directive.no_older_than(credentials::VALIDITY),
+            Standing::NeedsASend => {
+                self.directive.no_older_than(gateway.caching.credentials.validity)
+            }
             Standing::Unknown => self.directive,
         };
         let _waiting = gateway.activity.note_waiting();
@@ -79,7 +81,7 @@ impl Call {
             Standing::Refused => false,
             // A send is public only once its credential has been checked. Otherwise the credential is in
             // the key, so a recent answer shows that the agent accepted it.
-            _ if self.is_public || stored_for < credentials::VALIDITY => true,
+            _ if self.is_public || stored_for < credentials.validity => true,
             Standing::NeedsASend => false,
             // The headers in the key have been sent before, as the answer shows.
             Standing::Unknown => Box::pin(credentials.confirm(gateway, incoming)).await,
@@ -144,7 +146,7 @@ impl Sender for Call {
         }
         let may_run_and_store = !self.is_public && !self.incoming.caller.is_anonymous;
         Err(if may_run_and_store {
-            self.directive.no_older_than(credentials::VALIDITY)
+            self.directive.no_older_than(self.gateway.caching.credentials.validity)
         } else {
             Directive::Bypass
         })

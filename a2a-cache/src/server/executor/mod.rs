@@ -20,14 +20,14 @@ use futures_util::stream::{self, StreamExt};
 
 use self::by_task::ByTask;
 use self::control::RecordedRun;
-use self::request::Request;
+use self::request::{Request, is_stream};
 pub use self::settings::Exchange;
 use self::settings::{Remember, Settings};
 use super::events::Events;
 use crate::call::{CachedRun, Context, NotRecorded, warn_not_recorded};
 use crate::exchange::audience::{HeaderRules, Sharing};
 use crate::exchange::content::{Content, involves_a_task};
-use crate::exchange::directive::{Directive, accepts_only_streams};
+use crate::exchange::directive::Directive;
 pub use crate::exchange::headers::IGNORED_HEADERS;
 use crate::exchange::send::count_bypass;
 use crate::manager::CacheManager;
@@ -142,12 +142,6 @@ impl CachedExecutor {
         change(Arc::make_mut(&mut self.0));
         self
     }
-}
-
-/// Whether a task's first turn is streamed. The SDK's handler and `Replica` give only a unary one a
-/// stored task, and the official clients ask for a stream in `accept`.
-fn is_stream(context: &ExecutorContext) -> bool {
-    context.stored_task.is_none() || accepts_only_streams(&context.service_params)
 }
 
 impl Settings {

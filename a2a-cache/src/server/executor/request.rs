@@ -11,7 +11,7 @@ use super::{Settings, replay};
 use crate::call::Context;
 use crate::exchange::audience::{Audience, Sharing};
 use crate::exchange::content::Content;
-use crate::exchange::directive::Directive;
+use crate::exchange::directive::{Directive, accepts_only_streams};
 use crate::exchange::headers::is_credential;
 use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::Unkeyed;
@@ -125,4 +125,10 @@ impl Sender for Request {
         self.settings.varying.hit(&self.context.service_params);
         Some(events)
     }
+}
+
+/// Whether a task's first turn is streamed. The SDK's handler and `Replica` give only a unary one a
+/// stored task, and the official clients ask for a stream in `accept`.
+pub(super) fn is_stream(context: &ExecutorContext) -> bool {
+    context.stored_task.is_none() || accepts_only_streams(&context.service_params)
 }

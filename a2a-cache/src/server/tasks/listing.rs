@@ -1,16 +1,14 @@
 //! Answers a request for a list of tasks, a page at a time.
 
-use a2a::{A2AError, ListTasksRequest, ListTasksResponse, TaskState};
+use a2a::{ListTasksRequest, ListTasksResponse, TaskState};
 use a2a_server::pagination::resolve_page_size;
 use futures_util::future::try_join_all;
 
 use super::error::LedgerError;
 use super::ledger::Ledger;
 use super::owner::Owner;
-use super::paging::{Position, Query, micros};
+use super::paging::{Position, Query, Result, micros};
 use super::rows::Detail;
-
-pub(super) type Result<T> = std::result::Result<T, A2AError>;
 
 /// The page of a caller who may list nothing.
 pub(in crate::server) fn empty_page(request: &ListTasksRequest) -> ListTasksResponse {

@@ -3,8 +3,9 @@
 use a2a::{A2AError, Task, TaskState};
 use chrono::{DateTime, Utc};
 
-use super::listing::Result;
 use super::owner::Owner;
+
+pub(super) type Result<T> = std::result::Result<T, A2AError>;
 
 /// A task's place in the order of listing, which runs from the greatest to the least.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
