@@ -37,7 +37,7 @@ impl Slot {
     }
 }
 
-/// The state of a lease after a [`claim`](Backend::claim).
+/// The state of a lease after a [`claim`](super::Backend::claim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     /// Whether the caller holds it.

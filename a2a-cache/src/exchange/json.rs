@@ -9,7 +9,7 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use serde::ser::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::util::members::Members;
+use super::members::Members;
 use crate::util::whitespace;
 
 #[derive(Clone)]

@@ -25,6 +25,7 @@ pub mod headers;
 pub mod json;
 pub mod lifetime;
 pub mod marker;
+mod members;
 pub mod recording;
 #[cfg(any(feature = "client", feature = "__command"))]
 pub mod reply_headers;

@@ -5,7 +5,6 @@ pub(crate) mod clock;
 pub(crate) mod digest;
 pub(crate) mod fork;
 pub(crate) mod ids;
-pub(crate) mod members;
 pub(crate) mod single_flight;
 pub(crate) mod sync;
 pub(crate) mod table;
