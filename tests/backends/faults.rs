@@ -239,3 +239,14 @@ fn an_outage_logs_a_few_lines() {
         assert!(!text.contains("hunter2"));
     });
 }
+
+#[test]
+fn a_refused_handshake_is_tried_again() {
+    let redis = Redis::start();
+    let mut only = redis.connect();
+    redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec(&mut only).unwrap();
+    let cache = bare_by_default(&format!("{}/1", redis.url()));
+    eventually(|| cache.check().is_err_and(|error| error.to_string().contains("max number")));
+    redis::cmd("CONFIG").arg(&["SET", "maxclients", "100"]).exec(&mut only).unwrap();
+    eventually(|| is_caching(&cache));
+}

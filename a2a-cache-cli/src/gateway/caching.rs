@@ -56,7 +56,7 @@ pub(crate) struct CachingOptions {
     #[arg(long, env = "A2A_CACHE_BEHIND_AUTH", value_parser = clap::builder::BoolishValueParser::new())]
     behind_auth: bool,
     /// How long a credential that the agent has accepted gets hits before it is checked again
-    #[arg(long, env = "A2A_CACHE_RECHECK_AFTER", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "A2A_CACHE_RECHECK_AFTER", default_value = "1m", value_parser = a_second_or_more)]
     recheck_after: Duration,
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
     #[arg(long, env = "A2A_CACHE_IGNORE_CACHE_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
@@ -120,4 +120,9 @@ impl Caching {
             unattended: Semaphore::new(MAX_UNATTENDED).into(),
         }
     }
+}
+
+pub(crate) fn a_second_or_more(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| time.as_secs() > 0);
+    time.ok_or("write a time of a second or more, such as 30s")
 }

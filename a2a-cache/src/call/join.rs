@@ -46,7 +46,7 @@ impl Call {
         }
     }
 
-    /// The one place where the mode picks the call's way, and where its hit is counted and reported.
+    /// Takes the way that the mode has for steps 3 and 4, and counts and reports a hit.
     pub(super) async fn acquire(&self, attempt: &mut Attempt) -> Outcome<RunPermit> {
         let outcome = match self.cache.settings.mode {
             Mode::Replay => Box::pin(self.find_recording(attempt.budget)).await,

@@ -24,7 +24,7 @@ pub(crate) enum Lane {
     /// The one that the caller's Tokio runtime drives, which saves two thread switches. Failing that, `Calls`.
     Tasks,
     Calls,
-    /// Apart from calls, so that a large entry holds up no poll or renewal.
+    /// Apart from calls, so that a large entry holds up no poll, renewal or step of a sweep.
     Upkeep,
 }
 
@@ -135,7 +135,11 @@ impl Link {
                 // They may lead to a master that has been replaced meanwhile.
                 continue;
             }
-            let [calls, upkeep] = both.map_err(|error| self.fault(generation, &error))?;
+            let [calls, upkeep] = both.map_err(|error| {
+                // Even after a refusal, such as for too many clients, the next request has to connect anew.
+                self.disconnect(generation);
+                self.fault(generation, &error)
+            })?;
             let (open, lane) =
                 if lane == Lane::Upkeep { (upkeep, lane) } else { (calls, Lane::Calls) };
             match commands(Connection { link: self.clone(), open, lane }).await {

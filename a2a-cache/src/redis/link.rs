@@ -64,6 +64,12 @@ impl Link {
         self.current.lock().unpoison().number
     }
 
+    /// Whether its own connections have been opened, and not only asked for.
+    #[cfg(feature = "server")]
+    pub(crate) fn is_open(&self) -> bool {
+        self.current.lock().unpoison().own.as_ref().is_some_and(|own| own.peek().is_some())
+    }
+
     /// Our own connections, and their generation.
     pub(super) fn own(self: &Arc<Self>) -> (Opening, u64) {
         let mut current = self.current.lock().unpoison();

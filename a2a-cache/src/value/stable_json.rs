@@ -22,11 +22,6 @@ impl<T: Serialize> Serialize for Sorted<T> {
     }
 }
 
-/// What a key or a member of a set is sorted by.
-fn rank(value: &impl Serialize) -> Option<String> {
-    serde_json::to_string(value).ok().map(|json| json.trim_matches('"').to_owned())
-}
-
 macro_rules! leaves {
     ($($method:ident($($name:ident: $type:ty),*);)*) => {$(
         fn $method(self, $($name: $type),*) -> Result<S::Ok, S::Error> {
@@ -87,7 +82,7 @@ impl<S: Serializer> Serializer for Sorted<S> {
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
         let mut items: Vec<_> = items.into_iter().map(Sorted).collect();
         if type_name::<I>().starts_with("&std::collections::hash::set::HashSet<") {
-            items.sort_by_cached_key(rank);
+            items.sort_by_cached_key(|item| serde_json::to_string(item).ok());
         }
         self.0.collect_seq(items)
     }
@@ -99,7 +94,10 @@ impl<S: Serializer> Serializer for Sorted<S> {
         let mut entries: Vec<_> =
             entries.into_iter().map(|(key, value)| (key, Sorted(value))).collect();
         if type_name::<I>().starts_with("&std::collections::hash::map::HashMap<") {
-            entries.sort_by_cached_key(|(key, _)| rank(key));
+            let name = |key: &K| {
+                serde_json::to_string(key).ok().map(|json| json.trim_matches('"').to_owned())
+            };
+            entries.sort_by_cached_key(|(key, _)| name(key));
         }
         self.0.collect_map(entries)
     }

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `hop` | An intermediary's duties. A WebSocket gets a tunnel. | `route` |
 //! | `route` | The request is read, and its caller noted. A card or a hit's task is served. | `send`, or else `forward` |
-//! | `aliases` | The agent gets its own ids in place of those that hits handed out. | |
+//! | `aliases` | The agent gets its own ids in place of those that hits handed out. `contexts` remembers them. | |
 //! | `send` | Whether the cache is used, and who may share the answer. | `waiting`, or else `forward` |
 //! | `waiting` | The caller is kept informed while its `call` finds an answer or the right to run. | `respond` |
 //! | `respond` | A hit is replayed. | `run` on a miss |

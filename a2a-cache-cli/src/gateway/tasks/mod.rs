@@ -24,6 +24,7 @@ use a2a_cache::exchange::recording::MessageContent;
 use a2a_cache::exchange::send::Replay;
 use axum::body::Body;
 use axum::http::Response;
+use futures_util::FutureExt;
 
 use self::answer::{Answer, LIFE};
 use self::memory::Memory;
@@ -68,7 +69,11 @@ impl HitTasks {
         let body = task.body(&send.a2a, configuration.and_then(|asked| asked.history_length))?;
         if !replay.recording.is_message {
             if let Some(shared) = &self.shared {
-                tokio::spawn(shared.write(&send.caller.id, &task.record));
+                // Polled once here, so that it is on its way before the reply is.
+                let mut write = Box::pin(shared.write(&send.caller.id, &task.record));
+                if (&mut write).now_or_never().is_none() {
+                    tokio::spawn(write);
+                }
             }
             self.memory.lock().unpoison().insert(&send.caller.id, task);
         }

@@ -60,6 +60,7 @@ impl Backend for RedisBackend {
     }
 
     fn check(&self, namespace: &str) -> Result<()> {
+        // This bounds the wait for a Redis that is frozen.
         Backend::changes(self, namespace, None)?;
         block_on(Driver::check(self, &namespace.into()))
     }

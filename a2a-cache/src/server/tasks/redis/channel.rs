@@ -68,7 +68,7 @@ impl Channel {
     }
 
     /// Sends `by_hash`, which names a script by its hash. If Redis lacks the script, sends `by_text`.
-    /// Either may reach Redis twice, so the script must be safe to repeat.
+    /// Either may reach Redis more than once, so the script must be safe to repeat.
     pub(super) async fn request<T: FromRedisValue>(
         &self,
         by_hash: &Cmd,
@@ -131,12 +131,14 @@ impl Connections {
                     }
                     unless_moving(reply, link.is_cluster())
                 };
-                let generation = link.generation();
+                let (generation, was_open) = (link.generation(), link.is_open());
                 if let Some(reply) = within(TIMEOUT / 2, link.send(Lane::Tasks, send)).await {
                     return reply;
                 }
                 // A connection that was lost without a word never answers.
-                link.disconnect(generation);
+                if was_open {
+                    link.disconnect(generation);
+                }
                 link.send(Lane::Calls, send).await
             }
         }
