@@ -1,4 +1,4 @@
-//! `#[a2a_cached]` and `#[derive(KeyPart)]`. Depend on `a2a-cache`, which exports and documents them.
+//! `#[a2a_cached]`, `#[a2a_invalidates]` and `#[derive(KeyPart)]`. Depend on `a2a-cache`, which exports and documents them.
 
 mod argument;
 mod ast;
@@ -8,6 +8,7 @@ mod duration;
 mod each;
 mod expand;
 mod fingerprint;
+mod invalidates;
 mod key_part;
 mod predicate;
 mod stream;
@@ -19,6 +20,12 @@ use proc_macro::TokenStream;
 #[proc_macro_attribute]
 pub fn a2a_cached(options: TokenStream, item: TokenStream) -> TokenStream {
     attribute::attribute(options.into(), &item.into()).into()
+}
+
+/// Invalidates tags whenever a function ends.
+#[proc_macro_attribute]
+pub fn a2a_invalidates(options: TokenStream, item: TokenStream) -> TokenStream {
+    invalidates::attribute(options.into(), &item.into()).into()
 }
 
 /// Lets a type be in a cache key.

@@ -118,6 +118,30 @@ mod value;
 /// cache an inner function that returns the `Plan`.
 pub use a2a_cache_macros::a2a_cached;
 
+/// Marks a sync or async function that changes something, and invalidates the answers with these [`Tags`]
+/// whenever it ends.
+///
+/// ```
+/// # use a2a_cache::{a2a_cached, a2a_invalidates};
+/// #[a2a_cached(tags(format!("order:{id}")))]
+/// async fn status(id: u64) -> std::io::Result<String> {
+///     std::fs::read_to_string(format!("orders/{id}"))
+/// }
+///
+/// #[a2a_invalidates(format!("order:{id}"))]
+/// async fn cancel(id: u64) -> std::io::Result<()> {
+///     std::fs::write(format!("orders/{id}"), "canceled")
+/// }
+/// ```
+///
+/// The tags are made before the body runs. An error, a panic or a cancel invalidates too, as it may come after
+/// the change. The function returns once the backend has acknowledged that, or after the backend's timeout.
+/// A cached handler that calls it is not stored.
+///
+/// `cache = …` and `crate = …` are as for [`a2a_cached`]. An async function holds its result while it waits,
+/// so its future is `Send` only if the result is.
+pub use a2a_cache_macros::a2a_invalidates;
+
 /// Implements [`KeyPart`](trait@KeyPart) with every field and the variant.
 pub use a2a_cache_macros::KeyPart;
 

@@ -14,6 +14,6 @@ pub use self::each::{
 pub use self::predicate::{WholeResult, cache_if};
 pub use crate::call::{Batch, BatchOutput, Handler, Lookup, Missing};
 pub use crate::key::{BySerde, CommonParts, Encoded, Fields, KeyEncoder, KeyPart, KeyWriter};
-pub use crate::manager::lookup;
+pub use crate::manager::{WriteGuard, lookup};
 pub use crate::policy::{ExpiryPolicy, Ttl};
 pub use crate::value::{ByDebug, ByEq, ByHash, Fallible, FallibleKind, Plain, PlainKind, Traits};

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use a2a_cache::{CacheManager, Source, Target, a2a_cached};
+use a2a_cache::{CacheManager, Source, Target, a2a_cached, a2a_invalidates};
 use a2a_cache_benches::{Chat, Contender, ROTATION, Reply, Table, chats, race};
 use a2a_cache_tests::Redis;
 use cached::macros::concurrent_cached;
@@ -266,6 +266,63 @@ fn wide_invalidation(redis: &Redis) {
         .row(&times.map(|t| format!("{t:.1?}")));
 }
 
+/// The hits of unrelated keys in one process, while another writes and Redis holds a million other keys.
+fn writes(redis: &Redis) {
+    #[a2a_cached(cache = cache, skip(cache), tags(format!("order:{id}")))]
+    fn read(cache: &CacheManager, id: u64) {
+        thread::sleep(Duration::from_millis(2));
+    }
+    #[a2a_invalidates(format!("order:{id}"), cache = cache)]
+    fn write(cache: &CacheManager, id: u64) {}
+
+    const SECONDS: u64 = 10;
+    redis.run("FLUSHALL");
+    for part in 0..20 {
+        let fill = "for i = 1, 50000 do redis.call('SET', ARGV[1] .. ':' .. i, '') end";
+        redis::cmd("EVAL").arg(fill).arg(0).arg(part).exec(&mut redis.connect()).unwrap();
+    }
+    let header = ["asked a second", "made a second", "p99 of a write", "unrelated hits", "scans"];
+    let table = Table::new("Writes beside a million keys.", &header);
+    let (reader, writer) = (cache(&redis.url(), true), cache(&redis.url(), true));
+    for (round, rate) in (1..).zip([0, 1000, 5000]) {
+        redis.run("CONFIG RESETSTAT");
+        let start = Instant::now();
+        let writing = thread::spawn(move || {
+            let paced = |id| {
+                thread::sleep(
+                    (Duration::from_micros(id * 1_000_000 / rate)).saturating_sub(start.elapsed()),
+                );
+                let began = Instant::now();
+                write(writer, id);
+                began.elapsed()
+            };
+            ((0..rate * SECONDS).map(paced).collect::<Vec<_>>(), start.elapsed())
+        });
+        // Each key is read ten times, so nine in ten can hit.
+        let hit = |call: u64| {
+            a2a_cache::observe(|| read(reader, (round << 32) + call / 10)).1.unwrap().source
+                != Source::Handler
+        };
+        let hits: Vec<_> = (0..u64::MAX)
+            .take_while(|call| call % 10 > 0 || start.elapsed().as_secs() < SECONDS)
+            .map(hit)
+            .collect();
+        let (mut times, took) = writing.join().unwrap();
+        times.sort();
+        let stats: String = redis.query("INFO commandstats");
+        let scans =
+            stats.split_once("cmdstat_scan:calls=").and_then(|(_, rest)| rest.split(',').next());
+        let per_mille = hits.iter().filter(|hit| **hit).count() * 1000 / hits.len();
+        table.row(&[
+            rate.to_string(),
+            (times.len() as u128 * 1000 / took.as_millis().max(1)).to_string(),
+            format!("{:.1?}", times.get(times.len() * 99 / 100).copied().unwrap_or_default()),
+            format!("{}.{}%", per_mille / 10, per_mille % 10),
+            scans.unwrap_or("0").to_owned(),
+        ]);
+    }
+}
+
 /// What a frozen Redis costs the calls that meet it, and how soon they use it again.
 fn outage(redis: &Redis) {
     let (cache, chat) = (cache(&redis.url(), false), &chats(100)[0]);
@@ -295,6 +352,9 @@ fn main() {
     }
     if is_chosen("outage") {
         outage(&redis);
+    }
+    if is_chosen("writes") {
+        writes(&redis);
     }
     if is_chosen("invalidate") {
         wide_invalidation(&redis);

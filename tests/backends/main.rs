@@ -28,6 +28,7 @@ mod tiers;
 mod topology;
 mod totals;
 mod values;
+mod writes;
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;

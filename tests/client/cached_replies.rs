@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use a2a_cache::client::{LiveConfig, Peer};
+use a2a_cache::client::{LiveConfig, Peer, PeerConfig};
 use a2a_cache::{CacheManager, TestClock, Ttl};
 use a2a_cache_tests::random_run::{RandomRun, Version, comparable};
 use axum::Json;
@@ -131,5 +131,40 @@ async fn a_reply_that_is_not_stored_still_limits_the_answer_built_on_it() {
         clock.advance(Duration::from_secs(seconds));
         let (was_stored, report) = a2a_cache::aobserve(plan(&peer, &cache)).await;
         assert_eq!((was_stored, report.unwrap().is_hit()), (false, is_hit), "{seconds}");
+    }
+}
+
+#[tokio::test]
+async fn a_peers_marker_drops_that_peers_answers_and_no_others() {
+    #[a2a_cache::a2a_cached(cache = cache, skip(cache), tags("order:7"))]
+    fn own(cache: &CacheManager, runs: &a2a_cache_tests::Runs) -> usize {
+        runs.tick()
+    }
+    let mock = Mock::start().await;
+    mock.on_call(|seen| {
+        let (text, mut task) =
+            (&seen.body["params"]["message"]["parts"][0]["text"], answered("t1"));
+        task["metadata"] =
+            json!({"a2a-cache": text.as_str().unwrap().parse::<serde_json::Value>().unwrap()});
+        Json(seen.result(&json!({"task": task})))
+    });
+    let (client, live) = client(config(&mock.url).peer(PeerConfig::new("other", &mock.url)));
+    change(&live, |config| config.peers.iter_mut().for_each(|it| it.cache_ttl = Some(Ttl::Never)));
+    let (cache, runs) = (CacheManager::default(), a2a_cache_tests::Runs::default());
+    let [peer, other] = ["peer", "other"].map(|name| client.clone().with_cache(&cache).peer(name));
+    let [seven, eight] =
+        [7, 8].map(|order| json!({"tags": [format!("order:{order}")]}).to_string());
+    let reads =
+        async || [hits(&peer, &seven).await, hits(&peer, &eight).await, hits(&other, &seven).await];
+    reads().await;
+    for (write, kept) in [
+        (r#"{"invalidates": ["order:7"]}"#, [false, true, true]),
+        (r#"{"store": false}"#, [false, false, true]),
+    ] {
+        assert_eq!(
+            (own(&cache, &runs), hits(&peer, write).await, hits(&peer, write).await),
+            (1, false, false)
+        );
+        assert_eq!((reads().await, own(&cache, &runs)), (kept, 1));
     }
 }

@@ -33,6 +33,7 @@ mod predicates;
 mod results;
 mod spending;
 mod streams;
+mod writes;
 
 use a2a_cache::{CacheManager, Source, observe};
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::canned::parsed;
 use crate::counting::{call, params, stateless};
 use crate::scripted::{Asked, BLOCKING, Reply, STREAM, Scripted, send_with};
+use crate::shop::{self, order};
 use crate::tasks::now_ms;
 
 /// Replays a copy of a golden folder, with no agent.
@@ -98,4 +99,30 @@ async fn a_task_in_format_1_has_its_history_and_its_last_message() {
         Reply::to(call(&gateway, "GetTask", &json!({"id": ID}))).await.results().remove(0);
     assert!(task["status"]["timestamp"].take().is_string());
     assert_eq!(task, golden["task"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_records_and_outcomes_of_retries_in_format_1_open() {
+    let (agent, redis) = (
+        Scripted::start(|asked| {
+            if asked.text() == "fail" {
+                asked.error(-32005, "no such type")
+            } else {
+                asked.says("done")
+            }
+        })
+        .await,
+        Redis::start(),
+    );
+    let golden = parsed(include_str!("golden/retries-1.json"));
+    for (key, value) in golden.as_object().unwrap() {
+        let () = redis.connect().set(key, value.as_str().unwrap()).unwrap();
+    }
+    let flags =
+        ["--safe-retries", "--retry-window", "100years", "--agent", "shop", "--url", &redis.url()];
+    let gateway = shop::gateway(&agent.url, &flags);
+    let by_id = order("ann", "hi").with("messageId", &json!("message-1")).send(&gateway).await;
+    let by_key = order("ann", "fail").keyed("key-1").send(&gateway).await;
+    assert_eq!((&*by_id.text(), &by_key.error()["code"]), ("done", &json!(-32005)));
+    assert_eq!(agent.runs.count(), 0);
 }

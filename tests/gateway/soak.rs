@@ -8,13 +8,13 @@ mod agent;
 mod callers;
 
 use std::collections::HashSet;
+use std::fs;
 use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use a2a_cache_tests::gateway::Gateway;
-use a2a_cache_tests::{Redis, free_port, is_child};
+use a2a_cache_tests::{Redis, free_port, is_child, setting};
 use fastrand::Rng;
 
 use self::callers::{CALLERS, Call, Outcome};
@@ -57,10 +57,6 @@ struct History {
     outages: Vec<Outage>,
     /// The survivor's memory, ten times a second.
     resident_kib: Vec<usize>,
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 fn resident_kib(process: u32) -> usize {

@@ -59,6 +59,28 @@ fn the_gateway_caches_adk() {
     check(python_0_3("agent_adk.py"), python_0_3("caller_adk.py"), &["send"]);
 }
 
+#[test]
+fn a_retried_send_runs_the_python_shop_once_and_its_write_drops_the_lookup() {
+    for (flags, refund, runs) in
+        [(&["--stateless", "--safe-retries"][..], 1, 3), (&["--stateless"], 3, 5)]
+    {
+        let agent = Agent::serving(python("../../../examples/shop_agent.py").arg("0"));
+        let gateway = Gateway::start(&agent.url, flags);
+        let mut caller = Caller::start(
+            python("caller_1.py").env("AGENT_URL", &gateway.url).env("AGENT_TOKEN", TOKEN),
+        );
+        for (name, text, answer) in [
+            ("send", "status 7", "Order 7 is open."),
+            ("send", "status 7", "Order 7 is open."),
+            ("give_up_and_retry", "cancel 7", &format!("Refund {refund} is on its way.")),
+            ("send", "status 7", "Order 7 is canceled."),
+        ] {
+            order(&mut caller, name, &[text]).assert_echoes(answer);
+        }
+        assert_eq!(agent.logged("running"), runs);
+    }
+}
+
 fn python_0_3(script: &str) -> Command {
     python_in("sdk-0.3", script)
 }

@@ -27,6 +27,7 @@ mod upgrade;
 mod usage;
 mod waiting;
 mod webhooks;
+mod writes;
 
 use a2a::{A2AError, Part, Task};
 use a2a_cache::server::RedisTaskStore;

@@ -17,6 +17,7 @@ use std::thread::sleep;
 use std::time::Duration;
 use std::{env, fs};
 
+use a2a_cache_tests::setting;
 use a2a_cache_tests::{Process, Proxy, Redis, child, is_child};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
@@ -28,10 +29,6 @@ use self::history::{Ending, History, now};
 use self::worker::Orders;
 
 const ORDERS: &str = "SOAK_ORDERS";
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 /// Returns what happened, and the id of the worker that was never killed.
 fn soak(seed: u64, length: Duration, is_faulty: bool) -> (History, u32) {

@@ -22,7 +22,7 @@ pub use files::files_in;
 pub use gateway::Gateway;
 pub use logs::Logs;
 pub use patient::patient;
-pub use process::{Process, child, example, is_child, isolated, operator_command};
+pub use process::{Process, child, example, is_child, isolated, operator_command, setting};
 pub use proxy::Proxy;
 pub use redis_server::{Redis, RedisCluster, RedisSentinel, SlotMove, free_port};
 pub use runs::{Gate, Runs, eventually, unless_it_hangs, until, within};
@@ -39,6 +39,7 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        agents_that_change_things: "docs/guides/agents-that-change-things.md",
         cache_a_batch: "docs/guides/cache-a-batch.md",
         cache_a_model_call: "docs/guides/cache-a-model-call.md",
         cache_a_stream: "docs/guides/cache-a-stream.md",

@@ -20,6 +20,12 @@ pub fn is_child() -> bool {
     std::env::var_os(MARKER).is_some()
 }
 
+/// The number in the environment variable `name`, or else `default`.
+#[must_use]
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Runs `test` in a process of its own, with these environment variables.
 pub fn isolated(env: &[(&str, &str)], test: impl FnOnce()) {
     if is_child() {

@@ -8,21 +8,9 @@ use a2a_cache::exchange::varying::VaryingHeaders;
 use a2a_cache::{CacheBuilder, Ttl};
 use tokio::sync::Semaphore;
 
-use super::auth::callers::Credentials;
+use super::auth::callers::{Caller, Credentials};
 
 const MAX_UNATTENDED: usize = 1000;
-/// They say what a call is about, and not who makes it.
-const CALL_HEADERS: [&str; 8] = [
-    "a2a-extensions",
-    "a2a-version",
-    "accept-language",
-    "idempotency-key",
-    "last-event-id",
-    "origin",
-    "referer",
-    "x-a2a-extensions",
-];
-
 /// The flags for the settings of `CachedExecutor`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What is cached")]
@@ -93,7 +81,12 @@ pub(crate) struct Caching {
 }
 
 impl Caching {
-    pub(crate) fn new(options: CachingOptions) -> Self {
+    /// Whose answers a write of this caller may outdate. `None` if callers share theirs.
+    pub(crate) fn whose_answers<'a>(&self, caller: &'a Caller) -> Option<&'a str> {
+        self.public.is_none().then_some(&caller.id)
+    }
+
+    pub(crate) fn new(options: CachingOptions, has_safe_retries: bool) -> Self {
         let lowercase = |names: &[String]| -> Vec<_> {
             names.iter().map(|name| name.trim().to_ascii_lowercase()).collect()
         };
@@ -101,9 +94,7 @@ impl Caching {
             (lowercase(&options.ignore_headers), lowercase(&options.key_headers));
         // The agent never sees the name by which a caller reached the gateway.
         ignored.push("host".to_owned());
-        let own = HeaderRules { sharing: Sharing::PerCredential, ignored, keyed };
-        let mut owners = own.clone();
-        owners.ignored.extend(CALL_HEADERS.map(str::to_owned));
+        let own = HeaderRules { sharing: Sharing::PerCredential, ignored, keyed, has_safe_retries };
         Self {
             ttl: options.ttl,
             max_wait: options.max_wait,
@@ -113,8 +104,8 @@ impl Caching {
             ignores_no_store: options.ignore_no_store,
             ignored_cookies: options.ignore_cookies.iter().map(|it| it.trim().to_owned()).collect(),
             public: options.public.then(|| HeaderRules { sharing: Sharing::Public, ..own.clone() }),
+            owners: own.of_callers(),
             own,
-            owners,
             varying: VaryingHeaders::default(),
             credentials: Credentials::new(options.behind_auth, options.recheck_after),
             unattended: Semaphore::new(MAX_UNATTENDED).into(),

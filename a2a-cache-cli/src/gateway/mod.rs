@@ -9,6 +9,7 @@ mod http;
 mod options;
 mod pipeline;
 mod report;
+mod retries;
 mod serve;
 mod state;
 mod tasks;

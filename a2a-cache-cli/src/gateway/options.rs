@@ -8,7 +8,7 @@ use a2a_cache::{Error, Mode};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use url::Url;
 
-use super::caching::CachingOptions;
+use super::caching::{CachingOptions, a_second_or_more};
 
 const MODE_VARIABLE: &str = "A2A_CACHE_MODE";
 
@@ -26,6 +26,12 @@ pub(crate) struct Options {
     /// Serve answers from the cache: the agent has no effects, and remembers no conversation
     #[arg(long, env = "A2A_CACHE_STATELESS", value_parser = BoolishValueParser::new())]
     pub(crate) stateless: bool,
+    /// Run a send once, however often its caller sends it again; for any agent
+    #[arg(long, env = "A2A_CACHE_SAFE_RETRIES", value_parser = BoolishValueParser::new())]
+    pub(crate) safe_retries: bool,
+    /// How long a send is known as a retry
+    #[arg(long, env = "A2A_CACHE_RETRY_WINDOW", value_name = "TIME", default_value = "24h", value_parser = a_second_or_more)]
+    pub(crate) retry_window: Duration,
     /// The agent's name in keys and statistics [default: the upstream's host and port]
     #[arg(long, env = "A2A_CACHE_AGENT", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,

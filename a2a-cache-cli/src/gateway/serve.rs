@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use a2a_cache::Mode;
 use axum::body::Body;
+use futures_util::future::OptionFuture;
 use http::{Request, Response};
 use tokio::time::timeout;
 
@@ -13,6 +14,7 @@ use super::http::connections::{Connections, listen};
 use super::pipeline::hop;
 use super::report::admin::Admin;
 use super::report::log::Log;
+use super::retries::Retries;
 use super::{Gateway, Options, StartError};
 
 pub(crate) async fn until_stopped(
@@ -56,11 +58,14 @@ pub(crate) async fn until_stopped(
     if !is_drained {
         tracing::warn!("stopping with requests still open");
     }
-    if let Err(error) = gateway.cache.aclose().await {
+    let outcomes = OptionFuture::from(gateway.retries.as_deref().map(Retries::close)).await;
+    if let Err(error) = gateway.cache.aclose().await.and(outcomes.unwrap_or(Ok(()))) {
         tracing::warn!(%error, "the cache did not close cleanly");
     }
     log.write_out();
     print(&gateway.cache.stats().to_string());
+    let retries = gateway.retries.as_deref().and_then(Retries::summary);
+    retries.or_else(|| gateway.repeats.summary()).inspect(|line| print(line));
     Ok(())
 }
 
@@ -84,8 +89,15 @@ fn start_up_line(gateway: &Gateway, is_stateless: bool, bound: SocketAddr) -> St
              remember conversations. If yours does neither, add --stateless."
         }
     };
+    let retries = match gateway.retries.as_deref().map(Retries::is_shared) {
+        Some(true) => " A retried send runs once.",
+        Some(false) => {
+            " A retried send runs once, if it comes to this process; with Redis in --url, to any."
+        }
+        None => "",
+    };
     let upstream = gateway.upstream.url().origin().ascii_serialization();
-    format!("{doing} The gateway to {upstream} is listening on http://{bound}")
+    format!("{doing}{retries} The gateway to {upstream} is listening on http://{bound}")
 }
 
 /// A closed output must not stop the gateway, as it would with `println!`.

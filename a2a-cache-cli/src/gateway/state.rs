@@ -1,6 +1,7 @@
 //! What all requests share.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use a2a_cache::CacheManager;
 use a2a_cache::command::store::BackendUrl;
@@ -13,7 +14,9 @@ use super::http::response_headers::Policies;
 use super::http::upstream::Upstream;
 use super::options::Options;
 use super::pipeline::contexts::Contexts;
+use super::pipeline::obeyed::Obeyed;
 use super::report::activity::Activity;
+use super::retries::{Repeats, Retries};
 use super::{caching, tasks};
 
 /// What all requests share.
@@ -30,6 +33,10 @@ pub(super) struct Gateway {
     pub cards: Cards,
     pub caching: caching::Caching,
     pub tasks: tasks::HitTasks,
+    /// `None` without `--safe-retries`.
+    pub retries: Option<Arc<Retries>>,
+    pub repeats: Repeats,
+    pub obeyed: Obeyed,
     pub contexts: Contexts,
     pub policies: Policies,
     pub activity: Activity,
@@ -56,16 +63,24 @@ impl Gateway {
         let usual =
             if cache.mode().uses_recordings() { "agent" } else { options.upstream.authority() };
         let agent = options.agent.unwrap_or_else(|| usual.to_owned());
+        let has_backend = !matches!(
+            cache_url.map(BackendUrl::parse),
+            None | Some(Ok(BackendUrl::Memory | BackendUrl::Off))
+        );
+        let (window, limit) = (options.retry_window, options.size_limit);
+        let retries = options.safe_retries.then(|| {
+            Retries::start(&cache, cache_url.filter(|_| has_backend), &agent, window, limit)
+        });
         Ok(Self {
+            retries: retries.transpose()?,
+            repeats: Repeats::default(),
+            obeyed: Obeyed::default(),
             address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
             cards: Cards::new(&options.upstream),
             upstream: Upstream::new(options.upstream)?,
-            caching: caching::Caching::new(options.caching),
+            caching: caching::Caching::new(options.caching, options.safe_retries),
             tasks: tasks::HitTasks::new(&cache, &agent),
-            has_backend: !matches!(
-                cache_url.map(BackendUrl::parse),
-                None | Some(Ok(BackendUrl::Memory | BackendUrl::Off))
-            ),
+            has_backend,
             size_limit: options.size_limit,
             contexts: Contexts::default(),
             policies: Policies::default(),

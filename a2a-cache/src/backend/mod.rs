@@ -29,6 +29,7 @@ pub(crate) use self::inventory::{Inventory, Risk};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackend;
 pub use self::totals::TotalsAddition;
+pub(crate) use self::types::BY_A_WRITE;
 pub use self::types::{Caller, Changes, Claim, Invalidation, Release, Slot};
 pub(crate) use self::url::BackendUrl;
 pub use crate::error::BackendError;

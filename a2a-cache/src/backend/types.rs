@@ -70,7 +70,7 @@ pub enum Release<'a> {
 pub struct Invalidation {
     /// What it drops. When our backends read it from their log, a tag is known only by its digest.
     pub target: Target,
-    /// The manager that made it.
+    /// Says which manager made it, and how. Keep it as it is.
     pub origin: String,
 }
 
@@ -81,4 +81,13 @@ pub struct Changes {
     pub invalidations: Option<Vec<Invalidation>>,
     /// Where the next stretch starts.
     pub cursor: String,
+}
+
+/// Ends the origin of an invalidation that a write made. Its bytes are left to expire, so it starts no sweep.
+pub(crate) const BY_A_WRITE: &str = "+write";
+
+impl Invalidation {
+    pub(crate) fn is_by_a_write(&self) -> bool {
+        self.origin.ends_with(BY_A_WRITE)
+    }
 }

@@ -1,6 +1,6 @@
 //! A run from its beginning to its end, when it passes on what it has learned.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::run_state::{RunNotes, RunState};
@@ -38,8 +38,7 @@ impl ActiveRun {
             used: UsedAnswers::new(call.cache.dependency(token, Allowance::default())),
             passed_on,
         };
-        let (outer, agent) = (outer.nearest_active(), Some(call.agent.clone()));
-        Self(Arc::new(RunState { outer, agent, notes: Mutex::new(Some(notes)) }))
+        Self(RunState::new(outer.nearest_active(), Some(call.owner()), Some(notes)))
     }
 
     pub(super) fn handle(&self) -> CachedRun {

@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::flight::CallWork;
+use super::run_state::RunOwner;
+use super::write::Tiers;
 use crate::error::BackendError;
 use crate::key::KeyRef;
 use crate::memory::{Entry, InvalidationToken, LocalTier, MaxAge};
@@ -96,6 +98,20 @@ impl Components {
             self.local.forget(&entry.token);
         }
         is_doubtful
+    }
+
+    pub(crate) fn tiers(&self) -> Tiers {
+        match &self.shared {
+            _ if self.settings.mode.uses_recordings() => Tiers::Recordings,
+            Some(shared) => Tiers::Shared(shared.clone()),
+            None => Tiers::Memory(self.local.clone()),
+        }
+    }
+
+    /// `None` on a disabled cache.
+    pub(crate) fn owner(&self, agent: &str) -> Option<RunOwner> {
+        (!self.settings.disabled)
+            .then(|| RunOwner { agent: self.agents.get(agent), tiers: self.tiers() })
     }
 
     pub(crate) fn has_backend(&self) -> bool {

@@ -1,11 +1,11 @@
 //! A handler's say in how its run is cached.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::run_state::{CachedRun, RunNotes, RunState};
-use super::{Components, Context};
+use super::{Components, Context, RunOwner, Write};
 use crate::memory::Entry;
 use crate::policy::{Spending, Tags, Ttl};
 use crate::shared::{Allowance, Dependency};
@@ -102,10 +102,25 @@ impl CachedRun {
     }
 
     /// The handle for the body of a call that is not cached. It passes on to `outer` all but a TTL.
-    pub(crate) fn uncached_within(outer: &Self, agent: Option<Arc<AgentCounters>>) -> Self {
-        let outer = if agent.is_some() { outer.nearest_active() } else { outer.clone() };
-        let is_needed = agent.is_some() || outer.0.is_some();
-        Self(is_needed.then(|| Arc::new(RunState { outer, agent, notes: Mutex::new(None) })))
+    pub(crate) fn uncached_within(outer: &Self, owner: Option<RunOwner>) -> Self {
+        let outer = if owner.is_some() { outer.nearest_active() } else { outer.clone() };
+        let is_needed = owner.is_some() || outer.0.is_some();
+        Self(is_needed.then(|| RunState::new(outer, owner, None)))
+    }
+
+    pub(crate) fn owner(&self) -> Option<RunOwner> {
+        let run = self.0.as_ref()?;
+        Some(RunOwner { agent: run.agent.clone()?, tiers: run.write.as_ref()?.tiers.clone() })
+    }
+
+    /// What this run has written or, on a disabled cache, the run that encloses it.
+    pub(crate) fn write(&self) -> Option<&Write> {
+        self.and_enclosing().find_map(|run| run.write.as_ref())
+    }
+
+    /// Drops what this very run has outdated.
+    pub(super) fn end_write(&self) {
+        self.0.iter().flat_map(|run| &run.write).for_each(Write::end_now);
     }
 
     /// Notes that the run uses `entry`, which a call with that TTL got.

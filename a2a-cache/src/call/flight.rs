@@ -23,7 +23,7 @@ use super::StallDetector;
 use super::stream::LiveRun;
 use super::tally::Tally;
 use crate::key::Key;
-use crate::memory::{Entry, InvalidationToken};
+use crate::memory::{Entry, InvalidationToken, TagMemory};
 use crate::util::single_flight::{Ending, Flight, Leader, Work};
 use crate::util::sync::{Mutex, Unpoison};
 
@@ -46,6 +46,8 @@ pub(super) fn answer_of(ending: &Ending<FlightOutcome>) -> Option<&Entry> {
 
 pub(crate) struct CallWork {
     pub(super) token: Arc<InvalidationToken>,
+    /// Its run may add tags at its end.
+    _tag_memory: TagMemory,
     pub(super) stall: Arc<StallDetector>,
     /// The flight whose handler made this call.
     parent: Option<Arc<CallFlight>>,
@@ -88,7 +90,17 @@ impl CallWork {
         stall: Arc<StallDetector>,
     ) -> Self {
         let (stale_entry, live, waits_for, would_join) = Default::default();
-        Self { token, stall, parent, stale_entry, live, waits_for, would_join, items: None }
+        Self {
+            _tag_memory: token.remember_tags(),
+            token,
+            stall,
+            parent,
+            stale_entry,
+            live,
+            waits_for,
+            would_join,
+            items: None,
+        }
     }
 
     pub(super) fn live(&self) -> Option<Weak<dyn LiveRun>> {

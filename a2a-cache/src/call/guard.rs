@@ -11,11 +11,11 @@ use super::flight::{CallFlight, CallLeader, FlightOutcome};
 use super::not_recorded::NotRecorded;
 use super::outcome::WouldHit;
 use super::record::RecordWatch;
-use super::{CachedRun, Call, Context, Hit, StallDetector};
+use super::{CachedRun, Call, Context, Hit, RunOwner, StallDetector};
 use crate::memory::Entry;
 use crate::policy::{MissCause, NotStorable};
 use crate::shared::Lease;
-use crate::stats::{AgentCounters, Counter, Report};
+use crate::stats::{Counter, Report};
 use crate::util::sync::Boxed;
 use crate::value::{ErasedValue, ResultPart, Shape, Verdict};
 
@@ -71,6 +71,7 @@ impl<R> RunGuard<R> {
 
     pub(crate) fn finish(self, result: R) -> Finished<R> {
         let Self { run, shape: Shape { split, rebuild, .. }, wanted } = self;
+        run.body.run.end_write();
         match run.end(Ok((split(&result), &|| wanted(&result)))) {
             End::Return => Finished::Return(result),
             End::Substitute(stale) => Finished::Return(rebuild(&*stale.value)),
@@ -107,12 +108,7 @@ impl<R> RunGuard<R> {
         let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
         let report = Report::ran(Some(call.reported_key()), *cause);
         Self {
-            run: Run::without_storing(
-                call.context.clone(),
-                Some(call.agent.clone()),
-                report,
-                &call.tags,
-            ),
+            run: Run::without_storing(call.context.clone(), Some(call.owner()), report, &call.tags),
             ..self
         }
     }
@@ -162,7 +158,7 @@ impl<R> RunGuard<R> {
 pub(crate) struct UncachedCall {
     pub(super) context: Context,
     /// `None` on a disabled cache, which counts nothing.
-    pub(super) agent: Option<Arc<AgentCounters>>,
+    pub(super) owner: Option<RunOwner>,
     pub(super) cause: MissCause,
     /// The enclosing run inherits them.
     pub(super) tags: Vec<String>,
@@ -220,24 +216,25 @@ fn count_miss(call: &Call, cause: MissCause) {
 
 impl Run {
     pub(super) fn uncached(call: UncachedCall) -> Box<Self> {
-        let UncachedCall { context, agent, cause, tags, .. } = call;
-        Self::without_storing(context, agent, Report::ran(None, cause), &tags)
+        let UncachedCall { context, owner, cause, tags, .. } = call;
+        Self::without_storing(context, owner, Report::ran(None, cause), &tags)
     }
 
     /// A run within a run of the same key. Only the outer one's result is stored.
     pub(super) fn reentered(call: Call) -> Box<Self> {
         count_miss(&call, MissCause::Reentered);
         let report = Report::ran(Some(call.reported_key()), MissCause::Reentered);
-        Self::without_storing(call.context, Some(call.agent), report, &call.tags)
+        let owner = call.owner();
+        Self::without_storing(call.context, Some(owner), report, &call.tags)
     }
 
     fn without_storing(
         context: Context,
-        agent: Option<Arc<AgentCounters>>,
+        owner: Option<RunOwner>,
         report: Report,
         tags: &[String],
     ) -> Box<Self> {
-        let run = CachedRun::uncached_within(&context.run, agent);
+        let run = CachedRun::uncached_within(&context.run, owner);
         run.tags(tags);
         Box::new(Self {
             body: context.for_body(None, run),
@@ -298,8 +295,8 @@ impl Run {
     }
 
     /// Whose run it is, unless the cache is disabled.
-    pub(super) fn agent(&self) -> Option<Arc<AgentCounters>> {
-        self.body.run.0.as_ref()?.agent.clone()
+    pub(super) fn owner(&self) -> Option<RunOwner> {
+        self.body.run.owner()
     }
 
     pub(super) fn as_leading(&mut self) -> Option<&mut LeadingRun> {

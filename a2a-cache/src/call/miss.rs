@@ -39,10 +39,9 @@ impl PendingCall {
             warn_not_recorded(handler, agent, cause);
         }
         let refusal = (mode.only_reads()).then(|| NotRecorded::new(handler, agent, cause).into());
-        let agent = (!cache.settings.disabled).then(|| cache.agents.get(agent));
         Box::new(Self::Uncached(UncachedCall {
             context: context.clone(),
-            agent,
+            owner: cache.owner(agent),
             cause,
             tags: Vec::new(),
             refusal,
@@ -202,11 +201,11 @@ impl<R> Miss<R> {
     /// Runs the handler as for a call that is not cached.
     pub(super) fn outside_a_run<T>(&self, handler: impl FnOnce() -> T) -> T {
         let context = self.context();
-        let agent = match &*self.pending {
-            PendingCall::Cached(call) => Some(call.agent.clone()),
-            PendingCall::Uncached(call) => call.agent.clone(),
+        let owner = match &*self.pending {
+            PendingCall::Cached(call) => Some(call.owner()),
+            PendingCall::Uncached(call) => call.owner.clone(),
         };
-        context.for_body(None, CachedRun::uncached_within(&context.run, agent)).enter(handler)
+        context.for_body(None, CachedRun::uncached_within(&context.run, owner)).enter(handler)
     }
 
     fn context(&self) -> &Context {

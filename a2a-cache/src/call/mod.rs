@@ -11,6 +11,7 @@
 //!
 //! `outcome` has what steps 3 and 4 come to. `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to, and `active_run` passes on. `used` has the answers that it builds on.
+//! `write` drops the answers that a run has outdated.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
 //! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
@@ -41,6 +42,7 @@ mod store;
 mod stream;
 mod tally;
 mod used;
+mod write;
 
 use std::any::TypeId;
 use std::sync::Arc;
@@ -63,8 +65,10 @@ pub use self::not_recorded::NotRecorded;
 #[cfg(feature = "server")]
 pub(crate) use self::record::warn_not_recorded;
 pub use self::run_state::CachedRun;
+pub(crate) use self::run_state::RunOwner;
 use self::stall::StallDetector;
 pub use self::stream::{CachedStream, Deferred, Items, Owning, Sharing, StreamCall};
+pub(crate) use self::write::Write;
 use crate::backend::Caller;
 use crate::key::Key;
 use crate::memory::MaxAge;
@@ -118,6 +122,10 @@ struct Polling {
 }
 
 impl Call {
+    fn owner(&self) -> RunOwner {
+        RunOwner { agent: self.agent.clone(), tiers: self.cache.tiers() }
+    }
+
     fn shared(&self) -> Option<&Arc<SharedTier>> {
         self.cache
             .shared

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::used::UsedAnswers;
+use super::write::{Tiers, Write};
 use crate::memory::InvalidationToken;
 use crate::policy::{Spending, Ttl, tags};
 use crate::shared::{Allowance, Dependency};
@@ -39,13 +40,33 @@ use crate::stats::AgentCounters;
 #[derive(Clone, Default)]
 pub struct CachedRun(pub(super) Option<Arc<RunState>>);
 
+/// The agent and the manager that a run is for.
+#[derive(Clone)]
+pub(crate) struct RunOwner {
+    pub agent: Arc<AgentCounters>,
+    pub tiers: Tiers,
+}
+
 pub(super) struct RunState {
     /// The run whose handler made this call.
     pub outer: CachedRun,
     /// Who spends what the handler reports. `None` on a disabled cache, where that is the enclosing run's agent.
     pub agent: Option<Arc<AgentCounters>>,
+    /// What the handler says that it changes. `None` on a disabled cache too.
+    pub write: Option<Write>,
     /// `None` if the run has ended, or is not cached. What it is told then goes to `outer`.
     pub notes: Mutex<Option<RunNotes>>,
+}
+
+impl RunState {
+    pub(super) fn new(
+        outer: CachedRun,
+        owner: Option<RunOwner>,
+        notes: Option<RunNotes>,
+    ) -> Arc<Self> {
+        let (agent, write) = owner.map(|it| (it.agent, Write::new(it.tiers))).unzip();
+        Arc::new(Self { outer, agent, write, notes: Mutex::new(notes) })
+    }
 }
 
 pub(super) struct RunNotes {

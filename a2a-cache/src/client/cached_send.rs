@@ -19,11 +19,17 @@ use crate::exchange::recording::{Dialect, Filling, MessageContent, Recorder, Rec
 use crate::exchange::reply_headers::ReplyRules;
 use crate::exchange::send::{self, Found, KeyWriter, Replay, SendCall, Sender, WayIn};
 use crate::exchange::terms::Terms;
+use crate::exchange::writes::Reach;
 use crate::manager::CacheManager;
 use crate::policy::{NotStorable, Ttl};
 
 /// An answer is only for a peer that has the same card. Keys are older than that rule, so it is in the answer.
 const CARD: &str = "card";
+
+/// The agent that a peer's answers belong to.
+pub(super) fn agent_of(peer: &str) -> String {
+    format!("peer:{peer}")
+}
 
 pub(super) struct CachedSend<'a> {
     pub cache: CacheManager,
@@ -58,7 +64,7 @@ impl CachedSend<'_> {
         request.tenant.clone_from(&endpoint.tenant);
         let pending = Pending {
             send: self,
-            agent: format!("peer:{}", access.peer),
+            agent: agent_of(&access.peer),
             message: &request.message,
             content: content::of_send(&request, &self.cache),
         };
@@ -90,6 +96,8 @@ impl CachedSend<'_> {
             SendMessageResponse::Task(task) => StreamResponse::Task(task),
             SendMessageResponse::Message(message) => StreamResponse::Message(message),
         })?;
+        let reach = Reach::of_peer(&agent_of(&self.session.access.peer));
+        recorder.tags = recorder.tags.into_iter().map(|tag| reach.tag(tag)).collect();
         let is_live = !self.cache.mode().uses_recordings() && recorder.is_answered();
         let terms = Terms {
             unkeyed,

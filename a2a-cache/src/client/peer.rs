@@ -16,11 +16,13 @@ use http::HeaderMap;
 use tokio::time::timeout;
 
 use super::agents::{Listing, Purpose};
-use super::cached_send::CachedSend;
+use super::cached_send::{CachedSend, agent_of};
 use super::identity::CallHeaders;
 use super::route_recorder::RouteRecorder;
 use super::{A2aHttpClient, Outgoing, Reply, RouteHandle};
 use crate::exchange::content::stands_alone;
+use crate::exchange::marker::{Marker, ReadMarker};
+use crate::exchange::writes::{Reach, Writes};
 use crate::manager::CacheManager;
 
 /// A task, and the headers of the reply that had it.
@@ -72,6 +74,29 @@ impl Peer {
         self
     }
 
+    fn cache(&self) -> CacheManager {
+        self.client.cache.clone().unwrap_or_else(CacheManager::current)
+    }
+
+    /// `None` unless the peer's answers are cached.
+    fn writes(&self, recorder: &RouteRecorder) -> Option<Writes> {
+        let agent = recorder.peer.config.cache_ttl.map(|_| agent_of(&self.name))?;
+        Some(Writes::new(&self.cache(), &agent, Reach::of_peer(&agent)))
+    }
+
+    /// Drops the peer's answers that the markers in its reply say are outdated.
+    async fn obey(&self, recorder: &RouteRecorder, markers: Vec<ReadMarker>) {
+        if let Some(writes) = (!markers.is_empty()).then(|| self.writes(recorder)).flatten() {
+            writes.note(markers);
+            writes.drop_answers(true).await;
+        }
+    }
+
+    async fn saw(&self, recorder: &RouteRecorder, task: &Task) {
+        recorder.saw(task);
+        self.obey(recorder, Marker::all_in_task(task).collect()).await;
+    }
+
     /// This handle, with the headers of one send.
     fn with(&self, headers: CallHeaders) -> Cow<'_, Self> {
         headers.0.into_iter().fold(Cow::Borrowed(self), |peer, (name, value)| {
@@ -118,7 +143,7 @@ impl Peer {
             return Ok(Reply { response: deliver(request).await?.0, cached: None });
         };
         let send = CachedSend {
-            cache: self.client.cache.clone().unwrap_or_else(CacheManager::current),
+            cache: self.cache(),
             ttl,
             ignores_no_store: config.ignore_no_store,
             tags,
@@ -148,10 +173,11 @@ impl Peer {
             SendMessageResponse::Task(task) => task,
             SendMessageResponse::Message(message) => {
                 message.task_id.iter().for_each(|id| recorder.record(id, false));
+                self.obey(recorder, Marker::all_in_message(&message).collect()).await;
                 return Ok((SendMessageResponse::Message(message), headers));
             }
         };
-        recorder.saw(&task);
+        self.saw(recorder, &task).await;
         let (agent, id) = (self.clone().agent(&recorder.agent), task.id.clone());
         let settled =
             Box::pin(agent.settle((task, headers), poll_for.saturating_sub(start.elapsed()))).await;
@@ -166,7 +192,8 @@ impl Peer {
         let peer = self.with(headers);
         let Destination { session, recorder, .. } =
             peer.destination(request.message.task_id.as_deref(), request.tenant.as_deref()).await?;
-        Ok(recorder.watch(session.stream(request).await?))
+        let writes = self.writes(&recorder);
+        Ok(recorder.watch(session.stream(request).await?, writes))
     }
 
     /// Gets a task as it is now.
@@ -177,26 +204,36 @@ impl Peer {
     async fn get_with_headers(&self, task_id: &str) -> Result<TaskReply, Error> {
         let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = GetTaskRequest { id: task_id.to_owned(), history_length: None, tenant: None };
-        session.get(request).await.inspect(|(task, _)| recorder.saw(task))
+        let reply = session.get(request).await?;
+        self.saw(&recorder, &reply.0).await;
+        Ok(reply)
     }
 
     /// Gets a page of the agent's tasks. Peers on A2A 0.3 can't do this.
     pub async fn list_tasks(&self, request: ListTasksRequest) -> Result<ListTasksResponse, Error> {
-        self.destination(None, request.tenant.as_deref()).await?.session.list(request).await
+        let Destination { session, recorder, .. } =
+            self.destination(None, request.tenant.as_deref()).await?;
+        let page = session.list(request).await?;
+        let markers = page.tasks.iter().flat_map(Marker::all_in_task).collect();
+        self.obey(&recorder, markers).await;
+        Ok(page)
     }
 
     /// Cancels a task. One that is already canceled is returned.
     pub async fn cancel_task(&self, task_id: &str) -> Result<Task, Error> {
         let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = CancelTaskRequest { id: task_id.to_owned(), metadata: None, tenant: None };
-        session.cancel(request).await.inspect(|task| recorder.saw(task))
+        let task = session.cancel(request).await?;
+        self.saw(&recorder, &task).await;
+        Ok(task)
     }
 
     /// Streams a task that is under way, starting with the task as it is now.
     pub async fn subscribe(&self, task_id: &str) -> Result<Events, Error> {
         let Destination { session, recorder, .. } = self.destination(Some(task_id), None).await?;
         let request = SubscribeToTaskRequest { id: task_id.to_owned(), tenant: None };
-        Ok(recorder.watch(session.subscribe(request).await?))
+        let writes = self.writes(&recorder);
+        Ok(recorder.watch(session.subscribe(request).await?, writes))
     }
 
     /// Polls a task until it ends or needs input, and returns it with its artifacts whole. It keeps

@@ -2,7 +2,7 @@
 
 mod redis;
 
-pub use self::redis::{Connection, SharedRedis};
+pub use self::redis::SharedRedis;
 
 /// For looking into a backend, and purging it.
 pub mod store {

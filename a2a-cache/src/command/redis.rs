@@ -1,11 +1,11 @@
-//! A cache's own Redis, for the tasks of a gateway's hits.
+//! A cache's own Redis, for a gateway's tasks of hits and records of sends.
 
 use std::sync::Arc;
 
-use redis::RedisResult;
+use redis::{Cmd, FromRedisValue, ScriptInvocation, Value};
 
+use crate::backend::driver::Request;
 use crate::manager::CacheManager;
-pub use crate::redis::Connection;
 use crate::redis::{Lane, Link};
 use crate::shared::SharedTier;
 
@@ -23,21 +23,42 @@ impl SharedRedis {
         Some(Self { link: tier.redis()?, tier })
     }
 
-    /// `commands` must be safe to repeat. `None` if Redis is down, slow or refuses.
-    pub fn send<T, C, F>(&self, commands: C) -> impl Future<Output = Option<T>> + use<T, C, F>
-    where
-        T: Send + 'static,
-        C: Fn(Connection) -> F + Send + Sync + 'static,
-        F: Future<Output = RedisResult<T>> + Send + 'static,
-    {
+    /// `None` if Redis is down, slow or refuses, or its reply has another form.
+    pub fn query<T: FromRedisValue>(
+        &self,
+        command: Cmd,
+    ) -> impl Future<Output = Option<T>> + use<T> {
         let link = self.link.clone();
-        let reply =
-            self.tier.clone().ask(Box::pin(async move { link.send(Lane::Tasks, commands).await }));
-        async {
-            reply
+        self.ask(Box::pin(async move {
+            let command = &command;
+            link.send(Lane::Tasks, |mut redis| async move { command.query_async(&mut redis).await })
                 .await
-                .inspect_err(|error| tracing::debug!(%error, "a request to Redis failed"))
-                .ok()
+        }))
+    }
+
+    /// [`query`](Self::query) for a script, which must be safe to repeat.
+    pub fn invoke<T: FromRedisValue>(
+        &self,
+        call: ScriptInvocation<'static>,
+    ) -> impl Future<Output = Option<T>> + use<T> {
+        let link = self.link.clone();
+        self.ask(Box::pin(async move {
+            let call = &call;
+            link.send(Lane::Tasks, |mut redis| async move { call.invoke_async(&mut redis).await })
+                .await
+        }))
+    }
+
+    fn ask<T: FromRedisValue>(
+        &self,
+        request: Request<'static, Value>,
+    ) -> impl Future<Output = Option<T>> + use<T> {
+        let reply = self.tier.clone().ask(request);
+        async {
+            let reply = reply
+                .await
+                .inspect_err(|error| tracing::debug!(%error, "a request to Redis failed"));
+            T::from_redis_value(reply.ok()?).ok()
         }
     }
 }

@@ -4,9 +4,21 @@ use std::net::Ipv4Addr;
 
 use a2a::Message;
 
-use super::headers::{Headers, Treatment, is_credential, matches, values};
+use super::headers::{Headers, IDEMPOTENCY_KEY, Treatment, is_credential, matches, values};
 use super::recording::Unkeyed;
 use crate::util::digest::hex_digest;
+
+/// They say what a call is about, and not who makes it.
+const CALL_HEADERS: [&str; 8] = [
+    "a2a-extensions",
+    "a2a-version",
+    "accept-language",
+    "idempotency-key",
+    "last-event-id",
+    "origin",
+    "referer",
+    "x-a2a-extensions",
+];
 
 /// Who gets the same answer.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -25,6 +37,8 @@ pub struct HeaderRules {
     pub ignored: Vec<String>,
     /// Headers that are in the key though they are usually left out. In lowercase.
     pub keyed: Vec<String>,
+    /// Whether an `Idempotency-Key` is only the id of its request, and so in no key.
+    pub has_safe_retries: bool,
 }
 
 /// Who is asking: the caller, and every header that could matter.
@@ -44,6 +58,13 @@ fn site(host: &str) -> Option<&str> {
 }
 
 impl HeaderRules {
+    /// The rules for who a caller is, whatever its call is about.
+    pub fn of_callers(&self) -> Self {
+        let mut rules = self.clone();
+        rules.ignored.extend(CALL_HEADERS.map(str::to_owned));
+        rules
+    }
+
     pub fn treatment(&self, name: &str, values: &[String], caller: Option<&str>) -> Treatment {
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             return self.treatment(&name.to_ascii_lowercase(), values, caller);
@@ -55,6 +76,7 @@ impl HeaderRules {
         };
         match Treatment::of(name, values) {
             _ if self.keyed.iter().any(|it| matches(it, name)) => Treatment::Keyed,
+            _ if self.has_safe_retries && name == IDEMPOTENCY_KEY => Treatment::ShownOnly,
             _ if !keys_credentials && is_credential(name) => Treatment::ShownOnly,
             Treatment::Keyed if self.ignored.iter().any(|it| matches(it, name)) => {
                 Treatment::Hidden

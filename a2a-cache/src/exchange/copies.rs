@@ -1,4 +1,6 @@
-//! The cache's copy of each answer that has tasks. Whatever purges or erases the answer does the same to it.
+//! A gateway's copies of answers, for the tasks of hits and for retries.
+//!
+//! Whatever purges or erases an answer does the same to its copies. A write leaves them, as they say what was answered then.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
@@ -6,16 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::recording::{MessageContent, Recording};
+use super::recording::{Dialect, MessageContent, Recording};
 use super::send::Replay;
 use crate::call::{Context, Handler, Lookup, Resolved};
 use crate::key::KeyWriter;
 use crate::manager::{self, CacheManager};
 use crate::memory::InvalidationToken;
-use crate::policy::{ExpiryPolicy, Ttl};
+use crate::policy::{CacheKey, ExpiryPolicy, Ttl, tag_of_copies};
 use crate::stats::AgentCounters;
-use crate::value::Plain;
+use crate::value::{Plain, Storable};
 
 /// How long to wait for another replica that is storing the same copy.
 const MAX_WAIT: Duration = Duration::from_millis(500);
@@ -50,6 +53,38 @@ impl Validity {
     }
 }
 
+/// A kind of copy. Both names are in stored keys.
+pub trait Copied: Storable {
+    const PATH: &str;
+    const TYPE_NAME: &str;
+}
+
+impl Copied for Exchange {
+    const PATH: &str = "gateway hits";
+    const TYPE_NAME: &str = "Exchange";
+}
+
+/// What a send came to, for its retries. This is stored.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SendOutcome {
+    /// The task or the direct message, as the result of a blocking send.
+    Result {
+        dialect: Dialect,
+        json: Box<RawValue>,
+    },
+    Error {
+        status: u16,
+        code: i32,
+        message: String,
+    },
+}
+
+impl Copied for SendOutcome {
+    const PATH: &str = "gateway retries";
+    const TYPE_NAME: &str = "SendOutcome";
+}
+
 pub struct Copies {
     ttl: Ttl,
     cache: CacheManager,
@@ -73,18 +108,18 @@ impl Copies {
         self.cache.components.has_backend() && self.cache.mode().serves_by_ttl()
     }
 
-    async fn resolve(&self, digest: &str, tags: &[String]) -> Option<Resolved<Exchange>> {
+    async fn resolve<T: Copied>(&self, digest: &str, tags: &[String]) -> Option<Resolved<T>> {
         let handler = Handler {
-            id: TypeId::of::<Self>(),
-            path: "gateway hits",
-            name: "gateway hits",
+            id: TypeId::of::<T>(),
+            path: T::PATH,
+            name: T::PATH,
             agent: &self.agent,
             version: "",
             policy: &ExpiryPolicy { ttl: Some(self.ttl), ..ExpiryPolicy::default() },
             max_age: Duration::MAX,
             gains_tags: false,
         };
-        let shape = Plain.shape(PhantomData).with_type_name(|| "Exchange");
+        let shape = Plain.shape(PhantomData).with_type_name(|| T::TYPE_NAME);
         let write_key = |key: &mut KeyWriter| key.push(digest);
         let lookup = Context::default()
             .enter(|| manager::lookup(&handler, Some(&self.cache), shape, &write_key));
@@ -103,7 +138,7 @@ impl Copies {
             return Validity::default();
         }
         let token = original.hit.token();
-        let tags = [&token.tags[..], &[token.key.name.tag_of_copies()]].concat();
+        let tags = tags_of_copy(&token.tags, Some(&token.key.name));
         let copy = match self.resolve(digest, &tags).await {
             Some(Resolved::Hit(copy)) => Some(copy),
             Some(Resolved::Run(guard)) => {
@@ -117,7 +152,28 @@ impl Copies {
 
     pub async fn load(&self, digest: &str) -> Option<Exchange> {
         self.are_kept().then_some(())?;
+        self.find(digest).await
+    }
+
+    /// `tags` and `key` are those by which its answer would be purged.
+    pub async fn keep_outcome(
+        &self,
+        digest: &str,
+        outcome: SendOutcome,
+        tags: &[String],
+        key: Option<&CacheKey>,
+    ) {
+        if let Some(Resolved::Run(guard)) = self.resolve(digest, &tags_of_copy(tags, key)).await {
+            guard.store(Ok(outcome)).await;
+        }
+    }
+
+    pub async fn find<T: Copied>(&self, digest: &str) -> Option<T> {
         let Resolved::Hit(copy) = self.resolve(digest, &[]).await? else { return None };
         Some(copy.value())
     }
+}
+
+fn tags_of_copy(tags: &[String], key: Option<&CacheKey>) -> Vec<String> {
+    tags.iter().map(|tag| tag_of_copies(tag)).chain(key.map(CacheKey::tag_of_copies)).collect()
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
 pub type Headers = std::collections::HashMap<String, Vec<String>>;
 
 pub fn values<'a>(headers: &'a Headers, wanted: &'a str) -> impl Iterator<Item = &'a str> {

@@ -6,6 +6,7 @@
 //! | Is there an answer for it? | `send`, `directive` |
 //! | May its answer be stored, and for how long? | `terms`, `reply_headers`, `marker`, `lifetime` |
 //! | How is an answer recorded and replayed? | `recording`, `json` |
+//! | What did it change, and is it a retry? | `writes`, `retry` |
 //! | What did it cost, and why does it miss? | `reports`, `usage`, `varying` |
 //! | What else does a gateway keep? | `copies`, `cards` |
 
@@ -31,11 +32,14 @@ pub mod recording;
 pub mod reply_headers;
 #[cfg(feature = "__command")]
 pub mod reports;
+#[cfg(feature = "server")]
+pub mod retry;
 pub mod send;
 mod size;
 pub mod terms;
 pub mod usage;
 #[cfg(feature = "server")]
 pub mod varying;
+pub mod writes;
 
 pub type Metadata = Option<std::collections::HashMap<String, serde_json::Value>>;

@@ -1,4 +1,4 @@
-//! The tags and the spending that an agent reports in its metadata.
+//! The spending that an agent reports in its metadata.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,12 @@ pub struct Reports {
     usage: UsageMeter,
     /// A task's metadata comes again in each snapshot, so only a rise in these is new spending.
     spent: BTreeMap<String, f64>,
-    tags: Vec<String>,
 }
 
 impl Reports {
     pub fn new(run: CachedRun) -> Self {
-        let (usage, spent, tags) = Default::default();
-        Self { run, usage, spent, tags }
+        let (usage, spent) = Default::default();
+        Self { run, usage, spent }
     }
 
     /// Whether the run has not ended, and may be stored.
@@ -38,10 +37,7 @@ impl Reports {
         if tokens > 0.0 {
             self.run.spent("tokens", tokens);
         }
-        for Marker { mut tags, spent, .. } in Marker::all_in(event).flatten() {
-            tags.retain(|tag| !self.tags.contains(tag));
-            self.run.tags(&tags);
-            self.tags.extend(tags);
+        for Marker { spent, .. } in Marker::all_in(event).flatten() {
             for (unit, total) in spent {
                 let counted = self.spent.get(&unit).copied().unwrap_or(0.0);
                 if total > counted {

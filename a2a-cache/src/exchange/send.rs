@@ -35,6 +35,11 @@ pub trait Sender: Sync {
     /// What the agent sees of the send that is not in its key.
     fn unkeyed(&self) -> Unkeyed;
 
+    /// The [tag](super::writes::callers_tag) by which a write of the same caller drops its answer.
+    fn callers_tag(&self) -> Option<String> {
+        None
+    }
+
     /// Whether the caller may get an answer that was stored this long ago, or else what to look up.
     fn admit(&self, _stored_for: Duration) -> impl Future<Output = Result<(), Directive>> + Send {
         async { Ok(()) }
@@ -183,6 +188,19 @@ pub fn look_up<S: Sender>(sender: &S, directive: Directive) -> SendLookup {
     SendLookup(context.enter(|| manager::lookup(&handler, Some(cache), shape, &write_key)))
 }
 
+/// As [`look_up`], but it finds nothing that a write through another replica has outdated.
+#[cfg(feature = "server")]
+pub async fn look_up_after_writes<S: Sender>(sender: &S, mut directive: Directive) -> SendLookup {
+    let cache = sender.call().cache;
+    if let Some(shared) = &cache.components.in_this_process().shared
+        && cache.mode().serves_by_ttl()
+        && !Box::pin(shared.hears_of_writes()).await
+    {
+        directive = Directive::Bypass;
+    }
+    look_up(sender, directive)
+}
+
 #[cfg(feature = "server")]
 impl SendLookup {
     /// The reply, if memory has an answer that suits a sender who admits everyone.
@@ -200,6 +218,9 @@ pub async fn find<S: Sender>(sender: &S, SendLookup(mut lookup): SendLookup) -> 
             Lookup::Hit(hit) => hit,
             Lookup::Miss(mut miss) => {
                 miss.tag(call.tags);
+                if !call.cache.mode().uses_recordings() {
+                    miss.tag(&sender.callers_tag());
+                }
                 miss.wait_at_most(call.max_wait);
                 miss.compare_only(Stored::compared);
                 if !call.way_in.gains_tags() {

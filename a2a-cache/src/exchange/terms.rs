@@ -24,13 +24,14 @@ pub struct Terms<'a> {
 }
 
 impl Terms<'_> {
-    /// Gives `run` its TTL, and returns that with the recording. A test's recording is kept for ever.
+    /// Gives `run` its tags and TTL, and returns the TTL with the recording. A test's recording is kept for ever.
     pub fn apply(
         self,
         recorder: Recorder,
         run: &CachedRun,
         cache: &CacheManager,
     ) -> Result<(Recording, Ttl), NotStorable> {
+        run.tags(Vec::from_iter(&recorder.tags));
         if cache.mode().uses_recordings() || !recorder.is_answered() {
             return Ok((recorder.finish(self.unkeyed, self.message, self.says_hit)?, Ttl::Never));
         }

@@ -4,6 +4,7 @@ mod builder;
 mod current;
 mod mistakes;
 mod storage;
+mod write;
 
 use std::fmt;
 use std::pin::pin;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub use self::builder::CacheBuilder;
 use self::current::find;
 pub use self::storage::Storage;
+pub use self::write::WriteGuard;
 use crate::call::{Components, Context, Handler, Lookup, NotAFuture};
 use crate::error::Error;
 use crate::key::KeyWriter;

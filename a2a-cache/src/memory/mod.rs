@@ -3,6 +3,7 @@
 mod entry;
 mod eviction;
 mod history;
+mod recent_tags;
 mod store;
 mod token;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use self::entry::{Entry, Freshness, MaxAge};
 use self::history::MissHistory;
+pub(crate) use self::recent_tags::TagMemory;
 pub use self::store::InMemoryBackend;
 use self::store::Store;
 use self::token::InvalidationIndex;

@@ -3,17 +3,15 @@
 //! A run takes a token before it starts, and its answer keeps that token. Revoking it therefore
 //! covers both the stored answer and the run that has yet to store one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::recent_tags::{RecentTags, TagMemory};
 use crate::key::Key;
 use crate::policy::{CacheKey, Target, tag_digest};
 use crate::util::sync::{AtomicBool, Mutex, Unpoison};
-
-/// How many invalidations of tags are remembered, for runs that learn of their tags late.
-const RECENT_TAGS: usize = 4096;
 
 pub(crate) struct InvalidationToken {
     pub key: Arc<Key>,
@@ -75,7 +73,12 @@ impl InvalidationToken {
     /// Whether any tag has been invalidated since it was issued.
     pub(crate) fn predates_a_tags_invalidation(&self) -> bool {
         let tables = self.issuer.tables.lock().unpoison();
-        tables.recent_tags.front().is_some_and(|(_, issued)| *issued >= self.serial)
+        tables.recent_tags.has_any_since(self.serial)
+    }
+
+    /// Keeps the tags that are invalidated from now on known, for a run that may add tags later.
+    pub(crate) fn remember_tags(&self) -> TagMemory {
+        self.issuer.tables.lock().unpoison().recent_tags.hold()
     }
 
     pub(crate) fn has_same_manager(&self, other: &Self) -> bool {
@@ -104,11 +107,7 @@ impl InvalidationToken {
         let (new, InvalidationIndex { hasher, tables, .. }) = (self.reissue(tags), &*self.issuer);
         let hashes: Vec<_> =
             tags.iter().map(|tag| hasher.hash_one(Label::Tag(tag_digest(tag)))).collect();
-        let tables = tables.lock().unpoison();
-        let mut since = tables.recent_tags.iter().take_while(|(_, issued)| *issued >= self.serial);
-        let was_named =
-            since.clone().count() == RECENT_TAGS || since.any(|(hash, _)| hashes.contains(hash));
-        drop(tables);
+        let was_named = tables.lock().unpoison().recent_tags.may_have_since(self.serial, &hashes);
         // `revoke` marks what it found before it lets go of the lock, so no such token is missed.
         if was_named || self.is_revoked() {
             new.revoke();
@@ -159,8 +158,7 @@ pub(super) struct InvalidationIndex {
 #[derive(Default)]
 struct Tables {
     issued: u64,
-    /// The hashes of the tags revoked last, each with `issued` at that time.
-    recent_tags: VecDeque<(u64, u64)>,
+    recent_tags: RecentTags,
     /// By the hash of a label, then by serial number.
     rows: BTreeMap<(u64, u64), Weak<InvalidationToken>>,
 }
@@ -194,9 +192,8 @@ impl InvalidationIndex {
         let is_named = |token: &Arc<InvalidationToken>| labels.iter().any(|it| token.has(*it));
         let mut tables = self.tables.lock().unpoison();
         if let Some(label @ Label::Tag(_)) = labels[0] {
-            let recent = (self.hasher.hash_one(label), tables.issued);
-            tables.recent_tags.push_front(recent);
-            tables.recent_tags.truncate(RECENT_TAGS);
+            let issued = tables.issued;
+            tables.recent_tags.add(self.hasher.hash_one(label), issued);
         }
         let rows = labels.iter().flat_map(|label| {
             let hash = label.map(|label| self.hasher.hash_one(label));

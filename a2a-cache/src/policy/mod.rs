@@ -17,5 +17,7 @@ pub(crate) use self::settings::{Limits, Settings};
 pub(crate) use self::spending::{InvalidSpending, MAX_UNITS, Spending, Unit, add_amounts};
 pub use self::tags::Tags;
 pub(crate) use self::target::tag_digest;
+#[cfg(feature = "__command")]
+pub(crate) use self::target::tag_of_copies;
 pub use self::target::{CacheKey, Target};
 pub use self::ttl::Ttl;

@@ -20,6 +20,11 @@ pub(crate) fn tag_digest(tag: &str) -> [u8; 32] {
     }
 }
 
+/// What a gateway's copies of an answer have in place of its `tag`, so that a purge reaches them and a write does not.
+pub(crate) fn tag_of_copies(tag: &str) -> String {
+    format!("copies-of:{}", hex::encode(tag_digest(tag)))
+}
+
 /// The name of one answer: its agent, and a SHA-256 of everything else that it depends on.
 ///
 /// [`observe`](crate::observe) reports it. It prints as, and parses from, `agent:digest`.
@@ -127,10 +132,15 @@ impl Target {
         Self::All
     }
 
-    /// This, and for a key the other entries that hold its answer: a dry run's, and a gateway's copies.
+    /// This, and the other entries that hold its answers: a dry run's, and a gateway's copies.
     pub(crate) fn erased_with(&self) -> Vec<Self> {
-        let Self::Key(key) = self else { return vec![self.clone()] };
-        vec![self.clone(), Self::Key(key.dry_run_twin()), Self::Tag(key.tag_of_copies())]
+        match self {
+            Self::Key(key) => {
+                vec![self.clone(), Self::Key(key.dry_run_twin()), Self::Tag(key.tag_of_copies())]
+            }
+            Self::Tag(tag) => vec![self.clone(), Self::Tag(tag_of_copies(tag))],
+            Self::Agent(_) | Self::All => vec![self.clone()],
+        }
     }
 
     /// Its text in a log, which has a tag's digest in place of the tag.

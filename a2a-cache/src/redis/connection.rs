@@ -37,7 +37,7 @@ impl Lane {
 
 /// A connection that any thread and any executor can send on. Its requests never hang.
 #[derive(Clone)]
-pub struct Connection {
+pub(crate) struct Connection {
     link: Arc<Link>,
     open: Arc<Open>,
     lane: Lane,

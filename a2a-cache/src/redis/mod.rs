@@ -12,8 +12,7 @@ mod url;
 
 use redis::RedisResult;
 
-pub use self::connection::Connection;
-pub(crate) use self::connection::Lane;
+pub(crate) use self::connection::{Connection, Lane};
 pub(crate) use self::link::Link;
 pub(crate) use self::topology::{Address, is_slot_moving};
 use crate::policy::Ttl;

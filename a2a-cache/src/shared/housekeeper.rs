@@ -9,10 +9,8 @@ use std::time::{Duration, Instant};
 use super::SharedTier;
 use crate::backend::driver::NewLog;
 use crate::backend::{BackendError, Slot};
-use crate::policy::Target;
 use crate::util::background::spawn;
-use crate::util::clock::unix_millis;
-use crate::util::sync::{Unpoison, within};
+use crate::util::sync::within;
 
 const ROUND: Duration = Duration::from_millis(200);
 /// The least pause between sweeps, so that one serves many invalidations. A manager's own pause is up
@@ -98,7 +96,7 @@ impl Listener {
 
     async fn round(&self) -> Result<(), BackendError> {
         let shared = &self.shared;
-        self.hear_invalidations().await?;
+        shared.read_log(Some((self.started, self.new_log))).await?;
         if shared.breaker.is_closed() {
             return Ok(());
         }
@@ -111,32 +109,6 @@ impl Listener {
         }
         shared.catch_up().await?;
         shared.leases.keep_up();
-        Ok(())
-    }
-
-    async fn hear_invalidations(&self) -> Result<(), BackendError> {
-        let shared = &self.shared;
-        let (asked, cursor) = (shared.local.clock.now(), shared.cursor.lock().unpoison().clone());
-        let mut changes = shared.changes(cursor.as_deref()).await?;
-        shared.liveness.note_poll();
-        if cursor.is_none() && shared.breaker.is_settled() {
-            // Calls gave up waiting for this first contact, and ran with nobody listening.
-            let start = shared.driver.cursor_at(&shared.namespace, self.started, self.new_log);
-            match shared.within_poll_timeout(start).await? {
-                Some(start) => changes = shared.changes(Some(&start)).await?,
-                None => changes.invalidations = None,
-            }
-        }
-        let targets = changes.invalidations.map_or(vec![Target::All], |heard| {
-            let from_others = heard.into_iter().filter(|heard| heard.origin != shared.origin);
-            from_others.map(|heard| heard.target).collect()
-        });
-        for target in &targets {
-            shared.local.invalidate(target);
-            shared.needs_sweep.store(true, SeqCst);
-        }
-        *shared.cursor.lock().unpoison() = Some(changes.cursor);
-        shared.last_poll.store(unix_millis(asked), SeqCst);
         Ok(())
     }
 }

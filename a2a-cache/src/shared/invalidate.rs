@@ -7,16 +7,19 @@
 //! | in the backlog: it failed | when it failed | the breaker is open |
 
 use std::collections::HashSet;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
 
 use futures_channel::oneshot;
 
 use super::unsent::Unsent;
 use super::{Budget, Dispatch, SharedTier};
-use crate::backend::{BackendError, Invalidation};
+use crate::backend::{BY_A_WRITE, BackendError, Invalidation};
 use crate::policy::Target;
-use crate::util::background;
+use crate::util::background::{self, RunToEnd};
 use crate::util::sync::Unpoison;
 
 /// Past this many, the invalidations in the backlog merge into one of everything.
@@ -24,20 +27,57 @@ const MAX_BACKLOG: usize = 10_000;
 /// How many of the backlog are sent together, between two polls.
 const BATCH: usize = 2000;
 
+/// What becomes of the bytes of the answers that an invalidation drops.
+#[derive(Clone, Copy, PartialEq)]
+enum Bytes {
+    Swept,
+    /// As after a write. Writes are frequent, and a sweep scans the whole backend.
+    LeftToExpire,
+}
+
 impl SharedTier {
     pub(crate) async fn invalidate(self: &Arc<Self>, target: &Target) -> Result<(), BackendError> {
-        self.invalidate_within(target, &mut self.management_budget()).await
+        self.invalidate_within(target, Bytes::Swept, &mut self.management_budget()).await
     }
 
-    /// Invalidates for a refresh, which is a call: it can't fail, and spends no time on an outage.
     pub(crate) async fn invalidate_for_refresh(
         self: &Arc<Self>,
         target: &Target,
         budget: &mut Budget,
     ) {
+        self.invalidate_in_a_call(target, Bytes::Swept, budget).await;
+    }
+
+    /// Invalidates all the targets at once. That goes on even if the future is dropped.
+    pub(crate) fn invalidate_for_write(
+        self: &Arc<Self>,
+        targets: Vec<Target>,
+    ) -> impl Future<Output = ()> + use<> {
+        self.has_seen_a_write.store(true, SeqCst);
+        let begin = |target| {
+            let (shared, pending) = (self.clone(), self.pending.begin());
+            RunToEnd::new(async move {
+                let (mut budget, _pending) = (shared.budget(&Dispatch::Alone), pending);
+                shared.invalidate_in_a_call(&target, Bytes::LeftToExpire, &mut budget).await;
+            })
+        };
+        let mut all: Vec<_> = targets.into_iter().map(begin).collect();
+        poll_fn(move |cx| {
+            all.retain_mut(|one| Pin::new(one).poll(cx).is_pending());
+            if all.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+    }
+
+    /// A call can't fail, and spends no time on an outage.
+    async fn invalidate_in_a_call(
+        self: &Arc<Self>,
+        target: &Target,
+        bytes: Bytes,
+        budget: &mut Budget,
+    ) {
         let is_usable = self.is_usable(budget).await;
         if is_usable || self.unsent.lock().unpoison().is_catching_up {
-            _ = self.invalidate_within(target, budget).await;
+            _ = self.invalidate_within(target, bytes, budget).await;
         } else {
             // A full backlog drops everything, and a dry run must not drop real answers.
             if !self.mode.only_counts() {
@@ -50,6 +90,7 @@ impl SharedTier {
     async fn invalidate_within(
         self: &Arc<Self>,
         target: &Target,
+        bytes: Bytes,
         budget: &mut Budget,
     ) -> Result<(), BackendError> {
         let number = {
@@ -58,7 +99,7 @@ impl SharedTier {
             unsent.on_their_way.insert(number, target.clone());
             number
         };
-        let outcome = self.wait_for(self.send(number, target.clone()), budget).await;
+        let outcome = self.wait_for(self.send(number, target.clone(), bytes), budget).await;
         let mut unsent = self.unsent.lock().unpoison();
         if unsent.on_their_way.contains_key(&number) {
             // A refresh's run begins now, and must not be revoked when the acknowledgement comes.
@@ -76,10 +117,12 @@ impl SharedTier {
         self: &Arc<Self>,
         number: u64,
         target: Target,
+        bytes: Bytes,
     ) -> impl Future<Output = Result<(), BackendError>> + use<> {
         let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
         background::spawn(async move {
-            let invalidation = Invalidation { target, origin: shared.origin.clone() };
+            let mark = if bytes == Bytes::Swept { "" } else { BY_A_WRITE };
+            let invalidation = Invalidation { target, origin: [&shared.origin, mark].concat() };
             let Self { driver, namespace, unsent, .. } = &*shared;
             let outcome = shared.request(driver.invalidate(namespace, &invalidation)).await;
             let target = invalidation.target;
@@ -87,8 +130,10 @@ impl SharedTier {
                 shared.breaker.open(error);
                 shared.defer(target.clone());
             }
-            shared.needs_sweep.store(true, SeqCst);
-            shared.owes_sweep.fetch_or(!matches!(target, Target::Key(_)), SeqCst);
+            if bytes == Bytes::Swept {
+                shared.needs_sweep.store(true, SeqCst);
+                shared.owes_sweep.fetch_or(!matches!(target, Target::Key(_)), SeqCst);
+            }
             if !unsent.lock().unpoison().overdue.contains(&number) {
                 shared.local.invalidate(&target);
             }
@@ -130,7 +175,7 @@ impl SharedTier {
             let send = |target| {
                 let number = unsent.next_number();
                 unsent.overdue.insert(number);
-                self.send(number, target)
+                self.send(number, target, Bytes::Swept)
             };
             targets.into_iter().map(send).collect()
         };

@@ -7,6 +7,7 @@
 //! | not held | the backend was away, another process has it, or it was lost | claims it, so that other processes wait | under a new claim, if the log has no invalidation of it |
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::leases::KeptUp;
@@ -18,7 +19,7 @@ use crate::memory::InvalidationToken;
 use crate::policy::CacheKey;
 use crate::util::background::{RunToEnd, begin, spawn};
 use crate::util::ids::unique_id;
-use crate::util::sync::within;
+use crate::util::sync::{Unpoison, within};
 
 /// How often a lease is renewed in each of its terms.
 const RENEWALS: u32 = 4;
@@ -47,8 +48,8 @@ pub(super) struct State {
     pub was_held_from_start: bool,
     /// When the backend last answered a claim or a renewal.
     answered: Option<Instant>,
-    /// Where the log stood when the lease was granted, if that was asked for.
-    pub cursor: Option<String>,
+    /// Where the log stood when the lease was granted, if that was asked for, and how many reads of it had begun.
+    cursor: Option<(String, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -174,7 +175,9 @@ impl State {
         match &claimed {
             Ok(Claimed { claim: Some(claim), grant, cursor, .. }) => {
                 self.status = if claim.granted { Status::HeldLate } else { Status::NotHeld };
-                (self.id.grant, self.cursor) = (*grant, cursor.clone());
+                let reads = self.shared.reads_begun.load(SeqCst);
+                (self.id.grant, self.cursor) =
+                    (*grant, cursor.clone().map(|cursor| (cursor, reads)));
                 self.answered = Some(Instant::now());
             }
             Ok(_) => self.status = before,
@@ -182,6 +185,13 @@ impl State {
             Err(_) => {}
         }
         claimed
+    }
+
+    /// From where the log may have news for this run: its grant, or this process's last read if that came later.
+    pub(super) fn unread_from(&self) -> Option<String> {
+        let granted =
+            self.cursor.clone().filter(|(_, reads)| self.shared.reads_done.load(SeqCst) <= *reads);
+        granted.map(|(cursor, _)| cursor).or_else(|| self.shared.cursor.lock().unpoison().clone())
     }
 
     /// Adds the tags of `slot` to the lease. Returns whether it is still held, as far as is known.

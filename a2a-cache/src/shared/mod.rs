@@ -2,7 +2,7 @@
 //!
 //! A call waits for the backend only while its `budget` lasts, and what is unfinished then goes on in
 //! the background. Every run has a `lease`, even one that the backend has yet to grant, and its result
-//! is written by `store`, late if need be. The `housekeeper` reads the log of invalidations and ends
+//! is written by `store`, late if need be. The `housekeeper` reads the `news` in the log, and ends
 //! outages. The items of a batch each do all this, and `gather` sends their requests together.
 
 mod breaker;
@@ -13,6 +13,7 @@ mod invalidate;
 mod lease;
 mod leases;
 mod liveness;
+mod news;
 mod pending;
 #[doc(hidden)]
 pub(crate) mod record;
@@ -82,6 +83,10 @@ impl SharedTier {
             liveness: Liveness::default(),
             last_poll: AtomicU64::new(0),
             cursor: Mutex::default(),
+            reading_log: async_lock::Mutex::default(),
+            reads_begun: AtomicU64::new(0),
+            reads_done: AtomicU64::new(0),
+            has_seen_a_write: AtomicBool::new(false),
             unsent: Mutex::default(),
             // A process that has ended may have left a sweep undone.
             needs_sweep: AtomicBool::new(true),

@@ -16,7 +16,7 @@ use crate::memory::InvalidationToken;
 use crate::policy::{Target, Ttl};
 use crate::util::background::{RunToEnd, spawn};
 use crate::util::clock::unix_millis;
-use crate::util::sync::{Unpoison, sleep, within};
+use crate::util::sync::{sleep, within};
 
 /// How often a result is written under a new lease, when a full backend keeps evicting them.
 const MAX_LOST_LEASES: usize = 4;
@@ -224,8 +224,7 @@ impl Attempt<'_> {
         let is_named = if self.state.status != Status::HeldFromStart {
             self.is_named_in_log().await?
         } else if *declared.tags != self.state.id.slot.tags {
-            let heard = || self.shared.cursor.lock().unpoison().clone();
-            let cursor = self.state.cursor.clone().or_else(heard);
+            let cursor = self.state.unread_from();
             let since = self.shared.unheard_since(cursor.as_deref(), &self.state.dispatch).await?;
             let names =
                 |target: &Target| declared.is_named_by(target) && !matches!(target, Target::Key(_));

@@ -31,6 +31,12 @@ pub(crate) struct SharedTier {
     pub(super) last_poll: AtomicU64,
     /// How far the housekeeper has read the log, and revoked the tokens that it names.
     pub(super) cursor: Mutex<Option<String>>,
+    pub(super) reading_log: async_lock::Mutex<()>,
+    /// How many reads of the log have begun, and the number of the last that succeeded.
+    pub(super) reads_begun: AtomicU64,
+    pub(super) reads_done: AtomicU64,
+    /// Whether a write has invalidated anything, in any process, since this one started.
+    pub(super) has_seen_a_write: AtomicBool,
     pub(super) unsent: Mutex<Unsent>,
     /// Whether an invalidation has been made or heard since the last sweep began.
     pub(super) needs_sweep: AtomicBool,

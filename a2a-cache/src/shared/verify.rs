@@ -121,7 +121,7 @@ impl SharedTier {
         let Some(cursor) = cursor else { return Ok(vec![Target::All]) };
         let changes = dispatch.changes(self, cursor).await?;
         let Some(logged) = changes.invalidations else { return Ok(vec![Target::All]) };
-        let theirs = logged.into_iter().filter(|invalidation| invalidation.origin != self.origin);
+        let theirs = logged.into_iter().filter(|invalidation| !self.has_made(invalidation));
         let ours = self.unsent.lock().unpoison().on_their_way();
         Ok(theirs.map(|invalidation| invalidation.target).chain(ours).collect())
     }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use a2a::{SendMessageResponse, StreamResponse, Task, TaskState, TaskStatus};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::timeout;
@@ -17,10 +18,9 @@ use tokio::time::timeout;
 use super::answer;
 use super::json::decoded_bytes;
 use super::reply::Expected;
+use crate::is_settled;
 use crate::net::http::has_media_type;
-use crate::{Access, Assembler, Error, ErrorKind, ResultReader, is_settled};
-
-type Watcher = Box<dyn FnMut(&StreamResponse) + Send>;
+use crate::{Access, Assembler, Error, ErrorKind, ResultReader};
 
 /// In bytes.
 #[derive(Default)]
@@ -36,7 +36,6 @@ pub struct Events {
     /// Each event, and its size.
     sized: BoxStream<'static, Result<(StreamResponse, Size), Error>>,
     access: Arc<Access>,
-    watcher: Option<Watcher>,
     /// Whether events have been taken, so that `finish` would miss them.
     taken: bool,
 }
@@ -57,14 +56,17 @@ impl Events {
                     .then(|| Err(access.error(ErrorKind::StreamEndedEarly)));
                 stream::iter([Ok((event, Size::default()))].into_iter().chain(early)).boxed()
             };
-        Ok(Self { sized: events, access, watcher: None, taken: false })
+        Ok(Self { sized: events, access, taken: false })
     }
 
-    /// Shows each event to `watcher` as it is read.
+    /// Shows each event to `watcher` as it is read, and holds it back until the watcher's future is ready.
     #[doc(hidden)]
-    pub fn watched(mut self, watcher: impl FnMut(&StreamResponse) + Send + 'static) -> Self {
-        self.watcher = Some(Box::new(watcher));
-        self
+    pub fn watched<F: Future<Output = ()> + Send + 'static>(
+        self,
+        mut watcher: impl FnMut(&StreamResponse) -> F + Send + 'static,
+    ) -> Self {
+        let sized = self.sized.and_then(move |sized| watcher(&sized.0).map(|()| Ok(sized)));
+        Self { sized: sized.boxed(), ..self }
     }
 
     /// Reads the stream to its end, and returns the task with its chunks assembled, or the direct
@@ -77,9 +79,7 @@ impl Events {
         }
         let (mut task, mut assembler, mut total) = (None, Assembler::default(), Size::default());
         let mut last_said = None;
-        while let Some((event, size)) =
-            std::future::poll_fn(|cx| self.poll_sized(cx)).await.transpose()?
-        {
+        while let Some((event, size)) = self.sized.next().await.transpose()? {
             total.wire = total.wire.saturating_add(size.wire);
             total.decoded = total.decoded.saturating_add(size.decoded);
             self.access.allow(
@@ -120,17 +120,6 @@ impl Events {
         }
         Ok(SendMessageResponse::Task(task))
     }
-
-    fn poll_sized(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<(StreamResponse, Size), Error>>> {
-        let poll = self.sized.poll_next_unpin(cx);
-        if let (Poll::Ready(Some(Ok((event, _)))), Some(watcher)) = (&poll, &mut self.watcher) {
-            watcher(event);
-        }
-        poll
-    }
 }
 
 /// Not every server starts a stream with its task.
@@ -151,7 +140,7 @@ impl Stream for Events {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.taken = true;
-        self.poll_sized(cx).map_ok(|(event, _)| event)
+        self.sized.poll_next_unpin(cx).map_ok(|(event, _)| event)
     }
 }
 

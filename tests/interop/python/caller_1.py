@@ -1,5 +1,7 @@
 """The client of version 1 of the Python SDK, for `gateway.rs`. `caller_1.py [BINDING]`"""
 
+import asyncio
+from contextlib import suppress
 from uuid import uuid4
 
 from a2a.client import ClientConfig, create_client
@@ -8,9 +10,9 @@ from google.protobuf.json_format import MessageToDict
 from orders import URL, http_client, obey
 
 
-async def tasks(client, text, task_id=None):
+async def tasks(client, text, task_id=None, message_id=None):
     """The task after each event. The SDK leaves it to its user to put them together."""
-    message = Message(message_id=uuid4().hex, task_id=task_id, role=Role.ROLE_USER, parts=[Part(text=text)])
+    message = Message(message_id=message_id or uuid4().hex, task_id=task_id, role=Role.ROLE_USER, parts=[Part(text=text)])
     task = Task()
     async for event in client.send_message(SendMessageRequest(message=message)):
         if event.HasField("task"):
@@ -42,6 +44,14 @@ class Caller:
 
     async def send_other_way(self, *message):
         return await last(tasks(self.unary, *message))
+
+    async def give_up_and_retry(self, text):
+        """Times out on a blocking send, and sends the same message again, as a stream and then blocking."""
+        message = (text, None, uuid4().hex)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.send_other_way(*message), 0.3)
+        await self.send(*message)
+        return await self.send_other_way(*message)
 
     async def start(self, text):
         self.open_stream = tasks(self.client, text)

@@ -12,6 +12,7 @@ mod request;
 mod send;
 mod upstream;
 mod write;
+mod written;
 
 pub(super) use self::answer::{AnswerReader, Unread};
 pub(super) use self::event::translate;
@@ -20,3 +21,4 @@ pub(super) use self::request::{needs_body, read};
 pub(super) use self::send::params_of;
 pub(super) use self::upstream::RESERVED;
 pub(super) use self::write::{bad_gateway, event_stream};
+pub(super) use self::written::{Stage, result_in, stage_of, task_id_of};

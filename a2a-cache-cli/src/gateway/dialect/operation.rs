@@ -42,6 +42,17 @@ pub(crate) struct Send {
     pub as_written: Option<String>,
 }
 
+impl Send {
+    pub(crate) fn returns_at_once(&self) -> bool {
+        !self.is_stream
+            && self
+                .request
+                .configuration
+                .as_ref()
+                .is_some_and(|it| it.return_immediately == Some(true))
+    }
+}
+
 impl A2aRequest {
     /// Its endpoint without the query.
     pub(crate) fn path(&self) -> &str {

@@ -1,10 +1,15 @@
 //! A response's body on its way to a caller, who may be slow or gone, while the gateway reads it too.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
+use a2a_cache::NotStorable;
 use axum::body::{Body, BodyDataStream, Bytes};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
+use sse_stream::{Sse, SseByteStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 /// How many bytes a caller may fall behind before the agent has to wait for it.
@@ -71,6 +76,39 @@ impl Tee {
             }
             None => self.to_caller.take().and(None),
         }
+    }
+
+    /// The events of a stream, until it ends or breaks off. One that is longer than `max_bytes` is an error.
+    pub(crate) fn events(
+        &mut self,
+        max_bytes: usize,
+    ) -> impl Stream<Item = Result<Sse, NotStorable>> + Unpin {
+        let unfinished = Arc::new(AtomicUsize::new(0));
+        let chunks =
+            stream::unfold((self, unfinished.clone()), move |(tee, unfinished)| async move {
+                let chunk = tee.next().await?;
+                let bytes = chunk.as_ref().map_or(0, Bytes::len);
+                (unfinished.fetch_add(bytes, Relaxed) + bytes <= max_bytes)
+                    .then_some((chunk, (tee, unfinished)))
+            });
+        let mut events = SseByteStream::new(chunks.boxed());
+        stream::poll_fn(move |cx| {
+            let event = ready!(events.poll_next_unpin(cx)).and_then(Result::ok);
+            let is_too_large = unfinished.swap(0, Relaxed) > max_bytes;
+            Poll::Ready(event.map(Ok).or(is_too_large.then_some(Err(NotStorable::TooLarge))))
+        })
+    }
+
+    /// The whole of a body that is no stream.
+    pub(crate) async fn whole(&mut self, max_bytes: usize) -> Result<Vec<u8>, NotStorable> {
+        let mut reply = Vec::new();
+        while let Some(chunk) = self.next().await {
+            reply.extend_from_slice(&chunk.or(Err(NotStorable::Unfinished))?);
+            if reply.len() > max_bytes {
+                return Err(NotStorable::TooLarge);
+            }
+        }
+        Ok(reply)
     }
 
     /// Returns once the caller reads no more.

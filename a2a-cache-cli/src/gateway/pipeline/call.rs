@@ -10,6 +10,7 @@ use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache::exchange::directive::Directive;
 use a2a_cache::exchange::recording::Unkeyed;
 use a2a_cache::exchange::send::{self, Found, KeyWriter, Replay, SendCall, Sender, WayIn};
+use a2a_cache::exchange::writes::callers_tag;
 
 use crate::gateway::Gateway;
 use crate::gateway::auth::credentials::Standing;
@@ -65,7 +66,7 @@ impl Call {
             Standing::Unknown => self.directive,
         };
         let _waiting = gateway.activity.note_waiting();
-        let found = send::find(self, send::look_up(self, directive)).await;
+        let found = send::find(self, send::look_up_after_writes(self, directive).await).await;
         if let Found::Run(run) = &found {
             run.report();
         }
@@ -138,6 +139,11 @@ impl Sender for Call {
             }
         }
         unkeyed
+    }
+
+    fn callers_tag(&self) -> Option<String> {
+        let Gateway { agent, caching, .. } = &*self.gateway;
+        Some(callers_tag(agent, caching.whose_answers(&self.incoming.caller)))
     }
 
     async fn admit(&self, stored_for: Duration) -> Result<(), Directive> {

@@ -1,7 +1,6 @@
 //! Reads the agent's answer to a send, from its stream, its reply or its task, and makes the recording.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -17,14 +16,15 @@ use a2a_cache::exchange::reports::Reports;
 use a2a_cache::exchange::send::{SendRun, Sender};
 use a2a_cache::exchange::terms::Terms;
 use a2a_cache::{NotStorable, Ttl};
-use axum::body::{Body, Bytes};
-use futures_util::{StreamExt, stream};
+use axum::body::Body;
+use futures_util::StreamExt;
 use http::header::SET_COOKIE;
 use http::{HeaderMap, Response, StatusCode};
-use sse_stream::{Sse, SseByteStream};
+use sse_stream::Sse;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::call::Call;
+use super::writes::{self, Asked};
 use crate::gateway::auth::incoming::cookie_name;
 use crate::gateway::dialect::{AnswerReader, Unread};
 use crate::gateway::http::tee::Tee;
@@ -173,25 +173,17 @@ impl<'a> Follower<'a> {
     }
 
     pub(crate) async fn read_events(&mut self, tee: &mut Tee) -> Result<(), NotStorable> {
-        let (unfinished, max_bytes) = (&AtomicUsize::new(0), self.max_bytes());
-        let chunks = stream::unfold(tee, |tee| async move {
-            let chunk = tee.next().await?;
-            let bytes = chunk.as_ref().map_or(0, Bytes::len);
-            (unfinished.fetch_add(bytes, Relaxed) + bytes <= max_bytes).then_some((chunk, tee))
-        });
-        let (mut events, mut deadline) = (SseByteStream::new(chunks.boxed()), None);
+        let (mut events, mut deadline) = (tee.events(self.max_bytes()), None);
         loop {
             let next = match deadline {
                 Some(deadline) => timeout_at(deadline, events.next()).await.unwrap_or(None),
                 None => events.next().await,
             };
-            let Some(Ok(event)) = next else { break };
-            unfinished.store(0, Relaxed);
-            self.note_event(event)?;
+            let Some(event) = next else { return Ok(()) };
+            self.note_event(event?)?;
             let last = || tokio::time::Instant::now() + LAST_EVENTS;
             deadline = self.recorder.is_answered().then(|| deadline.unwrap_or_else(last));
         }
-        if unfinished.load(Relaxed) > max_bytes { Err(NotStorable::TooLarge) } else { Ok(()) }
     }
 
     fn note_event(&mut self, Sse { event: name, data, .. }: Sse) -> Result<(), NotStorable> {
@@ -213,13 +205,7 @@ impl<'a> Follower<'a> {
     }
 
     pub(crate) async fn read_reply(&mut self, tee: &mut Tee) -> Result<(), NotStorable> {
-        let mut reply = Vec::new();
-        while let Some(chunk) = tee.next().await {
-            reply.extend_from_slice(&chunk.or(Err(NotStorable::Unfinished))?);
-            if reply.len() > self.max_bytes() {
-                return Err(NotStorable::TooLarge);
-            }
-        }
+        let reply = tee.whole(self.max_bytes()).await?;
         let (result, mut json) = self.reader.read(&reply)?;
         self.observe(&result, &mut json);
         self.recorder.note_reply(&result, json)?;
@@ -259,8 +245,11 @@ impl<'a> Follower<'a> {
             request_headers::as_caller(&gateway.caching, incoming),
             self.recorder.task_id(),
         );
+        let response = gateway.upstream.send(get).await.or(Err(NotStorable::Unfinished))?;
         let (head, body) =
-            gateway.upstream.send(get).await.or(Err(NotStorable::Unfinished))?.into_parts();
+            writes::watch(gateway, Some(&incoming.caller), Asked::ForTasks, response)
+                .await
+                .into_parts();
         let reply =
             axum::body::to_bytes(body, self.max_bytes()).await.or(Err(NotStorable::TooLarge))?;
         let (task, mut json) = self.reader.read(&reply)?;

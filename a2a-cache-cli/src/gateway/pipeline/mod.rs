@@ -3,7 +3,11 @@
 //! | File | What happens | Next |
 //! |---|---|---|
 //! | `hop` | An intermediary's duties. A WebSocket gets a tunnel. | `route` |
-//! | `route` | The request is read, and its caller noted. A card or a hit's task is served. | `send`, or else `forward` |
+//! | `route` | The request is read, and its caller noted. A card is served. | `retry`, or else `forward` |
+//! | `retry` | Under `--safe-retries`, a send is told from its earlier tries. | `first_try` or `attach`; otherwise `dispatch` |
+//! | `first_try` | The outcome of a new send is kept. | `dispatch` |
+//! | `attach` | A retry gets the task or the outcome of its first try. | `dispatch`, to get the task |
+//! | `dispatch` | A hit's task is served. | `send`, or else `forward` |
 //! | `aliases` | The agent gets its own ids in place of those that hits handed out. `contexts` remembers them. | |
 //! | `send` | Whether the cache is used, and who may share the answer. | `waiting`, or else `forward` |
 //! | `waiting` | The caller is kept informed while its `call` finds an answer or the right to run. | `respond` |
@@ -11,16 +15,23 @@
 //! | `run` | The send goes to the agent, and its response to the caller. | `follow` |
 //! | `follow` | The answer is read to its end, and becomes a recording. | |
 //! | `call` | The send's key, and the check of its caller before a hit. | |
-//! | `forward` | A request passes to the agent. | |
+//! | `forward` | A request passes to the agent. | `writes` |
+//! | `writes` | What the response says was changed is dropped. `obeyed` remembers the tasks that said so. | |
 
 pub(super) mod aliases;
+mod attach;
 mod call;
 pub(super) mod contexts;
+mod dispatch;
+mod first_try;
 mod follow;
 pub(super) mod forward;
 pub(super) mod hop;
+pub(super) mod obeyed;
 mod respond;
+mod retry;
 mod route;
 mod run;
 mod send;
 mod waiting;
+pub(super) mod writes;

@@ -9,7 +9,7 @@ use axum::body::Body;
 use http::{Response, StatusCode};
 
 use super::call::{Call, Finding};
-use super::forward::forward;
+use super::forward::forward_a2a;
 use super::run;
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
@@ -24,7 +24,7 @@ pub(crate) fn not_stored(send: &Incoming) -> Response<Body> {
 
 impl Call {
     pub(crate) async fn respond(self: Arc<Self>, (found, report): Finding) -> Response<Body> {
-        let Incoming { parts, body, a2a, .. } = &self.incoming;
+        let Incoming { parts, body, a2a, caller, .. } = &self.incoming;
         match found {
             Found::Hit(replay) => {
                 let record = Record::new(&self.send().request.message);
@@ -34,12 +34,13 @@ impl Call {
                         Outcome::Hit(report.map_or(Source::Memory, |it| it.source)),
                     ),
                     None => {
-                        forward(&self.gateway, parts.clone(), body.clone().into(), Some(a2a)).await
+                        forward_a2a(&self.gateway, parts.clone(), body.clone(), a2a, caller).await
                     }
                 }
             }
             Found::Run(_) if self.wants_only_a_hit => not_stored(&self.incoming),
             Found::Run(guard) => {
+                let key = report.as_ref().and_then(|it| it.key.clone());
                 let outcome = match report {
                     Some(report) if report.would_hit() => Outcome::WouldHit,
                     report => {
@@ -48,6 +49,7 @@ impl Call {
                 };
                 let mut response = run::start(self, guard).await;
                 response.extensions_mut().get_or_insert(outcome);
+                response.extensions_mut().insert(key);
                 response
             }
             Found::NotRecorded(failure) => {

@@ -1,27 +1,24 @@
-//! Decides who answers a request: the cache, the tasks of hits, or the agent.
+//! Reads a request, and tells the operations of A2A from cards and from all else.
 
 use std::sync::Arc;
 
-use a2a_cache::Mode;
+use a2a_cache::exchange::reply_headers::is_event_stream;
 use axum::body::{Body, Bytes};
-use http::header::ORIGIN;
+use http::header::{CONTENT_TYPE, ORIGIN};
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Body as _;
 
-use super::aliases::Aliases;
-use super::forward::{forward, pass_on};
-use super::{run, send};
+use super::dispatch::extended_card;
+use super::forward::forward;
+use super::retry;
+use super::writes::{self, Asked};
 use crate::gateway::Gateway;
-use crate::gateway::auth::credentials::Standing;
 use crate::gateway::auth::incoming::Incoming;
-use crate::gateway::card::Cards;
-use crate::gateway::dialect::{self, A2aRequest, Operation};
+use crate::gateway::dialect::{self, A2aRequest};
 use crate::gateway::http::body::read_within;
 use crate::gateway::http::response_headers::policy_key;
-use crate::gateway::http::upstream::is_refusal;
-use crate::gateway::report::log::{Outcome, with_outcome};
-use crate::gateway::tasks::{self, HitTask};
+use crate::gateway::report::log::Outcome;
 
 const MAX_CARD_REQUEST_BYTES: u64 = 1024;
 
@@ -41,12 +38,12 @@ pub(crate) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Re
     let place = policy_key(&parts.headers, a2a.as_ref().map_or(parts.uri.path(), A2aRequest::path));
     let mut response = match (body, a2a) {
         (Ok(body), Some(a2a)) => {
-            answer_a2a(gateway, Incoming::new(&gateway.caching, parts, body, a2a)).await
+            retry::answer(gateway, Incoming::new(&gateway.caching, parts, body, a2a)).await
         }
         (body, _) => answer_other(gateway, parts, body).await,
     };
     match response.extensions().get() {
-        Some(Outcome::Task | Outcome::Failed | Outcome::Waiting) => {
+        Some(Outcome::Task | Outcome::Failed | Outcome::Waiting | Outcome::Retry) => {
             gateway.policies.apply(&place, response.headers_mut());
         }
         outcome => {
@@ -69,8 +66,16 @@ async fn answer_other(
         Ok(body) if names_the_extended_card(&body) => {
             extended_card(gateway, parts, body, None).await
         }
-        Ok(body) => forward(gateway, parts, body.into(), None).await,
-        Err(unread) => forward(gateway, parts, unread, None).await,
+        body => {
+            let (may_be_a_send, body) =
+                (dialect::needs_body(&parts), body.map_or_else(|unread| unread, Body::from));
+            let response = forward(gateway, parts, body, None).await;
+            if may_be_a_send && is_json_or_events(response.headers()) {
+                Box::pin(writes::watch(gateway, None, Asked::ForWork, response)).await
+            } else {
+                response
+            }
+        }
     }
 }
 
@@ -81,88 +86,8 @@ fn names_the_extended_card(body: &[u8]) -> bool {
             .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
 }
 
-async fn extended_card(
-    gateway: &Gateway,
-    parts: Parts,
-    body: Bytes,
-    a2a: Option<&A2aRequest>,
-) -> Response<Body> {
-    let is_agents = gateway.address.is_agents(parts.uri.path())
-        || a2a.is_some_and(|a2a| gateway.cards.facts.endpoints.has(a2a));
-    if !is_agents {
-        return forward(gateway, parts, body.into(), a2a).await;
-    }
-    let mut asked = parts.clone();
-    Cards::ask_for_whole(&mut asked.headers);
-    let response = forward(gateway, asked, body.into(), a2a).await;
-    gateway.cards.rewrite(gateway, &parts, response).await
-}
-
-async fn answer_a2a(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Response<Body> {
-    // A dry run hands out no ids of its own.
-    if gateway.cache.mode() == Mode::DryRun {
-        return dispatch(gateway, incoming, &Aliases::default()).await;
-    }
-    let task = match incoming.a2a.task_id().filter(|id| tasks::is_ours(id)) {
-        Some(id) => Box::pin(gateway.tasks.find(&gateway.caching, &incoming, id)).await,
-        None => None,
-    };
-    if let Some(task) = task.as_ref().filter(|task| task.at_agent().is_none())
-        && let Some(response) = Box::pin(answer_for_task(gateway, &incoming, task)).await
-    {
-        return response;
-    }
-    match Aliases::of(gateway, &incoming, task.as_ref()).await {
-        Ok(aliases) if aliases.is_empty() => dispatch(gateway, incoming, &aliases).await,
-        Ok(aliases) => {
-            aliases.translate_request(&mut incoming);
-            let is_rpc = incoming.a2a.binding.is_json_rpc();
-            let response = Box::pin(dispatch(gateway, incoming, &aliases)).await;
-            aliases.translate_response(gateway, is_rpc, response).await
-        }
-        Err(error) => with_outcome(incoming.a2a.refusal(&error), Outcome::Failed),
-    }
-}
-
-async fn answer_for_task(
-    gateway: &Arc<Gateway>,
-    incoming: &Incoming,
-    task: &HitTask,
-) -> Option<Response<Body>> {
-    gateway.caching.credentials.admits_to_tasks(gateway, incoming).await.then_some(())?;
-    Some(with_outcome(tasks::answer(gateway, incoming, task).await?, Outcome::Task))
-}
-
-async fn dispatch(gateway: &Arc<Gateway>, incoming: Incoming, aliases: &Aliases) -> Response<Body> {
-    match (&incoming.a2a.operation, incoming.a2a.task_id()) {
-        (Operation::Send(_), None) => send::answer(gateway, incoming).await,
-        (Operation::Cancel { .. } | Operation::Send(_), Some(id)) => {
-            let id = aliases.at_agent(id).to_owned();
-            Box::pin(change_task(gateway, incoming, &id)).await
-        }
-        (Operation::List(_), _) if gateway.cache.mode() != Mode::DryRun => {
-            Box::pin(gateway.tasks.list(gateway, incoming, aliases)).await
-        }
-        (Operation::ExtendedCard, _) => {
-            let Incoming { parts, body, a2a, .. } = incoming;
-            Box::pin(extended_card(gateway, parts, body, Some(&a2a))).await
-        }
-        _ => pass_on(gateway, incoming).await,
-    }
-}
-
-/// A cancel or a follow-up can change how a task ends, so its run is kept out of the cache if it is still going.
-async fn change_task(gateway: &Gateway, incoming: Incoming, task_id: &str) -> Response<Body> {
-    // That takes a write to the backend, which a caller whom the agent may refuse has to earn first.
-    let credentials = &gateway.caching.credentials;
-    let is_doubtful = credentials.standing(gateway, &incoming) != Standing::Accepted
-        && credentials.was_guarded(&incoming);
-    if !is_doubtful {
-        run::keep_out_of_cache(gateway, task_id).await;
-    }
-    let response = pass_on(gateway, incoming).await;
-    if is_doubtful && !is_refusal(response.status()) {
-        run::keep_out_of_cache(gateway, task_id).await;
-    }
-    response
+fn is_json_or_events(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()?.split(';').next());
+    is_event_stream(headers)
+        || matches!(media_type, Some("application/json" | "application/a2a+json"))
 }

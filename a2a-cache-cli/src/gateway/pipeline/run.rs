@@ -5,20 +5,22 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use a2a_cache::exchange::marker::Marker;
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use a2a_cache::exchange::send::SendRun;
-use a2a_cache::{Mode, NotStorable, Target};
+use a2a_cache::exchange::writes::{Reach, Writes};
+use a2a_cache::{Mode, NotStorable};
 use axum::body::Body;
 use futures_util::FutureExt;
 use http::Response;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::call::Call;
 use super::follow::{Follower, advise, task_tag};
-use super::forward::forward;
+use super::forward::{Unanswered, forward_a2a};
 use crate::gateway::http::request_headers;
 use crate::gateway::http::response_headers::tell_time_left;
 use crate::gateway::http::tee::{Gone, Tee};
@@ -29,19 +31,13 @@ use crate::gateway::{Gateway, dialect};
 const UNATTENDED: Duration = Duration::from_mins(10);
 /// How often a run looks whether it has been kept out of the cache.
 const INVALIDATION_CHECK: Duration = Duration::from_secs(1);
-/// The longest that a cancel or a follow-up waits for the backend.
-const INVALIDATION_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The run that began a task watches the task's tag, so this keeps that run out of the cache on every
 /// replica. An answer that is stored already stays.
 pub(crate) async fn keep_out_of_cache(gateway: &Gateway, task_id: &str) {
-    if !gateway.cache.mode().uses_recordings() {
-        _ = timeout(
-            INVALIDATION_TIMEOUT,
-            gateway.cache.ainvalidate(Target::tag(task_tag(task_id))),
-        )
-        .await;
-    }
+    let writes = Writes::new(&gateway.cache, &gateway.agent, Reach::of_agent(&gateway.agent));
+    writes.note([Ok(Marker { invalidates: Some(vec![task_tag(task_id)]), ..Marker::default() })]);
+    writes.drop_answers(true).await;
 }
 
 /// Returns as soon as the agent's response begins.
@@ -49,7 +45,13 @@ pub(crate) async fn start(call: Arc<Call>, guard: SendRun) -> Response<Body> {
     let (to_caller, response) = oneshot::channel();
     call.gateway.runs.spawn(run(call.clone(), guard, to_caller));
     response.await.unwrap_or_else(|_| {
-        dialect::bad_gateway(&call.incoming.parts, Some(&call.incoming.a2a), "the run was lost")
+        let mut response = dialect::bad_gateway(
+            &call.incoming.parts,
+            Some(&call.incoming.a2a),
+            "the run was lost",
+        );
+        response.extensions_mut().insert(Unanswered);
+        response
     })
 }
 
@@ -57,7 +59,7 @@ async fn run(call: Arc<Call>, guard: SendRun, mut to_caller: oneshot::Sender<Res
     let (gateway, incoming, asked) = (&*call.gateway, &call.incoming, Instant::now());
     let is_for_others = guard.is_cached() && gateway.cache.mode() != Mode::DryRun;
     let head = head_for_agent(&call, is_for_others);
-    let sent = forward(gateway, head, incoming.body.clone().into(), Some(&incoming.a2a));
+    let sent = forward_a2a(gateway, head, incoming.body.clone(), &incoming.a2a, &incoming.caller);
     let hung_up = to_caller.closed().map(|()| Gone::HungUp);
     let Some(mut response) = unless_abandoned(gateway, is_for_others, sent, hung_up).await else {
         return;
@@ -126,7 +128,7 @@ async fn run(call: Arc<Call>, guard: SendRun, mut to_caller: oneshot::Sender<Res
 
 /// The output of `work`, unless it goes on for too long without its caller. A run that nobody else
 /// could use ends when its caller hangs up, as it would with no gateway.
-async fn unless_abandoned<T>(
+pub(super) async fn unless_abandoned<T>(
     gateway: &Gateway,
     is_for_others: bool,
     work: impl Future<Output = T>,
@@ -155,6 +157,5 @@ fn head_for_agent(call: &Call, is_for_others: bool) -> Parts {
             &call.incoming,
         );
     }
-    head.headers.remove(ACCEPT_ENCODING);
     head
 }

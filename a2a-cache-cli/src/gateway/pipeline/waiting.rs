@@ -22,11 +22,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::call::{Call, Finding};
-use crate::gateway::dialect::{self, AnswerReader};
+use crate::gateway::dialect::{self, A2aRequest, AnswerReader};
 use crate::gateway::report::log::{Outcome, with_outcome};
 use crate::gateway::tasks::{HitTask, Record, State};
 
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// How long a send that asked to return at once waits before it is given a task.
 const AT_ONCE: Duration = Duration::from_millis(300);
 /// What a waiting task is allowed beyond `--max-wait`, before it is taken to be lost with its replica.
@@ -37,9 +37,7 @@ pub(crate) async fn answer(
     mut finding: BoxFuture<'static, Finding>,
 ) -> Response<Body> {
     let send = call.send();
-    let returns_at_once =
-        send.request.configuration.as_ref().is_some_and(|it| it.return_immediately == Some(true))
-            && call.gateway.cache.mode() != Mode::DryRun;
+    let returns_at_once = send.returns_at_once() && call.gateway.cache.mode() != Mode::DryRun;
     if !send.is_stream && !returns_at_once {
         return call.respond(finding.await).await;
     }
@@ -49,8 +47,8 @@ pub(crate) async fn answer(
         return call.respond(found).await;
     }
     if send.is_stream {
-        let body = kept_alive(rest_of_stream(call, finding).boxed());
-        return with_outcome(dialect::event_stream(body), Outcome::Waiting);
+        let (request, limit) = (call.incoming.a2a.subscription(""), call.gateway.size_limit);
+        return stream_until(async { call.respond(finding.await).await }.boxed(), request, limit);
     }
     match call.gateway.caching.unattended.clone().try_acquire_owned() {
         Ok(room) => Box::pin(hand_out_a_task(call, finding, room)).await,
@@ -58,19 +56,28 @@ pub(crate) async fn answer(
     }
 }
 
-async fn rest_of_stream(call: Arc<Call>, finding: BoxFuture<'static, Finding>) -> Body {
-    let response = call.clone().respond(finding.await).await;
+/// A stream that has comments until `response` is ready, and then its events. `request` gives the dialect.
+pub(super) fn stream_until(
+    response: BoxFuture<'static, Response<Body>>,
+    request: A2aRequest,
+    limit: usize,
+) -> Response<Body> {
+    let body = kept_alive(async move { as_events(response.await, &request, limit).await }.boxed());
+    with_outcome(dialect::event_stream(body), Outcome::Waiting)
+}
+
+async fn as_events(response: Response<Body>, request: &A2aRequest, limit: usize) -> Body {
     if response.status().is_success() && is_event_stream(response.headers()) {
         return response.into_body();
     }
     let status = response.status().as_u16();
-    let body = axum::body::to_bytes(response.into_body(), call.gateway.size_limit).await;
+    let body = axum::body::to_bytes(response.into_body(), limit).await;
     // The status has been sent, so the agent's reply or error can only be an event.
     if let Some(json) = body.ok().and_then(|body| Json::parse(str::from_utf8(&body).ok()?)) {
         return format!("data: {json}\n\n").into();
     }
     let failure = format!("the agent answered with HTTP {status} and no stream");
-    call.incoming.a2a.error_event(&A2AError::internal(failure)).into()
+    request.error_event(&A2AError::internal(failure)).into()
 }
 
 /// Comments until `body` is ready, and then `body`.

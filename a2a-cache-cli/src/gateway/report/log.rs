@@ -26,14 +26,16 @@ pub(crate) enum Outcome {
     WouldHit,
     /// A stream began, or a task was handed out, while it waited for an identical request's run.
     Waiting,
+    /// It was answered from an earlier try of the same send.
+    Retry,
     Task,
     Card,
     Failed,
 }
 
 impl Outcome {
-    const NAMES: [&str; 8] =
-        ["passed", "hit", "miss", "would-hit", "task", "card", "failed", "waiting"];
+    const NAMES: [&str; 9] =
+        ["passed", "hit", "miss", "would-hit", "task", "card", "failed", "waiting", "retry"];
 
     fn index(self) -> usize {
         match self {
@@ -45,6 +47,7 @@ impl Outcome {
             Self::Card => 5,
             Self::Failed => 6,
             Self::Waiting => 7,
+            Self::Retry => 8,
         }
     }
 }

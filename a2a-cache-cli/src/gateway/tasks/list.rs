@@ -26,6 +26,7 @@ use crate::gateway::http::request_headers;
 use crate::gateway::http::response_headers::OF_THE_BODY;
 use crate::gateway::pipeline::aliases::Aliases;
 use crate::gateway::pipeline::forward::pass_on;
+use crate::gateway::pipeline::writes::{self, Asked};
 use crate::gateway::report::log::{Outcome, with_outcome};
 
 const MAX_PAGE_BYTES: usize = 64 << 20;
@@ -220,7 +221,11 @@ impl Listing<'_> {
             .a2a
             .list_tasks(request_headers::as_caller(&self.gateway.caching, self.incoming), &list);
         let response = self.gateway.upstream.send(request).await;
-        let (head, body) = response.map_err(|error| self.failure(&error.to_string()))?.into_parts();
+        let response = response.map_err(|error| self.failure(&error.to_string()))?;
+        let (head, body) =
+            writes::watch(self.gateway, Some(&self.incoming.caller), Asked::ForTasks, response)
+                .await
+                .into_parts();
         let body = to_bytes(body, MAX_PAGE_BYTES).await;
         let body = body.map_err(|_| self.failure("the agent's list of tasks can't be read"))?;
         let mut result = str::from_utf8(&body).ok().and_then(Json::parse);

@@ -30,7 +30,7 @@ use self::answer::{Answer, LIFE};
 use self::memory::Memory;
 pub(super) use self::operations::answer;
 use self::redis::SharedTasks;
-pub(super) use self::task::{HitTask, Record, State, is_our_context, is_ours};
+pub(super) use self::task::{HitTask, Record, State, is_our_context, is_ours, trim_history};
 use self::task::{ID_PREFIX, MAX_PER_OWNER, Summary};
 use super::auth::incoming::Incoming;
 use super::caching::Caching;

@@ -1,12 +1,12 @@
 //! The records of hits' tasks in Redis, where other replicas find them. One owner's records share a slot.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use a2a_cache::CacheManager;
 use a2a_cache::command::SharedRedis;
 use a2a_cache::command::util::{hex_digest, millis};
 use a2a_cache::exchange::json::Json;
-use redis::{Cmd, FromRedisValue, Script};
+use redis::Script;
 
 use super::task::{self, Position, Record, Summary};
 use super::{LIFE, MAX_PER_OWNER};
@@ -36,16 +36,6 @@ impl SharedTasks {
         format!("a2a-cache:{{{}:hits:{digest}}}:{FORMAT}:", self.namespace)
     }
 
-    /// A reply of the wrong form is `None` too, and no fault of the connection.
-    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
-        let command = Arc::new(command.clone());
-        let ask = move |mut connection| {
-            let command = command.clone();
-            async move { command.query_async(&mut connection).await }
-        };
-        T::from_redis_value(self.redis.send(ask).await?).ok()
-    }
-
     pub(super) fn write(
         &self,
         owner: &str,
@@ -59,23 +49,20 @@ impl SharedTasks {
             .arg(format!("{} {}", record.id, task::context_digest(&record.context_id)))
             .arg((record.created_ms, task::oldest_ms(), millis(LIFE), MAX_PER_OWNER))
             .arg(Json::of(record).to_string());
-        let call = Arc::new(call);
-        self.redis.send(move |mut connection| {
-            let call = call.clone();
-            async move { call.invoke_async(&mut connection).await }
-        })
+        self.redis.invoke(call)
     }
 
     /// Format 1 kept answers here, and not in the cache.
     pub(super) async fn answer_in_format_1(&self, digest: &str) -> Option<String> {
-        self.query(redis::cmd("GET").arg(self.slot_prefix(digest) + "answer")).await?
+        self.redis.query(redis::cmd("GET").arg(self.slot_prefix(digest) + "answer").take()).await?
     }
 
     /// `ids` is not empty.
     pub(super) async fn records(&self, owner: &str, ids: &[&str]) -> Option<Vec<Record>> {
         let prefix = self.prefix(owner);
         let keys: Vec<_> = ids.iter().map(|id| format!("{prefix}task:{id}")).collect();
-        let records: Vec<Option<Vec<u8>>> = self.query(redis::cmd("MGET").arg(keys)).await?;
+        let records: Vec<Option<Vec<u8>>> =
+            self.redis.query(redis::cmd("MGET").arg(keys).take()).await?;
         Some(
             records.iter().flatten().filter_map(|json| serde_json::from_slice(json).ok()).collect(),
         )
@@ -84,7 +71,7 @@ impl SharedTasks {
     pub(super) async fn summaries(&self, owner: &str) -> Option<Vec<Summary>> {
         let mut command = redis::cmd("ZRANGE");
         command.arg(self.prefix(owner) + "index").arg((0, -1, "WITHSCORES"));
-        let members: Vec<(String, u64)> = self.query(&command).await?;
+        let members: Vec<(String, u64)> = self.redis.query(command).await?;
         let summary = |(member, created_ms): (String, u64)| {
             let (id, context_digest) = member.split_once(' ')?;
             let position = Position { created_ms, id: id.to_owned() };

@@ -208,7 +208,7 @@ impl Record {
 }
 
 /// Leaves a task's last `length` messages, and no `history` field if that is none.
-fn trim_history(result: &mut Json, length: usize) {
+pub(in crate::gateway) fn trim_history(result: &mut Json, length: usize) {
     let Some((event::Kind::Task, task)) = event::open(result) else { return };
     let held = task.list("history").len();
     match task.get("history") {

@@ -2,7 +2,7 @@
 -- Reads and appends to a namespace's log of invalidations.
 -- KEYS: the log, the copies of its newest id, then the keys to delete along with an append.
 -- ARGV: the number of copies, the newest id that the caller knows of, its cursor, then the origin and
--- target to append.
+-- target to append, and a mark if it needs no sweep. The last key is then the id up to which the log is swept.
 -- Returns the newest id up to the caller's that the log accounts for, the newest of all, and the entries
 -- from the cursor on.
 local log, last_copy, known, cursor = KEYS[1], ARGV[1] + 1, ARGV[2], ARGV[3]
@@ -30,8 +30,13 @@ end
 local found = accounted_for()
 
 if ARGV[4] then
-  if #KEYS > last_copy then redis.call('UNLINK', unpack(KEYS, last_copy + 1)) end
-  redis.call('XADD', log, 'MAXLEN', LENGTH, '*', 'origin', ARGV[4], 'target', ARGV[5])
+  local last_to_delete = ARGV[6] and #KEYS - 1 or #KEYS
+  if last_to_delete > last_copy then redis.call('UNLINK', unpack(KEYS, last_copy + 1, last_to_delete)) end
+  local id = redis.call('XADD', log, 'MAXLEN', LENGTH, '*', 'origin', ARGV[4], 'target', ARGV[5])
+  -- Otherwise writes would soon push that id out of the log, and the next process to start would sweep.
+  if ARGV[6] and copies[2] and redis.call('GET', KEYS[#KEYS]) == copies[2] then
+    redis.call('SET', KEYS[#KEYS], id, 'KEEPTTL')
+  end
 end
 
 local newest = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1][1]

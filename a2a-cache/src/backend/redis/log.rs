@@ -55,11 +55,14 @@ async fn run(
     let mut call = LOG.key(names::log(namespace));
     call.key(&copies).arg(copies.len()).arg(known.map(|id| id.to_string()).unwrap_or_default());
     call.arg(cursor);
-    if let Some(Invalidation { target, origin }) = append {
+    if let Some(invalidation @ Invalidation { target, origin }) = append {
         call.arg(origin).arg(target.to_log());
         if !redis.is_cluster() {
             for target in target.and_dependents() {
                 call.key(names::invalidated_by(namespace, &target));
+            }
+            if invalidation.is_by_a_write() {
+                call.key(names::swept(namespace)).arg("unswept");
             }
         }
     }

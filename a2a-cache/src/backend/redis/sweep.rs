@@ -11,7 +11,7 @@ use redis::{Script, ScriptInvocation};
 use super::heard::LogId;
 use super::log::{self, RawEntry};
 use super::names::{self, SHARDS};
-use crate::backend::BackendError;
+use crate::backend::{BY_A_WRITE, BackendError};
 use crate::redis::Link;
 use crate::util::clock::millis;
 use crate::util::sync::sleep;
@@ -62,7 +62,7 @@ async fn set(
     }
 }
 
-/// Whether the log has nothing to sweep up to `id`. A single key is deleted at once, and needs no sweep.
+/// Whether the log has nothing to sweep up to `id`. A single key is deleted at once, and what a write dropped may stay.
 async fn is_swept(link: &Arc<Link>, namespace: &str, id: &str) -> Result<bool, BackendError> {
     let swept: Option<String> = link.query(redis::cmd("GET").arg(names::swept(namespace))).await?;
     let Some(swept) = swept.filter(|swept| LogId::parse(swept).is_some()) else { return Ok(false) };
@@ -70,8 +70,8 @@ async fn is_swept(link: &Arc<Link>, namespace: &str, id: &str) -> Result<bool, B
         link.query(redis::cmd("XRANGE").arg(names::log(namespace)).arg(&swept).arg("+")).await?;
     let Some((first, rest)) = since.split_first() else { return Ok(false) };
     let mut due = rest.iter().take_while(|(later, _)| LogId::parse(later) <= LogId::parse(id));
-    let names_a_key = |target: &Vec<u8>| target.starts_with(b"key:");
-    Ok(first.0 == swept && due.all(|(_, fields)| fields.last().is_some_and(names_a_key)))
+    let needs_none = |fields: &[Vec<u8>]| matches!(fields, [_, origin, _, target] if origin.ends_with(BY_A_WRITE.as_bytes()) || target.starts_with(b"key:"));
+    Ok(first.0 == swept && due.all(|(_, fields)| needs_none(fields)))
 }
 
 /// A shard that refuses does not keep the others from being swept.

@@ -47,8 +47,8 @@ impl BatchRun {
                 batch.handle().mark_would_hit();
             }
         }
-        let agent = || runs.items.first().and_then(|(_, run)| run.agent());
-        let uncached = || CachedRun::uncached_within(&around.run, agent());
+        let owner = || runs.items.first().and_then(|(_, run)| run.owner());
+        let uncached = || CachedRun::uncached_within(&around.run, owner());
         let body =
             around.for_body(flight, active.as_ref().map_or_else(uncached, ActiveRun::handle));
         Self { runs, body, active, hold: None }

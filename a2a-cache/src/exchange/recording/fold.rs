@@ -121,6 +121,30 @@ fn set_or_merge(object: &mut Json, name: &str, value: Json) {
     if name == "metadata" { object.append_to(name, value) } else { object.set(name, value) }
 }
 
+/// The result of a blocking send that has the same answer as these `results` of a stream. If they
+/// don't begin with the task or a direct message, it has blanks.
+pub fn fold(
+    mut results: impl DoubleEndedIterator<Item = Json> + Clone,
+    dialect: Dialect,
+) -> Option<Json> {
+    let mut last = results.clone().next_back()?;
+    let style = Style::of(&mut last);
+    let (mut fold, mut is_first) = (Fold::new(style, dialect), true);
+    while let Some((kind, mut object)) = results.next().and_then(event::unwrap) {
+        match kind {
+            Kind::Message => return Some(last),
+            Kind::Task => fold.snapshot(object, is_first),
+            Kind::StatusUpdate => fold.status(object),
+            Kind::ArtifactUpdate => {
+                let appends = object.get("append").and_then(|it| it.read()) == Some(true);
+                fold.chunk(object.take("artifact")?, appends);
+            }
+        }
+        is_first = false;
+    }
+    Some(style.event(Kind::Task, fold.finish()))
+}
+
 impl Recording {
     /// The result of a blocking send: a task or a direct message. `None` if the recording is damaged.
     pub fn reply(&self) -> Option<Json> {
@@ -129,23 +153,7 @@ impl Recording {
 
     fn fold(&self) -> Option<Json> {
         let results = self.events.iter().filter(|event| event.is_result());
-        let mut results = results.map(|event| Json::Raw(event.data.clone()));
-        let mut last = results.clone().next_back()?;
-        let style = Style::of(&mut last);
-        let (mut fold, mut is_first) = (Fold::new(style, self.dialect), true);
-        while let Some((kind, mut object)) = results.next().and_then(event::unwrap) {
-            match kind {
-                Kind::Message => return Some(last),
-                Kind::Task => fold.snapshot(object, is_first),
-                Kind::StatusUpdate => fold.status(object),
-                Kind::ArtifactUpdate => {
-                    let appends = object.get("append").and_then(|it| it.read()) == Some(true);
-                    fold.chunk(object.take("artifact")?, appends);
-                }
-            }
-            is_first = false;
-        }
-        Some(style.event(Kind::Task, fold.finish()))
+        fold(results.map(|event| Json::Raw(event.data.clone())), self.dialect)
     }
 
     /// What a caller reads of it, without ids, times, usage and the caller's own message. Two runs

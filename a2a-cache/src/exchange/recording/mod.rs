@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::blanks::{Filling, MessageContent};
+pub use self::fold::fold;
 pub use self::ids::Unkeyed;
 pub use self::recorder::Recorder;
 pub use self::stored::Stored;

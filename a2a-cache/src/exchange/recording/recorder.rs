@@ -1,5 +1,6 @@
 //! From a run's events to a [`Recording`], if another request can be given the same.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use a2a::{Part, PartContent, Role, StreamResponse, TaskState};
@@ -8,10 +9,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::blanks::{DELIMITER, TASK};
-use super::event::Kind;
+use super::event::{self, Kind};
 use super::ids::Remover;
 use super::mark::Marking;
-use super::{Dialect, Event, MessageContent, Recording, Unkeyed, event};
+use super::{Dialect, Event, MessageContent, Recording, Unkeyed};
 use crate::exchange::json::Json;
 use crate::exchange::lifetime::Lifetime;
 use crate::exchange::marker::{Marker, artifacts, messages};
@@ -32,6 +33,8 @@ pub struct Recorder {
     has_expiring_link: bool,
     /// The TTL that the agent set in its marker.
     pub ttl: Option<Ttl>,
+    /// The tags in its markers.
+    pub tags: BTreeSet<String>,
     pub lifetime: Lifetime,
 }
 
@@ -69,7 +72,7 @@ pub(super) fn has_content(event: &StreamResponse) -> bool {
 impl Recorder {
     pub fn new(dialect: Dialect, max_bytes: usize) -> Self {
         let (events, reply, ids, question, has_content) = Default::default();
-        let (has_expiring_link, ttl, lifetime) = Default::default();
+        let (has_expiring_link, ttl, tags, lifetime) = Default::default();
         Self {
             dialect,
             events,
@@ -81,6 +84,7 @@ impl Recorder {
             has_content,
             has_expiring_link,
             ttl,
+            tags,
             lifetime,
         }
     }
@@ -169,10 +173,11 @@ impl Recorder {
         self.follow_task(event)?;
         for marker in Marker::all_in(event) {
             let marker = marker.or(Err(NotStorable::UnknownFields))?;
-            if marker.store == Some(false) {
+            if marker.forbids_storing() {
                 return Err(NotStorable::DoNotCache);
             }
             self.ttl = marker.ttl.or(self.ttl);
+            self.tags.extend(marker.tags);
             let age = Duration::try_from_secs_f64(marker.age_ms / 1000.0).unwrap_or_default();
             self.lifetime.restrict(Lifetime { age, left: None });
         }

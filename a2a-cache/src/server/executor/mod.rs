@@ -174,11 +174,12 @@ impl Settings {
         if cache.components.settings.disabled {
             return self.inner.execute(context);
         }
-        let agent = cache.components.in_this_process().agents.get(&self.agent);
+        let (owner, reach) =
+            (cache.components.in_this_process().owner(&self.agent), self.reach(&context));
         let around =
             outer.map_or_else(CachedRun::current, |outer| CachedRun::current().or(&outer.run));
-        let run = CachedRun::uncached_within(&around, Some(agent.clone()));
-        metering::execute(&*self.inner, context, run, agent)
+        let run = CachedRun::uncached_within(&around, owner);
+        metering::execute(&*self.inner, context, run, reach)
     }
 
     /// What the request asks, or why it runs without the cache.

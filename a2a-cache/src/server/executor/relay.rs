@@ -45,11 +45,13 @@ struct Relay {
 
 pub(super) fn start(request: Request) -> Events {
     let mut around = request.call_context();
-    let mut lookup = around.enter(|| send::look_up(&request, request.directive));
-    if request.settings.remember.is_none() {
-        match lookup.reply_at_once(&request) {
+    // With a backend, the lookup has to wait for news of writes.
+    let is_alone = !request.cache.components.has_backend();
+    let mut lookup = is_alone.then(|| around.enter(|| send::look_up(&request, request.directive)));
+    if let Some(found) = lookup.take_if(|_| request.settings.remember.is_none()) {
+        match found.reply_at_once(&request) {
             Ok(events) => return paced(events).map(Ok).boxed(),
-            Err(unanswered) => lookup = unanswered,
+            Err(unanswered) => lookup = Some(unanswered),
         }
     }
     let (outbox, events) = Outbox::new();
@@ -87,8 +89,16 @@ impl Relay {
         }
     }
 
-    async fn serve(&self, lookup: SendLookup) {
-        match self.report_working_if_slow(send::find(&self.request, lookup)).await {
+    async fn serve(&self, lookup: Option<SendLookup>) {
+        let request = &self.request;
+        let found = async {
+            let lookup = match lookup {
+                Some(lookup) => lookup,
+                None => send::look_up_after_writes(request, request.directive).await,
+            };
+            send::find(request, lookup).await
+        };
+        match self.report_working_if_slow(found).await {
             Found::Hit(events) => self.replay(events).await,
             Found::Run(run) => self.run(run).await,
             Found::NotRecorded(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
@@ -114,7 +124,7 @@ impl Relay {
 
     /// Runs the executor, and records it for as long as it may be stored.
     async fn run(&self, guard: SendRun) {
-        let Request { settings, cache, context, directive, .. } = &self.request;
+        let Request { settings, context, directive, .. } = &self.request;
         self.cancellation.value.is_running.store(true, SeqCst);
         let run = RecordedRun {
             run: guard.control().clone(),
@@ -123,10 +133,10 @@ impl Relay {
             outer: self.request.outer.clone(),
         };
         let run = RECORDED.insert(&context.task_id, run);
-        let agent = cache.components.in_this_process().agents.get(&settings.agent);
+        let reach = settings.reach(context);
         let (shown, control) = (self.request.context_for_run(), guard.control().clone());
         let mut events =
-            guard.0.enter(|| metering::execute(&*settings.inner, shown, control, agent)).fuse();
+            guard.0.enter(|| metering::execute(&*settings.inner, shown, control, reach)).fuse();
         // An enclosing run ends with the last event, and must first get this one's TTL and tags.
         // A test may end with it too, and must first have its recording.
         let holds_back_last =

@@ -16,6 +16,7 @@ use crate::exchange::headers::is_credential;
 use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::Unkeyed;
 use crate::exchange::send::{KeyWriter, Replay, SendCall, Sender, WayIn};
+use crate::exchange::writes::callers_tag;
 use crate::manager::CacheManager;
 use crate::policy::Ttl;
 use crate::server::events::copy_context;
@@ -109,6 +110,10 @@ impl Sender for Request {
 
     fn unkeyed(&self) -> Unkeyed {
         self.settings.headers.unkeyed(self.message(), &self.context.service_params, self.caller())
+    }
+
+    fn callers_tag(&self) -> Option<String> {
+        Some(callers_tag(&self.settings.agent, self.settings.caller(&self.context).as_deref()))
     }
 
     fn reply(

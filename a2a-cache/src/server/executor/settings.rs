@@ -9,10 +9,12 @@ use futures_util::future::BoxFuture;
 
 use super::by_task::ByTask;
 use super::control::Cancellation;
-use crate::exchange::audience::HeaderRules;
+use crate::exchange::audience::{HeaderRules, Sharing};
 use crate::exchange::varying::VaryingHeaders;
+use crate::exchange::writes::Reach;
 use crate::manager::CacheManager;
 use crate::policy::Ttl;
+use crate::util::digest::hex_digest;
 
 pub(super) type Remember =
     dyn Fn(Exchange) -> BoxFuture<'static, Result<(), A2AError>> + Send + Sync;
@@ -36,6 +38,21 @@ pub(super) struct Settings {
     pub requests: ByTask<Cancellation>,
     pub wanted: Option<Arc<Predicate>>,
     pub obeys_cache_control: bool,
+}
+
+impl Settings {
+    /// A digest of who sent the request, unless callers share their answers.
+    pub(super) fn caller(&self, context: &ExecutorContext) -> Option<String> {
+        let (user, tenant) = (context.user.as_ref().map(|it| &*it.name), context.tenant.as_deref());
+        let audience =
+            || self.headers.of_callers().audience(&context.service_params, user).digest();
+        (self.headers.sharing != Sharing::Public)
+            .then(|| hex_digest(&[&audience(), tenant.unwrap_or_default()]))
+    }
+
+    pub(super) fn reach(&self, context: &ExecutorContext) -> Reach {
+        Reach::of_caller(&self.agent, self.caller(context).as_deref())
+    }
 }
 
 /// A request that was answered from the cache, and its answer.

@@ -11,6 +11,8 @@ use super::contexts::{self, Origin};
 use super::turn::{Rejection, Start, Turn};
 use super::{Node, Result};
 use crate::exchange::content::Content;
+use crate::exchange::headers::{IDEMPOTENCY_KEY, values};
+use crate::exchange::retry;
 use crate::server::RedisPushConfigStore;
 use crate::server::callers::Caller;
 use crate::server::events::{new_status, new_task};
@@ -41,23 +43,29 @@ struct Prepared {
     status_before: Option<TaskStatus>,
 }
 
-fn receipt(caller: &Caller, request: &SendMessageRequest) -> Result<Receipt> {
-    let Message { message_id, task_id, context_id, reference_task_ids, .. } = &request.message;
+fn receipt(caller: &Caller, request: &SendMessageRequest, key: Option<&str>) -> Result<Receipt> {
+    let (message_id, owner) = (&request.message.message_id, caller.owner.label());
     if message_id.is_empty() {
         return Err(A2AError::invalid_params("a message needs a messageId"));
     }
-    let mut parts = vec![
-        non_empty(task_id.as_ref()).unwrap_or_default(),
-        non_empty(context_id.as_ref()).unwrap_or_default(),
-    ];
-    let content = Content::of_request(request).canonical();
-    parts.extend(reference_task_ids.iter().flatten().chain([&content]).map(String::as_str));
-    let content = hex_digest(&parts);
-    Ok(Receipt {
-        key: hex_digest(&[&caller.owner.label(), message_id, &content]),
-        format_1_key: hex_digest(&[&caller.owner.caller, message_id]),
-        content,
+    let content = retry::digest(&request.message, Content::of_request(request));
+    Ok(match key.map(|key| hex_digest(&[&owner, key, IDEMPOTENCY_KEY])) {
+        // It is found whatever the content, so that other content can be refused.
+        Some(key) => Receipt { format_1_key: key.clone(), content: key.clone(), key },
+        None => Receipt {
+            key: hex_digest(&[&owner, message_id, &content]),
+            format_1_key: hex_digest(&[&caller.owner.caller, message_id]),
+            content,
+        },
     })
+}
+
+/// Whether `task` has taken a message that says what `message` does.
+fn has_taken(task: &Task, message: &Message) -> bool {
+    let is_in = |id: &Option<String>, own: &str| non_empty(id.as_ref()).is_none_or(|id| id == own);
+    is_in(&message.task_id, &task.id)
+        && is_in(&message.context_id, &task.context_id)
+        && task.history.iter().flatten().any(|taken| retry::say_the_same(taken, message))
 }
 
 /// Whether a task has been continued or canceled since its first message.
@@ -117,7 +125,9 @@ impl Node {
         request: SendMessageRequest,
         streams: bool,
     ) -> Result<Admitted> {
-        let (receipt, holder, start) = (receipt(&caller, &request)?, unique_id(), Instant::now());
+        let key = retry::idempotency_key(values(&headers, IDEMPOTENCY_KEY).map(str::as_bytes))?;
+        let (receipt, holder, start) =
+            (receipt(&caller, &request, key)?, unique_id(), Instant::now());
         self.check_push_config(&headers, &request).await?;
         let mut conflicts = 0;
         let (Prepared { editor, status_before, .. }, permit, version) = loop {
@@ -131,6 +141,9 @@ impl Node {
             if let Some(id) = &earlier
                 && let Some(record) = self.retried_task(&caller, &request.message, id).await?
             {
+                if key.is_some() && !has_taken(&record.task, &request.message) {
+                    return Err(retry::key_was_used());
+                }
                 return Ok(Admitted { record, rejection: Rejection::default() });
             }
             self.check_references(&caller, &request.message).await?;

@@ -28,7 +28,7 @@ pub(super) const MAX_PUSH_CONFIGS: usize = 50;
 
 /// Identifies a caller's message, so that a retry of it is recognized. It is kept as long as its task.
 pub(in crate::server) struct Receipt {
-    /// A digest of the agent, the caller, the message's id and its content.
+    /// A digest of the agent, the caller, and either the `Idempotency-Key` or the message's id and content.
     pub key: String,
     /// Its key in format 1: a digest of the caller and the message's id.
     pub format_1_key: String,

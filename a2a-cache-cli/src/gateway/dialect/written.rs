@@ -1,0 +1,48 @@
+//! What an agent's reply says, read from its JSON as it was written. The SDK's types need not hold it.
+
+use a2a_cache::exchange::json::Json;
+use a2a_cache::exchange::recording::event::{self, Kind};
+
+/// The result in a reply or an event, or else the error in it, if any.
+pub(crate) fn result_in(body: &[u8]) -> Result<Json, Option<Json>> {
+    let mut json = str::from_utf8(body).ok().and_then(Json::parse).ok_or(None)?;
+    if let Some(error) = json.take("error") {
+        return Err(Some(error));
+    }
+    // An error of HTTP+JSON 0.3 is only a code and a text.
+    if json.get("message").is_some_and(|message| message.text().is_some()) {
+        return Err(Some(json));
+    }
+    if json.has("jsonrpc") || json.has("result") {
+        json.take("result").ok_or(None)
+    } else {
+        Ok(json)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Working,
+    /// The task waits for its caller.
+    Interrupted,
+    Ended,
+}
+
+/// `None` unless `result` is a task, a message or an update.
+pub(crate) fn stage_of(result: &mut Json) -> Option<Stage> {
+    let (kind, object) = event::open(result)?;
+    let state =
+        object.get("status").and_then(|status| status.get("state")?.text()).unwrap_or_default();
+    Some(match state.to_ascii_lowercase().replace('-', "_").trim_start_matches("task_state_") {
+        _ if kind == Kind::Message => Stage::Ended,
+        "completed" | "failed" | "canceled" | "cancelled" | "rejected" => Stage::Ended,
+        "input_required" | "auth_required" => Stage::Interrupted,
+        _ => Stage::Working,
+    })
+}
+
+/// `None` for a direct message.
+pub(crate) fn task_id_of(result: &mut Json) -> Option<String> {
+    let (kind, object) = event::open(result).filter(|(kind, _)| *kind != Kind::Message)?;
+    object.get(if kind == Kind::Task { "id" } else { "taskId" })?.text()
+}

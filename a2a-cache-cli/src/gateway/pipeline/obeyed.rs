@@ -1,0 +1,40 @@
+//! The tasks whose markers have been obeyed, so that polling or listing an old write drops nothing again.
+
+use std::hash::BuildHasher;
+use std::sync::Mutex;
+
+use a2a_cache::command::util::Unpoison;
+use a2a_cache::exchange::json::Json;
+use a2a_cache::exchange::recording::event;
+use hashlink::LruCache;
+
+const MAX_TASKS: usize = 100_000;
+
+pub(crate) struct Obeyed {
+    hasher: std::hash::RandomState,
+    digests: Mutex<LruCache<u64, ()>>,
+}
+
+impl Default for Obeyed {
+    fn default() -> Self {
+        Self {
+            hasher: std::hash::RandomState::new(),
+            digests: Mutex::new(LruCache::new(MAX_TASKS)),
+        }
+    }
+}
+
+impl Obeyed {
+    /// Of all that a task holds, with or without its wrapper.
+    pub(crate) fn digest(&self, caller: Option<&str>, result: &mut Json) -> u64 {
+        self.hasher.hash_one((caller, event::open(result).map(|(_, task)| task.to_string())))
+    }
+
+    pub(crate) fn has(&self, digest: u64) -> bool {
+        self.digests.lock().unpoison().get(&digest).is_some()
+    }
+
+    pub(crate) fn add(&self, digests: Vec<u64>) {
+        self.digests.lock().unpoison().extend(digests.into_iter().map(|digest| (digest, ())));
+    }
+}
