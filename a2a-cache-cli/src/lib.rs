@@ -2,6 +2,7 @@
 
 mod commands;
 mod gateway;
+mod store;
 
 pub use self::commands::run_command;
 pub use self::gateway::read_send;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Expr, Type};
 
@@ -234,12 +234,17 @@ impl Expansion<'_> {
     }
 
     /// Code that adds `value`, a reference, to `__key`. It is the argument `name`, if that is given.
-    fn push(&self, value: &TokenStream, name: Option<&Ident>, at: &impl Spanned) -> TokenStream {
+    fn push(&self, value: &TokenStream, name: Option<&Ident>, at: &impl ToTokens) -> TokenStream {
         let (runtime, key) = (self.runtime_at(at), private_ident("__key"));
+        // An item of a batch differs from the others by design, so its parts have no names.
+        let label = self.options.each.is_none().then(|| {
+            let text = at.to_token_stream().to_string();
+            quote!(#key.name(#text);)
+        });
         if name.is_some_and(|name| self.options.by_serde.contains(name)) {
-            quote_spanned!(error_span(at)=> #key.push(&#runtime::BySerde(#value));)
+            quote_spanned!(error_span(at)=> #key.push(&#runtime::BySerde(#value)); #label)
         } else {
-            quote_spanned!(error_span(at)=> #key.push(#value);)
+            quote_spanned!(error_span(at)=> #key.push(#value); #label)
         }
     }
 

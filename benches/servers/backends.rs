@@ -284,6 +284,8 @@ fn writes(redis: &Redis) {
     let header = ["asked a second", "made a second", "p99 of a write", "unrelated hits", "scans"];
     let table = Table::new("Writes beside a million keys.", &header);
     let (reader, writer) = (cache(&redis.url(), true), cache(&redis.url(), true));
+    // A new namespace is swept once.
+    writer.erase(Target::tag("unused")).unwrap();
     for (round, rate) in (1..).zip([0, 1000, 5000]) {
         redis.run("CONFIG RESETSTAT");
         let start = Instant::now();

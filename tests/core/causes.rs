@@ -114,3 +114,28 @@ fn a_call_that_is_not_looked_up_says_why() {
         assert_eq!(causes, ["Refresh", "Bypassed", "Disabled", "NoKey(TooLarge)", "NoKey(Tags)"]);
     });
 }
+
+#[test]
+fn a_report_names_the_one_argument_in_which_a_recent_call_differed() {
+    #[a2a_cache::a2a_cached(key(model.len()), skip(model))]
+    fn ask(question: &str, sent_at: u64, model: &str) -> usize {
+        question.len()
+    }
+    let long = "?".repeat(100_000);
+    crate::scoped(|| {
+        for (question, sent_at, model, expected) in [
+            ("why", 1, "a", None),
+            ("why", 2, "a", Some("sent_at")),
+            ("why", 2, "a", None),
+            ("why", 2, "bb", Some("model.len()")),
+            ("how", 3, "ccc", None),
+            (&long, 3, "ccc", Some("question")),
+            (&long, 4, "ccc", Some("sent_at")),
+        ] {
+            assert_eq!(
+                a2a_cache::observe(|| ask(question, sent_at, model)).1.unwrap().differs_in,
+                expected
+            );
+        }
+    });
+}

@@ -40,7 +40,7 @@ async fn a_dry_run_counts_the_answers_that_would_differ() {
         assert_eq!(texts(&gateway, STREAM, &[]).await, answers.map(|it| format!("At {it}")));
         gateway.stop();
         let output = gateway.output();
-        let [figures, names] = [0, 1].map(|at| output.lines().nth_back(at).unwrap());
+        let [figures, names] = [0, 1].map(|at| output.lines().nth(3 - at).unwrap());
         let end = names.find("would differ").unwrap() + "would differ".len();
         assert_eq!(figures[..end].rsplit(' ').next(), Some(would_differ), "{output}");
     }

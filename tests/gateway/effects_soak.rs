@@ -11,7 +11,7 @@ use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
 use crate::scripted::{BLOCKING, Reply, STREAM};
-use crate::shop::{Order, Shop, gateway, order};
+use crate::shop::{Order, Shop, gateway, order, serve_agent};
 
 const CALLERS: usize = 4;
 const ORDERS: usize = 6;
@@ -117,7 +117,7 @@ async fn no_effect_happens_twice_no_read_is_stale_and_few_hits_are_lost() {
     let (seed, seconds) = (setting("SOAK_SEED", 1), setting("SOAK_SECONDS", 20));
     let (mut rng, redis) = (Rng::with_seed(seed), Redis::start());
     let shop = Shop { pace: Duration::from_millis(10), ..Shop::default() };
-    let (upstream, cache) = (shop.clone().serve().await, redis.url());
+    let (upstream, cache) = (serve_agent(shop.clone()).await, redis.url());
     let addresses = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
     let start = |at: usize| {
         gateway(

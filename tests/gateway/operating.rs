@@ -18,7 +18,7 @@ const STREAM: &str = "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n";
 #[tokio::test]
 async fn a_dry_run_says_why_it_is_one_and_reports_what_would_have_hit() {
     let mut gateway = Gateway::start(&counting_agent(&Runs::default()).await, &[]);
-    assert!(gateway.output().contains("dry run") && gateway.output().contains("--stateless"));
+    assert!(gateway.output().contains("dry run") && gateway.output().contains("names the flags"));
     fetch(format!("{}{CARD}", gateway.url)).await;
     assert_eq!([ask(&gateway.url, "hi").await, ask(&gateway.url, "hi").await], ["run 1", "run 2"]);
     gateway.stop();
@@ -50,7 +50,7 @@ async fn each_request_is_logged_and_counted_without_its_secrets() {
         &format!("GET {CARD} 200 card"),
         "POST /rpc 200 miss reason=NewKey",
         "POST /rpc 200 hit source=Memory",
-        "GET /metrics 404 passed",
+        "GET /metrics 404 passed reason=NotA2a",
     ];
     assert_eq!(log.lines().map(without_times).collect::<Vec<_>>(), expected);
     assert!(!gateway.output().contains("secret"));
@@ -184,10 +184,29 @@ fn every_flag_has_a_variable_and_is_in_the_guide() {
     let help = operator_command().args(["gateway", "--help"]).output().unwrap().stdout;
     let help = String::from_utf8(help).unwrap();
     let lines = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());
-    let flags: Vec<_> = lines.filter(|flag| *flag != "json").collect();
+    let flags: Vec<_> = lines.collect();
     assert!(flags.len() > 15, "{help}");
     for flag in flags {
         let variable = format!("A2A_CACHE_{}", flag.to_uppercase().replace('-', "_"));
         assert!(help.contains(&variable) && guide.contains(&format!("| `--{flag}` |")), "{flag}");
+    }
+}
+
+#[tokio::test]
+async fn the_gateway_starts_with_the_flags_in_the_files_for_deploying() {
+    for file in
+        [include_str!("../../deploy/compose.yaml"), include_str!("../../deploy/kubernetes.yaml")]
+    {
+        let flags = file
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("- ").filter(|it| it.starts_with("--")));
+        // The hosts in them exist only there.
+        let flags: Vec<_> = flags
+            .filter(|it| !it.starts_with("--upstream=") && !it.starts_with("--url="))
+            .collect();
+        let gateway = Gateway::start(&serve(|_| axum::Router::new()).await, &flags);
+        assert!(
+            flags.len() >= 2 && fetch(format!("{}/health", gateway.admin)).await.status() == 200
+        );
     }
 }

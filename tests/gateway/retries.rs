@@ -235,8 +235,30 @@ async fn a_dry_run_counts_the_retries_and_names_the_flag() {
     }
     gateway.stop();
     assert!(
-        gateway.output().contains(FLAG) && gateway.output().contains("again: 2"),
+        gateway.output().contains(FLAG) && gateway.output().contains("2 sends were retries"),
         "{}",
         gateway.output()
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_with_a_new_cookie_or_header_never_runs_and_is_answered_only_if_that_is_ignored() {
+    for (name, flag) in [("cookie", "--ignore-cookies"), ("x-retry-count", "--ignore-headers")] {
+        for (flags, expected) in [(&[FLAG][..], "409"), (&[FLAG, flag, name], "1")] {
+            let (shop, url) = Shop::start().await;
+            let (gateway, mut send) = (gateway(&url, flags), order("ann", "write 7"));
+            send.send(&gateway).await;
+            send.headers.push((name, format!("{name}=1")));
+            assert_eq!((&*send.send(&gateway).await.text(), shop.runs.count()), (expected, 1));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_in_a_version_that_the_agent_does_not_speak_may_be_tried_in_another() {
+    let agent = Scripted::start(|it| {
+        if it.run == 1 { it.error(-32601, "no such method") } else { it.numbered() }
+    });
+    let (gateway, send) = (gateway(&agent.await.url, &[FLAG]), order("ann", "hi"));
+    assert_eq!([send.send(&gateway).await.text(), send.send(&gateway).await.text()], ["", "run 2"]);
 }

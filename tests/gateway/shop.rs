@@ -84,12 +84,14 @@ impl AgentExecutor for Shop {
 impl Shop {
     pub(crate) async fn start() -> (Self, String) {
         let shop = Self::default();
-        (shop.clone(), shop.serve().await)
+        (shop.clone(), serve_agent(shop).await)
     }
+}
 
-    pub(crate) async fn serve(self) -> String {
-        let handler = Arc::new(DefaultRequestHandler::new(self, InMemoryTaskStore::new()));
-        serve(|url| {
+/// Over both bindings.
+pub(crate) async fn serve_agent(executor: impl AgentExecutor) -> String {
+    let handler = Arc::new(DefaultRequestHandler::new(executor, InMemoryTaskStore::new()));
+    serve(|url| {
             let mut card = card(&format!("{url}/rpc"), "1");
             let rest = json!({"url": format!("{url}/rest"), "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"});
             card["supportedInterfaces"].as_array_mut().unwrap().push(rest);
@@ -99,7 +101,6 @@ impl Shop {
                 .route(CARD, get(Json(card)))
         })
         .await
-    }
 }
 
 /// A send that can be made again.

@@ -5,7 +5,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::counting::stateless;
-use crate::scripted::{BLOCKING, Reply, STREAM, logs};
+use crate::scripted::{BLOCKING, Reply, STREAM, Scripted, logs};
 use crate::shop::{Shop, order};
 
 /// What `caller` is told of an order, and whether that was a hit.
@@ -117,7 +117,7 @@ async fn a_marker_that_does_not_say_what_changed_drops_all_that_its_caller_could
         (r#"{"store":false,"invalidates":[]}"#, false, ""),
         (r#"{"invalidates":"order:7"}"#, true, "its field `invalidates` must be a list"),
         (&long, true, ""),
-        (r#"{"invalidate":["order:7"]}"#, true, ""),
+        (r#"{"invalidate":["order:7"]}"#, true, "unknown field"),
     ] {
         for (gateway, is_public) in [(&own, false), (&public, true)] {
             warm(gateway, "ann", 1).await;
@@ -140,4 +140,55 @@ async fn the_task_of_a_hit_still_says_what_was_answered() {
     let params = json!({"id": ask.send(&gateway).await.task()["id"]});
     order("ann", "write 7").send(&gateway).await;
     assert_eq!(Reply::to(ask.call(&gateway.url, "GetTask", &params)).await.text(), "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_is_not_cached_is_seen_though_its_caller_leaves() {
+    for at_once in [true, false] {
+        let (shop, url) = Shop::start().await;
+        let (gateway, mut write) = (stateless(&url, &[]), order("ann", "write 7 slowly"));
+        warm(&gateway, "ann", 7).await;
+        write.headers.push(("a2a-cache-control", "no-store".into()));
+        if at_once {
+            write.at_once().send(&gateway).await;
+        } else {
+            tokio::select! {
+                _ = write.send(&gateway) => panic!("the gate is shut"),
+                () = shop.runs.reach(2) => {}
+            }
+            logs(&gateway, " 499 ");
+        }
+        shop.gate.open();
+        until(async || read(&gateway, "ann", 7).await.0 == 1).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_internal_error_of_an_agent_that_tags_its_answers_may_have_been_a_write() {
+    for (marker, after) in [(json!({"tags": ["order:7"]}), "run 3"), (json!({}), "run 1")] {
+        let agent = Scripted::start(move |asked| {
+            let mut task = asked.task(&json!([{"text": format!("run {}", asked.run)}]));
+            task["task"]["metadata"] = json!({"a2a-cache": marker});
+            if asked.text() == "raise" {
+                asked.error(-32603, "after the write")
+            } else {
+                asked.reply(task)
+            }
+        });
+        let gateway = stateless(&agent.await.url, &["--behind-auth"]);
+        let send = async |text| order("ann", text).send(&gateway).await.text();
+        assert_eq!(
+            [send("hi").await, send("hi").await, send("raise").await, send("hi").await],
+            ["run 1", "run 1", "", after]
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_malformed_marker_still_drops_the_tags_that_it_names() {
+    let (_shop, url) = Shop::start().await;
+    let gateway = stateless(&url, &[]);
+    warm(&gateway, "bob", 7).await;
+    order("ann", r#"mark 7 {"invalidates":["order:7"],"ttl":60}"#).send(&gateway).await;
+    assert_eq!(read(&gateway, "bob", 7).await, (1, false));
 }

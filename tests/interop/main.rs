@@ -2,6 +2,7 @@
 
 mod caller;
 mod comparison;
+mod conversations;
 mod frameworks;
 mod gateway;
 mod reading;

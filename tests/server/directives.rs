@@ -121,3 +121,28 @@ async fn every_bypass_is_counted() {
     let stats = &cache.stats().agents["agent"];
     assert_eq!((stats.bypassed, stats.misses), (3, 1));
 }
+
+#[tokio::test]
+async fn ignored_metadata_is_in_no_key_and_only_a_run_that_is_not_stored_sees_it() {
+    let shows = cached(Script(|context: ExecutorContext| {
+        let history = context.stored_task.as_ref().and_then(|task| task.history.clone());
+        let seen = serde_json::json!([
+            context.message.as_ref().unwrap().metadata,
+            context.metadata,
+            history.unwrap()[0].metadata
+        ]);
+        let answer = chunk(&context, "a", vec![Part::text(seen.to_string())], false);
+        stream::iter([answer, status(&context, TaskState::Completed, "")].map(Ok)).boxed()
+    }));
+    let handler = sdk(shows.ignore_metadata(["trace.sentAt"]));
+    let send = async |time: u32, pairs| {
+        let mut request = say("hi");
+        request["message"]["metadata"] = serde_json::json!({"trace": {"sentAt": time, "id": 1}});
+        request["metadata"] = serde_json::json!({"trace.sentAt": time});
+        sent(&handler, &headers(pairs), request).await
+    };
+    let (first, second) = (send(1, &[]).await, send(2, &[]).await);
+    assert_eq!(text(&first), r#"[{"trace":{"id":1}},null,{"trace":{"id":1}}]"#);
+    assert!(crate::executor::is_hit(&second) && text(&second) == text(&first));
+    assert!(text(&send(3, &[("a2a-cache-control", "no-store")]).await).contains("sentAt"));
+}

@@ -47,11 +47,16 @@ impl Gateway {
         let mut gateway = Self { url: String::new(), admin: String::new(), process, output, log };
         gateway.wait_until(|gateway| {
             assert!(!gateway.has_exited(), "the gateway did not start: {}", gateway.log());
-            gateway.output().matches('\n').count() >= 2
+            let output = gateway.output();
+            output.matches('\n').count() >= 2 || output.ends_with("}\n")
         });
         let output = gateway.output();
-        let mut urls = output.lines().map(|line| line.rsplit(' ').next().unwrap().to_owned());
-        (gateway.url, gateway.admin) = (urls.next().unwrap(), urls.next().unwrap());
+        let urls: Vec<_> =
+            output.split([' ', '"', '\n']).filter(|word| word.starts_with("http://")).collect();
+        (gateway.url, gateway.admin) = match serde_json::from_str::<serde_json::Value>(&output) {
+            Ok(line) => ["url", "admin"].map(|name| line[name].as_str().unwrap().to_owned()).into(),
+            Err(_) => (urls[urls.len() - 2].into(), urls[urls.len() - 1].into()),
+        };
         gateway
     }
 

@@ -1,15 +1,15 @@
 //! The subcommands that count, list, show and purge entries, and the check of a backend.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
-use a2a_cache::command::store::{BackendUrl, Risk};
+use a2a_cache::command::store::{BackendUrl, Day, Risk};
 use a2a_cache::{CacheKey, Target};
 use serde_json::json;
 
 use super::output::{Output, confirm};
-use super::store::{Listing, Store};
 use super::{Failure, tasks};
+use crate::store::{Listing, Store, agent_of};
 
 const ENTRY_COLUMNS: [&str; 5] = ["key", "bytes", "age", "time left", "tags"];
 
@@ -84,6 +84,26 @@ pub(super) fn show(
     Ok(output.one(&found, fields.map(|(name, text)| format!("{name:<11}{text}")))?)
 }
 
+/// An agent is known by its entries, and by the calls that it has had since yesterday.
+fn check_agent(store: &Store, namespace: &str, target: &Target) -> Result<(), Failure> {
+    let Some(agent) = agent_of(target) else { return Ok(()) };
+    if matches!(target, Target::Key(key) if store.read(namespace, key.clone())?.is_some()) {
+        return Ok(());
+    }
+    let today = Day::of(SystemTime::now());
+    let totals =
+        [today, Day(today.0 - 1)].map(|day| store.0.totals(namespace, day).unwrap_or_default());
+    let mut known: BTreeSet<_> = totals.into_iter().flat_map(BTreeMap::into_keys).collect();
+    if !known.contains(agent) {
+        store.0.scan(Some(namespace), &mut |_, key| _ = known.insert(key.agent().to_owned()))?;
+    }
+    if known.contains(agent) {
+        Ok(())
+    } else {
+        Err(Failure::UnknownAgent { agent: agent.into(), known })
+    }
+}
+
 pub(super) fn purge(
     store: &Store,
     namespace: &str,
@@ -91,6 +111,7 @@ pub(super) fn purge(
     is_confirmed: bool,
     output: Output,
 ) -> Result<(), Failure> {
+    check_agent(store, namespace, target)?;
     let what = format!("{target} in the namespace {namespace}");
     if !is_confirmed && !matches!(target, Target::Key(_)) {
         let mut count = 0;

@@ -3,21 +3,21 @@
 mod entries;
 mod failure;
 mod output;
+mod prune;
 mod savings;
-mod store;
 mod tasks;
 
 use std::io;
 use std::process::ExitCode;
 
 use a2a_cache::{CacheKey, Target};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Parser, Subcommand};
 
 use self::failure::Failure;
 use self::output::{Output, printable};
-use self::store::Store;
 use crate::gateway;
+use crate::store::{Store, StoreError};
 
 /// Caches an A2A agent as its gateway. Looks into a cache in Redis, on disk or in a folder, and purges it.
 #[derive(Parser)]
@@ -29,8 +29,8 @@ struct Arguments {
     /// The namespace; without it, `stats` covers all and the others use `default`
     #[arg(long, global = true, env = "A2A_CACHE_NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
-    /// Print a JSON object on each line
-    #[arg(long, global = true)]
+    /// Print and log a JSON object on each line
+    #[arg(long, global = true, env = "A2A_CACHE_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
     #[command(subcommand)]
     command: Command,
@@ -73,6 +73,8 @@ enum StoreCommand {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Delete the recordings that a gateway's replay did not use
+    Prune(prune::Prune),
     /// Delete all the tasks that one caller has at one agent, in Redis
     DeleteTasks(tasks::Deletion),
     /// Connect, and see whether the settings of Redis suit tasks
@@ -84,11 +86,11 @@ fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Fai
     let namespace = named.unwrap_or("default");
     let command = match command {
         Command::Gateway(options) => {
-            return Ok(gateway::start(*options, url.as_deref(), namespace)?);
+            return Ok(gateway::start(*options, url.as_deref(), namespace, json)?);
         }
         Command::Store(command) => command,
     };
-    let url = url.ok_or(Failure::NoBackend)?;
+    let url = url.ok_or(StoreError::NoBackend)?;
     let (store, output) = (Store::open(&url)?, Output { json });
     match command {
         StoreCommand::Stats => entries::stats(&store, named, output),
@@ -100,6 +102,7 @@ fn run(Arguments { url, namespace, json, command }: Arguments) -> Result<(), Fai
         StoreCommand::Purge { target, yes, .. } => {
             entries::purge(&store, namespace, &target, yes, output)
         }
+        StoreCommand::Prune(prune) => prune.run(&store, namespace, output),
         StoreCommand::DeleteTasks(deletion) => deletion.run(&url, output),
         StoreCommand::Check => entries::check(&store, &url, namespace, output),
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Failure;
 use super::output::{Output, print, printable};
-use super::store::Store;
+use crate::store::Store;
 
 const BAR_WIDTH: u8 = 20;
 const HITS: [&str; 4] = ["memory_hits", "shared_hits", "joined", "stale"];

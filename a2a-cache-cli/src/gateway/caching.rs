@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a_cache::exchange::audience::{HeaderRules, Sharing};
-use a2a_cache::exchange::varying::VaryingHeaders;
+use a2a_cache::exchange::ignored::IgnoredMetadata;
+use a2a_cache::exchange::varying::Varying;
 use a2a_cache::{CacheBuilder, Ttl};
 use tokio::sync::Semaphore;
 
 use super::auth::callers::{Caller, Credentials};
+use super::report::sample::Sample;
 
 const MAX_UNATTENDED: usize = 1000;
 /// The flags for the settings of `CachedExecutor`.
@@ -31,6 +33,9 @@ pub(crate) struct CachingOptions {
     /// Headers to put in the key though they are usually left out, so that the agent gets them on every run
     #[arg(long, env = "A2A_CACHE_KEY_HEADERS", value_delimiter = ',')]
     key_headers: Vec<String>,
+    /// Fields of metadata, such as `trace.sentAt`, to leave out of the key; the agent does not get them on a run that may be stored
+    #[arg(long, env = "A2A_CACHE_IGNORE_METADATA", value_delimiter = ',', value_name = "PATHS")]
+    ignore_metadata: Vec<String>,
     /// Cookies that say nothing about the caller, such as a load balancer's; they are in no key and no hit
     #[arg(long, env = "A2A_CACHE_IGNORE_COOKIES", value_delimiter = ',')]
     ignore_cookies: Vec<String>,
@@ -68,13 +73,14 @@ pub(crate) struct Caching {
     pub obeys_cache_control: bool,
     pub ignores_no_store: bool,
     pub ignored_cookies: Vec<String>,
+    pub ignored_metadata: IgnoredMetadata,
     /// For an answer that is its caller's own.
     pub own: HeaderRules,
     /// For one that callers share, if they may.
     pub public: Option<HeaderRules>,
     /// For who a caller is. Tasks are never shared, even where answers are.
     pub owners: HeaderRules,
-    pub varying: VaryingHeaders,
+    pub varying: Varying<Sample>,
     pub credentials: Credentials,
     /// Room for the runs and waits that go on though no caller reads them.
     pub unattended: Arc<Semaphore>,
@@ -106,7 +112,10 @@ impl Caching {
             public: options.public.then(|| HeaderRules { sharing: Sharing::Public, ..own.clone() }),
             owners: own.of_callers(),
             own,
-            varying: VaryingHeaders::default(),
+            ignored_metadata: IgnoredMetadata(
+                options.ignore_metadata.iter().map(|it| it.trim().to_owned()).collect(),
+            ),
+            varying: Varying::new(["--ignore-headers", "--ignore-metadata"]),
             credentials: Credentials::new(options.behind_auth, options.recheck_after),
             unattended: Semaphore::new(MAX_UNATTENDED).into(),
         }

@@ -9,6 +9,10 @@ use a2a_cache::Error;
 pub(crate) enum StartError {
     #[error(transparent)]
     Cache(#[from] Error),
+    #[error("give only one of --stateless and --conversational")]
+    TwoModes,
+    #[error("can't open the file of --used: {0}")]
+    Used(#[source] io::Error),
     #[error("can't listen on {0}: {1}")]
     Listen(SocketAddr, #[source] io::Error),
     #[error("can't set up TLS: {0}")]

@@ -3,11 +3,13 @@
 mod auth;
 mod caching;
 mod card;
+mod conversations;
 mod dialect;
 mod error;
 mod http;
 mod options;
 mod pipeline;
+mod recordings;
 mod report;
 mod retries;
 mod serve;
@@ -39,6 +41,7 @@ pub(crate) fn start(
     options: Options,
     cache_url: Option<&str>,
     namespace: &str,
+    is_json: bool,
 ) -> Result<(), StartError> {
     #[cfg(target_os = "linux")]
     raise_file_limit();
@@ -49,7 +52,7 @@ pub(crate) fn start(
             runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
         }
     }?;
-    let log = Log::start(options.quiet)?;
+    let log = Log::start(options.quiet, is_json)?;
     let cache_url = cache_url.filter(|url| !url.trim().is_empty());
     let outcome = runtime.block_on(serve::until_stopped(options, cache_url, namespace, &log));
     runtime.shutdown_background();

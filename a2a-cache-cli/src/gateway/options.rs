@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use a2a_cache::{Error, Mode};
@@ -13,6 +14,7 @@ use super::caching::{CachingOptions, a_second_or_more};
 const MODE_VARIABLE: &str = "A2A_CACHE_MODE";
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Options {
     /// The agent's URL, or its card's
     #[arg(long, env = "A2A_CACHE_UPSTREAM", hide_env_values = true, value_name = "URL", value_parser = http_url)]
@@ -23,9 +25,15 @@ pub(crate) struct Options {
     /// The URL at which callers reach the gateway, if it is behind another proxy
     #[arg(long, env = "A2A_CACHE_PUBLIC_URL", value_name = "URL", value_parser = http_url)]
     pub(crate) public_url: Option<Url>,
-    /// Serve answers from the cache: the agent has no effects, and remembers no conversation
+    /// Serve answers from the cache: the agent has no effects or marks them, and remembers no conversation
     #[arg(long, env = "A2A_CACHE_STATELESS", value_parser = BoolishValueParser::new())]
     pub(crate) stateless: bool,
+    /// Serve the first turn of a conversation from the cache: the agent has no effects or marks them, and remembers what was said
+    #[arg(long, env = "A2A_CACHE_CONVERSATIONAL", value_parser = BoolishValueParser::new())]
+    pub(crate) conversational: bool,
+    /// How long a conversation is known after its last turn
+    #[arg(long, env = "A2A_CACHE_CONVERSATION_WINDOW", value_name = "TIME", default_value = "7d", value_parser = a_second_or_more)]
+    pub(crate) conversation_window: Duration,
     /// Run a send once, however often its caller sends it again; for any agent
     #[arg(long, env = "A2A_CACHE_SAFE_RETRIES", value_parser = BoolishValueParser::new())]
     pub(crate) safe_retries: bool,
@@ -38,9 +46,15 @@ pub(crate) struct Options {
     /// The size past which a request or an answer passes through uncached
     #[arg(long, env = "A2A_CACHE_SIZE_LIMIT", value_name = "BYTES", default_value_t = 16 << 20)]
     pub(crate) size_limit: usize,
-    /// The address for `/health` and `/metrics`, which are off without it
+    /// The address for `/health`, `/ready`, `/metrics`, `/report` and `/purge`, which are off without it
     #[arg(long, env = "A2A_CACHE_ADMIN", value_name = "ADDRESS", value_parser = socket_address)]
     pub(crate) admin: Option<SocketAddr>,
+    /// The bearer token for `/purge`, which is off without it
+    #[arg(long, env = "A2A_CACHE_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN", requires = "admin", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) admin_token: Option<String>,
+    /// A file to which the keys of the recordings that are used are added, for `a2a-cache prune`
+    #[arg(long, env = "A2A_CACHE_USED", value_name = "FILE")]
+    pub(crate) used: Option<PathBuf>,
     /// How many threads serve requests [default: one for each core]
     #[arg(long, env = "A2A_CACHE_THREADS", value_name = "COUNT")]
     pub(crate) threads: Option<NonZeroUsize>,
@@ -67,7 +81,7 @@ impl Options {
         let text = std::env::var(MODE_VARIABLE).unwrap_or_default();
         let asked = if text.trim().is_empty() { Ok(Mode::Normal) } else { text.parse() };
         match asked {
-            Ok(Mode::Normal) if !self.stateless => Ok(Mode::DryRun),
+            Ok(Mode::Normal) if !(self.stateless || self.conversational) => Ok(Mode::DryRun),
             Ok(mode) => Ok(mode),
             Err(cause) => Err(Error::Environment { name: MODE_VARIABLE, cause: cause.into() }),
         }

@@ -1,19 +1,21 @@
 //! The gateway's life: it starts, serves until a signal comes, and drains.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use a2a_cache::Mode;
 use axum::body::Body;
 use futures_util::future::OptionFuture;
 use http::{Request, Response};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::http::connections::{Connections, listen};
 use super::pipeline::hop;
 use super::report::admin::Admin;
+use super::report::advice::Report;
 use super::report::log::Log;
+use super::report::outcome::{Details, add_cache_status};
 use super::retries::Retries;
 use super::{Gateway, Options, StartError};
 
@@ -27,14 +29,25 @@ pub(crate) async fn until_stopped(
     let listener = listen(options.listen)?;
     let bound = listener.local_addr()?;
     // Metrics must be installed before the cache registers its own.
-    let admin = options.admin.map(Admin::start).transpose()?;
+    let admin = options
+        .admin
+        .map(|address| Admin::bind(address, options.admin_token.as_deref()))
+        .transpose()?;
     let connections = Connections::new(options.max_connections.get(), options.client_timeout);
-    let (drain, is_stateless) = (options.drain, options.stateless);
+    let (drain, has_a_mode) = (options.drain, options.stateless || options.conversational);
     let gateway = Arc::new(Gateway::new(options, cache_url, namespace, bound)?);
 
-    print(&start_up_line(&gateway, is_stateless, bound));
-    if let Some(admin) = &admin {
-        print(&format!("Health and metrics are on http://{}", admin.address));
+    let admin = admin.map(|(admin, listener)| {
+        tokio::spawn(admin.clone().serve(listener, gateway.clone()));
+        admin
+    });
+    let (doing, url) = (start_up_line(&gateway, has_a_mode), format!("http://{bound}"));
+    let admin_url = admin.as_ref().map(|admin| format!("http://{}", admin.address));
+    if log.is_json {
+        print(&json!({"message": doing, "url": url, "admin": admin_url}).to_string());
+    } else {
+        print(&format!("{doing} is listening on {url}"));
+        admin_url.inspect(|url| print(&format!("Health and metrics are on {url}")));
     }
     let shared = (gateway.clone(), log.clone());
     let answer = move |request| answer(shared.0.clone(), shared.1.clone(), request);
@@ -59,34 +72,52 @@ pub(crate) async fn until_stopped(
         tracing::warn!("stopping with requests still open");
     }
     let outcomes = OptionFuture::from(gateway.retries.as_deref().map(Retries::close)).await;
-    if let Err(error) = gateway.cache.aclose().await.and(outcomes.unwrap_or(Ok(()))) {
+    let marks =
+        OptionFuture::from(gateway.conversations.as_ref().map(|it| it.cache.aclose())).await;
+    for error in [outcomes, marks, Some(gateway.cache.aclose().await)]
+        .into_iter()
+        .flatten()
+        .filter_map(Result::err)
+    {
         tracing::warn!(%error, "the cache did not close cleanly");
     }
     log.write_out();
-    print(&gateway.cache.stats().to_string());
-    let retries = gateway.retries.as_deref().and_then(Retries::summary);
-    retries.or_else(|| gateway.repeats.summary()).inspect(|line| print(line));
+    let (stats, is_dry_run) = (gateway.cache.stats(), gateway.cache.mode() == Mode::DryRun);
+    let report = is_dry_run.then(|| Report::new(gateway.findings.counts().clone()));
+    gateway.retries.as_deref().and_then(Retries::summary).inspect(|line| print(&log.styled(line)));
+    if log.is_json {
+        print(&json!({"stats": stats, "report": report}).to_string());
+    } else {
+        print(&format!("{stats}\n\n{}", report.map(|it| it.to_string()).unwrap_or_default()));
+    }
     Ok(())
 }
 
 async fn answer(gateway: Arc<Gateway>, log: Arc<Log>, request: Request<Body>) -> Response<Body> {
-    let mut line = log.begin(&request);
+    let line = log.begin(&request);
     gateway.activity.note_request();
     let mut response = hop::answer(&gateway, request).await;
     gateway.address.relocate(gateway.upstream.url(), response.headers_mut());
-    line.answered(&response);
-    response
+    gateway.used.note(response.extensions().get::<Details>().and_then(|it| it.key.as_ref()));
+    add_cache_status(&mut response);
+    line.answered(response, gateway.size_limit).await
 }
 
-fn start_up_line(gateway: &Gateway, is_stateless: bool, bound: SocketAddr) -> String {
+fn start_up_line(gateway: &Gateway, has_a_mode: bool) -> String {
     let doing = match gateway.cache.mode() {
-        Mode::Normal => "Answers are cached.",
+        Mode::Normal if gateway.conversations.is_none() => "Answers are cached.",
+        Mode::Normal if gateway.has_backend => "First turns are cached.",
+        Mode::Normal => {
+            "First turns are cached. Conversations are known only to this process; with --url, to replicas and after a restart."
+        }
         Mode::Record => "Answers are recorded.",
         Mode::Replay => "Answers are replayed from their recordings.",
-        Mode::DryRun if is_stateless => "This is a dry run, as A2A_CACHE_MODE asks.",
+        Mode::DryRun if gateway.retries.is_some() && !has_a_mode => {
+            "No answer is cached; the report at the end says what would hit."
+        }
+        Mode::DryRun if has_a_mode => "This is a dry run, as A2A_CACHE_MODE asks.",
         _ => {
-            "This is a dry run, which only counts what would hit: an agent may have effects or \
-             remember conversations. If yours does neither, add --stateless."
+            "This is a dry run, which changes no answer. Its report, at the end and at /report on --admin, names the flags to add."
         }
     };
     let retries = match gateway.retries.as_deref().map(Retries::is_shared) {
@@ -97,7 +128,7 @@ fn start_up_line(gateway: &Gateway, is_stateless: bool, bound: SocketAddr) -> St
         None => "",
     };
     let upstream = gateway.upstream.url().origin().ascii_serialization();
-    format!("{doing}{retries} The gateway to {upstream} is listening on http://{bound}")
+    format!("{doing}{retries} The gateway to {upstream}")
 }
 
 /// A closed output must not stop the gateway, as it would with `println!`.

@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use a2a_cache::CacheManager;
 use a2a_cache::command::store::BackendUrl;
+use a2a_cache::{CacheManager, Mode};
 use tokio_util::task::TaskTracker;
 
 use super::card::Cards;
+use super::conversations::Conversations;
 use super::error::StartError;
 use super::http::address::Address;
 use super::http::response_headers::Policies;
@@ -15,7 +16,9 @@ use super::http::upstream::Upstream;
 use super::options::Options;
 use super::pipeline::contexts::Contexts;
 use super::pipeline::obeyed::Obeyed;
+use super::recordings::{Recordings, Used};
 use super::report::activity::Activity;
+use super::report::findings::Findings;
 use super::retries::{Repeats, Retries};
 use super::{caching, tasks};
 
@@ -36,7 +39,13 @@ pub(super) struct Gateway {
     /// `None` without `--safe-retries`.
     pub retries: Option<Arc<Retries>>,
     pub repeats: Repeats,
-    pub obeyed: Obeyed,
+    /// `None` unless hits are served under `--conversational`.
+    pub conversations: Option<Arc<Conversations>>,
+    /// `None` unless it records or replays.
+    pub recordings: Option<Arc<Recordings>>,
+    pub used: Used,
+    pub findings: Arc<Findings>,
+    pub obeyed: Arc<Obeyed>,
     pub contexts: Contexts,
     pub policies: Policies,
     pub activity: Activity,
@@ -51,6 +60,9 @@ impl Gateway {
         namespace: &str,
         bound: SocketAddr,
     ) -> Result<Self, StartError> {
+        if options.stateless && options.conversational {
+            return Err(StartError::TwoModes);
+        }
         let mut cache = CacheManager::builder()
             .namespace(namespace)
             .size_limit(options.size_limit)
@@ -71,15 +83,30 @@ impl Gateway {
         let retries = options.safe_retries.then(|| {
             Retries::start(&cache, cache_url.filter(|_| has_backend), &agent, window, limit)
         });
+        let caching = caching::Caching::new(options.caching, options.safe_retries);
+        let conversations = (options.conversational && cache.mode() == Mode::Normal).then(|| {
+            let url = cache_url.filter(|_| has_backend);
+            Conversations::new(&cache, url, &agent, options.conversation_window, caching.max_wait)
+        });
+        let uses_recordings = cache.mode().uses_recordings();
         Ok(Self {
+            conversations: conversations.transpose()?.map(Arc::new),
+            recordings: uses_recordings.then(|| Recordings::new(&cache, cache_url, &agent).into()),
+            used: Used::open(options.used.as_deref().filter(|_| uses_recordings))
+                .map_err(StartError::Used)?,
+            findings: Arc::default(),
             retries: retries.transpose()?,
             repeats: Repeats::default(),
-            obeyed: Obeyed::default(),
+            obeyed: Arc::default(),
             address: Address::new(options.public_url.as_ref(), &options.upstream, bound),
             cards: Cards::new(&options.upstream),
             upstream: Upstream::new(options.upstream)?,
-            caching: caching::Caching::new(options.caching, options.safe_retries),
-            tasks: tasks::HitTasks::new(&cache, &agent),
+            caching,
+            tasks: tasks::HitTasks::new(
+                &cache,
+                &agent,
+                has_backend || options.admin_token.is_some(),
+            ),
             has_backend,
             size_limit: options.size_limit,
             contexts: Contexts::default(),

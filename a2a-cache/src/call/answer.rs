@@ -45,6 +45,7 @@ impl Answer {
             stale,
             key: Some(entry.key.name.clone()),
             cause: None,
+            differs_in: None,
         });
         if context.run.0.is_some() {
             context.run.build_on(entry, stale, ttl, cache);

@@ -6,7 +6,7 @@ use super::flight::CallWork;
 use super::run_state::RunOwner;
 use super::write::Tiers;
 use crate::error::BackendError;
-use crate::key::KeyRef;
+use crate::key::{KeyRef, NearKeys};
 use crate::memory::{Entry, InvalidationToken, LocalTier, MaxAge};
 use crate::policy::{Settings, Target};
 use crate::shared::{Allowance, Dependency, SharedTier};
@@ -23,6 +23,7 @@ pub(crate) struct Components {
     pub(super) local: Arc<LocalTier>,
     pub shared: Option<Arc<SharedTier>>,
     pub(super) flights: Arc<Flights<CallWork>>,
+    pub(super) near_keys: NearKeys,
     process: Process,
     for_child: OnceLock<Arc<Self>>,
     /// Whether this is a forked child's copy of a manager whose backend it can't use.
@@ -46,6 +47,7 @@ impl Components {
             local,
             shared,
             flights,
+            near_keys: NearKeys::default(),
             process,
             for_child,
             has_lost_backend: false,

@@ -106,7 +106,7 @@ impl<R> RunGuard<R> {
     /// Lets a waiting call take over, and goes on as a run that is not cached.
     pub(super) fn without_storing(self) -> Self {
         let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
-        let report = Report::ran(Some(call.reported_key()), *cause);
+        let report = call.report_of_run(*cause);
         Self {
             run: Run::without_storing(call.context.clone(), Some(call.owner()), report, &call.tags),
             ..self
@@ -209,9 +209,16 @@ pub(super) enum End {
 /// The handler's result and its `cache_if`, or why the run has no result to store.
 type RunResult<'a> = Result<(ResultPart<'a>, &'a dyn Fn() -> bool), NotStorable>;
 
+impl Call {
+    fn report_of_run(&self, cause: MissCause) -> Report {
+        let differs_in = self.differs_in.filter(|_| cause == MissCause::NewKey);
+        Report { differs_in, ..Report::ran(Some(self.reported_key()), cause) }
+    }
+}
+
 fn count_miss(call: &Call, cause: MissCause) {
     call.agent.count(Counter::Misses);
-    tracing::debug!(key = ?call.key.name, ?cause, "cache miss");
+    tracing::debug!(key = ?call.key.name, ?cause, differs_in = call.report_of_run(cause).differs_in, "cache miss");
 }
 
 impl Run {
@@ -223,7 +230,7 @@ impl Run {
     /// A run within a run of the same key. Only the outer one's result is stored.
     pub(super) fn reentered(call: Call) -> Box<Self> {
         count_miss(&call, MissCause::Reentered);
-        let report = Report::ran(Some(call.reported_key()), MissCause::Reentered);
+        let report = call.report_of_run(MissCause::Reentered);
         let owner = call.owner();
         Self::without_storing(call.context, Some(owner), report, &call.tags)
     }
@@ -289,7 +296,7 @@ impl Run {
         match &self.kind {
             RunKind::Uncached(context, report) => context.report(|| report.clone()),
             RunKind::Leading(LeadingRun { call, cause, .. }) => {
-                call.context.report(|| Report::ran(Some(call.reported_key()), *cause));
+                call.context.report(|| call.report_of_run(*cause));
             }
         }
     }

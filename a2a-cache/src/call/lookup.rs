@@ -108,7 +108,6 @@ impl<'a> Handler<'a> {
             !context.refresh && cache.settings.mode.serves_by_ttl() && cache.local.keeps_answers();
         KeyWriter::lend(|writer| {
             let without_key = |why| self.without_key(cache, context, why);
-            let mut kept = None;
             if asks_memory {
                 let parts = writer.fingerprint(cache.settings.limits, write_key);
                 let key = KeyRef::new(self.id, parts.map_err(without_key)?, &cache.hasher);
@@ -120,13 +119,11 @@ impl<'a> Handler<'a> {
                     answer.deliver(context, cache);
                     return Ok(answer.entry);
                 }
-                kept = writer.kept();
             }
-            let bytes = match kept {
-                Some(bytes) => bytes,
-                None => writer.whole(cache.settings.limits, write_key).map_err(without_key)?,
-            };
-            Err(self.miss(cache, context, self.key(cache, bytes, codec), max_age, codec))
+            if !(asks_memory && writer.is_whole()) {
+                writer.whole(cache.settings.limits, write_key).map_err(without_key)?;
+            }
+            Err(self.miss(cache, context, writer, max_age, codec))
         })
     }
 
@@ -177,7 +174,7 @@ impl<'a> Handler<'a> {
         &self,
         cache: &Arc<Components>,
         context: &Context,
-        key: Key,
+        writer: &KeyWriter,
         max_age: MaxAge,
         codec: &Codec,
     ) -> Box<PendingCall> {
@@ -195,7 +192,8 @@ impl<'a> Handler<'a> {
             cache: cache.clone(),
             context,
             agent: cache.agents.get(self.agent),
-            key: Arc::new(key),
+            key: Arc::new(self.key(cache, writer.bytes(), codec)),
+            differs_in: cache.near_keys.differs_in(self.id, writer),
             tags: Vec::new(),
             handler: HandlerTraits {
                 name: self.short_name().to_owned(),

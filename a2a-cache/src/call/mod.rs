@@ -83,6 +83,8 @@ pub(crate) struct Call {
     context: Context,
     agent: Arc<AgentCounters>,
     key: Arc<Key>,
+    /// The one argument in which a recent call differed.
+    differs_in: Option<&'static str>,
     tags: Vec<String>,
     handler: HandlerTraits,
     times: TimeLimits,

@@ -21,6 +21,11 @@ impl NotRecorded {
         Self { handler: handler.to_owned(), agent: agent.to_owned(), key: None, file: None, cause }
     }
 
+    #[cfg(feature = "__command")]
+    pub(crate) fn report(&self) -> crate::stats::Report {
+        crate::stats::Report::ran(self.key.clone(), self.cause)
+    }
+
     /// Fails the call of a handler, whose result type has no place for an error of ours.
     pub(super) fn panic(&self) -> ! {
         panic!("{self}")

@@ -3,6 +3,7 @@
 mod redis;
 
 pub use self::redis::SharedRedis;
+pub use crate::policy::TASK_TAG;
 
 /// For looking into a backend, and purging it.
 pub mod store {

@@ -219,6 +219,10 @@ impl Content {
         asked.json_within(limits).map(|json| Self(Ok(json)))
     }
 
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.0.iter().filter_map(Value::as_object).flatten()
+    }
+
     /// JSON that is the same for the same content. It is empty past the limits.
     pub(crate) fn canonical(self) -> String {
         let Ok(mut json) = self.0 else { return String::new() };

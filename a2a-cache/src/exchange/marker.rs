@@ -43,7 +43,8 @@ pub enum MalformedMarker {
     Field(&'static str, &'static str),
 }
 
-pub type ReadMarker = Result<Marker, MalformedMarker>;
+/// A malformed marker comes with the tags in its `invalidates`, if those can be read.
+pub type ReadMarker = Result<Marker, (MalformedMarker, Vec<String>)>;
 
 fn field<T: DeserializeOwned>(
     value: &Value,
@@ -91,8 +92,13 @@ pub(super) fn artifacts(event: &StreamResponse) -> &[Artifact] {
 }
 
 impl Marker {
-    /// An unknown field is an error, since it may be a misspelled `invalidates`.
     fn read(marker: &Value) -> ReadMarker {
+        Self::parse(marker)
+            .map_err(|fault| (fault, tag_list(&marker["invalidates"], "").unwrap_or_default()))
+    }
+
+    /// An unknown field is an error, since it may be a misspelled `invalidates`.
+    fn parse(marker: &Value) -> Result<Self, MalformedMarker> {
         let mut this = Self::default();
         let fields = marker.as_object().ok_or(MalformedMarker::NotAnObject)?;
         for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {

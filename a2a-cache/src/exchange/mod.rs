@@ -2,13 +2,13 @@
 //!
 //! | Question | Files |
 //! |---|---|
-//! | Is this send the same? | `content`, `audience`, `headers`, `deploy` |
+//! | Is this send the same? | `content`, `audience`, `headers`, `ignored`, `deploy` |
 //! | Is there an answer for it? | `send`, `directive` |
 //! | May its answer be stored, and for how long? | `terms`, `reply_headers`, `marker`, `lifetime` |
 //! | How is an answer recorded and replayed? | `recording`, `json` |
 //! | What did it change, and is it a retry? | `writes`, `retry` |
 //! | What did it cost, and why does it miss? | `reports`, `usage`, `varying` |
-//! | What else does a gateway keep? | `copies`, `cards` |
+//! | What else does a gateway keep? | `shelf`, `copies`, `cards` |
 
 #![expect(clippy::must_use_candidate, clippy::return_self_not_must_use, reason = "it is hidden")]
 
@@ -23,6 +23,8 @@ pub mod copies;
 pub mod deploy;
 pub mod directive;
 pub mod headers;
+#[cfg(feature = "server")]
+pub mod ignored;
 pub mod json;
 pub mod lifetime;
 pub mod marker;
@@ -35,6 +37,8 @@ pub mod reports;
 #[cfg(feature = "server")]
 pub mod retry;
 pub mod send;
+#[cfg(feature = "__command")]
+pub mod shelf;
 mod size;
 pub mod terms;
 pub mod usage;

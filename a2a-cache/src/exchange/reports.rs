@@ -14,12 +14,14 @@ pub struct Reports {
     usage: UsageMeter,
     /// A task's metadata comes again in each snapshot, so only a rise in these is new spending.
     spent: BTreeMap<String, f64>,
+    /// All that the run has spent, by unit.
+    pub totals: BTreeMap<String, f64>,
 }
 
 impl Reports {
     pub fn new(run: CachedRun) -> Self {
-        let (usage, spent) = Default::default();
-        Self { run, usage, spent }
+        let (usage, spent, totals) = Default::default();
+        Self { run, usage, spent, totals }
     }
 
     /// Whether the run has not ended, and may be stored.
@@ -32,16 +34,21 @@ impl Reports {
         self.run.watch(tag);
     }
 
+    fn add(&mut self, unit: &str, amount: f64) {
+        self.run.spent(unit, amount);
+        *self.totals.entry(unit.to_owned()).or_default() += amount;
+    }
+
     pub fn note(&mut self, event: &StreamResponse) {
         let tokens = self.usage.read(event);
         if tokens > 0.0 {
-            self.run.spent("tokens", tokens);
+            self.add("tokens", tokens);
         }
         for Marker { spent, .. } in Marker::all_in(event).flatten() {
             for (unit, total) in spent {
                 let counted = self.spent.get(&unit).copied().unwrap_or(0.0);
                 if total > counted {
-                    self.run.spent(&unit, total - counted);
+                    self.add(&unit, total - counted);
                     self.spent.insert(unit, total);
                 }
             }

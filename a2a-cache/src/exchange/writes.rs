@@ -81,10 +81,11 @@ impl Writes {
                     targets.push(self.reach.everything.clone());
                 }
                 Ok(_) => {}
-                Err(fault) => {
+                Err((fault, tags)) => {
                     self.run.owner().inspect(|it| {
-                        it.agent.record_error(r#"an "a2a-cache" marker is malformed"#, &fault);
+                        it.agent.record_error_once(r#"an "a2a-cache" marker is malformed"#, &fault);
                     });
+                    targets.extend(tags.into_iter().map(|tag| Target::Tag(self.reach.tag(tag))));
                     targets.push(self.reach.everything.clone());
                 }
             }

@@ -14,6 +14,8 @@ const RETAINED_BYTES: usize = 1 << 20;
 pub struct KeyWriter {
     pub(super) encoder: Encoder,
     pub(super) failure: Option<NoKey>,
+    /// The name of each argument, and where its bytes end.
+    pub(super) names: Vec<(&'static str, usize)>,
 }
 
 thread_local! {
@@ -26,6 +28,12 @@ impl KeyWriter {
     #[inline]
     pub fn push<T: KeyPart + ?Sized>(&mut self, part: &T) {
         self.push_with(|encoder| encoder.part(part));
+    }
+
+    /// Names the part that was appended last.
+    #[inline]
+    pub fn name(&mut self, name: &'static str) {
+        self.names.push((name, self.encoder.bytes().len()));
     }
 
     #[inline]
@@ -71,9 +79,13 @@ impl KeyWriter {
         Ok(self.encoder.fingerprint()?)
     }
 
-    /// The bytes of the key that [`fingerprint`](Self::fingerprint) has written, unless they were not kept.
-    pub(crate) fn kept(&self) -> Option<&[u8]> {
-        self.encoder.is_whole().then(|| self.encoder.bytes())
+    /// Whether it holds all the bytes of the key that [`fingerprint`](Self::fingerprint) has written.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.encoder.is_whole()
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.encoder.bytes()
     }
 
     /// The bytes of the key that `write` writes.
@@ -89,6 +101,7 @@ impl KeyWriter {
     #[inline]
     fn write(&mut self, write: &dyn Fn(&mut Self)) -> Result<(), NoKey> {
         self.failure = None;
+        self.names.clear();
         catch_panic(|| {
             write(self);
             Ok(())

@@ -16,6 +16,8 @@ pub use self::settings::ExpiryPolicy;
 pub(crate) use self::settings::{Limits, Settings};
 pub(crate) use self::spending::{InvalidSpending, MAX_UNITS, Spending, Unit, add_amounts};
 pub use self::tags::Tags;
+#[cfg(feature = "__command")]
+pub use self::target::TASK_TAG;
 pub(crate) use self::target::tag_digest;
 #[cfg(feature = "__command")]
 pub(crate) use self::target::tag_of_copies;

@@ -11,6 +11,9 @@ use crate::error::Error;
 /// Starts a tag that stands for another, which is known only by its digest.
 const DIGEST_MARK: &str = "\0sha256:";
 
+/// Starts the tag that a gateway's run watches while its task is working.
+pub const TASK_TAG: &str = "gateway-task:";
+
 /// The name by which a tag is known where its text must not be kept.
 pub(crate) fn tag_digest(tag: &str) -> [u8; 32] {
     let mut digest = [0; 32];
@@ -130,6 +133,11 @@ impl Target {
     #[must_use]
     pub fn all() -> Self {
         Self::All
+    }
+
+    /// Whether it only keeps a gateway's run out of the cache, as its task was canceled or continued.
+    pub(crate) fn is_a_running_task(&self) -> bool {
+        matches!(self, Self::Tag(tag) if tag.starts_with(TASK_TAG))
     }
 
     /// This, and the other entries that hold its answers: a dry run's, and a gateway's copies.

@@ -15,6 +15,7 @@ use std::task::Poll;
 
 use futures_channel::oneshot;
 
+use super::news::OF_A_TASK;
 use super::unsent::Unsent;
 use super::{Budget, Dispatch, SharedTier};
 use crate::backend::{BY_A_WRITE, BackendError, Invalidation};
@@ -53,7 +54,7 @@ impl SharedTier {
         self: &Arc<Self>,
         targets: Vec<Target>,
     ) -> impl Future<Output = ()> + use<> {
-        self.has_seen_a_write.store(true, SeqCst);
+        self.has_seen_a_write.fetch_or(!targets.iter().all(Target::is_a_running_task), SeqCst);
         let begin = |target| {
             let (shared, pending) = (self.clone(), self.pending.begin());
             RunToEnd::new(async move {
@@ -121,7 +122,11 @@ impl SharedTier {
     ) -> impl Future<Output = Result<(), BackendError>> + use<> {
         let (shared, (sender, receiver)) = (self.clone(), oneshot::channel());
         background::spawn(async move {
-            let mark = if bytes == Bytes::Swept { "" } else { BY_A_WRITE };
+            let mark = match bytes {
+                Bytes::Swept => "",
+                Bytes::LeftToExpire if target.is_a_running_task() => OF_A_TASK,
+                Bytes::LeftToExpire => BY_A_WRITE,
+            };
             let invalidation = Invalidation { target, origin: [&shared.origin, mark].concat() };
             let Self { driver, namespace, unsent, .. } = &*shared;
             let outcome = shared.request(driver.invalidate(namespace, &invalidation)).await;

@@ -11,6 +11,9 @@ use crate::policy::Target;
 use crate::util::clock::unix_millis;
 use crate::util::sync::Unpoison;
 
+/// Ends the origin of an invalidation that is as cheap as a write's, and shows nothing about whether the agent writes.
+pub(super) const OF_A_TASK: &str = "+task+write";
+
 impl SharedTier {
     pub(super) fn has_made(&self, invalidation: &Invalidation) -> bool {
         invalidation.origin.starts_with(&self.origin)
@@ -63,8 +66,10 @@ impl SharedTier {
             changes.invalidations.unwrap_or_else(unknown).iter().filter(|it| !self.has_made(it))
         {
             self.local.invalidate(&heard.target);
-            if heard.is_by_a_write() { &self.has_seen_a_write } else { &self.needs_sweep }
-                .store(true, SeqCst);
+            if !heard.origin.ends_with(OF_A_TASK) {
+                if heard.is_by_a_write() { &self.has_seen_a_write } else { &self.needs_sweep }
+                    .store(true, SeqCst);
+            }
         }
         *self.cursor.lock().unpoison() = Some(changes.cursor);
         self.last_poll.store(unix_millis(asked), SeqCst);

@@ -179,6 +179,19 @@ impl AgentCounters {
         self.log(&self.unshared, "a result stays in this process", &reason);
     }
 
+    /// Counts an error, and warns of each new reason, up to a few.
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub(crate) fn record_error_once(&self, what: &str, reason: &dyn Display) {
+        static WARNED: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
+        self.meters.errors.add(1);
+        self.errors.fetch_add(1, Relaxed);
+        let (mut warned, reason) = (WARNED.lock().unpoison(), reason.to_string());
+        if warned.len() < 32 && !warned.contains(&reason) {
+            tracing::warn!(agent = self.name, %reason, "{what}");
+            warned.push(reason);
+        }
+    }
+
     /// Says why an agent's answer is not stored, once for each reason.
     pub(crate) fn record_precaution(&self, reason: NotStorable) {
         let (agent, bit) = (&self.name, 1 << reason as u32);
@@ -209,7 +222,7 @@ impl AgentCounters {
         self.bytes.fetch_sub(weight as u64, Relaxed);
     }
 
-    fn snapshot(&self) -> AgentStats {
+    pub(crate) fn snapshot(&self) -> AgentStats {
         let sum = |counter: Counter| self.counters.sum(counter as usize);
         AgentStats {
             memory_hits: sum(Counter::MemoryHits),

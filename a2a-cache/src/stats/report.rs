@@ -19,6 +19,9 @@ pub struct Report {
     pub key: Option<CacheKey>,
     /// Why the call ran its handler, or `None` for a [hit](Self::is_hit).
     pub cause: Option<MissCause>,
+    /// For a [new key](MissCause::NewKey), the one argument or `key(…)` in which a recent call of the same
+    /// handler differed. A handler with only one has none.
+    pub differs_in: Option<&'static str>,
 }
 
 impl Report {
@@ -42,12 +45,20 @@ impl Report {
             stale: false,
             key: Some(key),
             cause: None,
+            differs_in: None,
         }
     }
 
     pub(crate) fn ran(key: Option<CacheKey>, cause: MissCause) -> Self {
         let source = if key.is_some() { Source::Handler } else { Source::Uncached };
-        Self { source, age: Duration::ZERO, stale: false, key, cause: Some(cause) }
+        Self {
+            source,
+            age: Duration::ZERO,
+            stale: false,
+            key,
+            cause: Some(cause),
+            differs_in: None,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod digest;
 pub(crate) mod fork;
 pub(crate) mod ids;
+pub(crate) mod recent;
 pub(crate) mod single_flight;
 pub(crate) mod sync;
 pub(crate) mod table;

@@ -11,7 +11,8 @@ use http::request::Parts;
 
 use super::callers::Caller;
 use crate::gateway::caching::Caching;
-use crate::gateway::dialect::{A2aRequest, params_of};
+use crate::gateway::dialect::{self, A2aRequest, params_of};
+use crate::gateway::http::body::set_body;
 
 pub(crate) struct Incoming {
     pub parts: Parts,
@@ -20,6 +21,10 @@ pub(crate) struct Incoming {
     /// The headers as the executor's rules take them, without the cookies that are ignored.
     pub headers: Headers,
     pub caller: Arc<Caller>,
+    /// Whether it is a send in a conversation that has begun. Only `--conversational` and a dry run find out.
+    pub is_later_turn: bool,
+    /// Whether a dry run has seen the same send before.
+    pub is_retry: bool,
 }
 
 /// The name in one of a header's cookies, or in a `Set-Cookie`.
@@ -51,7 +56,20 @@ impl Incoming {
         let id = hex_digest(&[&[&audience.digest(), tenant], &query[..]].concat());
         let caller =
             caching.credentials.note_request(&id, audience.headers.is_empty() && query.is_empty());
-        Self { parts, body, a2a, headers, caller }
+        Self { parts, body, a2a, headers, caller, is_later_turn: false, is_retry: false }
+    }
+
+    /// The same send without the metadata that is ignored. `None` if it has none of that.
+    pub(crate) fn without_ignored(&self, caching: &Caching) -> Option<Self> {
+        let ignored = Some(&caching.ignored_metadata).filter(|it| !it.0.is_empty())?;
+        let mut call = Json::parse(str::from_utf8(&self.body).ok()?)?;
+        let params = params_of(self.a2a.binding, &mut call)?;
+        (ignored.remove_from(params) | ignored.remove_from(params.get("message")?)).then_some(())?;
+        let (mut parts, mut body) = (self.parts.clone(), Bytes::new());
+        set_body(&mut parts, &mut body, &call);
+        let (a2a, headers, caller) =
+            (dialect::read(&parts, &body)?, self.headers.clone(), self.caller.clone());
+        Some(Self { parts, body, a2a, headers, caller, ..*self })
     }
 
     /// The parts and metadata of a send, as its caller wrote them.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use a2a_cache::Mode;
 use a2a_cache::command::util::Unpoison;
 use a2a_cache::exchange::cards::time_of_change;
 use a2a_cache::exchange::deploy::Deploy;
@@ -19,6 +20,7 @@ use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::card::{self};
 use crate::gateway::http::request_headers;
+use crate::gateway::http::response_headers::is_lasting;
 
 /// How old the card may get before a send has it read, and before a send waits for that.
 const READ_AFTER: Duration = Duration::from_secs(2);
@@ -60,6 +62,14 @@ impl CardFacts {
             ["pushNotifications", "push_notifications"].iter().any(|it| capabilities[it] == true);
         *self.known.write().unpoison() =
             Some(Known { deploy, has_push_notifications, read: Instant::now(), is_callers });
+    }
+
+    /// Whether the agent has ever given its card, or asked for a credential for it.
+    pub(crate) async fn is_ready(&self, gateway: &Gateway) -> bool {
+        let is_known = self.known.read().unpoison().is_some();
+        is_known
+            || gateway.cache.mode() == Mode::Replay
+            || self.read(gateway, HeaderMap::new(), true).await != Err(NoCard::Missing)
     }
 
     /// `None` if no card has been read.
@@ -119,11 +129,11 @@ impl CardFacts {
             let facts = &gateway.cards.facts;
             let mut outcome = Err(NoCard::Refused);
             if !facts.is_guarded.load(Relaxed) {
-                outcome = facts.read(&gateway, anyones).await;
+                outcome = facts.read(&gateway, anyones, true).await;
                 facts.is_guarded.store(outcome == Err(NoCard::Refused), Relaxed);
             }
             if let Some(headers) = callers.filter(|_| outcome == Err(NoCard::Refused)) {
-                outcome = facts.read(&gateway, headers).await;
+                outcome = facts.read(&gateway, headers, false).await;
             }
             let is_missing = outcome == Err(NoCard::Missing);
             if is_missing && missed.is_none() {
@@ -135,12 +145,20 @@ impl CardFacts {
         }))
     }
 
-    async fn read(&self, gateway: &Gateway, mut headers: HeaderMap) -> Result<(), NoCard> {
+    async fn read(
+        &self,
+        gateway: &Gateway,
+        mut headers: HeaderMap,
+        is_for_anyone: bool,
+    ) -> Result<(), NoCard> {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.insert("a2a-version", HeaderValue::from_static("1.0"));
         let found = timeout(READ_TIMEOUT, gateway.cards.find(gateway, &headers)).await;
         self.is_slow.store(found.is_err(), Relaxed);
-        let (_, card) = found.or(Err(NoCard::Missing))??;
+        let (reply, card) = found.or(Err(NoCard::Missing))??;
+        let headers = reply.headers.iter().filter(|(name, _)| is_lasting(name.as_str()));
+        let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+        *self.last.write().unpoison() = is_for_anyone.then_some((headers, card.body));
         let (mut deploy, is_new) = self.deploy_of(&card.value, false);
         if is_new && gateway.has_backend {
             deploy.since = time_of_change(&gateway.cache, &gateway.agent, &deploy, SHORT_WAIT)

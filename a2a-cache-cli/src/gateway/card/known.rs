@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache_client::card_locations;
+use axum::body::Bytes;
+use http::HeaderMap;
 use tokio::sync::Mutex;
 use url::Url;
 
@@ -15,6 +17,8 @@ use super::endpoints::Endpoints;
 pub(crate) struct CardFacts {
     pub(super) known: RwLock<Option<Known>>,
     pub endpoints: Endpoints,
+    /// The last card that the agent gave to a request with no credential, and its headers.
+    pub(super) last: RwLock<Option<(HeaderMap, Bytes)>>,
     /// Whether the card is refused to a request with no credential.
     pub(super) is_guarded: AtomicBool,
     /// Whether the last read ran out of time. No send waits for the next.

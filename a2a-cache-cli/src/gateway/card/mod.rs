@@ -6,11 +6,13 @@ mod json;
 mod known;
 mod recorded;
 
-use a2a_cache::command::util::hex_digest;
+use a2a_cache::command::util::{Unpoison, hex_digest};
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use axum::body::{Body, Bytes};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG, IF_NONE_MATCH, LOCATION};
+use http::header::{
+    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LOCATION,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::Value;
@@ -21,7 +23,7 @@ use self::json::Rewriter;
 pub(crate) use self::known::Cards;
 use super::http::response_headers::OF_THE_BODY;
 use super::http::upstream::{UpstreamError, is_refusal};
-use super::report::log::Outcome;
+use super::report::outcome::Outcome;
 use super::{Gateway, dialect};
 
 const WELL_KNOWN: &str = "/.well-known/agent-card.json";
@@ -109,10 +111,26 @@ impl Cards {
         let reply = if gateway.cache.mode().uses_recordings() {
             Box::pin(self.recorded.get(gateway, &url, &headers)).await
         } else {
-            Box::pin(self.live(gateway, &url, &headers)).await
+            let reply = Box::pin(self.live(gateway, &url, &headers)).await;
+            let is_down = match &reply {
+                Ok(Reply::Other(response)) => matches!(response.status().as_u16(), 502..=504),
+                reply => matches!(reply, Err(CardError::Upstream(_))),
+            };
+            is_down.then(|| self.last(&url)).flatten().map_or(reply, Ok)
         };
         let peer = if self.is_entrance(&url) { gateway.upstream.url() } else { &url };
         respond(gateway, request, peer, reply)
+    }
+
+    /// So that new clients reach their hits while the agent is down.
+    fn last(&self, url: &Url) -> Option<Reply> {
+        let (mut parts, ()) = Response::new(()).into_parts();
+        let (headers, body) =
+            self.facts.last.read().unpoison().clone().filter(|_| self.is_entrance(url))?;
+        parts.headers = headers;
+        parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        parts.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        Some(Reply::Card(parts, Card::parse(&body)?))
     }
 
     /// Whether a client that was given the gateway's address looks here first.

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use a2a_cache::Mode;
 use a2a_cache::exchange::cards;
 use a2a_cache::exchange::deploy::{INTERFACE_LISTS, identity};
+use a2a_cache::{Mode, aobserve};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use serde_json::Value;
@@ -41,9 +41,10 @@ impl RecordedCard {
             Some(card.value.clone())
         };
         let path = &url[Position::BeforePath..];
-        let Ok(Some(value)) =
-            cards::recorded(&gateway.cache, &gateway.agent, path, live_card).await
-        else {
+        let (recorded, report) =
+            aobserve(cards::recorded(&gateway.cache, &gateway.agent, path, live_card)).await;
+        gateway.used.note(report.and_then(|it| it.key).as_ref());
+        let Ok(Some(value)) = recorded else {
             return live_reply.unwrap_or(Err(CardError::NotRecorded));
         };
         if gateway.cache.mode() == Mode::Record

@@ -3,8 +3,10 @@
 //! Over HTTP+JSON 0.3 the Python SDK encodes a file's bytes twice, and the JS SDK once. The client
 //! guesses which it has. The gateway always decodes and encodes once, so that it repeats either.
 
-use a2a::StreamResponse;
+use a2a::{Message, Part, Role, StreamResponse};
+use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::recording::Dialect;
+use a2a_cache::exchange::recording::event::{parts_field, unwrap};
 use a2a_cache_client::{Binding, ResultReader, v0_3};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -36,15 +38,27 @@ pub(super) fn write(binding: Binding, event: &StreamResponse) -> Option<Value> {
     }
 }
 
-/// The JSON of an event or a task in `from`, as `to` spells it.
-pub(crate) fn translate(json: &str, from: Dialect, to: Binding) -> Option<String> {
-    let from = match from {
+/// The event or task in `json`.
+pub(crate) fn typed(json: &str, dialect: Dialect) -> Option<StreamResponse> {
+    let binding = match dialect {
         Dialect::Current => Binding::JsonRpc,
         Dialect::JsonRpc03 => Binding::JsonRpc03,
         Dialect::HttpJson03 => Binding::HttpJson03,
     };
-    let event = read(&mut ResultReader::new(from, None), from, &serde_json::from_str(json).ok()?)?;
-    Some(write(to, &event)?.to_string())
+    read(&mut ResultReader::new(binding, None), binding, &serde_json::from_str(json).ok()?)
+}
+
+/// The JSON of an event or a task in `from`, as `to` spells it.
+pub(crate) fn translate(json: &str, from: Dialect, to: Binding) -> Option<String> {
+    Some(write(to, &typed(json, from)?)?.to_string())
+}
+
+/// `None` if the dialect can't express them.
+pub(crate) fn parts_json(binding: Binding, parts: Vec<Part>) -> Option<Vec<Json>> {
+    let message = StreamResponse::Message(Message::new(Role::User, parts));
+    let (_, mut message) = unwrap(Json::of(&write(binding, &message)?))?;
+    let name = parts_field(&mut message);
+    message.take(name).map(Json::into_items)
 }
 
 fn respell_files(json: &mut Value, spelling: fn(&str) -> Option<String>) -> Option<()> {

@@ -15,10 +15,10 @@ mod write;
 mod written;
 
 pub(super) use self::answer::{AnswerReader, Unread};
-pub(super) use self::event::translate;
+pub(super) use self::event::{parts_json, translate, typed};
 pub(crate) use self::operation::{A2aRequest, Operation, PushAction, Send};
 pub(super) use self::request::{needs_body, read};
 pub(super) use self::send::params_of;
 pub(super) use self::upstream::RESERVED;
 pub(super) use self::write::{bad_gateway, event_stream};
-pub(super) use self::written::{Stage, result_in, stage_of, task_id_of};
+pub(super) use self::written::{Stage, as_one, context_id_of, result_in, stage_of, task_id_of};

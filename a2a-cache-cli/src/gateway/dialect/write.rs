@@ -129,6 +129,10 @@ impl A2aRequest {
 
     pub(crate) fn error_event(&self, error: &A2AError) -> Bytes {
         let json = error_json(self.binding, &self.rpc_id, rest_status(self.binding, error), error);
+        self.error_event_of(&json.to_string())
+    }
+
+    pub(crate) fn error_event_of(&self, json: &str) -> Bytes {
         // Over HTTP+JSON, clients tell an error by the name of its event.
         let name = if self.binding.is_json_rpc() { "" } else { "event: error\n" };
         format!("{name}data: {json}\n\n").into()

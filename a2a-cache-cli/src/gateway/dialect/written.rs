@@ -1,7 +1,8 @@
 //! What an agent's reply says, read from its JSON as it was written. The SDK's types need not hold it.
 
 use a2a_cache::exchange::json::Json;
-use a2a_cache::exchange::recording::event::{self, Kind};
+use a2a_cache::exchange::recording::event::{self, Kind, Style};
+use a2a_cache::exchange::recording::{Dialect, fold};
 
 /// The result in a reply or an event, or else the error in it, if any.
 pub(crate) fn result_in(body: &[u8]) -> Result<Json, Option<Json>> {
@@ -45,4 +46,25 @@ pub(crate) fn stage_of(result: &mut Json) -> Option<Stage> {
 pub(crate) fn task_id_of(result: &mut Json) -> Option<String> {
     let (kind, object) = event::open(result).filter(|(kind, _)| *kind != Kind::Message)?;
     object.get(if kind == Kind::Task { "id" } else { "taskId" })?.text()
+}
+
+/// The task or message that `results` add up to.
+pub(crate) fn as_one(mut results: Vec<Json>, dialect: Dialect) -> Option<Json> {
+    let first = results.first_mut()?;
+    let (style, (kind, object)) = (Style::of(first), event::open(first)?);
+    if !matches!(kind, Kind::Task | Kind::Message) {
+        // The stream of a follow-up need not begin with its task.
+        let task = Json::object([
+            ("id", object.get("taskId")?.clone()),
+            ("contextId", object.get("contextId")?.clone()),
+            ("status", Json::object([("state", style.word("TASK_STATE_", "working"))])),
+        ]);
+        results.insert(0, style.event(Kind::Task, task));
+    }
+    if results.len() == 1 { results.pop() } else { fold(results.into_iter(), dialect) }
+}
+
+/// `None` if it names none.
+pub(crate) fn context_id_of(result: &mut Json) -> Option<String> {
+    event::open(result)?.1.get("contextId")?.text().filter(|id| !id.is_empty())
 }

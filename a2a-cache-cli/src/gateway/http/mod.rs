@@ -5,6 +5,7 @@ pub(crate) mod body;
 pub(crate) mod connections;
 pub(crate) mod request_headers;
 pub(crate) mod response_headers;
+pub(crate) mod results;
 pub(crate) mod stall;
 pub(crate) mod tee;
 pub(crate) mod upstream;

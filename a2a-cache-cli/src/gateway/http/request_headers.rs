@@ -20,7 +20,7 @@ pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwar
 const OF_THE_MESSAGE: [&str; 4] = ["accept", "content-length", "content-type", "date"];
 /// An inner cache has to obey them too.
 const DIRECTIVES: [&str; 2] = ["a2a-cache-control", "cache-control"];
-const OF_THE_PROTOCOL: [&str; 3] = ["a2a-extensions", "a2a-version", "x-a2a-extensions"];
+pub(crate) const OF_THE_PROTOCOL: [&str; 3] = ["a2a-extensions", "a2a-version", "x-a2a-extensions"];
 
 /// `X-Forwarded-Proto`, and the same part of `Forwarded`.
 pub(crate) fn schemes(request: &HeaderMap) -> impl Iterator<Item = (HeaderName, HeaderValue)> {

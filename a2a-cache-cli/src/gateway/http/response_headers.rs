@@ -25,10 +25,11 @@ pub(crate) const OF_THE_BODY: [&str; 11] = [
     "trailer",
 ];
 /// They are true of one reply alone.
-const OF_ONE_REPLY: [&str; 7] = [
+const OF_ONE_REPLY: [&str; 8] = [
     "a2a-cache-control",
     "age",
     "authentication-info",
+    "cache-status",
     "date",
     "dpop-nonce",
     "server-timing",
@@ -111,12 +112,13 @@ pub(crate) fn repeat(
     }
 }
 
-/// Gives a reply about a hit's task what the agent said of the answer, and of browsers.
-pub(crate) fn repeat_for_task(recording: &Recording, reply: &mut HeaderMap) {
-    let kept = recording
-        .headers
-        .iter()
-        .filter(|(name, _)| is_policy(name) || OF_THE_ANSWER.contains(&&**name));
+/// Whether a header says something of the answer, or to browsers, and so holds for every reply about its task.
+pub(crate) fn is_lasting(name: &str) -> bool {
+    is_policy(name) || OF_THE_ANSWER.contains(&name)
+}
+
+pub(crate) fn repeat_lasting(recorded: &[(String, String)], reply: &mut HeaderMap) {
+    let kept = recorded.iter().filter(|(name, _)| is_lasting(name));
     for (name, value) in
         kept.filter_map(|(name, value)| name.parse::<HeaderName>().ok().zip(value.parse().ok()))
     {

@@ -14,20 +14,18 @@ use a2a::A2AError;
 use a2a_cache::Mode;
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::recording::event::{self, Kind, Object};
-use a2a_cache::exchange::reply_headers::is_event_stream;
-use axum::body::{Body, Bytes};
-use futures_util::{StreamExt, stream};
+use axum::body::Body;
 use http::Response;
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
+use http::header::ACCEPT_ENCODING;
 use percent_encoding::utf8_percent_encode;
 
 use super::contexts::Alias;
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, AnswerReader, RESERVED};
-use crate::gateway::http::body::read_within;
+use crate::gateway::http::body::set_body;
 use crate::gateway::http::request_headers;
-use crate::gateway::http::response_headers::OF_THE_BODY;
+use crate::gateway::http::results::{self, Editor};
 use crate::gateway::tasks::{self, HitTask};
 
 /// The ids of one request that the agent knows by others.
@@ -111,36 +109,20 @@ impl Aliases {
             }
             for_each_id(message, false, swap);
         }
-        *body = call.to_string().into();
-        parts.headers.insert(CONTENT_LENGTH, body.len().into());
+        set_body(parts, body, &call);
     }
 
     pub(crate) async fn translate_response(
         self,
         gateway: &Arc<Gateway>,
-        is_rpc: bool,
         response: Response<Body>,
     ) -> Response<Body> {
-        let (mut head, body) = response.into_parts();
-        let limit = gateway.size_limit;
-        let mut reply = Reply { aliases: self, gateway: gateway.clone(), is_rpc, line: Vec::new() };
-        let body = if is_event_stream(&head.headers) {
-            // `None` marks the end, where a last line may be left over.
-            let chunks = body.into_data_stream().map(Some).chain(stream::iter([None]));
-            Body::from_stream(chunks.map(move |chunk| match chunk {
-                Some(chunk) => chunk.map(|chunk| reply.lines(&chunk, limit)),
-                None => Ok(std::mem::take(&mut reply.line).into()),
-            }))
-        } else {
-            match read_within(body, limit).await {
-                Ok(whole) => reply.translated(&whole).map_or(whole, Bytes::from).into(),
-                Err(unread) => unread,
-            }
-        };
-        for name in OF_THE_BODY {
-            head.headers.remove(name);
-        }
-        Response::from_parts(head, body)
+        results::edit(
+            response,
+            gateway.size_limit,
+            Reply { aliases: self, gateway: gateway.clone() },
+        )
+        .await
     }
 }
 
@@ -177,33 +159,10 @@ fn for_each_id(object: &mut Json, has_id: bool, mut visit: impl FnMut(&mut Json)
 struct Reply {
     aliases: Aliases,
     gateway: Arc<Gateway>,
-    is_rpc: bool,
-    /// The start of a stream's next line.
-    line: Vec<u8>,
 }
 
-impl Reply {
-    /// The lines that `chunk` completes. One that is longer than `limit` passes as it is.
-    fn lines(&mut self, chunk: &[u8], limit: usize) -> Bytes {
-        let mut out = Vec::new();
-        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-            self.line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || self.line.len() > limit {
-                let line = std::mem::take(&mut self.line);
-                match line.strip_prefix(b"data:").and_then(|data| self.translated(data)) {
-                    Some(json) => out.extend(
-                        [b"data: ", json.as_bytes(), &line[line.trim_ascii_end().len()..]].concat(),
-                    ),
-                    None => out.extend(line),
-                }
-            }
-        }
-        out.into()
-    }
-
-    fn translated(&mut self, json: &[u8]) -> Option<String> {
-        let mut body = Json::parse(str::from_utf8(json).ok()?)?;
-        let result = if self.is_rpc { body.get("result")? } else { &mut body };
+impl Editor for Reply {
+    async fn edit(&mut self, result: &mut Json) -> bool {
         self.note_context(result);
         let swap = |id: &mut Json| {
             let text = id.text();
@@ -221,9 +180,11 @@ impl Reply {
         for_each_id(result, false, swap);
         result.list("tasks").iter_mut().for_each(|task| event::visit(task, &mut swap_all));
         event::visit(result, &mut swap_all);
-        Some(body.to_string())
+        true
     }
+}
 
+impl Reply {
     /// Remembers the context that the agent has opened, and the tasks in it.
     fn note_context(&mut self, result: &mut Json) -> Option<()> {
         let (kind, event) = event::open(result)?;

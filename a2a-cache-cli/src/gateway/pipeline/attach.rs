@@ -13,7 +13,7 @@ use http::{Response, StatusCode};
 
 use super::call::send_of;
 use super::dispatch;
-use super::writes::writes_of;
+use super::writes;
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, Stage, result_in, stage_of};
@@ -25,7 +25,7 @@ const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
 const UNKNOWN: &str = "this message was sent before, and its outcome is unknown. It may have taken effect, so it is not \
-                       run again; check, and then send it with a new id if need be";
+                       run again. It may still be running; check with `A2A-Cache-Control: no-cache`, and then send it with a new id if need be";
 const GONE: &str =
     "this message has run before, and its outcome is no longer available. It is not run again";
 
@@ -47,9 +47,7 @@ pub(crate) async fn answer(
     };
     if is_lost {
         // Its marker may never have been seen.
-        let writes = writes_of(gateway, Some(&retry.caller));
-        writes.note_unknown();
-        writes.drop_answers(true).await;
+        writes::drop_all(gateway, Some(&retry.caller)).await;
         task.take_if(|task| record.task_id.is_none() && still_waits_for(retry, task));
     }
     let result = match task {

@@ -1,6 +1,6 @@
 //! A send as the cache takes it: its key, and which stored answers its caller may get.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use a2a_cache::Report;
@@ -10,7 +10,11 @@ use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache::exchange::directive::Directive;
 use a2a_cache::exchange::recording::Unkeyed;
 use a2a_cache::exchange::send::{self, Found, KeyWriter, Replay, SendCall, Sender, WayIn};
+use a2a_cache::exchange::varying::Outline;
 use a2a_cache::exchange::writes::callers_tag;
+use axum::body::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::request::Parts;
 
 use crate::gateway::Gateway;
 use crate::gateway::auth::credentials::Standing;
@@ -24,7 +28,10 @@ const MAX_LOOKUPS: usize = 3;
 /// A send that starts a task.
 pub(crate) struct Call {
     pub gateway: Arc<Gateway>,
+    /// Without the metadata that is ignored.
     pub incoming: Incoming,
+    /// Its body with that metadata. It is empty if there was none.
+    pub whole_body: Bytes,
     pub content: Content,
     /// The deploy that answers it. Recordings have none.
     pub deploy: Option<Deploy>,
@@ -33,6 +40,8 @@ pub(crate) struct Call {
     /// What the caller asked for.
     pub directive: Directive,
     pub wants_only_a_hit: bool,
+    /// The flag without which the headers of its reply keep it from being stored.
+    pub obstacle: OnceLock<String>,
 }
 
 pub(crate) type Finding = (Found<Replay>, Option<Report>);
@@ -49,6 +58,27 @@ impl Call {
     pub(crate) fn header_rules(&self) -> &HeaderRules {
         let caching = &self.gateway.caching;
         caching.public.as_ref().filter(|_| self.is_public).unwrap_or(&caching.own)
+    }
+
+    /// The request as its caller sent it, for a run that is not stored.
+    pub(crate) fn as_sent(&self) -> (Parts, Bytes) {
+        let (mut parts, mut body) = (self.incoming.parts.clone(), &self.incoming.body);
+        if !self.whole_body.is_empty() {
+            body = &self.whole_body;
+            parts.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        (parts, body.clone())
+    }
+
+    pub(crate) fn outline(&self) -> Outline {
+        let Incoming { a2a, headers, .. } = &self.incoming;
+        let rest = (
+            self.deploy.as_ref().map(|it| &it.identity),
+            a2a.binding,
+            &a2a.endpoint,
+            &self.send().unknown,
+        );
+        Outline::new(&self.content, &self.header_rules().audience(headers, None), rest)
     }
 
     pub(crate) async fn find(&self) -> Found<Replay> {
@@ -94,13 +124,16 @@ impl Sender for Call {
     type Reply = Replay;
 
     fn call(&self) -> SendCall<'_> {
+        // In a conversation, no task is handed out before it is known who will answer it.
+        let may_wait = !(self.wants_only_a_hit
+            || (self.gateway.conversations.is_some() && self.send().returns_at_once()));
         SendCall {
             cache: &self.gateway.cache,
             way_in: WayIn::Gateway,
             agent: &self.gateway.agent,
             tags: &self.gateway.caching.tags,
             directive: self.directive,
-            max_wait: if self.wants_only_a_hit { Duration::ZERO } else { Duration::MAX },
+            max_wait: if may_wait { Duration::MAX } else { Duration::ZERO },
             max_lookups: if self.wants_only_a_hit { 1 } else { MAX_LOOKUPS },
         }
     }
@@ -124,6 +157,9 @@ impl Sender for Call {
             let schemes =
                 request_headers::schemes(&parts.headers).map(|(_, it)| it.as_bytes().to_vec());
             key.push(&(self.is_public, schemes.collect::<Vec<_>>()));
+        }
+        if self.gateway.conversations.is_some() {
+            key.push("first turn");
         }
     }
 

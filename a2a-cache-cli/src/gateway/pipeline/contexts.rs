@@ -11,7 +11,7 @@ const MAX_ID_BYTES: usize = 1024;
 
 /// One of our ids, and the agent's for the same thing.
 #[derive(Clone)]
-pub(super) struct Alias {
+pub(crate) struct Alias {
     pub ours: Arc<str>,
     pub agents: Arc<str>,
 }

@@ -8,15 +8,16 @@ use http::Response;
 use http::request::Parts;
 
 use super::aliases::Aliases;
+use super::conversation::Turn;
 use super::forward::{forward, pass_on};
-use super::{run, send};
+use super::{run, send, uncached};
 use crate::gateway::Gateway;
 use crate::gateway::auth::credentials::Standing;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::card::Cards;
 use crate::gateway::dialect::{A2aRequest, Operation};
 use crate::gateway::http::upstream::is_refusal;
-use crate::gateway::report::log::{Outcome, with_outcome};
+use crate::gateway::report::outcome::{Outcome, Pass, with_outcome};
 use crate::gateway::tasks::{self, HitTask};
 
 pub(super) async fn extended_card(
@@ -39,6 +40,7 @@ pub(super) async fn extended_card(
 pub(super) async fn answer(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Response<Body> {
     // A dry run hands out no ids of its own.
     if gateway.cache.mode() == Mode::DryRun {
+        gateway.findings.note_request(&mut incoming);
         return dispatch(gateway, incoming, &Aliases::default()).await;
     }
     let task = match incoming.a2a.task_id().filter(|id| tasks::is_ours(id)) {
@@ -50,15 +52,28 @@ pub(super) async fn answer(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Re
     {
         return response;
     }
-    match Aliases::of(gateway, &incoming, task.as_ref()).await {
-        Ok(aliases) if aliases.is_empty() => dispatch(gateway, incoming, &aliases).await,
-        Ok(aliases) => {
-            aliases.translate_request(&mut incoming);
-            let is_rpc = incoming.a2a.binding.is_json_rpc();
-            let response = Box::pin(dispatch(gateway, incoming, &aliases)).await;
-            aliases.translate_response(gateway, is_rpc, response).await
+    let mut turn = None;
+    let aliases = async {
+        if let Some(conversations) = &gateway.conversations {
+            turn = Some(Box::pin(Turn::begin(gateway, conversations, &mut incoming)).await?);
         }
-        Err(error) => with_outcome(incoming.a2a.refusal(&error), Outcome::Failed),
+        Aliases::of(gateway, &incoming, task.as_ref()).await
+    };
+    let aliases = match aliases.await {
+        Ok(aliases) => aliases,
+        Err(error) => return with_outcome(incoming.a2a.refusal(&error), Outcome::Failed),
+    };
+    if !aliases.is_empty() {
+        aliases.translate_request(&mut incoming);
+    }
+    let mut response = dispatch(gateway, incoming, &aliases).await;
+    if let Some(turn) = turn {
+        response = Box::pin(turn.watch(response, gateway.size_limit)).await;
+    }
+    if aliases.is_empty() {
+        response
+    } else {
+        Box::pin(aliases.translate_response(gateway, response)).await
     }
 }
 
@@ -85,12 +100,12 @@ async fn dispatch(gateway: &Arc<Gateway>, incoming: Incoming, aliases: &Aliases)
             let Incoming { parts, body, a2a, .. } = incoming;
             Box::pin(extended_card(gateway, parts, body, Some(&a2a))).await
         }
-        _ => pass_on(gateway, incoming).await,
+        _ => pass_on(gateway, incoming, Pass::AgentsTask).await,
     }
 }
 
 /// A cancel or a follow-up can change how a task ends, so its run is kept out of the cache if it is still going.
-async fn change_task(gateway: &Gateway, incoming: Incoming, task_id: &str) -> Response<Body> {
+async fn change_task(gateway: &Arc<Gateway>, incoming: Incoming, task_id: &str) -> Response<Body> {
     // That takes a write to the backend, which a caller whom the agent may refuse has to earn first.
     let credentials = &gateway.caching.credentials;
     let is_doubtful = credentials.standing(gateway, &incoming) != Standing::Accepted
@@ -98,7 +113,8 @@ async fn change_task(gateway: &Gateway, incoming: Incoming, task_id: &str) -> Re
     if !is_doubtful {
         run::keep_out_of_cache(gateway, task_id).await;
     }
-    let response = pass_on(gateway, incoming).await;
+    let reason = if incoming.a2a.send().is_some() { Pass::FollowUp } else { Pass::AgentsTask };
+    let response = uncached::answer(gateway, incoming, reason).await;
     if is_doubtful && !is_refusal(response.status()) {
         run::keep_out_of_cache(gateway, task_id).await;
     }

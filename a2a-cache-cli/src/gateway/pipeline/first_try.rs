@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use a2a::error_code::INTERNAL_ERROR;
+use a2a::error_code::{INTERNAL_ERROR, METHOD_NOT_FOUND, VERSION_NOT_SUPPORTED};
 use a2a_cache::exchange::copies::SendOutcome;
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::marker::Marker;
-use a2a_cache::exchange::recording::event::{self, Kind, Style};
-use a2a_cache::exchange::recording::{Dialect, fold};
+use a2a_cache::exchange::recording::Dialect;
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use a2a_cache::{CacheKey, NotStorable};
 use axum::body::Body;
@@ -16,15 +15,14 @@ use http::{Response, StatusCode};
 use tokio::sync::oneshot;
 
 use super::dispatch;
-use super::forward::Unanswered;
 use super::run::unless_abandoned;
 use super::writes::writes_of;
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
-use crate::gateway::dialect::{self, Stage, result_in, stage_of, task_id_of};
+use crate::gateway::dialect::{self, Stage, as_one, result_in, stage_of, task_id_of};
 use crate::gateway::http::tee::{Gone, Tee};
 use crate::gateway::http::upstream::is_refusal;
-use crate::gateway::report::log::Outcome;
+use crate::gateway::report::outcome::{Details, Outcome, Unanswered};
 use crate::gateway::retries::FirstTry;
 
 /// Returns as soon as the response begins.
@@ -81,7 +79,7 @@ async fn run(
     }
     let (head, body) = response.into_parts();
     let (status, is_stream) = (head.status, is_event_stream(&head.headers));
-    let key = head.extensions.get::<Option<CacheKey>>().cloned().flatten();
+    let key = head.extensions.get::<Details>().and_then(|it| it.key.clone());
     let (mut tee, body) = Tee::new(body);
     _ = to_caller.send(Response::from_parts(head, body));
 
@@ -181,6 +179,14 @@ impl Reading {
     }
 
     async fn end(mut self, tags: &[String], key: Option<&CacheKey>) {
+        // So a client may try again in another version of the protocol.
+        if matches!(
+            self.error,
+            Some(SendOutcome::Error { code: METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED, .. })
+        ) && self.results.is_empty()
+        {
+            return self.first.did_nothing();
+        }
         let markers = self.results.iter_mut().flat_map(Marker::all_in_json).flatten();
         let named =
             markers.flat_map(|it| it.tags.into_iter().chain(it.invalidates.unwrap_or_default()));
@@ -194,20 +200,4 @@ impl Reading {
         let outcome = self.error.or_else(result);
         self.first.end(outcome, &tags, key).await;
     }
-}
-
-/// The task or message that `results` add up to.
-fn as_one(mut results: Vec<Json>, dialect: Dialect) -> Option<Json> {
-    let first = results.first_mut()?;
-    let (style, (kind, object)) = (Style::of(first), event::open(first)?);
-    if !matches!(kind, Kind::Task | Kind::Message) {
-        // The stream of a follow-up need not begin with its task.
-        let task = Json::object([
-            ("id", object.get("taskId")?.clone()),
-            ("contextId", object.get("contextId")?.clone()),
-            ("status", Json::object([("state", style.word("TASK_STATE_", "working"))])),
-        ]);
-        results.insert(0, style.event(Kind::Task, task));
-    }
-    if results.len() == 1 { results.pop() } else { fold(results.into_iter(), dialect) }
 }

@@ -1,10 +1,11 @@
 //! Reads the agent's answer to a send, from its stream, its reply or its task, and makes the recording.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use a2a::{StreamResponse, TaskState};
+use a2a_cache::command::TASK_TAG;
 use a2a_cache::command::util::{Unpoison, hex_digest};
 use a2a_cache::exchange::headers::Treatment;
 use a2a_cache::exchange::json::Json;
@@ -15,7 +16,7 @@ use a2a_cache::exchange::reply_headers::ReplyRules;
 use a2a_cache::exchange::reports::Reports;
 use a2a_cache::exchange::send::{SendRun, Sender};
 use a2a_cache::exchange::terms::Terms;
-use a2a_cache::{NotStorable, Ttl};
+use a2a_cache::{Mode, NotStorable, Ttl};
 use axum::body::Body;
 use futures_util::StreamExt;
 use http::header::SET_COOKIE;
@@ -26,7 +27,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::call::Call;
 use super::writes::{self, Asked};
 use crate::gateway::auth::incoming::cookie_name;
-use crate::gateway::dialect::{AnswerReader, Unread};
+use crate::gateway::dialect::{AnswerReader, Unread, context_id_of};
 use crate::gateway::http::tee::Tee;
 use crate::gateway::http::{request_headers, response_headers};
 
@@ -58,7 +59,7 @@ pub(crate) struct Follower<'a> {
 }
 
 pub(crate) fn task_tag(task_id: &str) -> String {
-    format!("gateway-task:{}", hex_digest(&[task_id]))
+    format!("{TASK_TAG}{}", hex_digest(&[task_id]))
 }
 
 /// Warns of each thing once.
@@ -84,6 +85,7 @@ fn allowed_by(call: &Call, headers: &HeaderMap) -> Result<Lifetime, NotStorable>
                 "answers that set a cookie are not stored. If this one says nothing about the caller, \
                  as with a load balancer's, add --ignore-cookies {name}"
             ));
+            _ = call.obstacle.set(format!("--ignore-cookies {name}"));
             return Err(NotStorable::SetsCookie);
         }
     }
@@ -94,6 +96,7 @@ fn allowed_by(call: &Call, headers: &HeaderMap) -> Result<Lifetime, NotStorable>
             advise(format!(
                 "answers that vary by a header are stored only if it is in the key; add --key-headers {name:?}"
             ));
+            _ = call.obstacle.set(format!("--key-headers {}", name.escape_default()));
         }
         is_in_key
     };
@@ -108,6 +111,7 @@ fn allowed_by(call: &Call, headers: &HeaderMap) -> Result<Lifetime, NotStorable>
                 "if the agent says `Cache-Control: no-store` on every reply, add --ignore-no-store"
                     .into(),
             );
+            _ = call.obstacle.set("--ignore-no-store".into());
         }
     })?;
     lifetime.restrict(deploy.lifetime());
@@ -166,6 +170,11 @@ impl<'a> Follower<'a> {
             Ok(Ttl::Never) => None,
             Err(_) => Some(Duration::ZERO),
         }
+    }
+
+    /// What the run has spent.
+    pub(crate) fn totals(&self) -> &BTreeMap<String, f64> {
+        &self.reports.totals
     }
 
     fn max_bytes(&self) -> usize {
@@ -266,7 +275,12 @@ impl<'a> Follower<'a> {
     fn observe(&mut self, result: &StreamResponse, json: &mut Json) {
         let caller = &self.call.incoming.caller;
         self.reports.note(result);
-        self.style.get_or_insert_with(|| Style::of(json));
+        if self.style.is_none() {
+            self.style = Some(Style::of(json));
+            if self.call.gateway.cache.mode() == Mode::DryRun {
+                context_id_of(json).inspect(|id| _ = self.call.gateway.findings.see(id));
+            }
+        }
         match state_in(result) {
             Some(TaskState::Rejected | TaskState::AuthRequired) if !caller.is_anonymous => {
                 caller.note_refusal();
@@ -284,7 +298,7 @@ impl<'a> Follower<'a> {
 
     /// With `wants_task`, it first gets the task, which may hold more than the stream's events add up to.
     pub(crate) async fn finish(mut self, wants_task: bool) -> Result<Recording, NotStorable> {
-        let Call { gateway, incoming, content, deploy, is_public, .. } = self.call;
+        let Call { gateway, incoming, deploy, is_public, .. } = self.call;
         let mut lifetime = self.allowed?;
         let has_task = self.recorder.is_answered() && !self.recorder.task_id().is_empty();
         if wants_task
@@ -311,8 +325,6 @@ impl<'a> Follower<'a> {
             knows_expiry: false,
         };
         let (mut recording, _) = terms.apply(recorder, &reports.run, &gateway.cache)?;
-        let audience = call.header_rules().audience(&incoming.headers, None);
-        gateway.caching.varying.missed(&gateway.agent, content, &audience);
 
         unkeyed.add("the agent's task", &task_id);
         unkeyed.add("the agent's context", &context_id);

@@ -12,12 +12,13 @@ use crate::gateway::auth::callers::Caller;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, A2aRequest, Operation};
 use crate::gateway::http::upstream::{UpstreamError, is_refusal};
-use crate::gateway::report::log::{Outcome, with_outcome};
+use crate::gateway::report::outcome::{Outcome, Pass, Unanswered, with_outcome};
 
 /// Forwards a request that is not cached. The agent's refusal of a send or a credential still counts against its caller.
-pub(crate) async fn pass_on(gateway: &Gateway, incoming: Incoming) -> Response<Body> {
+pub(crate) async fn pass_on(gateway: &Gateway, incoming: Incoming, reason: Pass) -> Response<Body> {
     let Incoming { parts, body, a2a, caller, .. } = incoming;
-    let response = forward_a2a(gateway, parts, body, &a2a, &caller).await;
+    let mut response = forward_a2a(gateway, parts, body, &a2a, &caller).await;
+    response.extensions_mut().get_or_insert(Outcome::Passed(reason));
     let is_unauthorized = response.status() == StatusCode::UNAUTHORIZED && !caller.is_anonymous;
     if is_unauthorized || (a2a.send().is_some() && is_refusal(response.status())) {
         caller.note_refusal();
@@ -47,10 +48,6 @@ pub(crate) async fn forward_a2a(
     let response = forward(gateway, parts, body.into(), Some(a2a)).await;
     writes::watch(gateway, Some(caller), asked, response).await
 }
-
-/// In a response's extensions: the request may have reached the agent, and its answer did not come.
-#[derive(Clone)]
-pub(crate) struct Unanswered;
 
 /// The agent's own response, or a 502.
 pub(crate) async fn forward(

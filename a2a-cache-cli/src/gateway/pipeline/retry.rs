@@ -11,26 +11,37 @@ use http::{Response, StatusCode};
 use tokio::time::{sleep, timeout};
 
 use super::call::send_of;
+use super::follow::advise;
 use super::waiting::{KEEP_ALIVE, stream_until};
 use super::{attach, dispatch, first_try};
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
-use crate::gateway::report::log::{Outcome, with_outcome};
+use crate::gateway::report::outcome::{Outcome, with_outcome};
 use crate::gateway::retries::{Claim, Record, Retries, SendId, State, TERM};
 
+const OTHER_HEADERS: &str = "this message was sent before with other headers or cookies, so it is neither run again nor answered. \
+                             If they don't say who is asking, name them in the gateway's --ignore-headers or --ignore-cookies";
 const FIRST_LOOK: Duration = Duration::from_millis(2);
 const SLOWEST_LOOK: Duration = Duration::from_millis(100);
 
-pub(crate) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Response<Body> {
+/// A retry may have new values in the metadata that is ignored.
+fn send_id(gateway: &Gateway, incoming: &Incoming) -> Result<Option<SendId>, a2a::A2AError> {
+    SendId::of(
+        &gateway.agent,
+        incoming.without_ignored(&gateway.caching).as_ref().unwrap_or(incoming),
+    )
+}
+
+pub(crate) async fn answer(gateway: &Arc<Gateway>, mut incoming: Incoming) -> Response<Body> {
     let Some(retries) = gateway.retries.clone() else {
         if gateway.cache.mode() == Mode::DryRun
-            && let Ok(Some(id)) = SendId::of(&gateway.agent, &incoming)
+            && let Ok(Some(id)) = send_id(gateway, &incoming)
         {
-            gateway.repeats.note(&id);
+            incoming.is_retry = gateway.repeats.note(&id);
         }
         return dispatch::answer(gateway, incoming).await;
     };
-    let id = match SendId::of(&gateway.agent, &incoming) {
+    let id = match send_id(gateway, &incoming) {
         Ok(Some(id)) => id,
         Ok(None) => return Box::pin(dispatch::answer(gateway, incoming)).await,
         Err(error) => {
@@ -72,6 +83,15 @@ async fn run_or_join(
                 .map(|(record, _)| Record { state: State::Lost, ..record }),
         };
         match record {
+            Some(record) if record.caller != id.caller => {
+                advise(OTHER_HEADERS.into());
+                return with_outcome(
+                    incoming
+                        .a2a
+                        .error(StatusCode::CONFLICT, &a2a::A2AError::invalid_params(OTHER_HEADERS)),
+                    Outcome::Failed,
+                );
+            }
             Some(record) if record.content != id.content => {
                 let refusal = incoming.a2a.error(StatusCode::UNPROCESSABLE_ENTITY, &key_was_used());
                 return with_outcome(refusal, Outcome::Failed);

@@ -11,14 +11,14 @@ use hyper::body::Body as _;
 
 use super::dispatch::extended_card;
 use super::forward::forward;
-use super::retry;
 use super::writes::{self, Asked};
+use super::{recorded, retry};
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, A2aRequest};
 use crate::gateway::http::body::read_within;
 use crate::gateway::http::response_headers::policy_key;
-use crate::gateway::report::log::Outcome;
+use crate::gateway::report::outcome::{AboutTask, Outcome, Pass};
 
 const MAX_CARD_REQUEST_BYTES: u64 = 1024;
 
@@ -38,7 +38,15 @@ pub(crate) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Re
     let place = policy_key(&parts.headers, a2a.as_ref().map_or(parts.uri.path(), A2aRequest::path));
     let mut response = match (body, a2a) {
         (Ok(body), Some(a2a)) => {
-            retry::answer(gateway, Incoming::new(&gateway.caching, parts, body, a2a)).await
+            let task = a2a.task_id().map(str::to_owned);
+            let about = (task.is_some() || a2a.send().is_some()).then_some(AboutTask(task));
+            let incoming = Incoming::new(&gateway.caching, parts, body, a2a);
+            let mut response = match &gateway.recordings {
+                Some(recordings) => Box::pin(recorded::answer(gateway, recordings, incoming)).await,
+                None => retry::answer(gateway, incoming).await,
+            };
+            about.map(|about| response.extensions_mut().insert(about));
+            response
         }
         (body, _) => answer_other(gateway, parts, body).await,
     };
@@ -67,9 +75,15 @@ async fn answer_other(
             extended_card(gateway, parts, body, None).await
         }
         body => {
-            let (may_be_a_send, body) =
-                (dialect::needs_body(&parts), body.map_or_else(|unread| unread, Body::from));
-            let response = forward(gateway, parts, body, None).await;
+            let may_be_a_send = dialect::needs_body(&parts);
+            let reason = if body.is_ok() { Pass::Unreadable } else { Pass::TooLarge };
+            let mut response =
+                forward(gateway, parts, body.map_or_else(|unread| unread, Body::from), None).await;
+            response.extensions_mut().get_or_insert(Outcome::Passed(if may_be_a_send {
+                reason
+            } else {
+                Pass::NotA2a
+            }));
             if may_be_a_send && is_json_or_events(response.headers()) {
                 Box::pin(writes::watch(gateway, None, Asked::ForWork, response)).await
             } else {

@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use a2a_cache::exchange::marker::Marker;
+use a2a_cache::exchange::recording::Recording;
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use a2a_cache::exchange::send::SendRun;
 use a2a_cache::exchange::writes::{Reach, Writes};
 use a2a_cache::{Mode, NotStorable};
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use futures_util::FutureExt;
 use http::Response;
 use http::header::CONTENT_ENCODING;
@@ -20,11 +21,13 @@ use tokio::time::sleep;
 
 use super::call::Call;
 use super::follow::{Follower, advise, task_tag};
-use super::forward::{Unanswered, forward_a2a};
+use super::forward::forward_a2a;
 use crate::gateway::http::request_headers;
 use crate::gateway::http::response_headers::tell_time_left;
 use crate::gateway::http::tee::{Gone, Tee};
 use crate::gateway::http::upstream::is_refusal;
+use crate::gateway::report::outcome::Unanswered;
+use crate::gateway::report::sample::{Cost, Sample};
 use crate::gateway::{Gateway, dialect};
 
 /// How long a run is followed once its caller has gone, or has been told only of its task.
@@ -41,9 +44,9 @@ pub(crate) async fn keep_out_of_cache(gateway: &Gateway, task_id: &str) {
 }
 
 /// Returns as soon as the agent's response begins.
-pub(crate) async fn start(call: Arc<Call>, guard: SendRun) -> Response<Body> {
+pub(crate) async fn start(call: Arc<Call>, guard: SendRun, would_hit: bool) -> Response<Body> {
     let (to_caller, response) = oneshot::channel();
-    call.gateway.runs.spawn(run(call.clone(), guard, to_caller));
+    call.gateway.runs.spawn(run(call.clone(), guard, would_hit, to_caller));
     response.await.unwrap_or_else(|_| {
         let mut response = dialect::bad_gateway(
             &call.incoming.parts,
@@ -55,11 +58,16 @@ pub(crate) async fn start(call: Arc<Call>, guard: SendRun) -> Response<Body> {
     })
 }
 
-async fn run(call: Arc<Call>, guard: SendRun, mut to_caller: oneshot::Sender<Response<Body>>) {
+async fn run(
+    call: Arc<Call>,
+    guard: SendRun,
+    would_hit: bool,
+    mut to_caller: oneshot::Sender<Response<Body>>,
+) {
     let (gateway, incoming, asked) = (&*call.gateway, &call.incoming, Instant::now());
     let is_for_others = guard.is_cached() && gateway.cache.mode() != Mode::DryRun;
-    let head = head_for_agent(&call, is_for_others);
-    let sent = forward_a2a(gateway, head, incoming.body.clone(), &incoming.a2a, &incoming.caller);
+    let (head, body) = request_for_agent(&call, is_for_others);
+    let sent = forward_a2a(gateway, head, body, &incoming.a2a, &incoming.caller);
     let hung_up = to_caller.closed().map(|()| Gone::HungUp);
     let Some(mut response) = unless_abandoned(gateway, is_for_others, sent, hung_up).await else {
         return;
@@ -117,10 +125,12 @@ async fn run(call: Arc<Call>, guard: SendRun, mut to_caller: oneshot::Sender<Res
     };
     let outcome = unless_abandoned(gateway, is_for_others, reading, abandoned).await;
     let store = async {
+        let amounts = follower.totals().clone();
         let recording = match outcome.unwrap_or(Err(NotStorable::Unfinished)) {
             Ok(()) => Box::pin(follower.finish(is_stream && is_for_others)).await,
             Err(reason) => Err(reason),
         };
+        note_run(&call, &recording, &Cost { would_hit, time: asked.elapsed(), spent: amounts });
         guard.store(recording).await;
     };
     tokio::join!(store, tee.pass_on_rest());
@@ -148,14 +158,30 @@ pub(super) async fn unless_abandoned<T>(
     }
 }
 
-fn head_for_agent(call: &Call, is_for_others: bool) -> Parts {
-    let mut head = call.incoming.parts.clone();
-    if is_for_others {
-        head.headers = request_headers::for_a_shared_run(
-            &call.gateway.caching,
-            call.header_rules(),
-            &call.incoming,
-        );
+fn request_for_agent(call: &Call, is_for_others: bool) -> (Parts, Bytes) {
+    if !is_for_others {
+        return call.as_sent();
     }
-    head
+    let Call { gateway, incoming, .. } = call;
+    let mut head = incoming.parts.clone();
+    head.headers =
+        request_headers::for_a_shared_run(&gateway.caching, call.header_rules(), incoming);
+    (head, incoming.body.clone())
+}
+
+/// Notes a run that was stored, or that a flag would have had stored, to explain later misses.
+fn note_run(call: &Call, recording: &Result<Recording, NotStorable>, cost: &Cost) {
+    let Call { gateway, incoming, .. } = call;
+    let is_dry_run = gateway.cache.mode() == Mode::DryRun;
+    let obstacle = call.obstacle.get().filter(|_| is_dry_run && recording.is_err());
+    if recording.is_err() && obstacle.is_none() {
+        return;
+    }
+    let (varying, outline) = (&gateway.caching.varying, call.outline());
+    let sample = Sample::new(recording.as_ref().ok().filter(|_| is_dry_run));
+    if is_dry_run && !incoming.is_retry {
+        let nearest = varying.nearest(&outline).filter(|(_, it)| it.is_within(gateway.caching.ttl));
+        gateway.findings.note_run(incoming.is_later_turn, &sample, nearest, obstacle, cost);
+    }
+    varying.ran(&gateway.agent, outline, sample);
 }

@@ -1,52 +1,61 @@
 //! Decides whether a send that starts a task goes through the cache, and who may share its answer.
 
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
 use a2a_cache::exchange::content::{self, involves_a_task};
 use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache::exchange::directive::{Directive, wants_only_a_hit};
 use a2a_cache::exchange::headers::is_credential;
 use a2a_cache::exchange::send::count_bypass;
-use a2a_cache::{MissCause, Mode, aobserve};
-use axum::body::Body;
+use a2a_cache::{Mode, aobserve};
+use axum::body::{Body, Bytes};
 use http::Response;
 
 use super::call::{Call, send_of};
-use super::forward::pass_on;
 use super::respond::not_stored;
-use super::waiting;
+use super::{uncached, waiting};
+use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
-use crate::gateway::http::request_headers;
-use crate::gateway::report::log::{Outcome, with_outcome};
-use crate::gateway::{Gateway, dialect};
+use crate::gateway::report::outcome::Pass;
 
-fn directive(gateway: &Gateway, incoming: &Incoming) -> Directive {
-    let send = send_of(incoming);
-    let configuration = send.request.configuration.as_ref();
-    let has_webhook =
-        configuration.is_some_and(|asked| asked.task_push_notification_config.is_some());
-    if has_webhook || involves_a_task(&send.request.message) {
-        Directive::Bypass
-    } else if gateway.caching.obeys_cache_control {
-        Directive::of(&incoming.headers, send.is_stream)
-    } else {
-        Directive::Normal
-    }
+pub(super) fn has_webhook(send: &Incoming) -> bool {
+    let configuration = send_of(send).request.configuration.as_ref();
+    configuration.is_some_and(|asked| asked.task_push_notification_config.is_some())
 }
 
-/// `None` unless the agent's card is known, and names the endpoint of `send`.
-async fn deploy(gateway: &Arc<Gateway>, send: &Incoming) -> Option<Deploy> {
+pub(super) fn directive(gateway: &Gateway, send: &Incoming) -> Directive {
+    let asked = || Directive::of(&send.headers, send_of(send).is_stream);
+    gateway.caching.obeys_cache_control.then(asked).unwrap_or_default()
+}
+
+/// The deploy that would answer `send`, or why it does not go through the cache. Recordings have no deploy.
+async fn deploy(
+    gateway: &Arc<Gateway>,
+    send: &Incoming,
+    directive: Directive,
+) -> Result<Option<Deploy>, Pass> {
     static WARNING: Once = Once::new();
-    let deploy = gateway.cards.facts.deploy(gateway, send).await?;
+    if has_webhook(send) {
+        return Err(Pass::Webhook);
+    } else if involves_a_task(&send_of(send).request.message) {
+        return Err(Pass::RefersToATask);
+    } else if send.is_later_turn && gateway.conversations.is_some() {
+        return Err(Pass::LaterTurn);
+    } else if directive == Directive::Bypass {
+        return Err(Pass::NoStore);
+    } else if gateway.cache.mode().uses_recordings() {
+        return Ok(None);
+    }
+    let deploy = gateway.cards.facts.deploy(gateway, send).await.ok_or(Pass::NoCard)?;
     if !gateway.cards.facts.endpoints.has(&send.a2a) {
         WARNING.call_once(|| {
             tracing::warn!(
                 "sends to an endpoint that the agent's card does not name are not cached"
             );
         });
-        return None;
+        return Err(Pass::NotInTheCard);
     }
-    Some(deploy)
+    Ok(Some(deploy))
 }
 
 /// A caller with no credential may be told to log in, and so may one whose credential the agent would
@@ -63,36 +72,28 @@ pub(crate) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
     let wants_only_a_hit = gateway.caching.obeys_cache_control
         && mode != Mode::DryRun
         && wants_only_a_hit(&incoming.headers);
-    let mut known = None;
-    if mode.uses_recordings() {
-        if let Err(error) =
-            gateway.cards.recorded.check(gateway, request_headers::as_anyone(&incoming)).await
-        {
-            let response =
-                dialect::bad_gateway(&incoming.parts, Some(&incoming.a2a), &error.to_string());
-            return with_outcome(response, Outcome::Failed);
-        }
-    } else {
-        if directive != Directive::Bypass {
-            known = deploy(gateway, &incoming).await;
-        }
-        if known.is_none() && wants_only_a_hit {
-            return not_stored(&incoming);
-        } else if known.is_none() {
+    let deploy = match deploy(gateway, &incoming, directive).await {
+        Ok(deploy) => deploy,
+        Err(_) if wants_only_a_hit => return not_stored(&incoming),
+        Err(reason) => {
             count_bypass(&gateway.cache, &gateway.agent);
-            let mut response = pass_on(gateway, incoming).await;
-            response.extensions_mut().get_or_insert(Outcome::Miss(MissCause::Bypassed));
-            return response;
+            return uncached::answer(gateway, incoming, reason).await;
         }
-    }
+    };
+    let (incoming, whole_body) = match incoming.without_ignored(&gateway.caching) {
+        Some(shown) => (shown, incoming.body),
+        None => (incoming, Bytes::new()),
+    };
     let call = Arc::new(Call {
         gateway: gateway.clone(),
         content: content::of_send(&send_of(&incoming).request, &gateway.cache),
-        deploy: known,
+        deploy,
         is_public: is_public(gateway, &incoming).await,
         directive,
         wants_only_a_hit,
         incoming,
+        whole_body,
+        obstacle: OnceLock::new(),
     });
     let lookup = call.clone();
     waiting::answer(call, Box::pin(async move { aobserve(lookup.find()).await })).await

@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use super::call::{Call, Finding};
 use crate::gateway::dialect::{self, A2aRequest, AnswerReader};
-use crate::gateway::report::log::{Outcome, with_outcome};
+use crate::gateway::report::outcome::{Outcome, with_outcome};
 use crate::gateway::tasks::{HitTask, Record, State};
 
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -37,7 +37,9 @@ pub(crate) async fn answer(
     mut finding: BoxFuture<'static, Finding>,
 ) -> Response<Body> {
     let send = call.send();
-    let returns_at_once = send.returns_at_once() && call.gateway.cache.mode() != Mode::DryRun;
+    let returns_at_once = send.returns_at_once()
+        && call.gateway.cache.mode() != Mode::DryRun
+        && call.gateway.conversations.is_none();
     if !send.is_stream && !returns_at_once {
         return call.respond(finding.await).await;
     }

@@ -1,9 +1,10 @@
 //! Drops the answers that the agent says it has outdated, before the caller reads that it has.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use a2a::error_code::INTERNAL_ERROR;
 use a2a_cache::exchange::json::Json;
-use a2a_cache::exchange::marker::{HIT_MARKER, Marker};
+use a2a_cache::exchange::marker::HIT_MARKER;
 use a2a_cache::exchange::reply_headers::is_event_stream;
 use a2a_cache::exchange::writes::{Reach, Writes};
 use axum::body::Body;
@@ -11,10 +12,13 @@ use futures_util::{FutureExt, TryStreamExt};
 use http::Response;
 use memchr::memmem::Finder;
 
+use super::obeyed::Obeyed;
 use crate::gateway::Gateway;
 use crate::gateway::auth::callers::Caller;
 use crate::gateway::dialect::{Stage, result_in, stage_of};
 use crate::gateway::http::body::read_within;
+use crate::gateway::report::findings::Findings;
+use crate::gateway::report::outcome::{Outcome, Unanswered};
 
 static MARKER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(HIT_MARKER));
 
@@ -43,7 +47,20 @@ pub(crate) async fn watch(
     asked: Asked,
     response: Response<Body>,
 ) -> Response<Body> {
-    if !response.status().is_success() || gateway.cache.mode().uses_recordings() {
+    if gateway.cache.mode().uses_recordings() {
+        return response;
+    }
+    // An agent that raises after its write sends no marker.
+    let may_have_written =
+        asked == Asked::ForWork && caller.is_some() && gateway.obeyed.agent_may_write();
+    if !response.status().is_success() {
+        // The gateway's own error, and a 503, say that the agent did not begin.
+        let has_begun = response.extensions().get::<Unanswered>().is_some()
+            || (response.extensions().get::<Outcome>().is_none()
+                && matches!(response.status().as_u16(), 500 | 502 | 504));
+        if may_have_written && has_begun {
+            drop_all(gateway, caller).await;
+        }
         return response;
     }
     let (head, body) = response.into_parts();
@@ -53,6 +70,8 @@ pub(crate) async fn watch(
         Ok(whole) => {
             if MARKER.find(&whole).is_some() {
                 Box::pin(obey_reply(gateway, caller, asked, &whole)).await;
+            } else if may_have_written && is_an_internal_error(&whole) {
+                drop_all(gateway, caller).await;
             }
             whole.into()
         }
@@ -60,6 +79,8 @@ pub(crate) async fn watch(
             let limit = if is_stream { gateway.size_limit } else { 0 };
             let mut lines = Lines {
                 writes: writes_of(gateway, caller),
+                findings: Some(gateway.findings.clone()),
+                obeyed: gateway.obeyed.clone(),
                 limit,
                 line: Vec::new(),
                 data: Vec::new(),
@@ -73,15 +94,28 @@ pub(crate) async fn watch(
     Response::from_parts(head, body)
 }
 
+/// For a run that may have changed anything.
+pub(crate) async fn drop_all(gateway: &Gateway, caller: Option<&Caller>) {
+    let writes = writes_of(gateway, caller);
+    writes.note_unknown();
+    writes.drop_answers(true).await;
+}
+
+fn is_an_internal_error(reply: &[u8]) -> bool {
+    let code = result_in(reply).err().flatten().and_then(|mut error| error.take("code")?.read());
+    code == Some(INTERNAL_ERROR)
+}
+
 async fn obey_reply(gateway: &Gateway, caller: Option<&Caller>, asked: Asked, reply: &[u8]) {
     let Ok(mut result) = result_in(reply) else { return };
     let (writes, mut obeyed) = (writes_of(gateway, caller), Vec::new());
     for mut result in result.take("tasks").map_or_else(|| vec![result], Json::into_items) {
         let seen = gateway.obeyed.digest(caller.map(|it| &*it.id), &mut result);
         if (asked == Asked::ForWork || !gateway.obeyed.has(seen))
-            && writes.note(Marker::all_in_json(&mut result))
+            && writes.note(gateway.obeyed.markers_in(&mut result))
         {
             obeyed.push(seen);
+            gateway.findings.note_write();
         }
     }
     writes.drop_answers(true).await;
@@ -91,6 +125,9 @@ async fn obey_reply(gateway: &Gateway, caller: Option<&Caller>, asked: Asked, re
 /// Reads the events of a stream from its chunks.
 struct Lines {
     writes: Writes,
+    /// `None` once the run has been counted as a write.
+    findings: Option<Arc<Findings>>,
+    obeyed: Arc<Obeyed>,
     /// An event that is longer is not read. If it has a marker, its run may have changed anything.
     limit: usize,
     /// The start of the next line.
@@ -130,7 +167,8 @@ impl Lines {
         let matters = MARKER.find(&self.data).is_some() || self.writes.has_targets();
         let Some(Ok(mut event)) = matters.then(|| result_in(&self.data)) else { return false };
         self.data.clear();
-        self.writes.note(Marker::all_in_json(&mut event));
+        let has_written = self.writes.note(self.obeyed.markers_in(&mut event));
+        self.findings.take_if(|_| has_written).inspect(|it| it.note_write());
         stage_of(&mut event).is_some_and(|stage| stage != Stage::Working)
     }
 

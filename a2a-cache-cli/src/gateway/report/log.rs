@@ -3,74 +3,30 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, mem, thread};
+use std::{mem, thread};
 
 use a2a_cache::command::util::Unpoison;
-use a2a_cache::{MissCause, Source};
+use a2a_cache::exchange::json::Json;
 use axum::body::Body;
 use http::{Method, Request, Response};
 use metrics::Counter;
+use serde_json::json;
+use tracing::subscriber::set_global_default;
+
+use super::outcome::{AboutTask, Details, Outcome, Pass};
+use crate::gateway::dialect::task_id_of;
+use crate::gateway::http::results::{self, Editor};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_PENDING_BYTES: usize = 4 << 20;
-const MAX_PATH_CHARS: usize = 256;
+const MAX_CHARS: usize = 256;
 /// The status of a request whose caller left before the answer, as nginx logs it.
 const HUNG_UP: u16 = 499;
-
-/// What became of a request. It is in the response's extensions, unless it is `Passed`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Passed,
-    Hit(Source),
-    Miss(MissCause),
-    WouldHit,
-    /// A stream began, or a task was handed out, while it waited for an identical request's run.
-    Waiting,
-    /// It was answered from an earlier try of the same send.
-    Retry,
-    Task,
-    Card,
-    Failed,
-}
-
-impl Outcome {
-    const NAMES: [&str; 9] =
-        ["passed", "hit", "miss", "would-hit", "task", "card", "failed", "waiting", "retry"];
-
-    fn index(self) -> usize {
-        match self {
-            Self::Passed => 0,
-            Self::Hit(_) => 1,
-            Self::Miss(_) => 2,
-            Self::WouldHit => 3,
-            Self::Task => 4,
-            Self::Card => 5,
-            Self::Failed => 6,
-            Self::Waiting => 7,
-            Self::Retry => 8,
-        }
-    }
-}
-
-pub(crate) fn with_outcome(mut response: Response<Body>, outcome: Outcome) -> Response<Body> {
-    response.extensions_mut().insert(outcome);
-    response
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::NAMES[self.index()])?;
-        match self {
-            Self::Hit(source) => write!(f, " source={source:?}"),
-            Self::Miss(cause) => write!(f, " reason={cause:?}"),
-            _ => Ok(()),
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Log {
     is_quiet: bool,
+    pub is_json: bool,
     pending: Mutex<Pending>,
     /// One for each outcome, made on first use, when the metrics recorder is in place.
     counters: OnceLock<[Counter; Outcome::NAMES.len()]>,
@@ -84,8 +40,8 @@ struct Pending {
 
 impl Log {
     /// Starts the writing thread, and takes the cache's warnings too.
-    pub(crate) fn start(is_quiet: bool) -> io::Result<Arc<Self>> {
-        let log = Arc::new(Self { is_quiet, ..Self::default() });
+    pub(crate) fn start(is_quiet: bool, is_json: bool) -> io::Result<Arc<Self>> {
+        let log = Arc::new(Self { is_quiet, is_json, ..Self::default() });
         let written = log.clone();
         thread::Builder::new().name("a2a-cache-log".into()).spawn(move || {
             loop {
@@ -94,17 +50,33 @@ impl Log {
             }
         })?;
         let subscriber = tracing_subscriber::fmt().with_target(false).with_writer(log.clone());
-        _ = tracing::subscriber::set_global_default(subscriber.finish());
+        _ = if is_json {
+            set_global_default(subscriber.json().flatten_event(true).finish())
+        } else {
+            set_global_default(subscriber.finish())
+        };
         Ok(log)
     }
 
-    pub(crate) fn begin(&self, request: &Request<Body>) -> Line<'_> {
-        let request = (!self.is_quiet).then(|| {
-            let path = request.uri().path().chars().take(MAX_PATH_CHARS);
-            let path = path.map(|c| if c.is_ascii_graphic() { c } else { '?' }).collect();
-            (request.method().clone(), path, Instant::now())
+    pub(crate) fn begin(self: Arc<Self>, request: &Request<Body>) -> Line {
+        let header = |name| request.headers().get(name)?.to_str().ok().filter(|_| self.is_json);
+        let request = (!self.is_quiet).then(|| Requested {
+            method: request.method().clone(),
+            path: printable(request.uri().path()),
+            start: Instant::now(),
+            trace_id: header("traceparent").and_then(|it| it.split('-').nth(1)).map(printable),
+            request_id: header("x-request-id").map(printable),
         });
-        Line { log: self, request, status: HUNG_UP, outcome: Outcome::Passed }
+        let (details, task_id, took) = Default::default();
+        Line {
+            log: self,
+            request,
+            status: HUNG_UP,
+            outcome: Outcome::Passed(Pass::CallerLeft),
+            details,
+            task_id,
+            took,
+        }
     }
 
     /// Writes the pending lines to the standard error.
@@ -113,11 +85,15 @@ impl Log {
         let Pending { text, dropped_lines } = mem::take(&mut *self.pending());
         _ = output.write_all(&text);
         if dropped_lines > 0 {
-            _ = writeln!(
-                output,
-                "{dropped_lines} lines were dropped, as the log is read too slowly"
-            );
+            let message =
+                format!("{dropped_lines} lines were dropped, as the log is read too slowly");
+            _ = writeln!(output, "{}", self.styled(&message));
         }
+    }
+
+    /// `message` as it is, or as a line of JSON.
+    pub(crate) fn styled(&self, message: &str) -> String {
+        if self.is_json { json!({"message": message}).to_string() } else { message.to_owned() }
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
@@ -151,32 +127,100 @@ impl Write for &Log {
     }
 }
 
-/// A request's line. It is logged when dropped, so a request whose caller hangs up has one too.
-pub(crate) struct Line<'a> {
-    log: &'a Log,
-    /// The method, path and start, unless the log is quiet.
-    request: Option<(Method, String, Instant)>,
-    status: u16,
-    outcome: Outcome,
+fn printable(text: &str) -> String {
+    text.chars().take(MAX_CHARS).map(|c| if c.is_ascii_graphic() { c } else { '?' }).collect()
 }
 
-impl Line<'_> {
-    pub(crate) fn answered(&mut self, response: &Response<Body>) {
-        self.status = response.status().as_u16();
-        self.outcome = response.extensions().get().copied().unwrap_or(Outcome::Passed);
+struct Requested {
+    method: Method,
+    path: String,
+    start: Instant,
+    trace_id: Option<String>,
+    request_id: Option<String>,
+}
+
+/// A request's line. It is logged when dropped, so a request whose caller hangs up has one too.
+pub(crate) struct Line {
+    log: Arc<Log>,
+    /// `None` if the log is quiet.
+    request: Option<Requested>,
+    status: u16,
+    outcome: Outcome,
+    details: Details,
+    task_id: Option<String>,
+    /// The time until its answer began.
+    took: Option<Duration>,
+}
+
+impl Line {
+    /// A line of JSON waits for the first result of a send, which names its task.
+    pub(crate) async fn answered(
+        mut self,
+        mut response: Response<Body>,
+        limit: usize,
+    ) -> Response<Body> {
+        (self.status, self.outcome) = (response.status().as_u16(), Outcome::of(&response));
+        self.details = response.extensions_mut().remove().unwrap_or_default();
+        self.took = self.request.as_ref().map(|request| request.start.elapsed());
+        match response
+            .extensions_mut()
+            .remove()
+            .filter(|_| self.log.is_json && self.request.is_some())
+        {
+            Some(AboutTask(None)) => {
+                return Box::pin(results::edit(response, limit, Some(self))).await;
+            }
+            Some(AboutTask(named)) => self.task_id = named,
+            None => {}
+        }
+        response
     }
 }
 
-impl Drop for Line<'_> {
+impl Editor for Option<Line> {
+    fn wants(&self, _: &[u8]) -> bool {
+        self.is_some()
+    }
+
+    async fn edit(&mut self, result: &mut Json) -> bool {
+        if let Some(mut line) = self.take() {
+            line.task_id = task_id_of(result);
+        }
+        false
+    }
+}
+
+impl Drop for Line {
     fn drop(&mut self) {
-        let Self { log, request, status, outcome } = self;
+        let Self { log, request, status, outcome, details, task_id, took } = self;
         log.count(*outcome);
-        let Some((method, path, start)) = request else { return };
-        let now = humantime::format_rfc3339_millis(SystemTime::now());
-        let micros = start.elapsed().as_micros();
-        let (millis, fraction) = (micros / 1000, micros % 1000);
-        log.add(|text| {
-            _ = writeln!(text, "{now} {method} {path} {status} {millis}.{fraction:03}ms {outcome}");
-        });
+        let Some(Requested { method, path, start, trace_id, request_id }) = request else { return };
+        let (now, name) = (humantime::format_rfc3339_millis(SystemTime::now()), outcome.name());
+        let millis = took.unwrap_or_else(|| start.elapsed()).as_secs_f64() * 1000.0;
+        let line = if log.is_json {
+            let mut line = json!({
+                "timestamp": now.to_string(), "method": method.as_str(), "path": path, "status": status,
+                "ms": (millis * 1000.0).round() / 1000.0, "outcome": name,
+            });
+            let known = [
+                ("key", details.key.as_ref().map(ToString::to_string)),
+                ("differs_in", details.difference()),
+                ("trace_id", trace_id.take()),
+                ("request_id", request_id.take()),
+                ("task_id", task_id.as_deref().map(printable)),
+            ];
+            for (name, value) in
+                known.into_iter().filter_map(|(name, it)| Some((name, it?))).chain(outcome.field())
+            {
+                line[name] = value.into();
+            }
+            line.to_string()
+        } else {
+            let mut line = format!("{now} {method} {path} {status} {millis:.3}ms {name}");
+            line.extend(outcome.field().map(|(name, value)| format!(" {name}={value}")));
+            line.extend(details.difference().map(|parts| format!(" differs_in={parts:?}")));
+            line
+        };
+        log.add(|text| _ = writeln!(text, "{line}"));
     }
 }

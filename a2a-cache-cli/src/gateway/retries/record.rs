@@ -13,11 +13,22 @@ use serde_json::Value;
 
 use crate::gateway::auth::incoming::Incoming;
 
+const UNIQUE_ID_BYTES: usize = 16;
+
+/// A digest of the tenant, and of the credentials that a client keeps from one try to the next.
+fn credential(Incoming { headers, a2a, .. }: &Incoming) -> String {
+    let [authorization, api_key] = ["authorization", "x-api-key"]
+        .map(|name| headers.get(name).map(|it| it.join(", ")).unwrap_or_default());
+    hex_digest(&[&authorization, &api_key, a2a.tenant.as_deref().unwrap_or_default()])
+}
+
 /// What all the tries of one send have in common.
 pub(crate) struct SendId {
     /// A digest of the agent, the caller, and either the `Idempotency-Key` or the `messageId` and the content.
     pub key: Arc<str>,
     pub content: Box<str>,
+    /// A digest of all its caller's headers, unless that is in `key`.
+    pub caller: Option<Box<str>>,
 }
 
 impl SendId {
@@ -38,13 +49,21 @@ impl SendId {
             &unknown.to_string(),
             digits.unwrap_or_default(),
         ]);
+        // A new cookie or a counter of tries must not make a retry run. Any caller may pick a short id, though.
+        let is_unique = key.unwrap_or(message_id).len() >= UNIQUE_ID_BYTES;
+        let caller = if is_unique { &credential(incoming) } else { &*incoming.caller.id };
         let key = match key {
-            Some(key) => hex_digest(&[agent, &incoming.caller.id, key]),
+            Some(key) => hex_digest(&[agent, caller, key]),
             None if message_id.is_empty() => return Ok(None),
-            None => hex_digest(&[agent, &incoming.caller.id, message_id, &content]),
+            None => hex_digest(&[agent, caller, message_id, &content]),
         };
+        let caller = is_unique.then(|| hex_digest(&[&key, &incoming.caller.id])[..32].into());
         // With the key in it, the digest can't be matched against guesses of the content alone.
-        Ok(Some(Self { content: hex_digest(&[&key, &content])[..32].into(), key: key.into() }))
+        Ok(Some(Self {
+            content: hex_digest(&[&key, &content])[..32].into(),
+            key: key.into(),
+            caller,
+        }))
     }
 }
 
@@ -57,6 +76,8 @@ pub(crate) struct Record {
     /// Rises with each change.
     pub version: u32,
     pub content: Box<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Box<str>>,
     pub state: State,
     /// The agent's id for its task, once that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -81,6 +102,7 @@ impl Record {
             r#try: unique_id().into(),
             version: 0,
             content: id.content.clone(),
+            caller: id.caller.clone(),
             state,
             task_id: None,
         }

@@ -20,7 +20,8 @@ const BATCH: usize = 200;
 pub(crate) struct Retries {
     memory: Mutex<Memory>,
     pub(super) shared: Option<SharedRecords>,
-    cache: CacheManager,
+    /// That of the outcomes.
+    pub cache: CacheManager,
     pub(super) outcomes: Copies,
     /// How many sends ran without Redis saying that they were new.
     gaps: AtomicU64,

@@ -27,7 +27,7 @@ use crate::gateway::http::response_headers::OF_THE_BODY;
 use crate::gateway::pipeline::aliases::Aliases;
 use crate::gateway::pipeline::forward::pass_on;
 use crate::gateway::pipeline::writes::{self, Asked};
-use crate::gateway::report::log::{Outcome, with_outcome};
+use crate::gateway::report::outcome::{Outcome, Pass, with_outcome};
 
 const MAX_PAGE_BYTES: usize = 64 << 20;
 
@@ -126,7 +126,7 @@ impl HitTasks {
                     .unwrap_or_else(|failure| *failure);
             }
         }
-        pass_on(gateway, incoming).await
+        pass_on(gateway, incoming, Pass::AgentsTask).await
     }
 
     async fn merged(

@@ -15,13 +15,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use a2a_cache::CacheManager;
 use a2a_cache::command::util::{Unpoison, millis};
 use a2a_cache::exchange::copies::{Copies, Exchange};
 use a2a_cache::exchange::json::Json;
 use a2a_cache::exchange::marker::HIT_MARKER;
 use a2a_cache::exchange::recording::MessageContent;
 use a2a_cache::exchange::send::Replay;
+use a2a_cache::{CacheManager, Mode};
 use axum::body::Body;
 use axum::http::Response;
 use futures_util::FutureExt;
@@ -41,15 +41,18 @@ const ARRIVAL: Duration = Duration::from_millis(500);
 pub(super) struct HitTasks {
     memory: Mutex<Memory>,
     shared: Option<SharedTasks>,
-    copies: Copies,
+    /// `None` if nothing can purge an answer.
+    copies: Option<Copies>,
 }
 
 impl HitTasks {
-    pub(super) fn new(cache: &CacheManager, agent: &str) -> Self {
+    pub(super) fn new(cache: &CacheManager, agent: &str, can_be_purged: bool) -> Self {
         Self {
             memory: Mutex::default(),
             shared: SharedTasks::of(cache, agent),
-            copies: Copies::new(cache, agent, 2 * LIFE),
+            // A test's recordings get no company.
+            copies: (can_be_purged && cache.mode() == Mode::Normal)
+                .then(|| Copies::new(cache, agent, 2 * LIFE)),
         }
     }
 
@@ -100,8 +103,9 @@ impl HitTasks {
             return Some(Answer::for_one_reply(exchange).into());
         }
         let mut answer = Answer::new(exchange, replay.key());
-        answer.validity =
-            Box::pin(self.copies.keep(&answer.digest, &answer.exchange, replay)).await;
+        if let Some(copies) = &self.copies {
+            answer.validity = Box::pin(copies.keep(&answer.digest, &answer.exchange, replay)).await;
+        }
         Some(self.memory.lock().unpoison().share(answer, entry))
     }
 
@@ -172,9 +176,9 @@ impl HitTasks {
 
     async fn stored_answer(&self, shared: &SharedTasks, record: &Record) -> Option<Arc<Answer>> {
         match record.state {
-            State::Answered => {
-                Box::pin(self.copies.load(&record.answer)).await.map(Answer::for_one_reply)
-            }
+            State::Answered => Box::pin(self.copies.as_ref()?.find(&record.answer))
+                .await
+                .map(Answer::for_one_reply),
             State::AnsweredInFormat1 => {
                 Answer::from_format_1(&shared.answer_in_format_1(&record.answer).await?)
             }

@@ -50,7 +50,7 @@ pub(in crate::gateway) async fn answer(
         _ => request.refusal(&A2AError::unsupported_operation("the task has ended")),
     };
     if let Some(answer) = &task.answer {
-        response_headers::repeat_for_task(answer.recording(), response.headers_mut());
+        response_headers::repeat_lasting(&answer.recording().headers, response.headers_mut());
     }
     Some(response)
 }

@@ -11,7 +11,7 @@ use crate::exchange::marker::HIT_MARKER;
 /// The fields of an update that say where it belongs, and are not the task's.
 const ADDRESS: [&str; 4] = ["taskId", "contextId", "kind", "final"];
 /// Metadata in which ADK and kagent give the ids of their own events.
-const RUN_IDS: [&str; 4] =
+pub const RUN_IDS: [&str; 4] =
     ["adk_event_id", "adk_invocation_id", "kagent_event_id", "kagent_invocation_id"];
 
 struct Fold {

@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::blanks::{Filling, MessageContent};
-pub use self::fold::fold;
+pub use self::fold::{RUN_IDS, fold};
 pub use self::ids::Unkeyed;
 pub use self::recorder::Recorder;
 pub use self::stored::Stored;

@@ -29,7 +29,9 @@ use crate::exchange::audience::{HeaderRules, Sharing};
 use crate::exchange::content::{Content, involves_a_task};
 use crate::exchange::directive::Directive;
 pub use crate::exchange::headers::IGNORED_HEADERS;
+use crate::exchange::ignored::IgnoredMetadata;
 use crate::exchange::send::count_bypass;
+use crate::exchange::varying::Varying;
 use crate::manager::CacheManager;
 use crate::policy::{MissCause, Tags, Ttl};
 
@@ -62,7 +64,8 @@ impl CachedExecutor {
             ttl: None,
             tags: Vec::new(),
             headers: HeaderRules::default(),
-            varying: Arc::default(),
+            ignored_metadata: IgnoredMetadata::default(),
+            varying: Varying::new(["`ignore_headers`", "`ignore_metadata`"]).into(),
             requests: ByTask::default(),
             wanted: None,
             obeys_cache_control: true,
@@ -118,6 +121,12 @@ impl CachedExecutor {
     pub fn ignore_headers(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let names = names.into_iter().map(|name| name.as_ref().to_ascii_lowercase());
         self.with(|settings| settings.headers.ignored.extend(names))
+    }
+
+    /// Leaves fields of the message's and the request's metadata out of the key, by paths such as
+    /// `trace.sentAt`. A run that may be stored does not see them.
+    pub fn ignore_metadata(self, paths: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|settings| settings.ignored_metadata.0.extend(paths.into_iter().map(Into::into)))
     }
 
     /// Keys on the caller that a [`Replica`](super::Replica) identified, in place of its credential, so
@@ -192,6 +201,8 @@ impl Settings {
         if cache.components.settings.disabled {
             return Err(MissCause::Disabled);
         }
+        let shown = (!self.ignored_metadata.0.is_empty()).then(|| self.without_ignored(context));
+        let context = shown.as_ref().unwrap_or(context);
         let stats = || cache.components.agents.get(&self.agent);
         let is_bypassed = directive == Directive::Bypass || Context::current().bypass;
         let Some(message) = context.message.as_ref().filter(|_| !is_bypassed) else {

@@ -25,6 +25,7 @@ use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::{Dialect, MessageContent, Recorder, Recording};
 use crate::exchange::send::{self, Found, SendLookup, SendRun, Sender};
 use crate::exchange::terms::Terms;
+use crate::exchange::varying::Outline;
 use crate::policy::NotStorable;
 use crate::server::events::{copy_context, ends_stream};
 use crate::util::clock::millis;
@@ -217,7 +218,7 @@ impl Relay {
         recorder.assume_ids(&context.task_id, &context.context_id)?;
         let terms = Terms {
             unkeyed: &self.request.unkeyed(),
-            message: &MessageContent::of(Json::of(self.request.message())),
+            message: &MessageContent::of(Json::of(&settings.without_ignored(context).message)),
             says_hit: true,
             allowed,
             usual_ttl,
@@ -225,7 +226,11 @@ impl Relay {
             knows_expiry: is_set_by_run,
         };
         let (mut recording, ttl) = terms.apply(recorder, &run.run, cache)?;
-        settings.varying.missed(&settings.agent, content, &self.request.audience());
+        settings.varying.ran(
+            &settings.agent,
+            Outline::new(content, &self.request.audience(), ()),
+            (),
+        );
         if !cache.mode().must_store() {
             if let Some(outer) = outer {
                 let left = (is_set_by_run || settings.ttl.is_some()).then(|| ttl.duration());

@@ -19,7 +19,6 @@ use crate::exchange::send::{KeyWriter, Replay, SendCall, Sender, WayIn};
 use crate::exchange::writes::callers_tag;
 use crate::manager::CacheManager;
 use crate::policy::Ttl;
-use crate::server::events::copy_context;
 
 pub(super) struct Request {
     pub settings: Arc<Settings>,
@@ -65,7 +64,7 @@ impl Request {
         ExecutorContext {
             service_params: rules.shown(&self.context.service_params, self.caller()),
             user: self.shown_user().cloned(),
-            ..copy_context(&self.context)
+            ..self.settings.without_ignored(&self.context)
         }
     }
 

@@ -10,10 +10,12 @@ use futures_util::future::BoxFuture;
 use super::by_task::ByTask;
 use super::control::Cancellation;
 use crate::exchange::audience::{HeaderRules, Sharing};
-use crate::exchange::varying::VaryingHeaders;
+use crate::exchange::ignored::IgnoredMetadata;
+use crate::exchange::varying::Varying;
 use crate::exchange::writes::Reach;
 use crate::manager::CacheManager;
 use crate::policy::Ttl;
+use crate::server::events::copy_context;
 use crate::util::digest::hex_digest;
 
 pub(super) type Remember =
@@ -33,7 +35,8 @@ pub(super) struct Settings {
     pub ttl: Option<Ttl>,
     pub tags: Vec<String>,
     pub headers: HeaderRules,
-    pub varying: Arc<VaryingHeaders>,
+    pub ignored_metadata: IgnoredMetadata,
+    pub varying: Arc<Varying<()>>,
     /// The requests that are waiting or running.
     pub requests: ByTask<Cancellation>,
     pub wanted: Option<Arc<Predicate>>,
@@ -48,6 +51,16 @@ impl Settings {
             || self.headers.of_callers().audience(&context.service_params, user).digest();
         (self.headers.sharing != Sharing::Public)
             .then(|| hex_digest(&[&audience(), tenant.unwrap_or_default()]))
+    }
+
+    /// A copy of `context` without the metadata that is ignored.
+    pub(super) fn without_ignored(&self, context: &ExecutorContext) -> ExecutorContext {
+        let mut context = copy_context(context);
+        let history =
+            context.stored_task.iter_mut().flat_map(|task| task.history.iter_mut().flatten());
+        let messages = history.chain(&mut context.message).map(|message| &mut message.metadata);
+        messages.chain([&mut context.metadata]).for_each(|it| self.ignored_metadata.remove_in(it));
+        context
     }
 
     pub(super) fn reach(&self, context: &ExecutorContext) -> Reach {

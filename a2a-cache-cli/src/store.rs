@@ -5,22 +5,43 @@ use std::io::{IsTerminal, stderr};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use a2a_cache::backend::{DirBackend, RedisBackend, Slot};
+use a2a_cache::backend::{BackendError, DirBackend, RedisBackend, Slot};
 use a2a_cache::command::store::{BackendUrl, Inventory, Record, inspect_disk};
 use a2a_cache::command::util::unix_millis;
 use a2a_cache::{CacheKey, Target};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::Failure;
-
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PROGRESS_STEP: usize = 5000;
 
-pub(super) struct Store(pub Box<dyn Inventory>);
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("give a redis://, disk:// or dir:// URL, with --url or in A2A_CACHE_URL")]
+    NoBackend,
+    #[error("there is no file at {0}")]
+    NoFile(String),
+    #[error("there is no folder at {0}")]
+    NoFolder(String),
+    #[error(transparent)]
+    Url(#[from] a2a_cache::Error),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}
+
+/// The one agent whose answers `target` names.
+pub(crate) fn agent_of(target: &Target) -> Option<&str> {
+    match target {
+        Target::Key(key) => Some(key.agent()),
+        Target::Agent(agent) => Some(agent),
+        Target::Tag(_) | Target::All => None,
+    }
+}
+
+pub(crate) struct Store(pub Box<dyn Inventory>);
 
 #[derive(Serialize)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     pub key: String,
     pub bytes: usize,
     readable: bool,
@@ -30,7 +51,7 @@ pub(super) struct Listing {
 }
 
 #[derive(Serialize)]
-pub(super) struct Details {
+pub(crate) struct Details {
     /// `None` for a recording, which has no time.
     pub age_seconds: Option<u64>,
     /// `None` for an entry that never expires.
@@ -64,15 +85,15 @@ impl Drop for ProgressLine {
 }
 
 impl Store {
-    pub(super) fn open(url: &str) -> Result<Self, Failure> {
+    pub(crate) fn open(url: &str) -> Result<Self, StoreError> {
         Ok(Self(match BackendUrl::parse(url)? {
-            BackendUrl::Memory | BackendUrl::Off => return Err(Failure::NoBackend),
+            BackendUrl::Memory | BackendUrl::Off => return Err(StoreError::NoBackend),
             // Opening it would create it, and a mistyped path would read as an empty cache.
             BackendUrl::Disk(path) if !Path::new(path).exists() => {
-                return Err(Failure::NoFile(path.to_owned()));
+                return Err(StoreError::NoFile(path.to_owned()));
             }
             BackendUrl::Dir(path) if !Path::new(path).is_dir() => {
-                return Err(Failure::NoFolder(path.to_owned()));
+                return Err(StoreError::NoFolder(path.to_owned()));
             }
             BackendUrl::Dir(path) => Box::new(DirBackend::new(path)),
             BackendUrl::Disk(path) => Box::new(inspect_disk(path)),
@@ -80,7 +101,11 @@ impl Store {
         }))
     }
 
-    pub(super) fn read(&self, namespace: &str, key: CacheKey) -> Result<Option<Listing>, Failure> {
+    pub(crate) fn read(
+        &self,
+        namespace: &str,
+        key: CacheKey,
+    ) -> Result<Option<Listing>, StoreError> {
         let slot = Slot::new(namespace, key, Vec::<String>::new());
         let Some(entry) = self.0.get(&slot)? else { return Ok(None) };
         let details = Record::inspect(&entry).map(|record| {
@@ -102,12 +127,12 @@ impl Store {
 
     /// Visits the valid entries of `target` in order, with their namespace and agent but no value.
     /// One key is looked up in its `namespace`, without a scan.
-    pub(super) fn each(
+    pub(crate) fn each(
         &self,
         namespace: Option<&str>,
         target: &Target,
         mut visit: impl FnMut(&str, &str, Listing),
-    ) -> Result<(), Failure> {
+    ) -> Result<(), StoreError> {
         let (mut keys, _progress) = (BTreeMap::new(), ProgressLine);
         let mut add = |namespace, key: CacheKey| {
             if !matches!(target, Target::Agent(agent) if agent != key.agent()) {
