@@ -1,17 +1,18 @@
 //! The options inside `#[a2a_cached(…)]`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream, Parser};
+use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parenthesized, token};
 
 use crate::duration::{self, Length, Ttl};
 
 /// Every option, with the example that its error messages show.
-const USAGE: [(&str, &str); 14] = [
+const USAGE: [(&str, &str); 19] = [
     ("agent_id", r#"agent_id = "planner""#),
     ("ttl", r#"ttl = "10m""#),
     ("skip", "skip(self, llm)"),
@@ -23,8 +24,13 @@ const USAGE: [(&str, &str); 14] = [
     ("cache", "cache = self.cache"),
     ("stale_if_error", r#"stale_if_error = "1h""#),
     ("stale_while_revalidate", r#"stale_while_revalidate = "1m""#),
+    ("detach", "detach"),
+    ("refresh_ahead", r#"refresh_ahead = "1m""#),
+    ("soft_timeout", r#"soft_timeout = "200ms""#),
     ("stream", "stream"),
+    ("complete_if", "complete_if = |item| item.is_last()"),
     ("each", "each = texts"),
+    ("chunk", "chunk = 100"),
     ("crate", "crate = path::to::a2a_cache"),
 ];
 
@@ -41,22 +47,28 @@ pub(crate) struct Options {
     pub cache: Option<Expr>,
     pub stale_if_error: Option<Length>,
     pub stale_while_revalidate: Option<Length>,
+    pub detach: bool,
+    pub refresh_ahead: Option<Length>,
+    pub soft_timeout: Option<Length>,
     pub stream: bool,
+    pub complete_if: Option<Expr>,
     pub each: Option<Ident>,
+    pub chunk: Option<Expr>,
+    /// Where each option that was given is written.
+    pub spans: BTreeMap<&'static str, Span>,
     pub krate: Option<Path>,
 }
 
 impl Options {
     pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
         let mut options = Self::default();
-        let mut seen = BTreeSet::new();
         let parser = syn::meta::parser(|meta| {
             let Some(&(name, usage)) = USAGE.iter().find(|(name, _)| meta.path.is_ident(name))
             else {
                 let names = USAGE.map(|(name, _)| format!("`{name}`")).join(", ");
                 return Err(meta.error(format!("unknown option; write one of {names}")));
             };
-            if !seen.insert(name) {
+            if options.spans.insert(name, meta.path.span()).is_some() {
                 return Err(meta.error(format!("`{name}` is given twice; write it once")));
             }
             options.set(name, &Value { meta, usage })
@@ -78,6 +90,11 @@ impl Options {
             "cache" => self.cache = Some(value.non_literal()?),
             "stale_if_error" => self.stale_if_error = Some(value.stale_window()?),
             "stale_while_revalidate" => self.stale_while_revalidate = Some(value.stale_window()?),
+            "detach" => self.detach = value.flag()?,
+            "refresh_ahead" => self.refresh_ahead = Some(value.stale_window()?),
+            "soft_timeout" => self.soft_timeout = Some(value.stale_window()?),
+            "complete_if" => self.complete_if = Some(value.non_literal()?),
+            "chunk" => self.chunk = Some(value.expr()?),
             "stream" => self.stream = value.flag()?,
             "each" => self.each = Some(value.name()?),
             _ => self.krate = Some(value.path()?),

@@ -4,7 +4,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Block, Error, Expr, FnArg, GenericArgument, Pat, PathArguments, Result, Type};
 
-use crate::argument::{Argument, ungrouped};
+use crate::argument::{Argument, Variable, ungrouped};
 use crate::ast::{Handler, Style};
 use crate::attr::Options;
 use crate::expand::{Expansion, error_span, private_ident, private_ident_at};
@@ -110,11 +110,30 @@ impl Expansion<'_> {
             use #runtime::{PanicsOnWrongLength as _, ReturnsWrongLength as _};
             (&::core::marker::PhantomData::<#output>).a2a_wrong_length()
         });
-        let run = match self.handler.style {
-            Style::Sync => quote!(#batch.run(#wrong_length, move |#missing| { #body })),
-            Style::Async | Style::AsyncBlock => {
-                quote!(#batch.arun(#wrong_length, move |#missing| async move { #body }).await)
-            }
+        let (name, items) = (each.name, private_ident("__items"));
+        let [enumerate, take] = if each.form == Form::Vec {
+            [
+                quote!(let mut #items = ::core::iter::IntoIterator::into_iter(#name).enumerate();),
+                quote!(#[allow(unused_mut, unused_variables)] let mut #name = #missing.take(&mut #items);),
+            ]
+        } else {
+            <[TokenStream; 2]>::default()
+        };
+        let is_sync = self.handler.style == Style::Sync;
+        let body = if is_sync { body } else { quote!(async move { #body }) };
+        let body = if self.options.chunk.is_none() {
+            quote!(#runtime::at_most_once(move |#missing| { #take #body }))
+        } else {
+            let copies = self.owned().filter(|(_, it)| it.name != *name).map(|(cfg, Variable { name, .. })| {
+                    let runtime = self.runtime_at(name);
+                    quote_spanned!(error_span(name)=> #(#cfg)* #[allow(unused_mut)] let mut #name = #runtime::for_chunk(&#name);)
+                });
+            quote!(move |#missing| { #take #(#copies)* #body })
+        };
+        let run = if is_sync {
+            quote!(#enumerate #batch.run(#wrong_length, #body))
+        } else {
+            quote!(#enumerate #batch.arun(#wrong_length, #body).await)
         };
         quote! {
             #drop_order
@@ -144,6 +163,10 @@ impl Expansion<'_> {
             let batch = private_ident_at("__batch", predicate);
             quote_spanned!(error_span(predicate)=> #batch.cache_if(#predicate);)
         });
+        let chunk = options.chunk.as_ref().map(|size| {
+            let batch = private_ident_at("__batch", size);
+            quote_spanned!(error_span(size)=> #batch.chunk(::core::num::NonZeroUsize::new(#size).expect("`chunk` must be above zero"));)
+        });
         let borrow = (each.form == Form::Vec).then(|| quote_spanned!(error_span(name)=> &));
         let items = quote_spanned!(error_span(name)=> #at_name::ItemList::items(#borrow #name));
         let one = if each.holds_references { quote!(&**#item) } else { quote!(#item) };
@@ -152,6 +175,7 @@ impl Expansion<'_> {
             #unpack
             let mut #batch = #runtime::Batch::new(#shape);
             #cache_if
+            #chunk
             let #common = |#key: &mut #runtime::KeyWriter| { #key.push(&#position); #others #shared };
             let #common = #runtime::CommonParts::new(&#common);
             for #item in #items {
@@ -163,13 +187,13 @@ impl Expansion<'_> {
         }
     }
 
-    /// Declares the argument again, with only the missing items.
+    /// Declares a borrowed argument again, with only the missing items.
     fn narrow(&self, each: &Each<'_>) -> TokenStream {
         let (name, runtime) = (each.name, self.runtime_at(each.name));
         let (missing, kept) = (private_ident("__missing"), private_ident("__kept"));
         let clones = quote_spanned!(error_span(name)=> #runtime::clone_missing(#name, #missing));
         let (kept_items, argument) = match each.form {
-            Form::Vec => (quote!(#missing.keep(#name)), quote!(#kept)),
+            Form::Vec => return TokenStream::new(),
             Form::BorrowedVec => (clones, quote!(&#kept)),
             Form::Slice => (clones, quote!(#kept.as_slice())),
         };

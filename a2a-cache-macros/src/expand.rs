@@ -158,12 +158,19 @@ impl Expansion<'_> {
         let stale_if_error = self.stale_window(self.options.stale_if_error.as_ref());
         let stale_while_revalidate =
             self.stale_window(self.options.stale_while_revalidate.as_ref());
+        let [refresh_ahead, soft_timeout] =
+            [&self.options.refresh_ahead, &self.options.soft_timeout].map(|length| {
+                let length = length.as_ref().map(|length| self.stale_window(Some(length)));
+                length.map_or(quote!(None), |length| quote!(Some(#length)))
+            });
         let runtime = self.runtime();
         quote!(&const {
             #runtime::ExpiryPolicy {
                 ttl: ::core::option::Option::#ttl,
                 stale_if_error: #stale_if_error,
                 stale_while_revalidate: #stale_while_revalidate,
+                refresh_ahead: ::core::option::Option::#refresh_ahead,
+                soft_timeout: ::core::option::Option::#soft_timeout,
             }
         })
     }
@@ -286,7 +293,7 @@ impl Expansion<'_> {
             .collect()
     }
 
-    fn owned(&self) -> impl DoubleEndedIterator<Item = (&[syn::Attribute], &Variable)> {
+    pub(crate) fn owned(&self) -> impl DoubleEndedIterator<Item = (&[syn::Attribute], &Variable)> {
         let arguments = self.handler.arguments.iter();
         arguments.flat_map(|a| a.owned.iter().map(|variable| (a.cfg.as_slice(), variable)))
     }
@@ -341,7 +348,11 @@ impl Expansion<'_> {
 
     pub(super) fn run(&self, body: &Block) -> TokenStream {
         let (miss, body) = (private_ident("__miss"), self.body(&TokenStream::new(), body));
+        let runtime = self.runtime();
         match self.handler.style {
+            _ if self.options.detach => {
+                quote!(#runtime::with_tokio!(#miss.detach(async move { #body }).await))
+            }
             Style::Sync => quote!(#miss.run(move || { #body })),
             Style::Async | Style::AsyncBlock => quote!(#miss.arun(async move { #body }).await),
         }

@@ -10,14 +10,15 @@ use syn::{Block, Expr, Item, ItemFn, Pat, Stmt, Token, Type, UseGroup};
 
 use crate::attr::Options;
 
-/// Hashes the signature, the body, and the options `skip`, `key`, `tags` and `cache_if`. The result
+/// Hashes the signature, the body, and the options `skip`, `key`, `tags`, `cache_if` and `complete_if`. The result
 /// is part of every key, so a change to how it is computed loses all stored answers.
 pub(crate) fn of(item: &ItemFn, options: &Options) -> String {
     let (mut signature, mut body) = (item.sig.clone(), item.block.clone());
     Normalize.visit_signature_mut(&mut signature);
     Normalize.visit_block_mut(&mut body);
-    let [key, tags, cache_if] =
-        [options.key.as_slice(), &options.tags, options.cache_if.as_slice()].map(|exprs| {
+    let predicates: Vec<_> = options.cache_if.iter().chain(&options.complete_if).cloned().collect();
+    let [key, tags, predicates] =
+        [options.key.as_slice(), &options.tags, &predicates].map(|exprs| {
             let exprs = exprs.iter().cloned().map(|mut expr| {
                 Normalize.visit_expr_mut(&mut expr);
                 expr
@@ -25,7 +26,7 @@ pub(crate) fn of(item: &ItemFn, options: &Options) -> String {
             quote!([#(#exprs),*])
         });
     let skip = &options.skip;
-    let text = canonical_text(&quote!(#signature #body [#(#skip)*] #key #tags #cache_if));
+    let text = canonical_text(&quote!(#signature #body [#(#skip)*] #key #tags #predicates));
     format!("{:032x}", fnv1a(&text))
 }
 

@@ -1,7 +1,7 @@
 //! Misuse that can be seen from the tokens alone. The runtime's trait bounds report the rest.
 
 use syn::visit_mut::VisitMut;
-use syn::{Error, Expr, ExprPath, Ident, Result, Type};
+use syn::{Error, Expr, ExprPath, FnArg, Ident, Result, Type};
 
 use crate::ast::{self, Handler, Style};
 use crate::attr::{Options, bare_name};
@@ -15,10 +15,16 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
     check_names(handler, options)?;
     check_constants(handler, options)?;
     check_future(handler)?;
-    if let Some(each) = options.each.as_ref().filter(|_| options.stream) {
-        return Err(Error::new(
-            each.span(),
-            "a batch can't be a stream; remove `each` or `stream`",
+    check_combination(options)?;
+    if options.detach {
+        check_owned(handler, options)?;
+    }
+    if let Some(receiver) = handler.item.sig.receiver().filter(|_| options.chunk.is_some())
+        && !handler.arguments[0].is_borrowed
+    {
+        return Err(Error::new_spanned(
+            receiver,
+            "with `chunk` the body runs several times; take `&self`",
         ));
     }
     if options.stream {
@@ -30,6 +36,63 @@ pub(crate) fn check(handler: &Handler, options: &Options) -> Result<()> {
         return Err(Error::new_spanned(&handler.output, message));
     }
     check_output(&handler.output)
+}
+
+fn check_combination(options: &Options) -> Result<()> {
+    let has = |name| options.spans.contains_key(name);
+    let has_stale = has("stale_if_error") || has("stale_while_revalidate");
+    for (option, is_wrong, message) in [
+        ("each", has("stream"), "a batch can't be a stream; remove `each` or `stream`"),
+        (
+            "detach",
+            has("stream") || has("each"),
+            "a stream or a batch can't be detached; remove `detach`",
+        ),
+        (
+            "refresh_ahead",
+            !has("detach"),
+            "`refresh_ahead` renews an answer in the background; add `detach`",
+        ),
+        (
+            "soft_timeout",
+            !has("detach"),
+            "after `soft_timeout` the run goes on in the background; add `detach`",
+        ),
+        (
+            "soft_timeout",
+            !has_stale,
+            r#"`soft_timeout` returns a stale answer; keep one with `stale_if_error = "1h"`"#,
+        ),
+        ("complete_if", !has("stream"), "`complete_if` ends a stream; add `stream`"),
+        ("chunk", !has("each"), "`chunk` divides a batch; add `each`, as in `each = texts`"),
+    ] {
+        if let Some(span) = options.spans.get(option).filter(|_| is_wrong) {
+            return Err(Error::new(*span, message));
+        }
+    }
+    Ok(())
+}
+
+fn check_owned(handler: &Handler, options: &Options) -> Result<()> {
+    if handler.style == Style::Sync {
+        return Err(Error::new(
+            options.spans["detach"],
+            "`detach` runs the handler as a task; write `async fn`",
+        ));
+    }
+    for (input, argument) in handler.item.sig.inputs.iter().zip(&handler.arguments) {
+        let advice = match input {
+            FnArg::Receiver(_) if argument.is_borrowed => "take `self: Arc<Self>`",
+            FnArg::Typed(typed) if stream::borrows(&typed.ty) => {
+                "take an owned type, such as `String` for `&str`, or an `Arc`"
+            }
+            _ => continue,
+        };
+        let message =
+            format!("with `detach` the run may outlive its caller, so it can't borrow; {advice}");
+        return Err(Error::new_spanned(input, message));
+    }
+    Ok(())
 }
 
 fn check_names(handler: &Handler, options: &Options) -> Result<()> {
@@ -77,6 +140,8 @@ fn check_constants(handler: &Handler, options: &Options) -> Result<()> {
         ("ttl", constant(ttl), "call `a2a_cache::CachedRun::current().ttl(…)` in the body"),
         ("stale_if_error", constant(options.stale_if_error.as_ref()), adapter),
         ("stale_while_revalidate", constant(options.stale_while_revalidate.as_ref()), adapter),
+        ("refresh_ahead", constant(options.refresh_ahead.as_ref()), "write a duration"),
+        ("soft_timeout", constant(options.soft_timeout.as_ref()), "write a duration"),
         ("agent_id", options.agent_id.as_ref(), adapter),
         ("version", options.version.as_ref(), in_key),
     ] {

@@ -95,6 +95,11 @@ mod value;
 /// | `cache = self.cache` | The [`CacheManager`] to use. | the current one |
 /// | `stale_if_error = "1h"` | How long past its TTL an answer may stand in for an `Err`. | |
 /// | `stale_while_revalidate = "1m"` | How long past its TTL an answer is served while one caller recomputes it. | |
+/// | `detach` | Runs an async handler as a task, which goes on if its callers leave. It needs owned arguments, and the feature `tokio`. | |
+/// | `refresh_ahead = "1m"` | With `detach`, renews an answer that is asked for this shortly before it expires. | |
+/// | `soft_timeout = "200ms"` | With `detach`, how long a call waits for a run before it takes a stale answer. | |
+/// | `complete_if = predicate` | With `stream`, ends the run at the first item whose value it accepts. | |
+/// | `chunk = 100` | With `each`, gives the body this many items at a time. | all |
 /// | `stream` | Caches the items of the stream that the handler returns. `cache_if` gets a `Vec` of their values. | |
 /// | `each = texts` | Caches each item of this `Vec` or slice apart, and gives the body only the missing ones. The body returns a `Vec` with a result for each, or else it is a [`WrongLength`]. `cache_if` gets one result, and in `key` and `tags` the name is of one item. | |
 /// | `crate = path` | The path to this crate, if renamed. | `::a2a_cache` |

@@ -29,6 +29,7 @@ mod memory;
 mod mistakes;
 mod modes;
 mod nesting;
+mod paid_work;
 mod predicates;
 mod results;
 mod spending;

@@ -102,6 +102,25 @@ async fn a_later_turn_is_neither_served_nor_stored() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_conversation_from_before_the_gateway_began_is_not_shared() {
+    let (_parrot, [earlier, later]) = start(None).await;
+    let context = say("1234", &Value::Null).send(&earlier).await.task()["contextId"].take();
+    assert_eq!(say("which", &context).send(&later).await.text(), "[1234][which]");
+    assert_eq!(say("which", &Value::Null).send(&later).await.text(), "[which]");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_that_fails_is_told_again() {
+    let (parrot, [gateway, _]) = start(None).await;
+    for method in [BLOCKING, STREAM] {
+        let context = begin_with_a_hit(&gateway, || Value::Null).await;
+        say("fail", &context).send_as(&gateway, method).await;
+        parrot.memory.lock().unwrap().clear();
+        assert_eq!(say("which", &context).send(&gateway).await.text(), format!("{TOLD}which]"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_start_that_is_gone_or_another_callers_is_an_error_and_no_run() {
     let redis = Redis::start();
     let ((parrot, [gateway, _]), (_, [stranger, _])) =

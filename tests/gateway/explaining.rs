@@ -148,7 +148,9 @@ async fn a_dry_run_names_only_the_flags_that_would_have_gained() {
         order("ann", "which").with("contextId", &context).send(&remembering).await;
     }
     assert!(
-        reports(&remembering, &["--conversational"]).await.contains("Do not cache later turns")
+        reports(&remembering, &["--conversational"])
+            .await
+            .contains("later turns must go on running")
     );
 
     let (mut shop, write) = (gateway(&Shop::start().await.1, &[]), order("ann", "write 7"));
@@ -156,7 +158,8 @@ async fn a_dry_run_names_only_the_flags_that_would_have_gained() {
     let text = reports(&shop, &["--safe-retries"]).await;
     shop.stop();
     assert!(
-        text.contains("2 runs said that they wrote") && shop.output().contains(&text),
+        text.contains("2 runs, retries included, said that they wrote")
+            && shop.output().contains(&text),
         "{text}"
     );
 

@@ -125,6 +125,17 @@ async fn when_the_agent_samples_each_later_turn_belongs_to_the_answers_that_are_
 }
 
 /// Cancels a task whose stream is open, polls another, and refers to that from a new conversation.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_context_outlasts_a_token_and_not_a_recording() {
+    let (agent, folder) = (serve_agent(Parrot::default()).await, tempfile::tempdir().unwrap());
+    for colour in ["red", "blue"] {
+        let (gateway, context) = (start(folder.path(), Some(&agent), &[]), json!("fixed"));
+        order("old-token", colour).with("contextId", &context).send(&gateway).await;
+        let next = order("new-token", "which").with("contextId", &context).send(&gateway).await;
+        assert_eq!(next.text(), format!("[{colour}][which]"));
+    }
+}
+
 async fn cancel_poll_and_refer(gateway: &Gateway, last_word: &str) -> [String; 4] {
     let slow = order(TOKEN, "slow");
     let mut open = slow.call(&gateway.url, STREAM, &slow.params).send().await.unwrap();

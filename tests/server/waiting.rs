@@ -52,6 +52,30 @@ async fn a_hundred_requests_over_two_replicas_run_once_and_the_waiting_see_work(
     assert_eq!((ids.len(), runs.count()), (100, 1));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_joins_a_run_gets_the_text_so_far_and_then_the_rest() {
+    let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
+    let (handler, mut streams) = (sdk(cached(gated(&runs, &gate, |_| {}))), Vec::new());
+    for _ in 0..3 {
+        let mut events = handler.send_streaming_message(who, from(say("hi"))).await.unwrap();
+        let id = a2a_cache_tests::unless_it_hangs(async {
+            loop {
+                if let StreamResponse::ArtifactUpdate(it) = events.next().await.unwrap().unwrap() {
+                    assert_eq!(it.artifact.parts[0].as_text(), Some("one"));
+                    break it.task_id;
+                }
+            }
+        });
+        streams.push((id.await, events));
+    }
+    gate.open();
+    for (id, events) in streams {
+        events.count().await;
+        assert_eq!(text(&handler.get_task(who, from(json!({"id": id}))).await.unwrap()), "one two");
+    }
+    assert_eq!(runs.count(), 1);
+}
+
 async fn cancelling_one_spares_the_others<H: RequestHandler>(make: impl Fn(CachedExecutor) -> H) {
     // The first request leads. If it is canceled, one other takes over, and the rest wait for that.
     for (canceled, expected_runs) in [(0, 2), (1, 1)] {

@@ -15,13 +15,14 @@ pub(crate) enum Fault {
     Pause,
     Distance,
     Eviction,
+    Flush,
 }
 
 impl Fault {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Restart, Self::Freeze, Self::Pause, Self::Distance, Self::Eviction];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Restart, Self::Freeze, Self::Pause, Self::Distance, Self::Eviction, Self::Flush];
 
-    /// Returns when the fault is over, with its span if it was an outage. Distance and eviction are
+    /// Returns when the fault is over, with its span if it was an outage. Distance, eviction and a flush are
     /// not outages, so the checker makes no allowance for them.
     pub(crate) fn inflict(self, redis: &mut Redis, proxy: &Proxy, rng: &mut Rng) -> Option<Span> {
         let (began, mut millis) = (now(), |range| Duration::from_millis(rng.u64(range)));
@@ -49,6 +50,10 @@ impl Fault {
             }
             Self::Eviction => {
                 evict(redis, rng);
+                return None;
+            }
+            Self::Flush => {
+                redis.run("FLUSHALL");
                 return None;
             }
         }

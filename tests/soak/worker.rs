@@ -60,6 +60,13 @@ async fn answer_later(question: Question, _caller: Option<u8>) -> Answer {
     finish_run(question, began)
 }
 
+#[a2a_cached(agent_id = "async", detach, tags(question.doc.to_string()))]
+async fn answer_detached(question: Question) -> Answer {
+    let began = now();
+    tokio::time::sleep(RUN_TIME).await;
+    finish_run(question, began)
+}
+
 #[a2a_cached]
 async fn never() {
     std::future::pending::<()>().await;
@@ -107,7 +114,10 @@ impl Worker {
     fn call_plain(&self, question: Question, rng: &mut Rng) {
         // A short run must meet the planted refresh, so it comes far more often than a real one.
         let kind = if self.is_faulty && rng.u8(..5) == 0 { 0 } else { rng.u8(..100) };
-        let later = || answer_later(question, (!self.is_faulty).then_some(question.caller));
+        let later = async || match question.caller {
+            2 => answer_detached(question).await,
+            caller => answer_later(question, (!self.is_faulty).then_some(caller)).await,
+        };
         let began = now();
         let answered = match (question.handler == Handler::Async, kind) {
             (false, 0) if !self.is_faulty => Some(refresh(|| answer(question))),

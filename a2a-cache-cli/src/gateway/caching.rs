@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use a2a_cache::exchange::audience::{HeaderRules, Sharing};
 use a2a_cache::exchange::ignored::IgnoredMetadata;
+use a2a_cache::exchange::joining::Joinable;
 use a2a_cache::exchange::varying::Varying;
 use a2a_cache::{CacheBuilder, Ttl};
 use tokio::sync::Semaphore;
@@ -54,7 +55,7 @@ pub(crate) struct CachingOptions {
     /// Takes no notice of callers' `A2A-Cache-Control` and `Cache-Control`
     #[arg(long, env = "A2A_CACHE_IGNORE_CACHE_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
     ignore_cache_control: bool,
-    /// How long a request waits for an identical one's run
+    /// How long a run may take before one of the identical requests that wait for it takes over
     #[arg(long, env = "A2A_CACHE_MAX_WAIT", default_value = "2m", value_parser = humantime::parse_duration)]
     max_wait: Duration,
 }
@@ -81,6 +82,7 @@ pub(crate) struct Caching {
     /// For who a caller is. Tasks are never shared, even where answers are.
     pub owners: HeaderRules,
     pub varying: Varying<Sample>,
+    pub joinable: Joinable,
     pub credentials: Credentials,
     /// Room for the runs and waits that go on though no caller reads them.
     pub unattended: Arc<Semaphore>,
@@ -116,6 +118,7 @@ impl Caching {
                 options.ignore_metadata.iter().map(|it| it.trim().to_owned()).collect(),
             ),
             varying: Varying::new(["--ignore-headers", "--ignore-metadata"]),
+            joinable: Joinable::default(),
             credentials: Credentials::new(options.behind_auth, options.recheck_after),
             unattended: Semaphore::new(MAX_UNATTENDED).into(),
         }

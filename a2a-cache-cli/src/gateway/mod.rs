@@ -45,6 +45,7 @@ pub(crate) fn start(
 ) -> Result<(), StartError> {
     #[cfg(target_os = "linux")]
     raise_file_limit();
+    self::http::budget::set_limit(options.max_buffer);
     let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
     let runtime = match threads.map_or(1, NonZeroUsize::get) {
         1 => runtime::Builder::new_current_thread().enable_all().build(),

@@ -44,8 +44,14 @@ pub(crate) struct Options {
     #[arg(long, env = "A2A_CACHE_AGENT", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
     /// The size past which a request or an answer passes through uncached
-    #[arg(long, env = "A2A_CACHE_SIZE_LIMIT", value_name = "BYTES", default_value_t = 16 << 20)]
+    #[arg(long, env = "A2A_CACHE_SIZE_LIMIT", value_name = "SIZE", default_value = "16MiB", value_parser = size)]
     pub(crate) size_limit: usize,
+    /// How much memory answers may take
+    #[arg(long, env = "A2A_CACHE_MEMORY", value_name = "SIZE", default_value = "128MiB", value_parser = size)]
+    pub(crate) memory: usize,
+    /// How much memory the bodies in flight may take; past it, requests pass through uncached or wait
+    #[arg(long, env = "A2A_CACHE_MAX_BUFFER", value_name = "SIZE", default_value = "128MiB", value_parser = size)]
+    pub(crate) max_buffer: usize,
     /// The address for `/health`, `/ready`, `/metrics`, `/report` and `/purge`, which are off without it
     #[arg(long, env = "A2A_CACHE_ADMIN", value_name = "ADDRESS", value_parser = socket_address)]
     pub(crate) admin: Option<SocketAddr>,
@@ -100,6 +106,12 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
     address.ok_or("write a host and a port, such as 127.0.0.1:8080")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes =
+        text.trim().parse().ok().and_then(|bytesize::ByteSize(bytes)| usize::try_from(bytes).ok());
+    bytes.filter(|bytes| *bytes > 0).ok_or("write a size above zero, such as 128MiB")
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {

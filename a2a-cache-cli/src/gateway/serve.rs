@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use a2a_cache::Mode;
 use axum::body::Body;
@@ -18,6 +19,8 @@ use super::report::log::Log;
 use super::report::outcome::{Details, add_cache_status};
 use super::retries::Retries;
 use super::{Gateway, Options, StartError};
+
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub(crate) async fn until_stopped(
     options: Options,
@@ -81,6 +84,11 @@ pub(crate) async fn until_stopped(
     {
         tracing::warn!(%error, "the cache did not close cleanly");
     }
+    // Nobody may be reading the log or the output, and a write to a full pipe never returns.
+    std::thread::spawn(|| {
+        std::thread::sleep(LAST_WORDS);
+        std::process::exit(0)
+    });
     log.write_out();
     let (stats, is_dry_run) = (gateway.cache.stats(), gateway.cache.mode() == Mode::DryRun);
     let report = is_dry_run.then(|| Report::new(gateway.findings.counts().clone()));

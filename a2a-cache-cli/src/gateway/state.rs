@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use a2a_cache::command::store::BackendUrl;
-use a2a_cache::{CacheManager, Mode};
+use a2a_cache::{CacheManager, InMemoryBackend, Mode};
 use tokio_util::task::TaskTracker;
 
 use super::card::Cards;
@@ -66,6 +66,7 @@ impl Gateway {
         let mut cache = CacheManager::builder()
             .namespace(namespace)
             .size_limit(options.size_limit)
+            .memory(InMemoryBackend::new().max_bytes(options.memory))
             .mode(options.mode()?);
         if let Some(url) = cache_url {
             cache = cache.url(url);
@@ -106,6 +107,7 @@ impl Gateway {
                 &cache,
                 &agent,
                 has_backend || options.admin_token.is_some(),
+                options.memory,
             ),
             has_backend,
             size_limit: options.size_limit,

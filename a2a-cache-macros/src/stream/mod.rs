@@ -10,7 +10,7 @@ use quote::{quote, quote_spanned};
 use syn::{Block, ItemFn, Result};
 
 use self::signature::Opaque;
-pub(crate) use self::signature::names_a_stream;
+pub(crate) use self::signature::{borrows, names_a_stream};
 use crate::ast::Style;
 use crate::expand::{Expansion, error_span, private_ident, private_ident_at};
 
@@ -135,9 +135,10 @@ impl<'a> StreamHandler<'a> {
     fn items(&self) -> TokenStream {
         let [item, kind, items] = ["__item", "__item_kind", "__items"].map(private_ident);
         let shape = self.expansion.shape(&quote!(#kind.list_type(#item)));
+        let complete_if = self.expansion.options.complete_if.iter();
         quote!({
             let #kind = (&#item).a2a_kind();
-            let #items = #kind.items(#item, #shape);
+            let #items = #kind.items(#item, #shape) #(.complete_if(#complete_if))*;
             let #items = (&#items).a2a_cloning();
             (&#items).a2a_converting()
         })

@@ -111,6 +111,15 @@ impl Call {
         is_usable.then(|| Answer { entry, source, stale: age >= ttl, ttl: self.times.max_age.ttl })
     }
 
+    /// Whether `refresh_ahead` asks for a run, though `entry` may be fresh.
+    pub(super) fn is_due(&self, entry: &Entry) -> bool {
+        let ahead =
+            self.times.policy.refresh_ahead.filter(|_| self.cache.settings.mode.serves_by_ttl());
+        ahead.is_some_and(|ahead| {
+            entry.freshness.is_due(self.times.max_age, ahead, self.cache.local.clock.now())
+        })
+    }
+
     /// An answer from memory, or the stale one that the leader of `flight` found in the backend.
     pub(super) fn local_answer(&self, flight: &CallFlight, grace: Duration) -> Option<Answer> {
         let in_memory = self.cache.any_in_memory(self.key.borrowed());

@@ -1,6 +1,9 @@
 //! What all the calls of one manager share.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::flight::CallWork;
 use super::run_state::RunOwner;
@@ -14,6 +17,7 @@ use crate::stats::AgentTable;
 use crate::util::clock::unix_millis;
 use crate::util::fork::Process;
 use crate::util::single_flight::Flights;
+use crate::util::sync::{sleep, within};
 
 /// The settings, the tiers and the flights.
 pub(crate) struct Components {
@@ -24,6 +28,8 @@ pub(crate) struct Components {
     pub shared: Option<Arc<SharedTier>>,
     pub(super) flights: Arc<Flights<CallWork>>,
     pub(super) near_keys: NearKeys,
+    /// How many runs are on tasks of their own.
+    pub(super) detached: AtomicUsize,
     process: Process,
     for_child: OnceLock<Arc<Self>>,
     /// Whether this is a forked child's copy of a manager whose backend it can't use.
@@ -48,6 +54,7 @@ impl Components {
             shared,
             flights,
             near_keys: NearKeys::default(),
+            detached: AtomicUsize::new(0),
             process,
             for_child,
             has_lost_backend: false,
@@ -162,8 +169,18 @@ impl Components {
     }
 
     pub(crate) async fn close(&self) -> Result<(), BackendError> {
-        let Some(shared) = &self.shared else { return Ok(()) };
-        shared.close().await
+        let detached = async {
+            while self.detached.load(SeqCst) > 0 {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let detached = within(self.settings.max_wait, detached).await;
+        if let Some(shared) = &self.shared {
+            shared.close().await?;
+        }
+        detached.ok_or_else(|| {
+            BackendError::Unavailable("a detached run outlasted `max_wait`".to_owned())
+        })
     }
 
     /// The entry in memory if it is fresh. In its last millisecond, only `any_in_memory` may find it.

@@ -18,14 +18,14 @@ pub(crate) struct Context {
     pub cache: Option<Arc<Components>>,
     pub bypass: bool,
     pub refresh: bool,
-    observer: Option<Arc<Observer>>,
+    pub(super) observer: Option<Arc<Observer>>,
     /// The flight whose handler is running.
     pub(super) inside: Option<Arc<CallFlight>>,
     /// The run whose handler is running. Unlike `inside`, a scope carries it to spawned work.
     pub run: CachedRun,
 }
 
-struct Observer {
+pub(super) struct Observer {
     last: Mutex<Option<Report>>,
     outer: Option<Arc<Observer>>,
 }

@@ -8,14 +8,13 @@
 //! | is running | wait, or take a stale answer if `stale_while_revalidate` allows |
 //! | is running a stream that they can read live | do the same until its first item, and then read it |
 //! | is running, but is [stalled](super::stall) | unlist it and join again, so that one takes over |
-//! | is running after their `max_wait` | unlist it, and each run alone |
+//! | has run for `max_wait` | the same |
 //! | finished as [`Answered`](FlightOutcome::Answered) | take the answer, or join again if it was invalidated |
-//! | finished as [`Failed`](FlightOutcome::Failed) | take a stale answer if `stale_if_error` allows, or each run alone |
-//! | finished as [`NotStored`](FlightOutcome::NotStored) | each run alone |
-//! | was cancelled | join again, so that one takes over |
-//! | panicked | join again the first time, and each run alone the second |
+//! | was cancelled | join again |
+//! | finished without an answer, or panicked | join again the first time, and each run alone the second. After an `Err`, they take a stale answer if `stale_if_error` allows. |
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use foldhash::HashSet;
 
@@ -37,6 +36,8 @@ pub(crate) enum FlightOutcome {
     Failed,
     /// The handler returned something else that is not to be shared.
     NotStored,
+    /// Two runs in other processes gave nothing to share.
+    FailedTwice,
 }
 
 pub(super) fn answer_of(ending: &Ending<FlightOutcome>) -> Option<&Entry> {
@@ -49,6 +50,11 @@ pub(crate) struct CallWork {
     /// Its run may add tags at its end.
     _tag_memory: TagMemory,
     pub(super) stall: Arc<StallDetector>,
+    /// When its handler began to run. Until then its leader may be waiting for another process.
+    pub(super) started: OnceLock<Instant>,
+    /// What an agent's run has said so far, for the streams that join it.
+    #[cfg(feature = "server")]
+    pub(super) draft: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
     /// The flight whose handler made this call.
     parent: Option<Arc<CallFlight>>,
     /// An expired answer that the leader found in the backend.
@@ -94,6 +100,9 @@ impl CallWork {
             _tag_memory: token.remember_tags(),
             token,
             stall,
+            started: OnceLock::new(),
+            #[cfg(feature = "server")]
+            draft: OnceLock::new(),
             parent,
             stale_entry,
             live,

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Call;
 use super::answer::Answer;
@@ -27,8 +27,23 @@ enum News {
 }
 
 impl Call {
+    /// How much longer a call with a shorter `max_wait` than its manager's waits. Any other waits for each run in turn.
     pub(super) fn time_left(&self, attempt: &Attempt) -> Duration {
-        self.times.max_wait.saturating_sub(attempt.since.elapsed())
+        if self.times.max_wait < self.cache.settings.max_wait || self.times.max_wait.is_zero() {
+            self.times.max_wait.saturating_sub(attempt.since.elapsed())
+        } else {
+            Duration::MAX
+        }
+    }
+
+    /// How far past its TTL an answer may be, to spare the call a wait that began at `since`.
+    pub(super) fn grace_while_waiting(&self, since: Instant) -> Duration {
+        let policy = &self.times.policy;
+        if since.elapsed() >= policy.soft_timeout.unwrap_or(Duration::MAX) {
+            policy.grace()
+        } else {
+            policy.stale_while_revalidate
+        }
     }
 
     pub(super) fn live_run(&self, flight: &CallFlight) -> Option<Arc<dyn LiveRun>> {
@@ -56,13 +71,19 @@ impl Call {
                 return self.after_flight(flight, ending, attempt);
             }
             let known_offers = offers();
-            if let Some(answer) =
-                self.local_answer(flight, self.times.policy.stale_while_revalidate)
+            if let Some(answer) = self.local_answer(flight, self.grace_while_waiting(attempt.since))
             {
                 return Some(Outcome::Answer(answer));
             }
             joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self.as_reader()));
-            let left = self.time_left(attempt);
+            let age = || flight.work.started.get().map_or(Duration::ZERO, Instant::elapsed);
+            let left =
+                self.time_left(attempt).min(self.cache.settings.max_wait.saturating_sub(age()));
+            let until_soft = self
+                .times
+                .policy
+                .soft_timeout
+                .and_then(|it| it.checked_sub(attempt.since.elapsed()));
             let news = match joiner.as_ref().and_then(|joiner| joiner.first_item()) {
                 Some(first @ (FirstItem::Ready | FirstItem::Outdated)) => {
                     Some(News::FirstItem(first))
@@ -76,27 +97,29 @@ impl Call {
                 }
                 _ => {
                     let news = wait_for_news(flight, &mut joiner, || offers() != known_offers);
-                    within(left.min(STALL), news).await
+                    within(left.min(until_soft.unwrap_or(STALL)).min(STALL), news).await
                 }
             };
-            let take_over = match news {
+            match news {
                 Some(News::Ended(ending)) => return self.after_flight(flight, ending, attempt),
                 Some(News::FirstItem(FirstItem::Ready)) if let Some(joiner) = joiner => {
                     return Some(Outcome::Live(joiner));
                 }
-                Some(News::FirstItem(_)) => None,
-                // This caller has a shorter `max_wait` than the manager, so the run stays open for others to join.
-                None if left <= STALL && self.times.max_wait < self.cache.settings.max_wait => {
+                // The run stays open for others to join.
+                None if self.time_left(attempt).is_zero() => {
                     return Some(Outcome::Run(MissCause::WaitedTooLong));
                 }
-                None if left <= STALL => Some(Outcome::Run(MissCause::WaitedTooLong)),
-                None if is_stalled(joiner.is_some()) => None,
-                Some(News::Offer) | None => continue,
-            };
+                // Such a run gives up its lease by itself.
+                None if age() >= self.cache.settings.max_wait => {
+                    attempt.cause = Some(MissCause::WaitedTooLong);
+                }
+                None if !is_stalled(joiner.is_some()) => continue,
+                Some(News::Offer) => continue,
+                None | Some(News::FirstItem(_)) => attempt.took_over = true,
+            }
             // The run may never end, or is out of date. It must not hold up every later caller in turn.
             self.cache.flights.unlist(flight);
-            attempt.took_over = true;
-            return take_over;
+            return None;
         }
     }
 
@@ -121,18 +144,23 @@ impl Call {
                 stale: false,
                 ttl: self.times.max_age.ttl,
             })),
-            Ending::Finished(FlightOutcome::Failed) => Some(
-                self.local_answer(flight, self.times.policy.stale_if_error)
-                    .map_or(Outcome::Run(MissCause::NothingShared), Outcome::Answer),
-            ),
-            Ending::Cancelled => None,
-            Ending::Panicked if attempt.panics == 0 => {
-                attempt.panics += 1;
-                None
+            Ending::Finished(FlightOutcome::Failed | FlightOutcome::FailedTwice)
+                if let Some(stale) =
+                    self.local_answer(flight, self.times.policy.stale_if_error) =>
+            {
+                Some(Outcome::Answer(stale))
             }
-            // Taking turns at a handler that keeps failing would make the last caller wait for all.
-            Ending::Finished(FlightOutcome::NotStored) | Ending::Panicked => {
-                Some(Outcome::Run(MissCause::NothingShared))
+            Ending::Cancelled => None,
+            _ => {
+                attempt.failures +=
+                    if matches!(ending, Ending::Finished(FlightOutcome::FailedTwice)) {
+                        2
+                    } else {
+                        1
+                    };
+                attempt.cause = Some(MissCause::NothingShared);
+                // Taking turns at a handler that keeps failing would make the last caller wait for all.
+                (attempt.failures > 1).then_some(Outcome::Run(MissCause::NothingShared))
             }
         }
     }

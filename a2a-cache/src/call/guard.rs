@@ -1,9 +1,10 @@
 //! Step 5: the right to run the handler, and what becomes of its result.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::abandoned::AbandonWatch;
 use super::active_run::{ActiveRun, Findings};
 use super::answer::Answer;
 use super::dry_run::WouldHitRun;
@@ -57,6 +58,16 @@ impl<R> RunGuard<R> {
         self.run.stall().watch(pin!(body.drive(handler))).await
     }
 
+    /// Drives the handler to its end, and stores its result.
+    pub(super) async fn run(self, mut handler: Pin<Box<impl Future<Output = R>>>) -> R {
+        let result = self.drive(handler.as_mut()).await;
+        let storing = match self.finish(result) {
+            Finished::Return(result) => return result,
+            Finished::Storing(storing) => storing,
+        };
+        storing.stored().await.value()
+    }
+
     #[cfg(any(feature = "client", feature = "server"))]
     pub(crate) fn control(&self) -> &CachedRun {
         &self.run.body.run
@@ -90,6 +101,7 @@ impl<R> RunGuard<R> {
     /// Sends the waiting calls on their way, while the run goes on. It is too late for a stale answer.
     pub(super) fn give_up(self, reason: NotStorable) -> Option<ActiveRun> {
         let RunKind::Leading(mut run) = self.run.kind else { return None };
+        run.abandon_watch.end();
         if run.would_hit.take().is_some() {
             return Some(run.active);
         }
@@ -104,7 +116,10 @@ impl<R> RunGuard<R> {
     }
 
     /// Lets a waiting call take over, and goes on as a run that is not cached.
-    pub(super) fn without_storing(self) -> Self {
+    pub(super) fn without_storing(mut self) -> Self {
+        if let Some(run) = self.run.as_leading() {
+            run.abandon_watch.end();
+        }
         let Some(LeadingRun { call, cause, .. }) = self.leading() else { return self };
         let report = call.report_of_run(*cause);
         Self {
@@ -130,6 +145,11 @@ impl<R> RunGuard<R> {
 
     pub(super) fn flight(&self) -> Option<&Arc<CallFlight>> {
         self.leading().map(|run| &run.leader.flight)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn context_mut(&mut self) -> Option<&mut Context> {
+        self.run.as_leading().map(|run| &mut run.call.context)
     }
 
     pub(super) fn started(&self) -> Option<Instant> {
@@ -182,6 +202,8 @@ enum RunKind {
 /// A run whose result others are waiting for.
 pub(super) struct LeadingRun {
     pub call: Call,
+    /// Declared before `leader`, so that a follower who takes over finds the cause.
+    pub abandon_watch: AbandonWatch,
     /// Declared before `leader`, so that its release is under way before a follower takes over.
     pub lease: Option<Lease>,
     pub leader: CallLeader,
@@ -259,8 +281,10 @@ impl Run {
             count_miss(&call, cause);
         }
         let active = ActiveRun::begin(&leader.flight.work.token, &call, &call.context.run);
+        leader.flight.work.started.get_or_init(Instant::now);
         let body = call.context.for_body(Some(&leader.flight), active.handle());
         let run = LeadingRun {
+            abandon_watch: AbandonWatch::new(&call),
             record_watch: RecordWatch::new(&call),
             may_substitute: !call.is_dry_run(),
             would_hit: None,
@@ -280,6 +304,7 @@ impl Run {
         let leader = call.cache.flights.lead_alone(call.work());
         let mut this = Self::leading(call, leader, None, MissCause::WouldHit);
         if let Some(run) = this.as_leading() {
+            run.abandon_watch.end();
             run.would_hit = Some(WouldHitRun::begin(found, &run.call, run.active.handle()));
         }
         this
@@ -324,6 +349,7 @@ impl Run {
 
 impl LeadingRun {
     fn end(mut self, result: RunResult<'_>) -> End {
+        self.abandon_watch.end();
         let (call, cost) = (&self.call, self.started.elapsed() / self.items);
         call.agent.time_run(cost);
         let verdict = result.map_or_else(Verdict::Declined, |(part, wanted)| {

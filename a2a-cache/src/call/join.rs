@@ -37,11 +37,12 @@ impl Call {
         Attempt {
             waits_if_busy: true,
             runs_alone: self.context.refresh.then_some(MissCause::Refresh),
+            cause: None,
             busy_with: None,
             budget,
             since: Instant::now(),
             flights: 0,
-            panics: 0,
+            failures: 0,
             took_over: false,
         }
     }
@@ -114,7 +115,10 @@ impl Call {
         max_wait: Duration,
         waits_if_busy: bool,
     ) -> Outcome<NoAnswer> {
-        match (self.local_answer(flight, Duration::ZERO), self.shared()) {
+        match (
+            self.local_answer(flight, Duration::ZERO).filter(|it| !self.is_due(&it.entry)),
+            self.shared(),
+        ) {
             (Some(answer), _) => Outcome::Answer(answer),
             (None, Some(shared)) => {
                 Box::pin(self.read_or_lease(shared, flight, budget, max_wait, waits_if_busy)).await
@@ -142,15 +146,14 @@ impl Call {
             Err(outcome) => return outcome,
         };
         if backend_cause == Some(MissCause::NothingShared) {
-            // Our followers have waited through another process's failed run, and must not wait for ours too.
-            let stale = self.local_answer(&leader.flight, self.times.policy.stale_if_error);
+            // Our followers have waited through those runs, and must not wait for ours too.
             std::mem::replace(&mut leader, self.cache.flights.lead_alone(self.work()))
-                .finish(FlightOutcome::Failed);
-            if let Some(answer) = stale {
-                return Outcome::Answer(answer);
-            }
+                .finish(FlightOutcome::FailedTwice);
         }
-        let cause = cause.or(backend_cause).unwrap_or_else(|| self.explain_miss(&leader.flight));
+        let cause = cause
+            .or(backend_cause)
+            .or(attempt.cause)
+            .unwrap_or_else(|| self.explain_miss(&leader.flight));
         Outcome::Run(RunPermit::Leading { lease, leader, cause })
     }
 

@@ -112,6 +112,9 @@ impl<'a> Handler<'a> {
                 let parts = writer.fingerprint(cache.settings.limits, write_key);
                 let key = KeyRef::new(self.id, parts.map_err(without_key)?, &cache.hasher);
                 if let Some(entry) = cache.fresh_in_memory(key, max_age)
+                    && !self.policy.refresh_ahead.is_some_and(|ahead| {
+                        entry.freshness.is_due(max_age, ahead, cache.local.clock.now())
+                    })
                     && !(self.gains_tags && cache.drops_if_retagged(&entry))
                 {
                     let answer =

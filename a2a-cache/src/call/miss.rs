@@ -254,18 +254,13 @@ impl<R> Miss<R> {
 
     /// [`run`](Self::run) for a future.
     pub fn arun(self, body: impl Future<Output = R>) -> impl Future<Output = R> {
-        let mut body = Box::pin(body);
+        let body = Box::pin(body);
         Box::pin(async move {
             let guard = match self.resolve().await.unwrap_or_else(|failure| failure.panic()) {
                 Resolved::Hit(hit) => return hit.value(),
                 Resolved::Run(guard) => guard,
             };
-            let result = guard.drive(body.as_mut()).await;
-            let storing = match guard.finish(result) {
-                Finished::Return(result) => return result,
-                Finished::Storing(storing) => storing,
-            };
-            storing.stored().await.value()
+            guard.run(body).await
         })
     }
 }

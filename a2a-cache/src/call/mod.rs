@@ -12,16 +12,22 @@
 //! `outcome` has what steps 3 and 4 come to. `components` is what a manager's calls share, and `context` is what surrounds one call.
 //! `run_state` is what a run learns as it goes, which `control` lets a handler add to, and `active_run` passes on. `used` has the answers that it builds on.
 //! `write` drops the answers that a run has outdated.
+//! `detach` takes steps 5 and 6 on a task of their own, and `abandoned` notices a run that is dropped instead.
 //! `stream` takes these steps for a handler that returns a stream.
 //! `batch` takes many calls through these steps together.
 //! `dry_run`, `record` and `replay` hold what each [`Mode`](crate::Mode) changes in them.
 
+mod abandoned;
 mod active_run;
 mod answer;
 mod batch;
 mod components;
 mod context;
 mod control;
+#[cfg(feature = "tokio")]
+mod detach;
+#[cfg(feature = "server")]
+mod drafts;
 mod dry_run;
 mod flight;
 mod follow;
@@ -54,6 +60,8 @@ pub(crate) use self::components::Components;
 pub(crate) use self::context::{Context, NotAFuture};
 pub use self::context::{abypass, aobserve, arefresh, bypass, observe, refresh};
 pub use self::control::spent;
+#[cfg(feature = "server")]
+pub(crate) use self::drafts::Drafts;
 #[cfg(any(feature = "client", feature = "server"))]
 pub(crate) use self::guard::RunGuard;
 pub use self::lookup::{Handler, Lookup};

@@ -65,14 +65,17 @@ pub(super) struct Attempt {
     pub waits_if_busy: bool,
     /// Why the call runs alone where it would wait, if it does.
     pub runs_alone: Option<MissCause>,
+    /// Why it runs, if it takes over from a run that it waited for.
+    pub cause: Option<MissCause>,
     /// The flight that the call was last busy with. Its answer may not be kept anywhere else.
     pub busy_with: Option<Arc<CallFlight>>,
     pub budget: Budget,
     pub since: Instant,
     /// How many flights it has followed to their end.
     pub flights: u32,
-    pub panics: u32,
-    /// Whether it took over from a run that is still going, and may still hold the lease.
+    /// How many of those gave no answer, and were not cancelled.
+    pub failures: u32,
+    /// Whether it took over from a run that is stalled or outdated, and may still hold the lease.
     pub took_over: bool,
 }
 

@@ -26,6 +26,9 @@ const POLL: Duration = Duration::from_millis(20);
 /// Spaces all of a process's polls at least this far apart.
 const POLL_SPACING: Duration = Duration::from_micros(200);
 
+/// How long a holder whose run has outlasted `max_wait` takes to give up its lease.
+const HANDOVER: Duration = Duration::from_secs(1);
+
 /// What a leader has when there is no answer for it.
 #[derive(Default)]
 pub(super) struct NoAnswer {
@@ -135,19 +138,22 @@ impl Reader<'_> {
         let (mut wait, mut claim, mut answered) =
             (Wait::new(&shared.pollers), first, Instant::now());
         loop {
-            let cause = (claim.failures > first.failures).then_some(MissCause::NothingShared);
-            if claim.granted {
-                return Continue(cause);
-            }
-            if let Some(answer) =
-                call.local_answer(self.flight, call.times.policy.stale_while_revalidate)
-            {
+            // After one failed run, one process takes over. After two, all run.
+            let (failures, policy) =
+                (claim.failures.saturating_sub(first.failures), &call.times.policy);
+            let after_failure = (failures > 0).then_some(policy.stale_if_error);
+            let grace =
+                after_failure.max((!claim.granted).then(|| call.grace_while_waiting(wait.since)));
+            if let Some(answer) = grace.and_then(|grace| call.local_answer(self.flight, grace)) {
                 return Break(Outcome::Answer(answer));
             }
-            if cause.is_some() || max_wait.is_zero() {
-                return Continue(cause);
+            if failures > 1 || claim.granted || max_wait.is_zero() {
+                return Continue((failures > 1).then_some(MissCause::NothingShared));
             }
-            if wait.since.elapsed() >= max_wait || claim.age >= call.cache.settings.max_wait {
+            // A holder gives up its lease after its own `max_wait`, which may be longer than ours.
+            if wait.since.elapsed() >= max_wait
+                || claim.age >= call.cache.settings.max_wait.saturating_add(HANDOVER)
+            {
                 return Continue(Some(MissCause::WaitedTooLong));
             }
             if answered.elapsed() >= shared.lease_term {
@@ -234,7 +240,9 @@ impl Reader<'_> {
             self.token.clone(),
         ));
         local.insert(&entry);
-        let answer = call.accept(entry.clone(), source, freshness.received, Duration::ZERO);
+        let answer = call
+            .accept(entry.clone(), source, freshness.received, Duration::ZERO)
+            .filter(|_| !call.is_due(&entry));
         if answer.is_none() {
             self.flight.offer_stale(entry);
         }

@@ -1,5 +1,6 @@
 //! Step 6: a result goes to the backend, to memory, and to the calls that waited for it.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,7 +33,7 @@ impl LeadingRun {
             created: now,
             received: now,
             cost,
-            ttl: ttl.map_or(call.times.max_age.ttl.min(left), Ttl::duration),
+            ttl: call.jittered(ttl.map_or(call.times.max_age.ttl.min(left), Ttl::duration)),
             ttl_is_own: ttl.is_some(),
             grace: call.times.policy.grace(),
         };
@@ -62,6 +63,17 @@ impl Call {
         if !token.tags.is_empty() || self.context.run.0.is_some() {
             token.note_record(record);
         }
+    }
+
+    fn jittered(&self, ttl: Duration) -> Duration {
+        let share = self.cache.settings.jitter;
+        if share == 0.0 || ttl == Duration::MAX {
+            return ttl;
+        }
+        let random =
+            u32::try_from(self.cache.hasher.hash_one((self.key.hash, Instant::now())) >> 32)
+                .unwrap_or_default();
+        ttl.saturating_sub(ttl.mul_f64(share * f64::from(random) / f64::from(u32::MAX)))
     }
 
     fn keep_local(&self, reason: NotShareable) -> MissCause {

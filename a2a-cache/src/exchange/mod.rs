@@ -3,7 +3,7 @@
 //! | Question | Files |
 //! |---|---|
 //! | Is this send the same? | `content`, `audience`, `headers`, `ignored`, `deploy` |
-//! | Is there an answer for it? | `send`, `directive` |
+//! | Is there an answer for it? | `send`, `directive`, `joining` |
 //! | May its answer be stored, and for how long? | `terms`, `reply_headers`, `marker`, `lifetime` |
 //! | How is an answer recorded and replayed? | `recording`, `json` |
 //! | What did it change, and is it a retry? | `writes`, `retry` |
@@ -25,6 +25,8 @@ pub mod directive;
 pub mod headers;
 #[cfg(feature = "server")]
 pub mod ignored;
+#[cfg(feature = "server")]
+pub mod joining;
 pub mod json;
 pub mod lifetime;
 pub mod marker;

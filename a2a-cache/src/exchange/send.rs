@@ -15,6 +15,10 @@ use std::time::Duration;
 use a2a::SendMessageResponse;
 
 use super::directive::Directive;
+#[cfg(feature = "server")]
+use super::joining::{Joinable, Joiner};
+#[cfg(feature = "server")]
+use super::recording::{MessageContent, Recorder};
 use super::recording::{Recording, Stored, Unkeyed};
 pub use crate::call::NotRecorded;
 use crate::call::{CachedRun, Context, Handler, Hit, Lookup, Resolved, RunGuard};
@@ -37,6 +41,12 @@ pub trait Sender: Sync {
 
     /// The [tag](super::writes::callers_tag) by which a write of the same caller drops its answer.
     fn callers_tag(&self) -> Option<String> {
+        None
+    }
+
+    /// For a stream, what it has had of an identical send's run.
+    #[cfg(feature = "server")]
+    fn joiner(&self) -> Option<&Joiner> {
         None
     }
 
@@ -113,6 +123,21 @@ pub struct SendRun(pub(crate) RunGuard<Option<Stored>>);
 impl SendRun {
     pub fn control(&self) -> &CachedRun {
         self.0.control()
+    }
+
+    /// Lets identical streams join the run, and get what `recorder` takes in.
+    #[cfg(feature = "server")]
+    pub fn offer(
+        &self,
+        agent: &Joinable,
+        recorder: &mut Recorder,
+        unkeyed: Unkeyed,
+        message: MessageContent,
+    ) {
+        agent
+            .offer(recorder, unkeyed, message)
+            .into_iter()
+            .for_each(|offer| self.0.offer_draft(Arc::new(offer)));
     }
 
     /// Ends the run with its recording, or with the reason why there is none.
@@ -221,6 +246,8 @@ pub async fn find<S: Sender>(sender: &S, SendLookup(mut lookup): SendLookup) -> 
                 if !call.cache.mode().uses_recordings() {
                     miss.tag(&sender.callers_tag());
                 }
+                #[cfg(feature = "server")]
+                sender.joiner().inspect(|joiner| joiner.wait_for(crate::call::Drafts::of(&miss)));
                 miss.wait_at_most(call.max_wait);
                 miss.compare_only(Stored::compared);
                 if !call.way_in.gains_tags() {

@@ -37,6 +37,7 @@ impl Terms<'_> {
         }
         // The lifetime comes first: it binds what is built on the answer, even if that is not stored.
         if recorder.needs_a_ttl() && !self.knows_expiry {
+            recorder.keep_private();
             return Err(NotStorable::ExpiringLink);
         }
         let mut lifetime = self.allowed;

@@ -78,3 +78,28 @@ pub trait PanicsOnWrongLength<R> {
 }
 
 impl<R> PanicsOnWrongLength<R> for &PhantomData<R> {}
+
+/// The body of a handler without `chunk`, which is called once at most.
+///
+/// # Panics
+///
+/// If it is called again.
+pub fn at_most_once<R>(body: impl FnOnce(Missing) -> R) -> impl FnMut(Missing) -> R {
+    let mut body = Some(body);
+    move |missing| body.take().expect("without `chunk`, a batch has one run")(missing)
+}
+
+/// An argument of a handler with `chunk`. It exists for its error message.
+#[diagnostic::on_unimplemented(
+    message = "with `chunk` the body runs several times, and `{Self}` is not `Clone`",
+    label = "take a reference to it"
+)]
+pub trait ForEachChunk: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<A: Clone> ForEachChunk for A {}
+
+/// A copy of `argument` for one run of the body.
+pub fn for_chunk<A: ForEachChunk>(argument: &A) -> A {
+    argument.clone()
+}

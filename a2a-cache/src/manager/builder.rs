@@ -139,7 +139,14 @@ impl CacheBuilder {
         self
     }
 
-    /// Sets how long a call waits for an identical one before it runs the handler itself. The
+    /// Shortens each answer's TTL by a random share of up to `share`, such as 0.1, so that answers that were
+    /// stored together don't expire together. The default is zero.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.settings.jitter = share;
+        self
+    }
+
+    /// Sets how long a run may take before one of the identical calls that wait for it takes over. The
     /// default is two minutes; set it above your slowest run.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.settings.max_wait = wait;
@@ -183,6 +190,7 @@ impl CacheBuilder {
         let checks = [
             (self.settings.namespace.is_empty(), "namespace", "not be empty"),
             (self.settings.ttl.duration().is_zero(), "ttl", "be above zero"),
+            (!(0.0..1.0).contains(&self.settings.jitter), "jitter", "be at least 0, and below 1"),
             (self.settings.limits.bytes == 0, "size_limit", "be above zero"),
             (self.settings.limits.depth == 0, "depth_limit", "be above zero"),
             (self.settings.lease_term.as_secs() == 0, "lease_term", "be a second or more"),

@@ -121,9 +121,9 @@ impl CacheManager {
     /// Finishes this manager's runs and background work, and leaves a disk cache whole in its one file.
     /// Call it before the program ends, so that the answers that were paid for are stored.
     ///
-    /// It waits for ten times the backend's timeout at most, which is 5 s by default. Afterwards, calls on
-    /// this manager and its clones run their handlers, and invalidations fail. Without a shared backend, or
-    /// a second time, it does nothing.
+    /// It waits for the runs of handlers with `detach` for `max_wait` at most, and then for ten times the
+    /// backend's timeout, which is 5 s by default. Afterwards, calls on this manager and its clones run their
+    /// handlers, and invalidations fail. Without a shared backend, or a second time, it does only the first.
     ///
     /// # Errors
     ///

@@ -87,6 +87,12 @@ impl Freshness {
         ttl.min(max_age.limit)
     }
 
+    /// Whether it is in the last `ahead` of its TTL, and in the second half.
+    pub(crate) fn is_due(&self, max_age: MaxAge, ahead: Duration, now: SystemTime) -> bool {
+        let ttl = self.ttl_for(max_age);
+        self.age(now).is_some_and(|age| age >= ttl.saturating_sub(ahead.min(ttl / 2)))
+    }
+
     /// When it stops being fresh for a call with that TTL. `None` for never.
     pub(crate) fn expires(&self, ttl: Duration) -> Option<SystemTime> {
         self.created.checked_add(self.ttl_for(MaxAge::for_ttl(ttl)))

@@ -12,6 +12,8 @@ pub enum MissCause {
     Invalidated,
     /// The answer was pushed out of memory, or the backend lost it.
     Evicted,
+    /// The callers or readers of its last run all left before that ended.
+    Abandoned,
     /// The last result was not stored.
     NotStorable(NotStorable),
     /// Memory does not hold the last result, and it was kept out of the backend.
@@ -71,6 +73,9 @@ pub enum NotStorable {
     /// It is an A2A task that has not completed.
     #[error("it is a task that has not completed")]
     Unfinished,
+    /// It is a stream that ended before `complete_if` accepted an item.
+    #[error("its stream ended before `complete_if` accepted an item")]
+    Incomplete,
     /// `cache_if` turned it down.
     #[error("`cache_if` turned it down")]
     CacheIf,

@@ -9,6 +9,7 @@ use super::{Mode, Ttl};
 pub(crate) struct Settings {
     pub namespace: String,
     pub ttl: Ttl,
+    pub jitter: f64,
     pub limits: Limits,
     pub max_wait: Duration,
     pub lease_term: Duration,
@@ -21,6 +22,7 @@ impl Default for Settings {
         Self {
             namespace: "default".to_owned(),
             ttl: Ttl::After(Duration::from_hours(1)),
+            jitter: 0.0,
             limits: Limits { bytes: 16 << 20, depth: 128 },
             max_wait: Duration::from_mins(2),
             lease_term: Duration::from_secs(8),
@@ -53,6 +55,10 @@ pub struct ExpiryPolicy {
     pub stale_if_error: Duration,
     /// How long past its TTL an answer is served while another caller recomputes it.
     pub stale_while_revalidate: Duration,
+    /// How long before the end of its TTL an answer is renewed, if it is asked for.
+    pub refresh_ahead: Option<Duration>,
+    /// How long a call waits for a run while it has a stale answer.
+    pub soft_timeout: Option<Duration>,
 }
 
 impl ExpiryPolicy {

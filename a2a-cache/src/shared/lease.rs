@@ -46,6 +46,8 @@ pub(super) struct State {
     token: Arc<InvalidationToken>,
     pub status: Status,
     pub was_held_from_start: bool,
+    /// When its call last asked for it, and so about when its run began.
+    asked: Instant,
     /// When the backend last answered a claim or a renewal.
     answered: Option<Instant>,
     /// Where the log stood when the lease was granted, if that was asked for, and how many reads of it had begun.
@@ -78,6 +80,7 @@ impl SharedTier {
             token,
             status: Status::NotHeld,
             was_held_from_start: false,
+            asked: Instant::now(),
             answered: None,
             cursor: None,
         };
@@ -98,6 +101,7 @@ impl Lease {
             ClaimOptions { mode, term: self.shared.lease_term, caller: self.caller, wants_cursor };
         let claim = async {
             let mut state = self.state.lock_arc().await;
+            state.asked = Instant::now();
             let claim = RunToEnd::new(async move { (state.claim(options).await, state) });
             let (claimed, mut state) = claim.await;
             if claimed.as_ref().is_ok_and(|claimed| claimed.claim.is_some_and(|it| it.granted)) {
@@ -219,8 +223,12 @@ impl State {
     fn next_upkeep(&self) -> Option<Upkeep> {
         let is_due =
             self.answered.is_none_or(|at| at.elapsed() >= self.shared.lease_term / RENEWALS);
-        let (is_up, is_void) = (self.shared.breaker.is_closed(), self.token.is_revoked());
+        // A run that outlasts `max_wait` may never end, so one that waits for it takes over.
+        let is_overdue = self.asked.elapsed() > self.shared.max_wait;
+        let (is_up, is_void) =
+            (self.shared.breaker.is_closed(), is_overdue || self.token.is_revoked());
         match self.status {
+            Status::HeldFromStart if is_overdue => is_up.then_some(Upkeep::Release),
             Status::HeldLate | Status::Unknown if is_void => is_up.then_some(Upkeep::Release),
             // Even in an outage, which may be of another of the backend's methods.
             Status::HeldFromStart | Status::HeldLate => is_due.then_some(Upkeep::Renew),

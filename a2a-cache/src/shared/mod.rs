@@ -75,6 +75,7 @@ impl SharedTier {
             local,
             mode,
             lease_term,
+            max_wait: settings.max_wait,
             timeout: driver.timeout(),
             driver,
             namespace: namespace.into(),

@@ -25,6 +25,7 @@ pub(crate) struct SharedTier {
     pub(super) timeout: Duration,
     /// How long a dead holder of a lease keeps the others waiting.
     pub lease_term: Duration,
+    pub(super) max_wait: Duration,
     pub(super) breaker: Breaker,
     pub(super) liveness: Liveness,
     /// When the housekeeper last asked for changes and got them, in milliseconds since 1970.

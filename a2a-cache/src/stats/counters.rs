@@ -29,6 +29,7 @@ pub(crate) enum Counter {
     WouldDiffer,
     WouldSaveMicros,
     Evictions,
+    Abandoned,
     SavedMicros,
 }
 
@@ -61,6 +62,7 @@ impl Meters {
                 meter(Series::WOULD_DIFFER),
                 meter(Series::WOULD_SAVE_TIME),
                 meter(Series::EVICTIONS),
+                meter(Series::ABANDONED),
                 meter(Series::SAVED),
             ],
             errors: meter(Series::ERRORS),
@@ -237,6 +239,7 @@ impl AgentCounters {
             errors: self.errors.load(Relaxed),
             unshared: self.unshared.load(Relaxed),
             evictions: sum(Counter::Evictions),
+            abandoned: sum(Counter::Abandoned),
             entries: self.entries.load(Relaxed),
             bytes: self.bytes.load(Relaxed),
             time_saved: Duration::from_micros(sum(Counter::SavedMicros)),

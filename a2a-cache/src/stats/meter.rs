@@ -27,6 +27,7 @@ impl Series {
     pub(crate) const ERRORS: Self = Self(Kind::Counter, "a2a_cache_errors_total", "Faults that calls went on without.");
     pub(crate) const UNSHARED: Self = Self(Kind::Counter, "a2a_cache_unshared_total", "Answers kept out of the backend.");
     pub(crate) const EVICTIONS: Self = Self(Kind::Counter, "a2a_cache_evictions_total", "Answers pushed out of memory.");
+    pub(crate) const ABANDONED: Self = Self(Kind::Counter, "a2a_cache_abandoned_runs_total", "Runs whose callers or readers all left before the end.");
     pub(crate) const SAVED: Self = Self(Kind::Counter, "a2a_cache_saved_microseconds_total", "Run time that hits were spared.");
     pub(crate) const AMOUNT_SPENT: Self = Self(Kind::Gauge, "a2a_cache_spent", "What runs have reported spending.");
     pub(crate) const AMOUNT_SAVED: Self = Self(Kind::Gauge, "a2a_cache_saved", "What hits were spared spending.");

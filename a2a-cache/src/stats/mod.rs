@@ -51,6 +51,8 @@ pub struct AgentStats {
     pub unshared: u64,
     /// Answers pushed out of memory before they expired.
     pub evictions: u64,
+    /// Runs that stored nothing because their callers or readers all left first. `detach` and `complete_if` save them.
+    pub abandoned: u64,
     /// The answers in memory now.
     pub entries: u64,
     /// An estimate of the memory that they occupy.
@@ -123,6 +125,7 @@ impl Stats {
             errors: sum.errors + agent.errors,
             unshared: sum.unshared + agent.unshared,
             evictions: sum.evictions + agent.evictions,
+            abandoned: sum.abandoned + agent.abandoned,
             entries: sum.entries + agent.entries,
             bytes: sum.bytes + agent.bytes,
             time_saved: sum.time_saved + agent.time_saved,
@@ -152,6 +155,8 @@ const COLUMNS: &[Column] = &[
     ("bytes", |agent| agent.bytes.to_string()),
     ("time saved", |agent| format!("{:.1?}", agent.time_saved)),
 ];
+
+const ABANDONED_COLUMN: Column = ("abandoned", |agent| agent.abandoned.to_string());
 
 /// Shown once a call would have hit.
 const DRY_RUN_COLUMNS: &[Column] = &[
@@ -194,9 +199,10 @@ impl fmt::Display for Stats {
         let agents: Vec<_> = named.chain(total).collect();
 
         let dry_run = if self.total().would_hit > 0 { DRY_RUN_COLUMNS } else { &[] };
+        let abandoned = (self.total().abandoned > 0).then_some(&ABANDONED_COLUMN);
         let row = |name: &str, cell: &dyn Fn(&Column) -> String| -> Vec<String> {
             std::iter::once(name.to_owned())
-                .chain(COLUMNS.iter().chain(dry_run).map(cell))
+                .chain(COLUMNS.iter().chain(abandoned).chain(dry_run).map(cell))
                 .collect()
         };
         let mut rows = vec![row("agent", &|column| column.0.to_owned())];

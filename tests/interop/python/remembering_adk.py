@@ -17,7 +17,7 @@ class Model(BaseLlm):
         shown = [part.text for content in llm_request.contents for part in content.parts if part.text]
         log_run(shown[-1])
         if shown[-1] == "book a seat":
-            call = FunctionCall(id="question", name="ask_user", args={})
+            call = FunctionCall(name="ask_user", args={})
             yield LlmResponse(content=ModelContent([Part(text="Which seat?"), Part(function_call=call)]))
         else:
             yield LlmResponse(content=ModelContent(f"I saw <{' '.join(shown)}>"))

@@ -21,4 +21,6 @@ pub(super) use self::request::{needs_body, read};
 pub(super) use self::send::params_of;
 pub(super) use self::upstream::RESERVED;
 pub(super) use self::write::{bad_gateway, event_stream};
-pub(super) use self::written::{Stage, as_one, context_id_of, result_in, stage_of, task_id_of};
+pub(super) use self::written::{
+    Stage, as_one, context_id_of, has_failed, result_in, stage_of, task_id_of,
+};

@@ -76,28 +76,39 @@ impl A2aRequest {
         }
     }
 
-    /// Adds a result to the body of a reply, as an event if a stream was asked for. `result` writes its
-    /// JSON, which is in the caller's dialect already.
-    pub(crate) fn write_result(&self, body: &mut Vec<u8>, result: impl FnOnce(&mut Vec<u8>)) {
-        let (before, after) = if self.is_stream() { ("data: ", "\n\n") } else { ("", "") };
-        body.extend_from_slice(before.as_bytes());
+    /// Writes what goes before a result, which is an event if a stream was asked for.
+    pub(crate) fn begin_result(&self, body: &mut Vec<u8>) {
+        if self.is_stream() {
+            body.extend_from_slice(b"data: ");
+        }
         if self.binding.is_json_rpc() {
             body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
             _ = serde_json::to_writer(&mut *body, &self.rpc_id);
             body.extend_from_slice(br#","result":"#);
-            result(body);
-            body.push(b'}');
-        } else {
-            result(body);
         }
-        body.extend_from_slice(after.as_bytes());
     }
 
-    /// A body with one result.
+    pub(crate) fn end_result(&self, body: &mut Vec<u8>) {
+        body.extend(self.binding.is_json_rpc().then_some(b'}'));
+        if self.is_stream() {
+            body.extend_from_slice(b"\n\n");
+        }
+    }
+
+    /// A body with one result, which is in the caller's dialect already.
     pub(crate) fn body_with(&self, json: &str) -> Vec<u8> {
-        let mut body = Vec::new();
-        self.write_result(&mut body, |out| out.extend_from_slice(json.as_bytes()));
+        let mut body = Vec::with_capacity(json.len() + 64);
+        self.begin_result(&mut body);
+        body.extend_from_slice(json.as_bytes());
+        self.end_result(&mut body);
         body
+    }
+
+    /// A request that has none of this one's content, and whose results are written alike.
+    pub(crate) fn replying(&self) -> Self {
+        let get = Operation::Get { id: String::new(), history_length: None };
+        let same = self.subscription("");
+        if self.is_stream() { same } else { Self { operation: get, ..same } }
     }
 
     pub(crate) fn respond(&self, body: impl Into<Body>) -> Response<Body> {

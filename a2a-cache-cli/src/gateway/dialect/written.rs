@@ -29,12 +29,22 @@ pub(crate) enum Stage {
     Ended,
 }
 
+/// The state of an event or a task, as in `input_required`. It is empty if there is none.
+fn state_of(object: &mut Json) -> String {
+    let state =
+        object.get("status").and_then(|status| status.get("state")?.text()).unwrap_or_default();
+    state.to_ascii_lowercase().replace('-', "_").trim_start_matches("task_state_").into()
+}
+
+pub(crate) fn has_failed(result: &mut Json) -> bool {
+    event::open(result)
+        .is_some_and(|(_, object)| matches!(&*state_of(object), "failed" | "rejected"))
+}
+
 /// `None` unless `result` is a task, a message or an update.
 pub(crate) fn stage_of(result: &mut Json) -> Option<Stage> {
     let (kind, object) = event::open(result)?;
-    let state =
-        object.get("status").and_then(|status| status.get("state")?.text()).unwrap_or_default();
-    Some(match state.to_ascii_lowercase().replace('-', "_").trim_start_matches("task_state_") {
+    Some(match &*state_of(object) {
         _ if kind == Kind::Message => Stage::Ended,
         "completed" | "failed" | "canceled" | "cancelled" | "rejected" => Stage::Ended,
         "input_required" | "auth_required" => Stage::Interrupted,

@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod body;
+pub(crate) mod budget;
 pub(crate) mod connections;
 pub(crate) mod request_headers;
 pub(crate) mod response_headers;

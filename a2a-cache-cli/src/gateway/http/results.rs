@@ -6,7 +6,7 @@ use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
 use http::Response;
 
-use super::body::read_within;
+use super::body::{Reading, read_within};
 use super::response_headers::OF_THE_BODY;
 
 pub(crate) trait Editor: Send + 'static {
@@ -37,12 +37,12 @@ pub(crate) async fn edit(
             })
         }))
     } else {
-        match read_within(body, limit).await {
+        match read_within(body, Reading { limit, copies: 4, waits_for_room: true }).await {
             Ok(whole) => match edited(&mut editor, &whole).await {
                 Some(json) => json.into(),
                 None => return Response::from_parts(head, whole.into()),
             },
-            Err(unread) => return Response::from_parts(head, unread),
+            Err(unread) => return Response::from_parts(head, unread.body),
         }
     };
     for name in OF_THE_BODY {

@@ -1,5 +1,6 @@
 //! Cuts off a caller that sends or reads too slowly. Time spent waiting for the agent never counts.
 
+use std::error::Error;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -11,6 +12,21 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the caller is too slow")]
+pub(crate) struct TooSlow;
+
+impl TooSlow {
+    pub(crate) fn caused(error: &(dyn Error + 'static)) -> bool {
+        let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+        causes.any(|it| {
+            it.downcast_ref()
+                .and_then(io::Error::get_ref)
+                .is_some_and(<dyn Error + Send + Sync>::is::<Self>)
+        })
+    }
+}
 
 /// The time that a caller may still keep us waiting. Each byte earns a millisecond back, so a
 /// trickle runs out as silence does.
@@ -27,7 +43,7 @@ impl StallTimer {
 
     fn poll_spent(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
         ready!(self.wait.get_or_insert_with(|| Box::pin(sleep(self.left))).as_mut().poll(cx));
-        Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, "the caller is too slow"))
+        Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, TooSlow))
     }
 
     fn earn(&mut self, bytes: usize) {

@@ -8,6 +8,7 @@ use a2a_cache::exchange::audience::HeaderRules;
 use a2a_cache::exchange::content::Content;
 use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache::exchange::directive::Directive;
+use a2a_cache::exchange::joining::Joiner;
 use a2a_cache::exchange::recording::Unkeyed;
 use a2a_cache::exchange::send::{self, Found, KeyWriter, Replay, SendCall, Sender, WayIn};
 use a2a_cache::exchange::varying::Outline;
@@ -42,6 +43,7 @@ pub(crate) struct Call {
     pub wants_only_a_hit: bool,
     /// The flag without which the headers of its reply keep it from being stored.
     pub obstacle: OnceLock<String>,
+    pub joiner: Joiner,
 }
 
 pub(crate) type Finding = (Found<Replay>, Option<Report>);
@@ -175,6 +177,11 @@ impl Sender for Call {
             }
         }
         unkeyed
+    }
+
+    /// In a conversation, no task is handed out before it is known who will answer it.
+    fn joiner(&self) -> Option<&Joiner> {
+        (self.send().is_stream && self.gateway.conversations.is_none()).then_some(&self.joiner)
     }
 
     fn callers_tag(&self) -> Option<String> {

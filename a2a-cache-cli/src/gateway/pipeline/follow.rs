@@ -39,6 +39,7 @@ const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 /// How long a task that was returned before its end waits for its caller to send the same headers again.
 const CALLERS_RETURN: Duration = Duration::from_secs(10);
+const MAX_FAILED_POLLS: usize = 3;
 const MAX_WARNINGS: usize = 32;
 
 /// What has been seen of a run.
@@ -172,6 +173,17 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Lets identical streams join the run as it goes.
+    pub(crate) fn offer(&mut self, run: &SendRun) {
+        let Call { gateway, incoming, .. } = self.call;
+        if self.allowed.is_ok()
+            && !gateway.obeyed.agent_may_write()
+            && let Some(message) = incoming.message_content()
+        {
+            run.offer(&gateway.caching.joinable, &mut self.recorder, self.call.unkeyed(), message);
+        }
+    }
+
     /// What the run has spent.
     pub(crate) fn totals(&self) -> &BTreeMap<String, f64> {
         &self.reports.totals
@@ -227,6 +239,7 @@ impl<'a> Follower<'a> {
         let (gateway, caller) = (&self.call.gateway, &self.call.incoming.caller);
         let (mut pause, mut has_callers, began) =
             (FIRST_POLL, gateway.activity.has_callers(), Instant::now());
+        let mut failures = 0;
         self.status = StatusCode::OK;
         while !self.recorder.is_answered() {
             self.allowed?;
@@ -239,7 +252,13 @@ impl<'a> Follower<'a> {
             }
             if is_wanted && caller.repeats_its_headers() {
                 pause = SLOWEST_POLL.min(pause * 3 / 2);
-                let (task, json, headers) = self.get_task().await?;
+                let (task, json, headers) = match self.get_task().await {
+                    Err(_) if failures < MAX_FAILED_POLLS => {
+                        failures += 1;
+                        continue;
+                    }
+                    polled => polled?,
+                };
                 self.allowed.as_mut().map_err(|it| *it)?.restrict(allowed_by(self.call, &headers)?);
                 self.recorder.note_reply(&task, json)?;
             }

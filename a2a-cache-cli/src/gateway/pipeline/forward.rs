@@ -11,6 +11,7 @@ use crate::gateway::Gateway;
 use crate::gateway::auth::callers::Caller;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, A2aRequest, Operation};
+use crate::gateway::http::stall::TooSlow;
 use crate::gateway::http::upstream::{UpstreamError, is_refusal};
 use crate::gateway::report::outcome::{Outcome, Pass, Unanswered, with_outcome};
 
@@ -67,6 +68,12 @@ pub(crate) async fn forward(
         head = parts.clone();
     }
     gateway.upstream.send(Request::from_parts(parts, body)).await.unwrap_or_else(|error| {
+        if TooSlow::caused(&error) {
+            let mut response =
+                dialect::bad_gateway(&head, a2a, "the request's body came too slowly");
+            *response.status_mut() = StatusCode::REQUEST_TIMEOUT;
+            return with_outcome(response, Outcome::Failed);
+        }
         let mut response = dialect::bad_gateway(&head, a2a, &error.to_string());
         if matches!(error, UpstreamError::Broken(_)) {
             response.extensions_mut().insert(Unanswered);

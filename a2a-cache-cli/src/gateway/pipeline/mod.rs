@@ -13,6 +13,7 @@
 //! | `aliases` | The agent gets its own ids in place of those that hits handed out. `contexts` remembers them. | |
 //! | `send` | Whether the cache is used, and who may share the answer. | `waiting`, or else `forward` |
 //! | `waiting` | The caller is kept informed while its `call` finds an answer or the right to run. | `respond` |
+//! | `joined` | A stream gets the events of an identical send's run as they come. | `respond` |
 //! | `respond` | A hit is replayed. | `run` on a miss |
 //! | `uncached` | A send that is not cached is followed to its end, if the agent may write. | `forward` |
 //! | `run` | The send goes to the agent, and its response to the caller. | `follow` |
@@ -31,6 +32,7 @@ mod first_try;
 mod follow;
 pub(super) mod forward;
 pub(super) mod hop;
+mod joined;
 pub(super) mod obeyed;
 mod recorded;
 mod respond;

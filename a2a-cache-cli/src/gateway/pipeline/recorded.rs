@@ -20,7 +20,7 @@ use super::{dispatch, send};
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, Operation};
 use crate::gateway::http::request_headers;
-use crate::gateway::recordings::ask::{Failure, ask};
+use crate::gateway::recordings::ask::{Failure, ask, failure};
 use crate::gateway::recordings::reply::Reader;
 use crate::gateway::recordings::{
     Answer, Conversation, History, Method, Playing, Progress, Recordings, Reference, Request, Step,
@@ -80,7 +80,7 @@ pub(crate) async fn answer(
     }
     known.as_ref().inspect(|it| it.turn.cut.cancel());
     let conversation =
-        known.map_or_else(|| recordings.open(caller, a2a.context_id()), |it| it.conversation);
+        known.map_or_else(|| recordings.open(a2a.context_id()), |it| it.conversation);
     let shown = incoming.without_ignored(&gateway.caching);
     match Taking::begin(
         gateway,
@@ -185,6 +185,7 @@ impl Taking {
         let (place, report) = self.place(&incoming).await;
         let (progress, watched) = watch::channel(Progress::default());
         let turn = Arc::new(Playing {
+            caller: incoming.caller.id.clone(),
             dialect: incoming.a2a.binding.into(),
             progress: watched.clone(),
             cut: CancellationToken::new(),
@@ -246,6 +247,7 @@ impl Taking {
         let agents = self.history.agents.take();
         let (mut agents, params) =
             catch_up::prepare(gateway, &self.history.steps, agents, request, &callers).await?;
+        let has_lost_its_task = request.is_follow_up() && !agents.awaited.is_empty();
         let is_stopping = async {
             while !(gateway.runs.is_closed() && progress.borrow().answer.has_begun()) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -258,6 +260,14 @@ impl Taking {
             () = turn.cut.cancelled() => unfinished(),
             () = is_stopping => unfinished(),
         };
+        if has_lost_its_task
+            && answer.state(turn.dialect).is_some_and(|mut it| dialect::has_failed(&mut it))
+        {
+            return Err(failure(
+                request,
+                "the agent failed this follow-up without its own task. Give this test another opening",
+            ));
+        }
         let request = RawValue::from_string(request.shown.clone()).unwrap_or_default();
         vacancy
             .fill(Turn {

@@ -1,7 +1,7 @@
 //! Turns what a send has found into its response: a hit is replayed, and a miss goes to `run`.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use a2a::A2AError;
 use a2a_cache::exchange::recording::Filling;
@@ -18,8 +18,11 @@ use crate::gateway::conversations::leading;
 use crate::gateway::http::response_headers::{self, tell_time_left};
 use crate::gateway::report::outcome::{Details, Pass};
 use crate::gateway::report::outcome::{Outcome, with_outcome};
-use crate::gateway::tasks::Record;
+use crate::gateway::tasks::{HitTask, Record};
 use crate::gateway::{Gateway, dialect};
+
+/// What a waiting task is allowed beyond `--max-wait`, before it is taken to be lost with its replica.
+const SLACK: Duration = Duration::from_mins(5);
 
 pub(crate) fn not_stored(send: &Incoming) -> Response<Body> {
     let error = A2AError::internal("no answer is stored, and the request says `only-if-cached`");
@@ -83,8 +86,8 @@ impl Call {
                 .then_some(())?;
         }
         let (recording, age) = (replay.recording.clone(), replay.age);
-        let left = replay.time_left(cache);
-        let mut response = tasks.create(&self.incoming, record, replay).await?;
+        let (left, had) = (replay.time_left(cache), self.joiner.place_in(&recording)?);
+        let mut response = tasks.create(&self.incoming, record, replay, had).await?;
         let is_stream = self.send().is_stream;
         response_headers::repeat(&recording, is_stream, || self.unkeyed(), response.headers_mut());
         if let Some(status) = recording.http_status.filter(|_| !is_stream) {
@@ -95,6 +98,15 @@ impl Call {
             tell_time_left(response.headers_mut(), left);
         }
         Some(response)
+    }
+
+    /// A task of its own, for a send that waits for an identical one's run.
+    pub(crate) fn waiting_task(&self) -> HitTask {
+        let limit = self.gateway.caching.max_wait.saturating_add(SLACK);
+        HitTask {
+            record: Record::new(&self.send().request.message).waiting_for(limit),
+            answer: None,
+        }
     }
 
     fn as_leading_parts(&self, record: &Record, replay: &Replay) -> Option<Vec<a2a::Part>> {

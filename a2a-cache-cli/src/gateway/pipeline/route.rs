@@ -6,7 +6,7 @@ use a2a_cache::exchange::reply_headers::is_event_stream;
 use axum::body::{Body, Bytes};
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::request::Parts;
-use http::{HeaderMap, Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Body as _;
 
 use super::dispatch::extended_card;
@@ -16,20 +16,39 @@ use super::{recorded, retry};
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::dialect::{self, A2aRequest};
-use crate::gateway::http::body::read_within;
+use crate::gateway::http::body::{Reading, Unread, read_within};
 use crate::gateway::http::response_headers::policy_key;
-use crate::gateway::report::outcome::{AboutTask, Outcome, Pass};
+use crate::gateway::report::outcome::{AboutTask, Outcome, Pass, with_outcome};
 
+/// How many times a send is held: as bytes, as JSON, as a message, and in its key.
+const COPIES: usize = 6;
 const MAX_CARD_REQUEST_BYTES: u64 = 1024;
 
 pub(crate) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Response<Body> {
     let (parts, body) = request.into_parts();
     let is_short = body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_CARD_REQUEST_BYTES);
+    // Unread, it could run twice, or reach an agent that has not seen its conversation.
+    let must_be_read = gateway.retries.is_some()
+        || gateway.conversations.is_some()
+        || gateway.recordings.is_some();
     let body = if gateway.cards.is_card(&parts) || !(dialect::needs_body(&parts) || is_short) {
-        Err(body)
+        Err(Unread { body, had_no_room: false })
     } else {
-        read_within(body, gateway.size_limit).await
+        read_within(
+            body,
+            Reading { limit: gateway.size_limit, copies: COPIES, waits_for_room: must_be_read },
+        )
+        .await
     };
+    if must_be_read && body.as_ref().is_err_and(|unread| unread.had_no_room) {
+        let mut response = dialect::bad_gateway(
+            &parts,
+            None,
+            "the gateway has no room for this request now; send it again",
+        );
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+        return with_outcome(response, Outcome::Failed);
+    }
     let a2a = body.as_ref().ok().and_then(|body| dialect::read(&parts, body));
 
     // The gateway's own replies get the policy for browsers that the agent last gave at the same place.
@@ -66,7 +85,7 @@ pub(crate) async fn answer(gateway: &Arc<Gateway>, request: Request<Body>) -> Re
 async fn answer_other(
     gateway: &Gateway,
     parts: Parts,
-    body: Result<Bytes, Body>,
+    body: Result<Bytes, Unread>,
 ) -> Response<Body> {
     match body {
         _ if gateway.cards.is_card(&parts) => gateway.cards.serve(gateway, &parts).await,
@@ -76,9 +95,14 @@ async fn answer_other(
         }
         body => {
             let may_be_a_send = dialect::needs_body(&parts);
-            let reason = if body.is_ok() { Pass::Unreadable } else { Pass::TooLarge };
+            let reason = match &body {
+                Ok(_) => Pass::Unreadable,
+                Err(unread) if unread.had_no_room => Pass::NoRoom,
+                Err(_) => Pass::TooLarge,
+            };
             let mut response =
-                forward(gateway, parts, body.map_or_else(|unread| unread, Body::from), None).await;
+                forward(gateway, parts, body.map_or_else(|unread| unread.body, Body::from), None)
+                    .await;
             response.extensions_mut().get_or_insert(Outcome::Passed(if may_be_a_send {
                 reason
             } else {

@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::call::Call;
+use super::conversation::had_begun;
 use super::follow::{Follower, advise, task_tag};
 use super::forward::forward_a2a;
 use crate::gateway::http::request_headers;
@@ -97,11 +98,15 @@ async fn run(
         tell_time_left(response.headers_mut(), follower.time_left());
     }
     let is_stream = is_event_stream(response.headers());
+    if is_stream && is_for_others {
+        follower.offer(&guard);
+    }
     let (head, body) = response.into_parts();
     let (mut tee, body) = Tee::new(body);
     _ = to_caller.send(Response::from_parts(head, body));
 
     let (abandoned, is_invalidated) = (tee.abandoned(), guard.invalidation_check());
+    let held_up = tee.held_up();
     let read = async {
         if is_stream {
             follower.read_events(&mut tee).await
@@ -110,7 +115,7 @@ async fn run(
         }
     };
     // Python's 0.3 SDK leaves a canceled task's stream open, and identical sends would wait for it.
-    let invalidated = async move {
+    let invalidated = async {
         sleep(INVALIDATION_CHECK).await;
         while !tag.get().is_some_and(|tag| is_invalidated(std::slice::from_ref(tag))) {
             sleep(INVALIDATION_CHECK).await;
@@ -120,6 +125,8 @@ async fn run(
         tokio::select! {
             biased;
             read = read => read,
+            // Identical sends must not wait for this caller.
+            () = held_up => Err(NotStorable::TooLarge),
             () = invalidated => Err(NotStorable::DoNotCache),
         }
     };
@@ -127,6 +134,7 @@ async fn run(
     let store = async {
         let amounts = follower.totals().clone();
         let recording = match outcome.unwrap_or(Err(NotStorable::Unfinished)) {
+            Ok(()) if Box::pin(had_begun(&call, tag.get())).await => Err(NotStorable::DoNotCache),
             Ok(()) => Box::pin(follower.finish(is_stream && is_for_others)).await,
             Err(reason) => Err(reason),
         };

@@ -6,6 +6,7 @@ use a2a_cache::exchange::content::{self, involves_a_task};
 use a2a_cache::exchange::deploy::Deploy;
 use a2a_cache::exchange::directive::{Directive, wants_only_a_hit};
 use a2a_cache::exchange::headers::is_credential;
+use a2a_cache::exchange::joining::Joiner;
 use a2a_cache::exchange::send::count_bypass;
 use a2a_cache::{Mode, aobserve};
 use axum::body::{Body, Bytes};
@@ -94,6 +95,7 @@ pub(crate) async fn answer(gateway: &Arc<Gateway>, incoming: Incoming) -> Respon
         incoming,
         whole_body,
         obstacle: OnceLock::new(),
+        joiner: Joiner::default(),
     });
     let lookup = call.clone();
     waiting::answer(call, Box::pin(async move { aobserve(lookup.find()).await })).await

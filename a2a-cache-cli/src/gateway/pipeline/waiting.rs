@@ -3,7 +3,7 @@
 //! | The send | Meanwhile gets |
 //! |---|---|
 //! | is blocking | nothing |
-//! | is a stream | comments, so that no proxy closes it |
+//! | is a stream | comments, so that no proxy closes it, and then the run's events if it can [join](super::joined) it |
 //! | asked to return at once | a working task of its own, which ends when the run does |
 
 use std::sync::Arc;
@@ -22,6 +22,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::call::{Call, Finding};
+use super::joined;
 use crate::gateway::dialect::{self, A2aRequest, AnswerReader};
 use crate::gateway::report::outcome::{Outcome, with_outcome};
 use crate::gateway::tasks::{HitTask, Record, State};
@@ -29,8 +30,6 @@ use crate::gateway::tasks::{HitTask, Record, State};
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// How long a send that asked to return at once waits before it is given a task.
 const AT_ONCE: Duration = Duration::from_millis(300);
-/// What a waiting task is allowed beyond `--max-wait`, before it is taken to be lost with its replica.
-const SLACK: Duration = Duration::from_mins(5);
 
 pub(crate) async fn answer(
     call: Arc<Call>,
@@ -43,14 +42,14 @@ pub(crate) async fn answer(
     if !send.is_stream && !returns_at_once {
         return call.respond(finding.await).await;
     }
-    if let Ok(found) =
-        timeout(if send.is_stream { KEEP_ALIVE } else { AT_ONCE }, &mut finding).await
-    {
-        return call.respond(found).await;
-    }
     if send.is_stream {
         let (request, limit) = (call.incoming.a2a.subscription(""), call.gateway.size_limit);
-        return stream_until(async { call.respond(finding.await).await }.boxed(), request, limit);
+        let mut response = joined::answer(call, finding).boxed();
+        let in_time = timeout(KEEP_ALIVE, &mut response).await;
+        return in_time.unwrap_or_else(|_| stream_until(response, request, limit));
+    }
+    if let Ok(found) = timeout(AT_ONCE, &mut finding).await {
+        return call.respond(found).await;
     }
     match call.gateway.caching.unattended.clone().try_acquire_owned() {
         Ok(room) => Box::pin(hand_out_a_task(call, finding, room)).await,
@@ -101,11 +100,7 @@ async fn hand_out_a_task(
     room: OwnedSemaphorePermit,
 ) -> Response<Body> {
     let (gateway, a2a) = (call.gateway.clone(), &call.incoming.a2a);
-    let limit = gateway.caching.max_wait.saturating_add(SLACK);
-    let task = HitTask {
-        record: Record::new(&call.send().request.message).waiting_for(limit),
-        answer: None,
-    };
+    let task = call.waiting_task();
     let Some(json) = task.result(a2a, None) else { return call.respond(finding.await).await };
     let response = with_outcome(a2a.respond(a2a.body_with(&json)), Outcome::Waiting);
     gateway.tasks.save(&call.incoming.caller.id, task.clone()).await;

@@ -16,7 +16,7 @@ use super::obeyed::Obeyed;
 use crate::gateway::Gateway;
 use crate::gateway::auth::callers::Caller;
 use crate::gateway::dialect::{Stage, result_in, stage_of};
-use crate::gateway::http::body::read_within;
+use crate::gateway::http::body::{Reading, read_within};
 use crate::gateway::report::findings::Findings;
 use crate::gateway::report::outcome::{Outcome, Unanswered};
 
@@ -65,7 +65,12 @@ pub(crate) async fn watch(
     }
     let (head, body) = response.into_parts();
     let is_stream = is_event_stream(&head.headers);
-    let whole = if is_stream { Err(body) } else { read_within(body, gateway.size_limit).await };
+    let reading = Reading { limit: gateway.size_limit, copies: 2, waits_for_room: false };
+    let whole = if is_stream {
+        Err(body)
+    } else {
+        read_within(body, reading).await.map_err(|unread| unread.body)
+    };
     let body = match whole {
         Ok(whole) => {
             if MARKER.find(&whole).is_some() {

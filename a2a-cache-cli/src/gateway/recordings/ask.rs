@@ -28,7 +28,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// What the caller gets of a turn that is not recorded, as the agent was down, busy or refused it.
 pub(crate) struct Failure(pub Box<Response<Body>>);
 
-pub(super) fn failure(request: &Request, why: impl std::fmt::Display) -> Failure {
+pub(crate) fn failure(request: &Request, why: impl std::fmt::Display) -> Failure {
     tracing::warn!("a turn was not recorded, so its replay will fail: {why}");
     let error = a2a::A2AError::internal(why.to_string());
     Failure(

@@ -14,13 +14,14 @@ use tokio::sync::watch;
 
 use super::ask::{Failure, ask, failure};
 use super::conversation::Progress;
-use super::names::{Names, name_in};
+use super::names::{Names, kind_of, name_in};
 use super::request::{Method, Reference, Request, Step};
 use crate::gateway::conversations::leading;
 use crate::gateway::{Gateway, dialect};
 
 /// The agent's ids, and the parameters to send for `next`. `agents` is `None` unless the agent has seen all the `steps`.
-/// An id that is new to the agent is the one in `callers`, if that has it.
+/// An id that is new to the agent is the one in `callers`, if that has it. A context is always
+/// new, as the agent may remember the caller's from an earlier test.
 pub(crate) fn prepare<'a>(
     gateway: &'a Gateway,
     steps: &'a [Arc<Step>],
@@ -54,7 +55,9 @@ fn filled(request: &Request, params: &str, agents: &mut Names, callers: &Names) 
     for (name, secret) in &request.secrets {
         agents.bind(name, secret);
     }
-    Json::parse(&agents.fill(params, |name| callers.id(name).map(Into::into)))
+    Json::parse(&agents.fill(params, |name| {
+        callers.id(name).filter(|_| kind_of(name) != "context").map(Into::into)
+    }))
 }
 
 /// `None` if the agent does not come to a task that the request refers to.

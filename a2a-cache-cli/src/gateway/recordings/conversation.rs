@@ -19,19 +19,23 @@ use crate::gateway::dialect::{context_id_of, task_id_of};
 
 const MAX_IDS: usize = 100_000;
 
-/// A caller, and an id that it has.
-type CallersId = (Arc<str>, String);
+#[derive(PartialEq, Eq, Hash)]
+enum Id {
+    /// A caller, and its id for the task.
+    Task(Arc<str>, String),
+    /// It goes on under a renewed token. Each turn has its own headers in its key, and takes them to the agent.
+    Context(String),
+}
 
 pub(crate) struct Recordings {
     pub shelf: Shelf,
-    conversations: Mutex<LruCache<CallersId, Arc<Conversation>>>,
+    conversations: Mutex<LruCache<Id, Arc<Conversation>>>,
     pub(super) url: Option<String>,
     /// All the agent's turns, read when one is first missing.
     pub(super) all: OnceLock<Vec<(CacheKey, Turn)>>,
 }
 
 pub(crate) struct Conversation {
-    caller: Arc<str>,
     callers: Mutex<Names>,
     /// A turn holds it from its start to its end.
     pub history: Arc<tokio::sync::Mutex<History>>,
@@ -48,6 +52,7 @@ pub(crate) struct History {
 
 /// A turn as its caller gets it.
 pub(crate) struct Playing {
+    pub caller: Arc<str>,
     pub dialect: Dialect,
     pub progress: watch::Receiver<Progress>,
     /// Ends its recording before its task has settled.
@@ -69,14 +74,14 @@ impl Recordings {
     }
 
     pub(crate) fn find(&self, caller: &Arc<str>, id: &str) -> Option<Arc<Conversation>> {
-        self.conversations.lock().unpoison().get(&(caller.clone(), id.into())).cloned()
+        self.conversations.lock().unpoison().get(&Id::Task(caller.clone(), id.into())).cloned()
     }
 
     /// The conversation in `context`, which is made if it is new.
-    pub(crate) fn open(&self, caller: &Arc<str>, context: Option<&str>) -> Arc<Conversation> {
+    pub(crate) fn open(&self, context: Option<&str>) -> Arc<Conversation> {
         let (callers, history, tasks) = Default::default();
-        let new = Arc::new(Conversation { caller: caller.clone(), callers, history, tasks });
-        let Some(key) = context.map(|id| (caller.clone(), id.to_owned())) else { return new };
+        let new = Arc::new(Conversation { callers, history, tasks });
+        let Some(key) = context.map(|id| Id::Context(id.into())) else { return new };
         let mut all = self.conversations.lock().unpoison();
         let conversation = all.get(&key).cloned().unwrap_or(new);
         all.insert(key, conversation.clone());
@@ -94,11 +99,10 @@ impl Recordings {
         let id =
             |text: Option<String>| conversation.callers().id(name_in(&text?)?).map(str::to_owned);
         let (task, context) = (id(task_id_of(&mut first)), id(context_id_of(&mut first)));
-        for id in task.iter().chain(&context) {
-            self.conversations
-                .lock()
-                .unpoison()
-                .insert((conversation.caller.clone(), id.clone()), conversation.clone());
+        let ids =
+            [task.clone().map(|id| Id::Task(turn.caller.clone(), id)), context.map(Id::Context)];
+        for id in ids.into_iter().flatten() {
+            self.conversations.lock().unpoison().insert(id, conversation.clone());
         }
         conversation.tasks.send_modify(|tasks| tasks.extend(task.map(|id| (id, turn.clone()))));
     }

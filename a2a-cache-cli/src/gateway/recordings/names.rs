@@ -28,7 +28,7 @@ pub(crate) struct Names {
     pub awaited: Vec<String>,
 }
 
-fn kind_of(name: &str) -> &str {
+pub(super) fn kind_of(name: &str) -> &str {
     name.split(' ').next().unwrap_or_default()
 }
 
@@ -128,7 +128,17 @@ impl Names {
             }
             Object::Artifact => ("artifactId", "artifact"),
             Object::Event(_) | Object::Status => ("timestamp", "time"),
-            Object::Part => return,
+            Object::Part => {
+                // ADK gives each function call a random id, which its response repeats.
+                let kind = json.get("metadata").and_then(|it| it.get("adk_type")?.text());
+                if matches!(kind.as_deref(), Some("function_call" | "function_response")) {
+                    json.get("data")
+                        .and_then(|it| it.get("id"))
+                        .into_iter()
+                        .for_each(|id| blank("call", id));
+                }
+                return;
+            }
         };
         for (field, kind) in [own, ("taskId", "task"), ("contextId", "context")] {
             json.get(field).into_iter().for_each(|id| blank(kind, id));

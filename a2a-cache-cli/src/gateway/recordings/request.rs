@@ -76,13 +76,22 @@ impl Step {
     }
 }
 
+/// The value of a cookie or of a query's pair.
+fn without_name(pair: &str) -> String {
+    pair.split_once('=').map_or(pair, |(_, value)| value).into()
+}
+
 fn secrets(incoming: &Incoming) -> Vec<(String, String)> {
     let credentials = incoming.headers.iter().filter(|(name, _)| is_credential(name));
-    let pieces = credentials.flat_map(|(name, values)| {
-        let pieces = values.iter().flat_map(|value| value.split([' ', ';', '=']));
-        pieces.enumerate().map(move |(at, piece)| (format!("header {name} {at}"), piece.to_owned()))
-    });
-    pieces.collect()
+    let mut pieces = Vec::new();
+    for (name, values) in credentials {
+        let separators: &[char] = if name == "cookie" { &[';'] } else { &[' ', ';', '='] };
+        let values = values.iter().flat_map(|value| value.split(separators)).map(without_name);
+        pieces.extend(values.enumerate().map(|(at, it)| (format!("header {name} {at}"), it)));
+    }
+    let query = incoming.a2a.query().map(without_name).enumerate();
+    pieces.extend(query.map(|(at, it)| (format!("header ? {at}"), it)));
+    pieces
 }
 
 impl Request {
@@ -145,6 +154,10 @@ impl Request {
             body,
             callers_headers: request_headers::as_caller(caching, incoming),
         })
+    }
+
+    pub(crate) fn is_follow_up(&self) -> bool {
+        self.task.is_some() && self.method != Method::Cancel
     }
 
     /// The request with these `params`, which have the agent's ids.

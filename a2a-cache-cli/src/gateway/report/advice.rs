@@ -73,7 +73,7 @@ fn modes(Counts { first_turns: first, later_turns: later, .. }: &Counts) -> Vec<
     let mut all = Vec::new();
     if first_hits > 0 && later.sends == 0 {
         let text = format!(
-            "{} No conversation went on. If one may, and the agent remembers, use --conversational instead.",
+            "{} No conversation went on. If callers can continue one, and the agent remembers it, use --conversational instead.",
             first.gain("first")
         );
         all.push(finding("--stateless", first_hits, text));
@@ -87,11 +87,11 @@ fn modes(Counts { first_turns: first, later_turns: later, .. }: &Counts) -> Vec<
     if later_differed > 0 {
         all.push(remark(format!(
             "{later_differed} of {later_hits} repeated later turns got another answer, as they do from an agent that \
-             remembers. Do not cache later turns."
+             remembers. So later turns must go on running."
         )));
     } else if later_hits > 0 {
         let text = format!(
-            "{} None got another answer. It also answers first turns, and is right only if the agent remembers nothing.",
+            "{} None got another answer, which shows nothing if their earlier turns were alike too. It also answers first turns, and is right only if the agent remembers nothing.",
             later.gain("later")
         );
         all.push(finding("--stateless", first_hits + later_hits, text));
@@ -122,7 +122,7 @@ fn obstacle((Obstacle { parts, reply_flag }, gain): (&Obstacle, &Gain)) -> Findi
         .chain(reply_flag.as_ref().map(|_| "the reply's headers forbade storing".into()))
         .collect();
     let condition = if parts.contains(&Varied::Credential) {
-        "any caller may read what another was told"
+        "any caller may read what another was told, and with --behind-auth if the agent checks no credentials"
     } else {
         "that can't change the answer, and doesn't say who is asking"
     };
@@ -142,11 +142,11 @@ impl Report {
         obstacles.sort_by_key(|it| std::cmp::Reverse(it.runs));
         findings.extend(obstacles);
         findings.extend((*retries > 0).then(|| {
-            let text = format!("{retries} sends were retries, and ran again. It runs each once, and suits any agent.");
+            let text = format!("{retries} sends were retries, which the table leaves out, and ran again. It runs each once, and suits any agent.");
             finding("--safe-retries", *retries, text)
         }));
         findings.extend((*writes > 0).then(|| {
-            remark(format!("{writes} runs said that they wrote. Those always run, and drop the answers that they outdate."))
+            remark(format!("{writes} runs, retries included, said that they wrote. Those always run, and drop the answers that they outdate."))
         }));
         Self { counts, findings, caveat: CAVEAT }
     }

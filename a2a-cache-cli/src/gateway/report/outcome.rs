@@ -28,6 +28,7 @@ pub(crate) enum Outcome {
 pub(crate) enum Pass {
     NotA2a,
     TooLarge,
+    NoRoom,
     Unreadable,
     AgentsTask,
     FollowUp,

@@ -39,7 +39,7 @@ impl Answer {
 
     /// One that no task keeps.
     pub(super) fn for_one_reply(exchange: Exchange) -> Self {
-        let (digest, bytes, reply, stream) = Default::default();
+        let (bytes, (digest, reply, stream)) = (exchange.run.bytes(), Default::default());
         Self {
             digest,
             exchange,

@@ -36,15 +36,9 @@ pub(super) struct Memory {
     /// By the entry's address. It spares a hit from writing and hashing its answer again.
     entries: LruCache<usize, (Entry, Weak<Answer>)>,
     bytes: usize,
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        let (tasks, owners, holders, bytes) = Default::default();
-        let (answers, entries) =
-            (LruCache::new(MAX_KNOWN_ANSWERS), LruCache::new(MAX_KNOWN_ANSWERS));
-        Self { tasks, owners, holders, answers, entries, bytes }
-    }
+    /// Answers are counted apart, since the cache holds the same copies for as long as it has them.
+    answer_bytes: usize,
+    max_answer_bytes: usize,
 }
 
 /// Its JSON, and another form of about the same size.
@@ -53,6 +47,13 @@ fn answer_weight(answer: &Answer) -> usize {
 }
 
 impl Memory {
+    pub(super) fn new(max_answer_bytes: usize) -> Self {
+        let (tasks, owners, holders, bytes, answer_bytes) = Default::default();
+        let (answers, entries) =
+            (LruCache::new(MAX_KNOWN_ANSWERS), LruCache::new(MAX_KNOWN_ANSWERS));
+        Self { tasks, owners, holders, answers, entries, bytes, answer_bytes, max_answer_bytes }
+    }
+
     pub(super) fn answer_of(&mut self, entry: &Entry) -> Option<Arc<Answer>> {
         self.entries.get(&entry.as_ptr().addr())?.1.upgrade()
     }
@@ -103,7 +104,7 @@ impl Memory {
         self.bytes += OVERHEAD + task.record.bytes();
         if let Some(answer) = &task.answer {
             let holders = self.holders.entry(Arc::as_ptr(answer).addr()).or_default();
-            self.bytes += if *holders == 0 { answer_weight(answer) } else { 0 };
+            self.answer_bytes += if *holders == 0 { answer_weight(answer) } else { 0 };
             *holders += 1;
         }
     }
@@ -116,7 +117,7 @@ impl Memory {
             *holders.get_mut() -= 1;
             if *holders.get() == 0 {
                 holders.remove();
-                self.bytes -= answer_weight(answer);
+                self.answer_bytes -= answer_weight(answer);
             }
         }
     }
@@ -126,7 +127,8 @@ impl Memory {
         let oldest_ms = task::oldest_ms();
         while let Some((_, Kept { owner, task })) = self.tasks.front()
             && (task.record.created_ms < oldest_ms
-                || (self.bytes > MAX_BYTES && self.tasks.len() > 1))
+                || ((self.bytes > MAX_BYTES || self.answer_bytes > self.max_answer_bytes)
+                    && self.tasks.len() > 1))
         {
             self.remove_oldest_of(&owner.clone());
         }

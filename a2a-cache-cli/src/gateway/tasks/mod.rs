@@ -5,6 +5,7 @@
 //! An answer is a copy in the cache, with the original's tags: it outlasts an expiry or a refresh, but no purge.
 
 mod answer;
+mod body;
 mod list;
 mod memory;
 mod operations;
@@ -46,9 +47,14 @@ pub(super) struct HitTasks {
 }
 
 impl HitTasks {
-    pub(super) fn new(cache: &CacheManager, agent: &str, can_be_purged: bool) -> Self {
+    pub(super) fn new(
+        cache: &CacheManager,
+        agent: &str,
+        can_be_purged: bool,
+        answer_bytes: usize,
+    ) -> Self {
         Self {
-            memory: Mutex::default(),
+            memory: Mutex::new(Memory::new(answer_bytes)),
             shared: SharedTasks::of(cache, agent),
             // A test's recordings get no company.
             copies: (can_be_purged && cache.mode() == Mode::Normal)
@@ -56,20 +62,22 @@ impl HitTasks {
         }
     }
 
-    /// The reply to a send that hit. Unless that is a direct message, its task is kept. `None` if the
+    /// The reply to a send that hit. A stream has `had` some of its events. Unless it is a direct message, its task is kept. `None` if the
     /// caller's dialect can't express the answer.
     pub(super) async fn create(
         &self,
         send: &Incoming,
         mut record: Record,
         replay: Replay,
+        had: usize,
     ) -> Option<Response<Body>> {
         let answer = self.answer_for(send, &replay).await?;
         (record.state, record.answer) = (State::Answered, answer.digest.clone());
         (record.age_ms, record.values) = (millis(replay.age), replay.values);
         let task = HitTask { record, answer: Some(answer) };
         let configuration = send.a2a.send()?.request.configuration.as_ref();
-        let body = task.body(&send.a2a, configuration.and_then(|asked| asked.history_length))?;
+        let body =
+            task.body(&send.a2a, configuration.and_then(|asked| asked.history_length), had).await?;
         if !replay.recording.is_message {
             if let Some(shared) = &self.shared {
                 // Polled once here, so that it is on its way before the reply is.

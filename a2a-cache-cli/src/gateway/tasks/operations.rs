@@ -26,21 +26,21 @@ pub(in crate::gateway) async fn answer(
     task: &HitTask,
 ) -> Option<Response<Body>> {
     let (request, id) = (&incoming.a2a, &*task.record.id);
-    let show = |task: &HitTask, length| {
-        Some(request.respond(request.body_with(&task.result(request, length)?)))
+    let show = async |task: &HitTask, length| {
+        Some(request.respond(task.result_body(request, length).await?))
     };
     let mut response = match request.operation {
-        Operation::Get { history_length, .. } => show(task, history_length)?,
+        Operation::Get { history_length, .. } => show(task, history_length).await?,
         Operation::Subscribe { .. } if task.record.is_waiting() => {
             subscribe(gateway, incoming, task)?
         }
         // Only 1.0 forbids subscribing to a task that has ended.
-        Operation::Subscribe { .. } if request.binding.is_0_3() => show(task, None)?,
+        Operation::Subscribe { .. } if request.binding.is_0_3() => show(task, None).await?,
         Operation::Cancel { .. } if task.record.is_waiting() => {
             let mut canceled = task.clone();
             canceled.record.state = State::ended(TaskState::Canceled, None);
             gateway.tasks.save(&incoming.caller.id, canceled.clone()).await;
-            show(&canceled, None)?
+            show(&canceled, None).await?
         }
         Operation::Cancel { .. } => request.refusal(&A2AError::task_not_cancelable(id)),
         Operation::PushConfig { action, .. } => push_config(gateway, request, action),

@@ -36,7 +36,7 @@ pub(in crate::gateway) struct HitTask {
 pub(in crate::gateway) struct Record {
     pub id: Arc<str>,
     pub context_id: String,
-    message_id: String,
+    pub(super) message_id: String,
     pub(super) created_ms: u64,
     /// The age of the answer at the hit.
     pub(super) age_ms: u64,
@@ -229,7 +229,7 @@ impl HitTask {
     }
 
     /// A hit has the same ids and times whenever it is read.
-    fn filling<'a>(&'a self, answer: &'a Answer) -> Filling<'a> {
+    pub(super) fn filling<'a>(&'a self, answer: &'a Answer) -> Filling<'a> {
         let record = &self.record;
         Filling {
             task: &record.id,
@@ -244,7 +244,12 @@ impl HitTask {
     }
 
     /// `json` with its blanks filled, in the dialect of `request`.
-    fn filled(&self, answer: &Answer, json: &str, request: &A2aRequest) -> Option<String> {
+    pub(super) fn filled(
+        &self,
+        answer: &Answer,
+        json: &str,
+        request: &A2aRequest,
+    ) -> Option<String> {
         let (json, dialect) = (self.filling(answer).fill(json), answer.recording().dialect);
         if dialect == request.binding.into() {
             Some(json)
@@ -274,42 +279,10 @@ impl HitTask {
     }
 
     /// The events that tell a subscriber, who has had the task itself, how it ended.
-    pub(super) fn updates(&self, request: &A2aRequest) -> Option<Vec<u8>> {
+    pub(in crate::gateway) fn updates(&self, request: &A2aRequest) -> Option<Vec<u8>> {
         let events = unfold(Json::parse(&self.result(request, None)?)?, request.binding.into())?;
         Some(
             events.iter().skip(1).flat_map(|event| request.body_with(&event.to_string())).collect(),
         )
-    }
-
-    /// The body of the reply to the send that hit: the run's events, or the result that they add up to.
-    pub(super) fn body(
-        &self,
-        request: &A2aRequest,
-        history_length: Option<i32>,
-    ) -> Option<Vec<u8>> {
-        let (answer, mut body) = (self.answer.as_ref()?, Vec::new());
-        let write = |json: &str, body: &mut Vec<u8>| {
-            if answer.recording().dialect == request.binding.into() {
-                request.write_result(body, |out| self.filling(answer).write(json, out));
-            } else {
-                body.extend(request.body_with(&self.filled(answer, json, request)?));
-            }
-            Some(())
-        };
-        if !request.is_stream() {
-            return match history_length {
-                Some(_) => Some(request.body_with(&self.result(request, history_length)?)),
-                None => write(answer.reply()?, &mut body).map(|()| body),
-            };
-        }
-        for event in answer.stream()? {
-            body.extend(event.name.iter().flat_map(|name| format!("event: {name}\n").into_bytes()));
-            if let Some(text) = event.text() {
-                body.extend(format!("data: {}\n\n", text.replace('\n', "\ndata: ")).into_bytes());
-            } else {
-                write(event.data.get(), &mut body)?;
-            }
-        }
-        Some(body)
     }
 }

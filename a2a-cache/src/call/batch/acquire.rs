@@ -1,6 +1,6 @@
 //! Gets each item of a batch an answer, or a permit to run.
 //!
-//! The handler runs only once, so a batch waits for the items that others are running before it runs
+//! The handler runs once, or once for each chunk, so a batch waits for the items that others are running before it runs
 //! its own. It holds rights while it waits, and two batches must never wait for each other. So:
 //!
 //! 1. All the open items try at once, and none waits. If none is busy, that is all.
@@ -12,7 +12,7 @@
 
 use std::sync::Arc;
 
-use super::run::{Answers, BatchRun};
+use super::run::{Answers, BatchRun, Chunks};
 use super::together::DroppedTogether;
 use crate::backend::Caller;
 use crate::call::flight::{CallFlight, CallWork};
@@ -36,12 +36,13 @@ struct Rounds {
     dispatch: Dispatch,
 }
 
-/// The answers that others have, and the run for the remaining items, if there are any.
+/// The answers that others have, and the runs for the remaining items, `chunk` to each.
 pub(super) async fn all(
     pending: Vec<(usize, Box<PendingCall>)>,
     caller: Caller,
     stall: Arc<StallDetector>,
-) -> (Answers, Option<BatchRun>) {
+    chunk: usize,
+) -> (Answers, Chunks) {
     let (mut calls, mut runs, mut around) = (Vec::new(), Vec::new(), None::<Context>);
     for (position, pending) in pending {
         match *pending {
@@ -54,8 +55,10 @@ pub(super) async fn all(
         }
     }
     let Some((_, first)) = calls.first() else {
-        let runs = DroppedTogether::new(runs, &Dispatch::Alone);
-        return (Vec::new(), around.map(|around| BatchRun::new(runs, &around, None)));
+        return (
+            Vec::new(),
+            BatchRun::in_chunks(runs, chunk, &Dispatch::Alone, &around.unwrap_or_default(), None),
+        );
     };
     let around = first.context.clone();
     let flight = batch_flight(first, &stall);
@@ -76,8 +79,7 @@ pub(super) async fn all(
     let Rounds { answers, mut held, dispatch } = rounds;
     flight.set_items(held.items.iter().map(|(item, _)| item.call.key.clone()));
     runs.extend(held.items.drain(..).map(|(item, permit)| (item.position, item.call.run(permit))));
-    let runs = (!runs.is_empty()).then(|| DroppedTogether::new(runs, &dispatch));
-    (answers, runs.map(|runs| BatchRun::new(runs, &around, Some(&flight))))
+    (answers, BatchRun::in_chunks(runs, chunk, &dispatch, &around, Some(&flight)))
 }
 
 /// The flight that stands for the whole batch when deadlocks and re-entry are looked for.

@@ -12,12 +12,13 @@ mod run;
 mod together;
 
 use std::collections::hash_map;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::run::BatchRun;
 pub use self::run::Missing;
+use self::run::{BatchRun, Chunks};
 use super::guard::End;
 use super::{CachedRun, Lookup, Miss, PendingCall, StallDetector};
 use crate::backend::Caller;
@@ -94,6 +95,7 @@ pub struct Batch<T> {
     cost_per_item: Spending,
     shape: Shape<T>,
     wanted: fn(&T) -> bool,
+    chunk: usize,
 }
 
 impl<T: Storable> Batch<T> {
@@ -109,6 +111,7 @@ impl<T: Storable> Batch<T> {
             cost_per_item,
             shape,
             wanted: |_| true,
+            chunk: usize::MAX,
         }
     }
 
@@ -154,14 +157,21 @@ impl<T: Storable> Batch<T> {
         Place::Missing
     }
 
-    /// Gets every item's result, from `body` if need be.
+    /// Gives the handler at most this many items at a time.
+    pub fn chunk(&mut self, size: NonZeroUsize) {
+        self.chunk = size.get();
+    }
+
+    /// Gets every item's result, from `body` if need be. The first chunk that fails ends the call.
     pub fn run<R: BatchOutput<Item = T>>(
         mut self,
         wrong_length: fn(WrongLength) -> R,
-        body: impl FnOnce(Missing) -> R,
+        mut body: impl FnMut(Missing) -> R,
     ) -> R {
-        if let Some(run) = block_on(self.resolve(Caller::Thread, Arc::default())) {
-            let output = run.enter(|| body(run.missing()));
+        let mut chunks = block_on(self.resolve(Caller::Thread, Arc::default()));
+        while let Some(mut run) = chunks.items.pop() {
+            let missing = run.begin();
+            let output = run.enter(|| body(missing));
             match self.finish(run, output, wrong_length) {
                 Ok(storing) => block_on(storing),
                 Err(error) => return error,
@@ -174,13 +184,15 @@ impl<T: Storable> Batch<T> {
     pub fn arun<R: BatchOutput<Item = T>, F: Future<Output = R>>(
         mut self,
         wrong_length: fn(WrongLength) -> R,
-        body: impl FnOnce(Missing) -> F,
+        mut body: impl FnMut(Missing) -> F,
     ) -> impl Future<Output = R> {
         Box::pin(async move {
             let stall = Arc::<StallDetector>::default();
             let resolved = Box::pin(self.resolve(Caller::Task, stall.clone()));
-            if let Some(run) = stall.clone().watch(resolved).await {
-                let output = stall.watch(Box::pin(run.drive(body(run.missing())))).await;
+            let mut chunks = stall.clone().watch(resolved).await;
+            while let Some(mut run) = chunks.items.pop() {
+                let missing = run.begin();
+                let output = stall.clone().watch(Box::pin(run.drive(body(missing)))).await;
                 let storing = match self.finish(run, output, wrong_length) {
                     Ok(storing) => storing,
                     Err(error) => return error,
@@ -191,16 +203,14 @@ impl<T: Storable> Batch<T> {
         })
     }
 
-    /// Takes the answers that others have, and returns the run for the rest, if there are any.
-    async fn resolve(&mut self, caller: Caller, stall: Arc<StallDetector>) -> Option<BatchRun> {
-        if self.pending.is_empty() {
-            return None;
-        }
-        let (answers, run) = acquire::all(std::mem::take(&mut self.pending), caller, stall).await;
+    /// Takes the answers that others have, and returns the runs for the rest.
+    async fn resolve(&mut self, caller: Caller, stall: Arc<StallDetector>) -> Chunks {
+        let (answers, chunks) =
+            acquire::all(std::mem::take(&mut self.pending), caller, stall, self.chunk).await;
         for (position, entry) in answers {
             self.places[position] = Place::Answered(entry);
         }
-        run
+        chunks
     }
 
     /// Ends each item's run. Returns the stores to wait for, or else the caller's error.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::together::DroppedTogether;
 use crate::call::active_run::ActiveRun;
@@ -11,12 +12,15 @@ use crate::call::guard::{End, Run};
 use crate::call::{CachedRun, Context};
 use crate::memory::Entry;
 use crate::policy::Spending;
-use crate::shared::Hold;
+use crate::shared::{Dispatch, Hold};
 use crate::util::sync::Boxed;
 use crate::value::ResultPart;
 
 /// Answers, each with its item's position.
 pub(super) type Answers = Vec<(usize, Arc<Entry>)>;
+
+/// From the last to the first.
+pub(super) type Chunks = DroppedTogether<BatchRun>;
 
 pub(super) struct BatchRun {
     /// Each item's position and run, from the last position to the first.
@@ -29,12 +33,28 @@ pub(super) struct BatchRun {
 }
 
 impl BatchRun {
-    pub(super) fn new(
+    pub(super) fn in_chunks(
+        mut runs: Vec<(usize, Box<Run>)>,
+        size: usize,
+        dispatch: &Dispatch,
+        around: &Context,
+        flight: Option<&Arc<CallFlight>>,
+    ) -> Chunks {
+        runs.sort_unstable_by_key(|(position, _)| Reverse(*position));
+        let mut chunks = Vec::new();
+        while !runs.is_empty() {
+            let chunk = runs.split_off(runs.len().saturating_sub(size));
+            chunks.push(Self::new(DroppedTogether::new(chunk, dispatch), around, flight));
+        }
+        chunks.reverse();
+        DroppedTogether::new(chunks, dispatch)
+    }
+
+    fn new(
         mut runs: DroppedTogether<(usize, Box<Run>)>,
         around: &Context,
         flight: Option<&Arc<CallFlight>>,
     ) -> Self {
-        runs.items.sort_unstable_by_key(|(position, _)| Reverse(*position));
         let (count, mut active) = (u32::try_from(runs.items.len()).unwrap_or(u32::MAX), None);
         for run in runs.items.iter_mut().filter_map(|(_, run)| run.as_leading()) {
             run.items = count;
@@ -63,7 +83,14 @@ impl BatchRun {
         self.body.run.cost().part(u32::try_from(self.len()).unwrap_or(u32::MAX))
     }
 
-    pub(super) fn missing(&self) -> Missing {
+    /// The items to give to the handler, whose time is counted from now.
+    pub(super) fn begin(&mut self) -> Missing {
+        let now = Instant::now();
+        self.runs
+            .items
+            .iter_mut()
+            .filter_map(|(_, run)| run.as_leading())
+            .for_each(|run| run.started = now);
         Missing(self.runs.items.iter().rev().map(|(position, _)| *position).collect())
     }
 
@@ -121,12 +148,11 @@ impl BatchRun {
 pub struct Missing(Vec<usize>);
 
 impl Missing {
-    /// The missing ones of `items`.
-    #[must_use]
-    pub fn keep<I>(self, items: Vec<I>) -> Vec<I> {
-        let mut missing = self.0.into_iter().peekable();
-        let items = items.into_iter().enumerate();
-        items.filter_map(|(at, item)| missing.next_if_eq(&at).map(|_| item)).collect()
+    /// The missing ones of `items`. Those after the last are left for the next chunk.
+    pub fn take<I>(self, items: &mut impl Iterator<Item = (usize, I)>) -> Vec<I> {
+        self.positions()
+            .filter_map(|position| Some(items.find(|(at, _)| *at == position)?.1))
+            .collect()
     }
 
     pub(crate) fn positions(self) -> impl Iterator<Item = usize> {

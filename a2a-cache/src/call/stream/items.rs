@@ -14,6 +14,8 @@ pub struct Items<I, T> {
     pub(super) clone_error: Option<fn(&I) -> Option<I>>,
     /// Makes an item of one of our errors.
     pub(super) convert_error: Option<fn(StreamError) -> I>,
+    /// Whether a value is the stream's last.
+    pub(super) complete_if: Option<fn(&T) -> bool>,
 }
 
 impl<I, T> Clone for Items<I, T> {
@@ -25,6 +27,12 @@ impl<I, T> Clone for Items<I, T> {
 impl<I, T> Copy for Items<I, T> {}
 
 impl<I, T> Items<I, T> {
+    /// Ends the stream at the first value that `is_last` accepts, and stores no stream that ends without one.
+    #[must_use]
+    pub fn complete_if(self, is_last: fn(&T) -> bool) -> Self {
+        Self { complete_if: Some(is_last), ..self }
+    }
+
     /// Whether a joiner can be told that the run gave an error.
     pub(super) fn can_fail_a_joiner(&self) -> bool {
         self.clone_error.is_some() || self.convert_error.is_some()
@@ -40,6 +48,7 @@ impl<V: Clone> Items<V, V> {
             wrap: |value| value,
             clone_error: Some(|item| Some(item.clone())),
             convert_error: None,
+            complete_if: None,
         }
     }
 }
@@ -53,6 +62,7 @@ impl<T, E> Items<Result<T, E>, T> {
             wrap: Ok,
             clone_error: None,
             convert_error: None,
+            complete_if: None,
         }
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Recorder<S: ?Sized, I, T> {
     body: Context,
     pub stall: Arc<StallDetector>,
     stage: Stage<T>,
+    /// The value that completed the stream. It waits for the store, as its reader may then leave.
+    last: Option<(T, usize)>,
     /// Measures each item as the size limit does.
     encoder: Encoder,
     /// `None` if the call is not cached.
@@ -76,6 +78,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             body,
             stall,
             stage,
+            last: None,
             encoder,
             limits,
             bytes,
@@ -102,9 +105,14 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             let (body, source) = (&mut self.body, self.source.as_mut());
             let poll = self.stall.poll(cx, |cx| body.enter(|| source.poll_next(cx)));
             self.note_progress();
-            match ready!(poll) {
-                Some(item) => return Poll::Ready(self.record(item)),
-                None => self.finish(values),
+            match (ready!(poll).map(|item| self.record(item)), self.items.complete_if) {
+                (Some(Event::Value(last, size)), Some(is_last)) if is_last(&last) => {
+                    self.finish(|| values().into_iter().chain([last.clone()]).collect());
+                    self.last = Some((last, size));
+                }
+                (Some(event), _) => return Poll::Ready(event),
+                (None, Some(_)) => self.give_up(NotStorable::Incomplete),
+                (None, None) => self.finish(values),
             }
         }
         match &mut self.stage {
@@ -117,7 +125,7 @@ impl<S: Stream<Item = I> + ?Sized, I, T: Storable> Recorder<S, I, T> {
             _ => {}
         }
         self.stage = Stage::Ended;
-        Poll::Ready(Event::End)
+        Poll::Ready(self.last.take().map_or(Event::End, |(value, size)| Event::Value(value, size)))
     }
 
     fn note_progress(&mut self) {

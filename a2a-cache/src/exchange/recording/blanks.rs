@@ -65,6 +65,19 @@ pub struct Filling<'a> {
     pub age: Duration,
 }
 
+/// `json` in two, at about `bytes` and not within a blank or its quotes. So a long answer can be filled a slice at a time.
+pub fn split_outside_blanks(json: &str, bytes: usize) -> (&str, &str) {
+    /// No name is as long.
+    const REACH: usize = 1024;
+    let mut cut = json.ceil_char_boundary(bytes);
+    let mut delimiters = FINDER.find_iter(&json.as_bytes()[..json.len().min(cut + REACH)]);
+    while delimiters.next().is_some_and(|open| open <= cut) {
+        let close = delimiters.next().map_or(json.len(), |close| close + DELIMITER.len());
+        cut = cut.max(json.ceil_char_boundary(close + 1));
+    }
+    json.split_at(cut)
+}
+
 impl Filling<'_> {
     /// Writes `json` with its blanks filled.
     pub fn write(&self, json: &str, out: &mut Vec<u8>) {

@@ -6,7 +6,6 @@ use super::blanks::{CONTEXT, MESSAGE, PARTS, TASK, blank};
 use super::event::{self, Kind, Object, Style};
 use super::{Dialect, Recording};
 use crate::exchange::json::Json;
-use crate::exchange::marker::HIT_MARKER;
 
 /// The fields of an update that say where it belongs, and are not the task's.
 const ADDRESS: [&str; 4] = ["taskId", "contextId", "kind", "final"];
@@ -156,7 +155,7 @@ impl Recording {
         fold(results.map(|event| Json::Raw(event.data.clone())), self.dialect)
     }
 
-    /// What a caller reads of it, without ids, times, usage and the caller's own message. Two runs
+    /// What a caller reads of it, without ids, times, metadata outside parts, and the caller's own message. Two runs
     /// gave the same answer if this is equal.
     pub fn reading(&self) -> Option<String> {
         let (_, mut answer) = event::unwrap(self.reply()?)?;
@@ -166,11 +165,10 @@ impl Recording {
         said.retain_mut(|it| !event::is_from_user(it) && Some(it.to_string()) != last);
         answer.set("history", Json::List(said));
         event::visit(&mut answer, &mut |object, json| {
-            if let Some(metadata) = json.get("metadata") {
-                RUN_IDS.into_iter().chain([HIT_MARKER]).for_each(|name| _ = metadata.take(name));
-            }
             if object != Object::Part {
-                for name in ["taskId", "contextId", "messageId", "artifactId", "timestamp"] {
+                for name in
+                    ["taskId", "contextId", "messageId", "artifactId", "timestamp", "metadata"]
+                {
                     json.take(name);
                 }
             }

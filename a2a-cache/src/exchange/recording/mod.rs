@@ -26,10 +26,10 @@ use a2a_cache_client::Binding;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use self::blanks::{Filling, MessageContent};
+pub use self::blanks::{Filling, MessageContent, split_outside_blanks};
 pub use self::fold::{RUN_IDS, fold};
 pub use self::ids::Unkeyed;
-pub use self::recorder::Recorder;
+pub use self::recorder::{Draft, Recorder};
 pub use self::stored::Stored;
 pub use self::unfold::unfold;
 
@@ -134,6 +134,21 @@ impl Recording {
 
     pub fn recorded_reply(&self) -> Option<&RawValue> {
         self.reply.as_deref()
+    }
+
+    /// Only the events after the first `count`.
+    pub fn after(&self, count: usize) -> Self {
+        Self { events: self.events[count..].to_vec(), ..Self::new(self.dialect) }
+    }
+
+    /// About how long its JSON is.
+    pub fn bytes(&self) -> usize {
+        self.events
+            .iter()
+            .map(|event| &event.data)
+            .chain(&self.reply)
+            .map(|json| json.get().len())
+            .sum()
     }
 
     pub fn age_when_stored(&self) -> Duration {

@@ -1,12 +1,16 @@
 //! From a run's events to a [`Recording`], if another request can be given the same.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use a2a::{Part, PartContent, Role, StreamResponse, TaskState};
-use a2a_cache_client::{is_settled, is_thought};
+use a2a_cache_client::{is_settled, is_thought, needs_caller};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::sync::watch;
 
 use super::blanks::{DELIMITER, TASK};
 use super::event::{self, Kind};
@@ -15,7 +19,7 @@ use super::mark::Marking;
 use super::{Dialect, Event, MessageContent, Recording, Unkeyed};
 use crate::exchange::json::Json;
 use crate::exchange::lifetime::Lifetime;
-use crate::exchange::marker::{Marker, artifacts, messages};
+use crate::exchange::marker::{Marker, ReadMarker, artifacts, messages};
 use crate::policy::{NotStorable, Ttl};
 
 pub struct Recorder {
@@ -36,6 +40,42 @@ pub struct Recorder {
     /// The tags in its markers.
     pub tags: BTreeSet<String>,
     pub lifetime: Lifetime,
+    /// For the streams that join the run, and the flag that keeps any from joining this agent's runs again.
+    shared: Option<(watch::Sender<Draft>, Arc<AtomicBool>)>,
+}
+
+/// The events of a run that has not ended.
+#[derive(Clone)]
+pub struct Draft {
+    dialect: Dialect,
+    events: Vec<(Event, bool)>,
+    ids: (String, String),
+    has_content: bool,
+    /// Whether the run has since ended with an answer.
+    pub is_whole: bool,
+}
+
+#[cfg(feature = "server")]
+impl Draft {
+    pub(in crate::exchange) fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub(in crate::exchange) fn recording(
+        self,
+        request: &Unkeyed,
+        content: &MessageContent,
+    ) -> Option<Recording> {
+        let Self { dialect, events, ids, has_content, .. } = self;
+        let recorder = Recorder {
+            events,
+            ids,
+            has_content,
+            progress: AnswerState::Completed,
+            ..Recorder::new(dialect, 0)
+        };
+        recorder.finish(request, content, true).ok()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +109,14 @@ pub(super) fn has_content(event: &StreamResponse) -> bool {
     agents_parts(event).any(|part| !is_thought(part) && !is_blank(part))
 }
 
+fn asks(event: &StreamResponse) -> bool {
+    match event {
+        StreamResponse::Task(task) => needs_caller(&task.status.state),
+        StreamResponse::StatusUpdate(update) => needs_caller(&update.status.state),
+        _ => false,
+    }
+}
+
 impl Recorder {
     pub fn new(dialect: Dialect, max_bytes: usize) -> Self {
         let (events, reply, ids, question, has_content) = Default::default();
@@ -86,7 +134,43 @@ impl Recorder {
             ttl,
             tags,
             lifetime,
+            shared: None,
         }
+    }
+
+    #[cfg(feature = "server")]
+    pub(in crate::exchange) fn share(
+        &mut self,
+        is_unjoinable: Arc<AtomicBool>,
+    ) -> watch::Receiver<Draft> {
+        let (events, ids) = Default::default();
+        let (sender, draft) = watch::channel(Draft {
+            dialect: self.dialect,
+            events,
+            ids,
+            has_content: false,
+            is_whole: false,
+        });
+        self.shared = Some((sender, is_unjoinable));
+        draft
+    }
+
+    /// Keeps streams from joining this run any further, and the agent's later runs.
+    pub fn keep_private(&self) {
+        self.shared.as_ref().inspect(|(_, is_unjoinable)| is_unjoinable.store(true, Relaxed));
+    }
+
+    fn push(&mut self, event: Event, is_marked: bool) {
+        if let Some((draft, is_unjoinable)) = &self.shared
+            && !(self.is_answered() || is_unjoinable.load(Relaxed))
+        {
+            draft.send_modify(|draft| {
+                draft.events.push((event.clone(), is_marked));
+                draft.has_content = self.has_content;
+                draft.ids.clone_from(&self.ids);
+            });
+        }
+        self.events.push((event, is_marked));
     }
 
     /// Empty until the agent has named its task.
@@ -121,7 +205,7 @@ impl Recorder {
         self.inspect(event)?;
         let is_marked = matches!(event, StreamResponse::Task(_)) || self.is_answered();
         let data = self.hold(json)?;
-        self.events.push((Event { name, data }, is_marked));
+        self.push(Event { name, data }, is_marked);
         Ok(())
     }
 
@@ -129,7 +213,7 @@ impl Recorder {
     pub fn note_other(&mut self, name: String, text: &str) -> Result<(), NotStorable> {
         self.bytes_left = self.bytes_left.checked_sub(name.len()).ok_or(NotStorable::TooLarge)?;
         let data = self.hold(Json::of(text))?;
-        self.events.push((Event { name: Some(name), data }, false));
+        self.push(Event { name: Some(name), data }, false);
         Ok(())
     }
 
@@ -170,6 +254,13 @@ impl Recorder {
 
     /// Fails once the run has ended badly, asked a question, broken the protocol or forbidden storing.
     fn inspect(&mut self, event: &StreamResponse) -> Result<(), NotStorable> {
+        // A tag may yet be invalidated, and a question is for one caller.
+        let is_private = |marker: ReadMarker| {
+            !marker.is_ok_and(|it| it.tags.is_empty() && !it.forbids_storing())
+        };
+        if self.shared.is_some() && (asks(event) || Marker::all_in(event).any(is_private)) {
+            self.keep_private();
+        }
         self.follow_task(event)?;
         for marker in Marker::all_in(event) {
             let marker = marker.or(Err(NotStorable::UnknownFields))?;
@@ -275,7 +366,12 @@ impl Recorder {
             }
             remover.blank_request_ids(json);
         });
-        let (only_for, mut marking) = (remover.conditions()?, Marking::default());
+        let conditions = remover.conditions();
+        if let Some((draft, is_unjoinable)) = self.shared {
+            draft.send_modify(|draft| draft.is_whole = conditions.is_ok());
+            is_unjoinable.fetch_or(conditions.is_err(), Relaxed);
+        }
+        let (only_for, mut marking) = (conditions?, Marking::default());
         edit_all(&mut |json, is_marked| {
             remover.blank_message_ids(json);
             marking.mark(json, is_marked && says_hit);

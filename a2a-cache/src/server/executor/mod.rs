@@ -30,6 +30,7 @@ use crate::exchange::content::{Content, involves_a_task};
 use crate::exchange::directive::Directive;
 pub use crate::exchange::headers::IGNORED_HEADERS;
 use crate::exchange::ignored::IgnoredMetadata;
+use crate::exchange::joining::{Joinable, Joiner};
 use crate::exchange::send::count_bypass;
 use crate::exchange::varying::Varying;
 use crate::manager::CacheManager;
@@ -65,6 +66,7 @@ impl CachedExecutor {
             tags: Vec::new(),
             headers: HeaderRules::default(),
             ignored_metadata: IgnoredMetadata::default(),
+            joinable: Joinable::default(),
             varying: Varying::new(["`ignore_headers`", "`ignore_metadata`"]).into(),
             requests: ByTask::default(),
             wanted: None,
@@ -221,9 +223,15 @@ impl AgentExecutor for CachedExecutor {
         let cache = settings.cache.clone().unwrap_or_else(CacheManager::current);
         let directive = settings.directive(&context, outer.as_deref());
         match settings.content(&context, &cache, directive) {
-            Ok(asked) => {
-                relay::start(Request { settings, cache, context, content: asked, directive, outer })
-            }
+            Ok(asked) => relay::start(Request {
+                settings,
+                cache,
+                context,
+                content: asked,
+                directive,
+                outer,
+                joiner: Joiner::default(),
+            }),
             Err(cause) if cache.mode().only_reads() => {
                 let failure = NotRecorded::new(settings.inner_type, &settings.agent, cause);
                 stream::iter([Err(A2AError::internal(failure.to_string()))]).boxed()

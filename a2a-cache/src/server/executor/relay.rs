@@ -20,6 +20,7 @@ use super::replay::{self, own_task, paced, status_event};
 use super::request::Request;
 use super::{Events, Exchange, is_stream, metering};
 use crate::call::CachedRun;
+use crate::exchange::joining::News;
 use crate::exchange::json::Json;
 use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::{Dialect, MessageContent, Recorder, Recording};
@@ -99,10 +100,41 @@ impl Relay {
             };
             send::find(request, lookup).await
         };
-        match self.report_working_if_slow(found).await {
-            Found::Hit(events) => self.replay(events).await,
-            Found::Run(run) => self.run(run).await,
-            Found::NotRecorded(failure) => self.send(Err(A2AError::internal(failure.to_string()))),
+        let found = tokio::select! {
+            biased;
+            found = self.report_working_if_slow(found) => Some(found),
+            () = self.join(), if request.joiner().is_some() => None,
+        };
+        match found {
+            Some(Found::Hit(events)) => self.replay(events).await,
+            Some(Found::Run(run)) if !request.joiner.has_joined() => self.run(run).await,
+            Some(Found::NotRecorded(failure)) => {
+                self.send(Err(A2AError::internal(failure.to_string())));
+            }
+            Some(Found::Run(_)) | None => self.post(Ok(request.broke_off())),
+        }
+    }
+
+    /// Passes on the events of an identical request's run, and returns if that breaks off.
+    async fn join(&self) {
+        let request = &self.request;
+        while let Some(News { recording, values }) = request.joiner.next(|| request.unkeyed()).await
+        {
+            let Some(events) = replay::events(
+                &recording,
+                &request.context,
+                request.message(),
+                &values,
+                Duration::ZERO,
+            ) else {
+                return;
+            };
+            // All at once, as this may be dropped at any wait.
+            for event in events {
+                self.send(Ok(event));
+            }
+            self.has_task.store(true, SeqCst);
+            self.outbox.flush().await;
         }
     }
 
@@ -110,6 +142,9 @@ impl Relay {
         let mut answering = pin!(answering);
         if let Ok(answered) = tokio::time::timeout(WORKING_AFTER, &mut answering).await {
             return answered;
+        }
+        if self.has_task.load(SeqCst) {
+            return answering.await;
         }
         let context = &self.request.context;
         // A unary call's task is stored already. Its one `Task` event is kept for the answer, as
@@ -143,7 +178,7 @@ impl Relay {
         let holds_back_last =
             CachedRun::current().is_active() || self.request.cache.mode().must_store();
         let (recording, last) =
-            guard.0.drive(self.record(&mut events, &run.value, holds_back_last)).await;
+            guard.0.drive(self.record(&guard, &mut events, &run.value, holds_back_last)).await;
         guard.store(recording).await;
 
         // Nobody else waits for this run any more, so it can go at its consumer's pace.
@@ -161,11 +196,19 @@ impl Relay {
     /// Returns the last item too, if it is held back.
     async fn record(
         &self,
+        guard: &SendRun,
         events: &mut Fuse<Events>,
         run: &RecordedRun,
         holds_back_last: bool,
     ) -> (Result<Recording, NotStorable>, Option<Item>) {
         let mut recorder = Recorder::new(Dialect::Current, self.request.cache.limits().bytes);
+        let Request { settings, .. } = &self.request;
+        guard.offer(
+            &settings.joinable,
+            &mut recorder,
+            self.request.unkeyed(),
+            self.shown_message(),
+        );
         // An executor may react to a cancel by completing early, and that partial answer must not be stored.
         let is_wanted = || !(run.run.is_unwanted() || self.cancellation.value.is_canceled());
         let (mut has_ended, mut held_back) = (false, None);
@@ -177,6 +220,9 @@ impl Relay {
                 self.has_ended.store(true, SeqCst);
                 return (Err(NotStorable::Unfinished), None);
             };
+            if run.run.is_unwanted() {
+                recorder.keep_private();
+            }
             let noted =
                 item.as_ref().map_or(Err(NotStorable::IsErr), |it| self.note(&mut recorder, it));
             has_ended = is_last(&item);
@@ -193,6 +239,12 @@ impl Relay {
             tokio::task::consume_budget().await;
         }
         (Err(NotStorable::DoNotCache), held_back)
+    }
+
+    fn shown_message(&self) -> MessageContent {
+        MessageContent::of(Json::of(
+            &self.request.settings.without_ignored(&self.request.context).message,
+        ))
     }
 
     fn note(&self, recorder: &mut Recorder, event: &StreamResponse) -> Result<(), NotStorable> {
@@ -218,7 +270,7 @@ impl Relay {
         recorder.assume_ids(&context.task_id, &context.context_id)?;
         let terms = Terms {
             unkeyed: &self.request.unkeyed(),
-            message: &MessageContent::of(Json::of(&settings.without_ignored(context).message)),
+            message: &self.shown_message(),
             says_hit: true,
             allowed,
             usual_ttl,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a::{Message, StreamResponse};
+use a2a::{Message, Part, Role, StreamResponse, TaskState};
 use a2a_server::{ExecutorContext, User};
 
 use super::control::RecordedRun;
@@ -13,6 +13,7 @@ use crate::exchange::audience::{Audience, Sharing};
 use crate::exchange::content::Content;
 use crate::exchange::directive::{Directive, accepts_only_streams};
 use crate::exchange::headers::is_credential;
+use crate::exchange::joining::{BROKE_OFF, Joiner};
 use crate::exchange::lifetime::Lifetime;
 use crate::exchange::recording::Unkeyed;
 use crate::exchange::send::{KeyWriter, Replay, SendCall, Sender, WayIn};
@@ -28,6 +29,7 @@ pub(super) struct Request {
     pub directive: Directive,
     /// The run that records this one, where one `CachedExecutor` is inside another.
     pub outer: Option<Arc<RecordedRun>>,
+    pub joiner: Joiner,
 }
 
 impl Request {
@@ -66,6 +68,12 @@ impl Request {
             user: self.shown_user().cloned(),
             ..self.settings.without_ignored(&self.context)
         }
+    }
+
+    /// The end of a stream that has had the events of a run that gave no answer.
+    pub(super) fn broke_off(&self) -> StreamResponse {
+        let message = Message::new(Role::Agent, vec![Part::text(BROKE_OFF)]);
+        replay::status_event(&self.context, TaskState::Failed, Some(message), None)
     }
 
     /// The current call context, with the enclosing run that inherits this request's tags. Only the
@@ -111,6 +119,12 @@ impl Sender for Request {
         self.settings.headers.unkeyed(self.message(), &self.context.service_params, self.caller())
     }
 
+    /// An enclosing cache, and an agent's memory, take only whole answers.
+    fn joiner(&self) -> Option<&Joiner> {
+        (is_stream(&self.context) && self.outer.is_none() && self.settings.remember.is_none())
+            .then_some(&self.joiner)
+    }
+
     fn callers_tag(&self) -> Option<String> {
         Some(callers_tag(&self.settings.agent, self.settings.caller(&self.context).as_deref()))
     }
@@ -119,7 +133,13 @@ impl Sender for Request {
         &self,
         Replay { recording, values, stored_for, age, .. }: Replay,
     ) -> Option<Self::Reply> {
-        let events = replay::events(&recording, &self.context, self.message(), &values, age)?;
+        let replay =
+            |recording| replay::events(recording, &self.context, self.message(), &values, age);
+        let events = match self.joiner.place_in(&recording) {
+            Some(0) => replay(&recording)?,
+            Some(count) => replay(&recording.after(count))?,
+            None => vec![self.broke_off()],
+        };
         let ttl =
             recording.ttl_ms.map(Duration::from_millis).or(self.settings.ttl.map(Ttl::duration));
         if let Some(outer) = &self.outer {

@@ -11,6 +11,7 @@ use super::by_task::ByTask;
 use super::control::Cancellation;
 use crate::exchange::audience::{HeaderRules, Sharing};
 use crate::exchange::ignored::IgnoredMetadata;
+use crate::exchange::joining::Joinable;
 use crate::exchange::varying::Varying;
 use crate::exchange::writes::Reach;
 use crate::manager::CacheManager;
@@ -36,6 +37,7 @@ pub(super) struct Settings {
     pub tags: Vec<String>,
     pub headers: HeaderRules,
     pub ignored_metadata: IgnoredMetadata,
+    pub joinable: Joinable,
     pub varying: Arc<Varying<()>>,
     /// The requests that are waiting or running.
     pub requests: ByTask<Cancellation>,

@@ -1,0 +1,31 @@
+//! Lets a run of an agent show what it has so far to the calls that wait for it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::guard::RunGuard;
+use super::{Components, Miss, PendingCall};
+use crate::key::Key;
+
+/// Finds the draft of the run that a call is waiting for.
+#[derive(Clone)]
+pub(crate) struct Drafts(Arc<Components>, Arc<Key>);
+
+impl Drafts {
+    /// `None` unless `miss` may be served by another's run.
+    pub(crate) fn of<R>(miss: &Miss<R>) -> Option<Self> {
+        let PendingCall::Cached(call) = &*miss.pending else { return None };
+        let may_join = !call.context.refresh && call.cache.settings.mode.serves_by_ttl();
+        may_join.then(|| Self(call.cache.clone(), call.key.clone()))
+    }
+
+    pub(crate) fn current<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.0.flights.listed(&self.1)?.work.draft.get()?.clone().downcast().ok()
+    }
+}
+
+impl<R> RunGuard<R> {
+    pub(crate) fn offer_draft(&self, draft: Arc<dyn Any + Send + Sync>) {
+        self.flight().inspect(|flight| _ = flight.work.draft.set(draft));
+    }
+}
