@@ -140,7 +140,7 @@ async fn all_the_rest_run_at_once(runs: &Runs, alone: usize) {
 async fn waiters_do_not_take_turns_at_a_handler_that_fails() {
     #[a2a_cached]
     async fn failing(runs: &Runs) -> Result<(), ()> {
-        all_the_rest_run_at_once(runs, 1).await;
+        all_the_rest_run_at_once(runs, 2).await;
         Err(())
     }
 

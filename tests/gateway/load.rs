@@ -168,8 +168,9 @@ async fn it_serves_and_ends_though_nobody_reads_its_log() {
     ]);
     let mut process =
         Process(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+    let client = client();
     let post = || {
-        client()
+        client
             .post(format!("http://{address}/rpc"))
             .header("a2a-version", "1.0")
             .body(call("hi"))

@@ -1,6 +1,7 @@
 //! One fault costs one more run, however many wait.
 
 use std::convert::Infallible;
+use std::sync::LazyLock;
 
 use a2a_cache_tests::{Gate, Gateway, Redis, Runs};
 use axum::body::Body;
@@ -12,7 +13,6 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use crate::counting::{call, params, stateless};
-use crate::plain::client;
 use crate::scripted::{Asked, BLOCKING, Reply, STREAM, Scripted, seconds, send_message};
 
 /// Holds up a script.
@@ -40,8 +40,12 @@ pub(crate) fn working(asked: &Asked) -> Value {
 }
 
 pub(crate) fn send(gateway: &Gateway, method: &str, params: &Value) -> reqwest::RequestBuilder {
+    // A client takes long to make. One that keeps no connection can serve the runtimes of all tests.
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+    });
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-    client().post(format!("{}/rpc", gateway.url)).header("a2a-version", "1.0").json(&call)
+    CLIENT.post(format!("{}/rpc", gateway.url)).header("a2a-version", "1.0").json(&call)
 }
 
 /// Sends that have had time to come to the run. One that is late changes no count.
@@ -150,6 +154,9 @@ async fn follow_ups_to_other_tasks_neither_spoil_a_run_nor_scan() {
     let gateway = stateless(&agent.url, &["--url", &redis.url(), "--quiet"]);
     let leader = tokio::spawn(Reply::to(call(&gateway, BLOCKING, &params("hi"))));
     agent.runs.reach(1).await;
+    let has_scanned = || redis.query::<String>("INFO commandstats").contains("cmdstat_scan");
+    // A process sweeps once as it starts.
+    a2a_cache_tests::until(async || has_scanned()).await;
     redis.run("CONFIG RESETSTAT");
     let follow_up = |n| {
         let mut params = params("more");
@@ -160,7 +167,7 @@ async fn follow_ups_to_other_tasks_neither_spoil_a_run_nor_scan() {
     gate.open();
     leader.await.unwrap();
     assert_eq!(send_message(&gateway, json!({})).await.text(), "run 1");
-    assert!(!redis.query::<String>("INFO commandstats").contains("cmdstat_scan"));
+    assert!(!has_scanned());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -141,34 +141,31 @@ fn opens_with_a_task(runs: &Runs, gate: &Gate, artifacts: usize) -> CachedExecut
 }
 
 async fn a_joiner_streams_one_task<H: RequestHandler>(make: impl Fn(CachedExecutor) -> H) {
-    for (takes_over, artifacts) in [(false, 2), (false, 60), (true, 2)] {
+    for (is_canceled, artifacts) in [(false, 2), (false, 60), (true, 2)] {
         let (runs, gate, who) = (Runs::default(), Gate::default(), &bearer("alice"));
         let handler = make(opens_with_a_task(&runs, &gate, artifacts));
         let at_once = with(say("hi"), "/configuration", json!({"returnImmediately": true}));
         let leader = sent(&handler, who, at_once).await;
         runs.reach(1).await;
         let mut events = handler.send_streaming_message(who, from(say("hi"))).await.unwrap();
-        assert!(matches!(events.next().await, Some(Ok(StreamResponse::Task(_)))));
-        if takes_over {
+        let Some(Ok(StreamResponse::Task(task))) = events.next().await else { panic!() };
+        assert_eq!(task.artifacts.iter().flatten().count(), artifacts);
+        assert_eq!(json!(task)["metadata"]["model"], "m");
+        assert_eq!(json!(task)["history"][0]["parts"][0]["text"], "a note");
+        if is_canceled {
             handler.cancel_task(who, from(json!({"id": leader.id}))).await.unwrap();
-            runs.reach(2).await;
+        } else {
+            gate.open();
         }
-        gate.open();
         let rest: Vec<_> = events.map(|event| json!(event.unwrap())).collect().await;
-        let count = |kind| rest.iter().filter(|event| event.get(kind).is_some()).count();
-        assert_eq!((count("task"), count("artifactUpdate")), (0, artifacts));
-        let any = |pointer: &str, expected: Value| {
-            rest.iter().any(|event| event["statusUpdate"].pointer(pointer) == Some(&expected))
-        };
-        assert!(any("/metadata/model", json!("m")));
-        assert!(any("/status/message/parts/0/text", json!("a note")));
-        assert!(!any("/status/state", json!("TASK_STATE_SUBMITTED")));
-        assert_eq!(any("/metadata/a2a-cache/hit", json!(true)), !takes_over);
+        let end = if is_canceled { "TASK_STATE_FAILED" } else { "TASK_STATE_COMPLETED" };
+        let states: Vec<_> = rest.iter().map(|it| &it["statusUpdate"]["status"]["state"]).collect();
+        assert_eq!((states, runs.count()), (vec![&json!(end)], 1));
     }
 }
 
 #[tokio::test]
-async fn a_request_that_joins_or_takes_over_a_run_streams_one_task() {
+async fn a_stream_that_joins_a_run_has_one_task_and_never_the_events_of_two_runs() {
     a_joiner_streams_one_task(sdk).await;
     a_joiner_streams_one_task(|executor| Replica::builder(executor, Callers::anonymous()).build())
         .await;

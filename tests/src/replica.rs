@@ -143,10 +143,10 @@ impl Replica {
 fn run(world: &Path, order: &Order) -> Option<String> {
     let truth = fs::read_to_string(world.join("truth")).unwrap();
     let runs = || fs::read(world.join("runs")).unwrap().len();
-    let is_first = runs() == 0;
+    let is_first_or_second = runs() < 2;
     fs::File::options().append(true).open(world.join("runs")).unwrap().write_all(b".").unwrap();
     match order {
-        Order::Failing(_, all) if !is_first => eventually(|| runs() >= *all),
+        Order::Failing(_, all) if !is_first_or_second => eventually(|| runs() >= *all),
         Order::Held(_) | Order::Failing(..) => eventually(|| world.join("released").exists()),
         _ => {}
     }
