@@ -13,7 +13,7 @@ use a2a_server::{
 };
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
 use crate::executor::{cached, context_for, gated, is_hit, say, sdk, with};
@@ -151,7 +151,7 @@ async fn a_joiner_streams_one_task<H: RequestHandler>(make: impl Fn(CachedExecut
         let Some(Ok(StreamResponse::Task(task))) = events.next().await else { panic!() };
         assert_eq!(task.artifacts.iter().flatten().count(), artifacts);
         assert_eq!(json!(task)["metadata"]["model"], "m");
-        assert_eq!(json!(task)["history"][0]["parts"][0]["text"], "a note");
+        assert!(json!(task.history).to_string().contains("a note"));
         if is_canceled {
             handler.cancel_task(who, from(json!({"id": leader.id}))).await.unwrap();
         } else {

@@ -47,6 +47,10 @@ pub struct Recorder {
 /// The events of a run that has not ended.
 #[derive(Clone)]
 pub struct Draft {
+    #[cfg_attr(
+        not(feature = "server"),
+        expect(dead_code, reason = "only an agent's streams join a run")
+    )]
     dialect: Dialect,
     events: Vec<(Event, bool)>,
     ids: (String, String),
