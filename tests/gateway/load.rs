@@ -102,6 +102,29 @@ async fn slow_readers_of_a_hit_share_one_copy() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn streams_that_join_a_large_run_and_read_nothing_share_one_copy() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let agent = Scripted::start(move |asked| {
+        let mut first = vec![working(asked)];
+        first.extend((0..50).map(|_| asked.status("WORKING", &"x".repeat(MB / 10))));
+        in_two(asked, &first, &held, &[asked.status("COMPLETED", "done")])
+    })
+    .await;
+    let (gateway, mut readers) = (stateless(&agent.url, &[]), Vec::new());
+    let leader = tokio::spawn(Reply::to(send(&gateway, STREAM, &params("hi"))));
+    agent.runs.reach(1).await;
+    for _ in 0..200 {
+        readers.push(send(&gateway, STREAM, &params("hi")).send().await.unwrap());
+    }
+    gate.open();
+    let whole = leader.await.unwrap().text();
+    let body = readers.swap_remove(0).text().await.unwrap();
+    assert!(Reply { status: 200, headers: HeaderMap::new(), body }.text() == whole);
+    assert!(peak_mb(&gateway) < 512);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_tasks_of_large_hits_are_all_found() {
     let agent = Scripted::start(|asked| asked.says(asked.text().repeat(MB))).await;
     let (gateway, mut ids) = (stateless(&agent.url, &[]), Vec::new());

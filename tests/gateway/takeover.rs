@@ -170,8 +170,8 @@ async fn follow_ups_to_other_tasks_neither_spoil_a_run_nor_scan() {
     assert!(!has_scanned());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_stream_that_joins_a_run_gets_a_task_of_its_own_and_the_text_so_far() {
+/// It says `so far, `, and the rest once the gate opens.
+async fn halting_agent() -> (Scripted, Gate) {
     let gate = Gate::default();
     let held = gate.clone();
     let agent = Scripted::start(move |asked| {
@@ -181,13 +181,35 @@ async fn a_stream_that_joins_a_run_gets_a_task_of_its_own_and_the_text_so_far() 
             json!({"artifactUpdate": {"taskId": id, "contextId": context, "artifact": artifact, "append": append}})
         };
         let rest = [chunk("and the rest", true), asked.status("COMPLETED", "")];
-        in_two(asked, &[working(asked), chunk("so far, ", false)], &held, &rest)
+        let events = in_two(asked, &[working(asked), chunk("so far, ", false)], &held, &rest);
+        ([("access-control-allow-origin", "*")], events)
     })
     .await;
-    let (gateway, mut streams) = (stateless(&agent.url, &[]), Vec::new());
+    (agent, gate)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_caller_gets_nothing_of_a_public_run_before_its_end() {
+    let (agent, gate) = halting_agent().await;
+    let gateway = stateless(&agent.url, &["--public", "--behind-auth"]);
+    let open = |token| send(&gateway, STREAM, &params("hi")).bearer_auth(token).send();
+    let _leader = open("ann").await.unwrap();
+    let mut other = Box::pin(open("bob"));
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(500), &mut other).await.is_err());
+    gate.open();
+    assert!(
+        other.await.unwrap().text().await.unwrap().contains("so far") && agent.runs.count() == 1
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_joins_a_run_gets_a_task_of_its_own_and_the_text_so_far_and_outwaits_max_wait()
+ {
+    let (agent, gate) = halting_agent().await;
+    let (gateway, mut streams) = (stateless(&agent.url, &["--max-wait", "3s"]), Vec::new());
     for _ in 0..3 {
         let (mut response, mut body) =
-            (call(&gateway, STREAM, &params("hi")).send().await.unwrap(), String::new());
+            (send(&gateway, STREAM, &params("hi")).send().await.unwrap(), String::new());
         while !body.contains("so far") {
             body += str::from_utf8(
                 &a2a_cache_tests::unless_it_hangs(response.chunk()).await.unwrap().unwrap(),
@@ -196,6 +218,7 @@ async fn a_stream_that_joins_a_run_gets_a_task_of_its_own_and_the_text_so_far() 
         }
         streams.push((response, body));
     }
+    seconds(3.5).await;
     gate.open();
     let mut ids = Vec::new();
     for (response, body) in streams {
@@ -204,7 +227,10 @@ async fn a_stream_that_joins_a_run_gets_a_task_of_its_own_and_the_text_so_far() 
             headers: response.headers().clone(),
             body: body + &response.text().await.unwrap(),
         };
-        assert_eq!(reply.text(), "so far, and the rest");
+        assert_eq!(
+            (&*reply.text(), reply.header("access-control-allow-origin")),
+            ("so far, and the rest", "*")
+        );
         assert_eq!(
             reply.results().last().unwrap()["statusUpdate"]["status"]["state"],
             "TASK_STATE_COMPLETED"

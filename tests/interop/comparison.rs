@@ -128,7 +128,7 @@ fn the_gateway_commands_of_the_readme_work_in_front_of_microsoft_agent_framework
     let agent = start("sdk-1", "ferry_maf.py", &[]);
     let readme = include_str!("../../README.md").lines();
     let commands: Vec<_> = readme.filter(|line| line.starts_with("a2a-cache gateway ")).collect();
-    let [dry_run, stateless] = commands[..] else { panic!("{commands:?}") };
+    let [dry_run, caching] = commands[..] else { panic!("{commands:?}") };
 
     let mut gateway = run_command(dry_run, &agent);
     let texts = [(); 3].map(|()| text("sdk_streamed", &gateway.url, "When?"));
@@ -137,7 +137,7 @@ fn the_gateway_commands_of_the_readme_work_in_front_of_microsoft_agent_framework
     let table = gateway.output();
     assert_eq!(["would hit", "would differ"].map(|name| cell(&table, name)), ["2"; 2], "{table}");
 
-    let gateway = run_command(stateless, &agent);
+    let gateway = run_command(caching, &agent);
     for (run, caller) in (4..).zip(["sdk_streamed", "maf_blocking", "maf_without_card", "adk"]) {
         let question = format!("When, asks {caller}?");
         let texts = [(); 3].map(|()| text(caller, &gateway.url, &question));
@@ -146,16 +146,16 @@ fn the_gateway_commands_of_the_readme_work_in_front_of_microsoft_agent_framework
     }
 }
 
-/// Runs a line of the README, with the agent's port and a free one in place of its own.
+/// Runs a line of the README, with the agent's port in place of its own.
 fn run_command(line: &str, agent: &Agent) -> Gateway {
     let port = agent.url.rsplit(':').next().unwrap();
-    let line = line.split('#').next().unwrap().replace(":8080 ", ":0 ");
+    let line = line.split('#').next().unwrap();
     let line = line.replace(":9999 ", &format!(":{port} "));
     let words: Vec<_> = line.split_whitespace().collect();
     let ["a2a-cache", "gateway", "--upstream", upstream, ref flags @ ..] = words[..] else {
         panic!("{line}")
     };
-    assert!(upstream == agent.url && flags.contains(&"127.0.0.1:0"), "{line}");
+    assert_eq!(upstream, agent.url);
     Gateway::start(upstream, flags)
 }
 

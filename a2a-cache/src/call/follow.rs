@@ -4,6 +4,7 @@ use std::any::Any;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -76,7 +77,15 @@ impl Call {
                 return Some(Outcome::Answer(answer));
             }
             joiner = joiner.or_else(|| self.live_run(flight)?.subscribe(self.as_reader()));
-            let age = || flight.work.started.get().map_or(Duration::ZERO, Instant::elapsed);
+            let has_joined = || self.has_joined.as_ref().is_some_and(|it| it.load(Relaxed));
+            let age = || {
+                flight
+                    .work
+                    .started
+                    .get()
+                    .filter(|_| !has_joined())
+                    .map_or(Duration::ZERO, Instant::elapsed)
+            };
             let left =
                 self.time_left(attempt).min(self.cache.settings.max_wait.saturating_sub(age()));
             let until_soft = self

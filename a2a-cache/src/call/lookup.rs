@@ -192,6 +192,7 @@ impl<'a> Handler<'a> {
             (times.max_age, times.policy.ttl) = (MaxAge::for_ttl(Duration::MAX), Some(Ttl::Never));
         }
         Box::new(PendingCall::Cached(Call {
+            has_joined: None,
             cache: cache.clone(),
             context,
             agent: cache.agents.get(self.agent),

@@ -97,6 +97,8 @@ pub(crate) struct Call {
     handler: HandlerTraits,
     times: TimeLimits,
     polling: Polling,
+    /// Set once its caller has had a part of the run that it waits for. It then waits past `max_wait`, as no other run would do.
+    has_joined: Option<Arc<std::sync::atomic::AtomicBool>>,
 }
 
 /// What is the same in every call of a handler.

@@ -31,6 +31,7 @@ pub(super) struct Offer {
     draft: watch::Receiver<Draft>,
     unkeyed: Unkeyed,
     message: MessageContent,
+    headers: Vec<(String, String)>,
     /// The last one that was made, and the time before which it is not made again. All who have joined share it.
     latest: Mutex<Option<(Arc<Recording>, Instant)>>,
 }
@@ -42,11 +43,13 @@ impl Joinable {
         recorder: &mut Recorder,
         unkeyed: Unkeyed,
         message: MessageContent,
+        headers: Vec<(String, String)>,
     ) -> Option<Offer> {
         (!self.0.load(Relaxed)).then(|| Offer {
             draft: recorder.share(self.0.clone()),
             unkeyed,
             message,
+            headers,
             latest: Mutex::default(),
         })
     }
@@ -61,7 +64,8 @@ impl Offer {
         };
         if latest.as_ref().is_none_or(is_stale) {
             let draft = self.draft.borrow().clone();
-            let recording = draft.recording(&self.unkeyed, &self.message)?;
+            let mut recording = draft.recording(&self.unkeyed, &self.message)?;
+            recording.headers.clone_from(&self.headers);
             *latest = Some((recording.into(), began + began.elapsed() * 10));
         }
         latest.as_ref().map(|(recording, _)| recording.clone())
@@ -78,9 +82,10 @@ struct State {
     given: Option<(Arc<Offer>, Arc<Recording>)>,
 }
 
-/// Events that a stream has not had yet.
+/// A run so far, which has events that a stream has not had yet.
 pub struct News {
-    pub recording: Recording,
+    pub recording: Arc<Recording>,
+    pub had: usize,
     /// The send's values for the recording's blanks.
     pub values: BTreeMap<String, String>,
 }
@@ -108,7 +113,8 @@ impl Joiner {
         loop {
             let State { drafts, given } = self.0.lock().unpoison().clone();
             let count = given.as_ref().map_or(0, |(_, it)| it.events.len());
-            let offer = given.map(|(offer, _)| offer).or_else(|| drafts?.current::<Offer>());
+            let offer =
+                given.map(|(offer, _)| offer).or_else(|| drafts.as_ref()?.current::<Offer>());
             if let Some(offer) = offer {
                 let mut draft = offer.draft.clone();
                 // Before it has joined, another run may take this one's place.
@@ -121,9 +127,10 @@ impl Joiner {
                 if let Some((whole, values)) =
                     news.and_then(|it| it.values_for(&unkeyed).map(|values| (it, values)))
                 {
-                    let recording = whole.after(self.place_in(&whole)?);
+                    let (recording, had) = (whole.clone(), self.place_in(&whole)?);
+                    drafts.inspect(Drafts::note_joined);
                     self.0.lock().unpoison().given = Some((offer, whole));
-                    return Some(News { recording, values });
+                    return Some(News { recording, had, values });
                 } else if count > 0 && !is_going {
                     return None;
                 }

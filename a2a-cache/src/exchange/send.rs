@@ -125,7 +125,8 @@ impl SendRun {
         self.0.control()
     }
 
-    /// Lets identical streams join the run, and get what `recorder` takes in.
+    /// Lets identical streams join the run, and get what `recorder` takes in. They get it before it is known to be for others, so only a run
+    /// whose key names its caller may be offered.
     #[cfg(feature = "server")]
     pub fn offer(
         &self,
@@ -133,9 +134,10 @@ impl SendRun {
         recorder: &mut Recorder,
         unkeyed: Unkeyed,
         message: MessageContent,
+        headers: Vec<(String, String)>,
     ) {
         agent
-            .offer(recorder, unkeyed, message)
+            .offer(recorder, unkeyed, message, headers)
             .into_iter()
             .for_each(|offer| self.0.offer_draft(Arc::new(offer)));
     }
@@ -247,7 +249,9 @@ pub async fn find<S: Sender>(sender: &S, SendLookup(mut lookup): SendLookup) -> 
                     miss.tag(&sender.callers_tag());
                 }
                 #[cfg(feature = "server")]
-                sender.joiner().inspect(|joiner| joiner.wait_for(crate::call::Drafts::of(&miss)));
+                sender
+                    .joiner()
+                    .inspect(|joiner| joiner.wait_for(crate::call::Drafts::of(&mut miss)));
                 miss.wait_at_most(call.max_wait);
                 miss.compare_only(Stored::compared);
                 if !call.way_in.gains_tags() {

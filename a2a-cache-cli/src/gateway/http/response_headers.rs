@@ -117,6 +117,12 @@ pub(crate) fn is_lasting(name: &str) -> bool {
     is_policy(name) || OF_THE_ANSWER.contains(&name)
 }
 
+pub(crate) fn lasting(headers: &HeaderMap) -> Vec<(String, String)> {
+    let kept = headers.iter().filter(|(name, _)| is_lasting(name.as_str()));
+    kept.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
+        .collect()
+}
+
 pub(crate) fn repeat_lasting(recorded: &[(String, String)], reply: &mut HeaderMap) {
     let kept = recorded.iter().filter(|(name, _)| is_lasting(name));
     for (name, value) in

@@ -177,10 +177,18 @@ impl<'a> Follower<'a> {
     pub(crate) fn offer(&mut self, run: &SendRun) {
         let Call { gateway, incoming, .. } = self.call;
         if self.allowed.is_ok()
+            && !self.call.is_public
             && !gateway.obeyed.agent_may_write()
             && let Some(message) = incoming.message_content()
         {
-            run.offer(&gateway.caching.joinable, &mut self.recorder, self.call.unkeyed(), message);
+            let headers = response_headers::lasting(&self.headers);
+            run.offer(
+                &gateway.caching.joinable,
+                &mut self.recorder,
+                self.call.unkeyed(),
+                message,
+                headers,
+            );
         }
     }
 

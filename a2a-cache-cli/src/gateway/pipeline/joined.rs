@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 use super::call::{Call, Finding};
 use crate::gateway::dialect;
+use crate::gateway::http::response_headers::repeat_lasting;
 use crate::gateway::report::outcome::{Outcome, with_outcome};
 use crate::gateway::tasks::{HitTask, State};
 
@@ -35,6 +36,8 @@ pub(crate) async fn answer(
         Ok(news) => news,
         Err(found) => return call.respond(found).await,
     };
+    let mut response = dialect::event_stream(Body::empty());
+    repeat_lasting(&first.recording.headers, response.headers_mut());
     let (task, (to_caller, mut bodies)) = (call.waiting_task(), mpsc::channel(1));
     call.gateway.tasks.save(&call.incoming.caller.id, task.clone()).await;
     call.gateway.runs.clone().spawn(async move {
@@ -49,7 +52,7 @@ pub(crate) async fn answer(
         _ = to_caller.send(last).await;
     });
     let events = stream::poll_fn(move |cx| bodies.poll_recv(cx)).flat_map(Body::into_data_stream);
-    with_outcome(dialect::event_stream(Body::from_stream(events)), Outcome::Hit(Source::Joined))
+    with_outcome(response.map(|_| Body::from_stream(events)), Outcome::Hit(Source::Joined))
 }
 
 /// Returns the last events, or `None` if the run gives no answer. The task gets its answer even if its caller has left.
@@ -63,10 +66,8 @@ async fn pass_on(
 ) -> Option<Body> {
     let (Call { gateway, incoming, joiner, .. }, mut news) = (call, Some(first));
     let found = loop {
-        if let Some(News { recording, values }) = news.take() {
-            _ = to_caller
-                .send(task.record.events(recording, values, content.clone(), &incoming.a2a))
-                .await;
+        if let Some(news) = news.take() {
+            _ = to_caller.send(task.record.events(news, content.clone(), &incoming.a2a)).await;
         }
         tokio::select! {
             biased;

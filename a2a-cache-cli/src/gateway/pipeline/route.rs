@@ -97,7 +97,7 @@ async fn answer_other(
             let may_be_a_send = dialect::needs_body(&parts);
             let reason = match &body {
                 Ok(_) => Pass::Unreadable,
-                Err(unread) if unread.had_no_room => Pass::NoRoom,
+                Err(unread) if unread.had_no_room => Pass::BufferFull,
                 Err(_) => Pass::TooLarge,
             };
             let mut response =

@@ -19,7 +19,7 @@ use super::turn::{Answer, Error};
 use crate::gateway::Gateway;
 use crate::gateway::conversations::leading;
 use crate::gateway::dialect::{Stage, result_in, stage_of, task_id_of};
-use crate::gateway::http::response_headers::is_lasting;
+use crate::gateway::http::response_headers::lasting;
 use crate::gateway::http::tee::Tee;
 use crate::gateway::report::outcome::{Outcome, with_outcome};
 
@@ -60,10 +60,7 @@ pub(crate) async fn ask(
         failure(request, format!("the agent answered with HTTP {status}"));
         return Err(Failure(with_outcome(response, Outcome::Miss(MissCause::NewKey)).into()));
     }
-    let lasting = response.headers().iter().filter(|(name, _)| is_lasting(name.as_str()));
-    let headers = lasting
-        .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-    progress.send_modify(|it| it.answer.headers = headers.collect());
+    progress.send_modify(|it| it.answer.headers = lasting(response.headers()));
 
     let mut this = Asking { gateway, request, agents, progress, task: None };
     let last = if is_stream {

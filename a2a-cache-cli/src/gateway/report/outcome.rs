@@ -28,7 +28,7 @@ pub(crate) enum Outcome {
 pub(crate) enum Pass {
     NotA2a,
     TooLarge,
-    NoRoom,
+    BufferFull,
     Unreadable,
     AgentsTask,
     FollowUp,

@@ -1,10 +1,10 @@
 //! The body of a hit. It is written a slice at a time, so all its readers share one copy of the answer.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use a2a_cache::exchange::copies::Exchange;
-use a2a_cache::exchange::recording::{Event, MessageContent, Recording, split_outside_blanks};
+use a2a_cache::exchange::joining::News;
+use a2a_cache::exchange::recording::{Event, MessageContent, split_outside_blanks};
 use axum::body::Body;
 use futures_util::stream;
 
@@ -105,14 +105,13 @@ impl Record {
     /// The events of a run that has not ended, as this task's.
     pub(in crate::gateway) fn events(
         &self,
-        run: Recording,
-        values: BTreeMap<String, String>,
+        News { recording: run, had, values }: News,
         content: MessageContent,
         request: &A2aRequest,
     ) -> Body {
-        let answer = Answer::for_one_reply(Exchange { content, run: run.into() });
+        let answer = Answer::for_one_reply(Exchange { content, run });
         let task =
             HitTask { record: Self { values, ..self.clone() }, answer: Some(Arc::new(answer)) };
-        task.sliced(request, 0).unwrap_or_default()
+        task.sliced(request, had).unwrap_or_default()
     }
 }

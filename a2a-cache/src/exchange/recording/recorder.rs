@@ -44,6 +44,9 @@ pub struct Recorder {
     shared: Option<(watch::Sender<Draft>, Arc<AtomicBool>)>,
 }
 
+/// A stream that stops reading keeps the draft as it was then. Later events come from the stored answer, which all share.
+const MAX_DRAFT_BYTES: usize = 1 << 20;
+
 /// The events of a run that has not ended.
 #[derive(Clone)]
 pub struct Draft {
@@ -55,6 +58,7 @@ pub struct Draft {
     events: Vec<(Event, bool)>,
     ids: (String, String),
     has_content: bool,
+    bytes: usize,
     /// Whether the run has since ended with an answer.
     pub is_whole: bool,
 }
@@ -153,6 +157,7 @@ impl Recorder {
             events,
             ids,
             has_content: false,
+            bytes: 0,
             is_whole: false,
         });
         self.shared = Some((sender, is_unjoinable));
@@ -168,10 +173,14 @@ impl Recorder {
         if let Some((draft, is_unjoinable)) = &self.shared
             && !(self.is_answered() || is_unjoinable.load(Relaxed))
         {
-            draft.send_modify(|draft| {
-                draft.events.push((event.clone(), is_marked));
-                draft.has_content = self.has_content;
-                draft.ids.clone_from(&self.ids);
+            draft.send_if_modified(|draft| {
+                draft.bytes += event.data.get().len();
+                if draft.bytes <= MAX_DRAFT_BYTES {
+                    draft.events.push((event.clone(), is_marked));
+                    draft.has_content = self.has_content;
+                    draft.ids.clone_from(&self.ids);
+                }
+                draft.bytes <= MAX_DRAFT_BYTES
             });
         }
         self.events.push((event, is_marked));
@@ -373,7 +382,10 @@ impl Recorder {
         let conditions = remover.conditions();
         if let Some((draft, is_unjoinable)) = self.shared {
             draft.send_modify(|draft| draft.is_whole = conditions.is_ok());
-            is_unjoinable.fetch_or(conditions.is_err(), Relaxed);
+            is_unjoinable.fetch_or(
+                !conditions.as_ref().is_ok_and(std::collections::BTreeMap::is_empty),
+                Relaxed,
+            );
         }
         let (only_for, mut marking) = (conditions?, Marking::default());
         edit_all(&mut |json, is_marked| {

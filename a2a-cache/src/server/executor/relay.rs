@@ -118,10 +118,11 @@ impl Relay {
     /// Passes on the events of an identical request's run, and returns if that breaks off.
     async fn join(&self) {
         let request = &self.request;
-        while let Some(News { recording, values }) = request.joiner.next(|| request.unkeyed()).await
+        while let Some(News { recording, had, values }) =
+            request.joiner.next(|| request.unkeyed()).await
         {
             let Some(events) = replay::events(
-                &recording,
+                &recording.after(had),
                 &request.context,
                 request.message(),
                 &values,
@@ -203,12 +204,15 @@ impl Relay {
     ) -> (Result<Recording, NotStorable>, Option<Item>) {
         let mut recorder = Recorder::new(Dialect::Current, self.request.cache.limits().bytes);
         let Request { settings, .. } = &self.request;
-        guard.offer(
-            &settings.joinable,
-            &mut recorder,
-            self.request.unkeyed(),
-            self.shown_message(),
-        );
+        if settings.caller(&self.request.context).is_some() {
+            guard.offer(
+                &settings.joinable,
+                &mut recorder,
+                self.request.unkeyed(),
+                self.shown_message(),
+                Vec::new(),
+            );
+        }
         // An executor may react to a cancel by completing early, and that partial answer must not be stored.
         let is_wanted = || !(run.run.is_unwanted() || self.cancellation.value.is_canceled());
         let (mut has_ended, mut held_back) = (false, None);
