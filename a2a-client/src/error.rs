@@ -189,7 +189,12 @@ impl Error {
     }
 
     pub(crate) fn with_status(mut self, status: u16, retry_after: Option<Duration>) -> Self {
-        (self.0.status, self.0.retry_after) = (Some(status), retry_after);
+        self.0.status = Some(status);
+        self.with_retry_after(retry_after)
+    }
+
+    pub(crate) fn with_retry_after(mut self, retry_after: Option<Duration>) -> Self {
+        self.0.retry_after = retry_after;
         self
     }
 
@@ -229,7 +234,7 @@ impl Error {
         self.0.task_id.as_deref()
     }
 
-    /// How long the peer asked us to wait, in `Retry-After`.
+    /// How long the peer or its token endpoint asked us to wait, in `Retry-After`.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after

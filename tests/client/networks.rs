@@ -242,6 +242,7 @@ fn the_usual_variables_count_only_when_asked_for() {
             command.env_remove(name).env_remove(name.to_uppercase());
         }
         command.env("HTTPS_PROXY", format!("me:hunter2@127.0.0.1:{}", proxy.port));
+        command.env("ALL_PROXY", "socks5://me:hunter2@127.0.0.1:1");
         let output = command.env("NO_PROXY", "direct.test").output().unwrap();
         assert!(output.status.success(), "{output:?}");
         return assert_eq!(proxy.requests.lock().unwrap().len(), 1);
@@ -250,6 +251,11 @@ fn the_usual_variables_count_only_when_asked_for() {
         let company = Company::start("h2").await;
         let client = company.client(&format!("ca = 'ca.pem'\n{ME}"), &["proxy = 'env'"]);
         client.peer("0").send("hi").await.unwrap();
+
+        let plain =
+            local(&company.load("http://plain.test", TRUSTING, &["proxy = 'env'"]).unwrap());
+        let error = plain.peer("0").card().await.unwrap_err().to_string();
+        assert!(error.contains("SOCKS") && !error.contains("hunter2"), "{error}");
 
         let closed = format!("https://direct.test:{}", free_port());
         let client = local(&company.load(&closed, TRUSTING, &["", "proxy = 'env'"]).unwrap());

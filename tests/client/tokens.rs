@@ -113,6 +113,21 @@ async fn a_refused_token_gets_one_renewal_and_one_retry() {
     company.peer.on_call(|_| StatusCode::UNAUTHORIZED);
     assert_eq!(peer.send("hi").await.unwrap_err().status(), Some(401));
     assert_eq!((company.counts()[0], company.peer.calls().len()), (3, 2));
+    for _ in 0..5 {
+        assert_eq!(peer.send("hi").await.unwrap_err().status(), Some(401));
+    }
+    assert_eq!((company.counts()[0], company.peer.calls().len()), (3, 5));
+}
+
+#[tokio::test]
+async fn an_endpoints_error_page_keeps_its_status_and_its_retry_after() {
+    let mut company = Company::start().await;
+    let page =
+        async || (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "900")], "<html>Later</html>");
+    company.token_url = Served::start(|_| Router::new().fallback(page)).await.url;
+    let error = client(company.config(SECRET)).0.peer("peer").send("hi").await.unwrap_err();
+    assert_eq!(error.detail(), Some("the token endpoint answered with HTTP 429"));
+    assert_eq!((error.retry_after(), error.status()), (Some(Duration::from_mins(15)), None));
 }
 
 #[tokio::test]

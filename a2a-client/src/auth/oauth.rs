@@ -86,10 +86,18 @@ impl ClientCredentials {
         let mut response = sent.map_err(failed)?;
         let body = access.read_up_to(&mut response, MAX_REPLY_BYTES).await.map_err(failed)?;
         let reply = serde_json::from_slice(&body).unwrap_or_default();
-        let token =
-            if response.status().is_success() { token_in(&reply) } else { Err(refusal_in(&reply)) };
-        let is_transient = with_status_of(&response, access.error(ErrorKind::Http)).is_transient();
-        token.map_err(|said| failure(access, is_transient, &said))
+        let status = response.status();
+        let token = if status.is_success() {
+            token_in(&reply)
+        } else {
+            Err(refusal_in(&reply).unwrap_or_else(|| {
+                format!("the token endpoint answered with HTTP {}", status.as_u16())
+            }))
+        };
+        let refusal = with_status_of(&response, access.error(ErrorKind::Http));
+        token.map_err(|said| {
+            failure(access, refusal.is_transient(), &said).with_retry_after(refusal.retry_after())
+        })
     }
 }
 
@@ -101,7 +109,10 @@ fn failure(access: &Access, is_transient: bool, said: &str) -> Error {
 
 /// The error never quotes the reply, which may hold a token.
 fn token_in(reply: &Value) -> Result<Token, String> {
-    let token = reply["access_token"].as_str().ok_or_else(|| refusal_in(reply))?;
+    let token = reply["access_token"].as_str().ok_or_else(|| {
+        refusal_in(reply)
+            .unwrap_or_else(|| "the token endpoint's reply has no `access_token`".into())
+    })?;
     if reply["token_type"].as_str().is_some_and(|kind| !kind.eq_ignore_ascii_case("bearer")) {
         return Err("its `token_type` is not `Bearer`".to_owned());
     }
@@ -112,10 +123,7 @@ fn token_in(reply: &Value) -> Result<Token, String> {
     Ok(lifetime.into_iter().fold(Token::new(token), Token::expires_in))
 }
 
-fn refusal_in(reply: &Value) -> String {
-    match ["error", "error_description"].map(|field| reply[field].as_str()) {
-        [Some(error), Some(description)] => format!("{error}: {description}"),
-        [Some(error), None] => error.to_owned(),
-        [None, _] => "the token endpoint's reply has no `access_token`".to_owned(),
-    }
+fn refusal_in(reply: &Value) -> Option<String> {
+    let [error, description] = ["error", "error_description"].map(|field| reply[field].as_str());
+    Some([error?].into_iter().chain(description).collect::<Vec<_>>().join(": "))
 }

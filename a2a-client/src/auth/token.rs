@@ -1,6 +1,6 @@
 //! Bearer tokens that expire: where they come from, and when they are renewed.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +18,8 @@ const MARGIN: Duration = Duration::from_mins(1);
 const EARLY_RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a failed renewal, a token that is still valid serves for this long without another try.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// A peer that refuses a new token too causes no other renewal for this long.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 /// How many of the latest tokens are masked in what a peer says.
 const MASKED_TOKENS: usize = 16;
 
@@ -97,6 +99,8 @@ struct State {
     renewals: u64,
     failure: Option<Error>,
     latest: VecDeque<SecretString>,
+    /// The peers that have refused a new token, and the end of each one's pause.
+    refusers: HashMap<String, Instant>,
 }
 
 #[derive(Clone)]
@@ -138,9 +142,18 @@ impl Tokens {
         secrets
     }
 
-    /// Forgets a token that a peer has refused, unless it has been replaced already.
-    pub(crate) fn discard(&self, refused: &HeaderValue) {
-        self.state().current.take_if(|token| token.header == refused);
+    /// Forgets a token that `peer` has refused, unless it has been replaced already. Returns whether another is worth a try.
+    pub(crate) fn discard(&self, refused: &HeaderValue, peer: &str) -> bool {
+        let mut state = self.state();
+        let is_worth_it = state.refusers.get(peer).is_none_or(|end| has_come(Some(*end)));
+        state.current.take_if(|token| is_worth_it && token.header == refused);
+        is_worth_it
+    }
+
+    pub(crate) fn note_second_refusal(&self, peer: &str) {
+        let refusers = &mut self.state().refusers;
+        refusers.retain(|_, end| !has_come(Some(*end)));
+        refusers.insert(peer.into(), Instant::now() + PAUSE_AFTER_REFUSAL);
     }
 
     /// The value of `Authorization`.

@@ -8,11 +8,10 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCAT
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
-use super::network::{AllowedAddresses, System};
+use super::network::{AllowedAddresses, Refusal, System};
 use super::pools::Pools;
-use super::proxy::Proxy;
-use super::tls::CertificateRequest;
-use super::{proxy, tls};
+use super::proxy::{self, Proxy, is_socks};
+use super::tls::{self, CertificateRequest};
 use crate::{Access, Error, ErrorKind, Handshake, Resolve};
 
 const MAX_REDIRECTS: usize = 5;
@@ -63,12 +62,17 @@ impl Http {
         Box::pin(async {
             let token = tokens.header(self, access).await?;
             let response = self.exchange(access, request, &headers(Some(&token))).await?;
-            if response.status() != StatusCode::UNAUTHORIZED {
+            if response.status() != StatusCode::UNAUTHORIZED
+                || !tokens.discard(&token, &access.peer)
+            {
                 return Ok(response);
             }
-            tokens.discard(&token);
             let token = tokens.header(self, access).await?;
-            self.exchange(access, request, &headers(Some(&token))).await
+            let response = self.exchange(access, request, &headers(Some(&token))).await?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                tokens.note_second_refusal(&access.peer);
+            }
+            Ok(response)
         })
         .await
     }
@@ -83,6 +87,7 @@ impl Http {
         let has_credential = access.has_secret();
         let proxy = access.network.proxy_for(&request.url);
         let allowed = match &proxy {
+            Some(proxy) if is_socks(&proxy.url) => Err(Refusal::SocksProxy),
             Some(proxy) => AllowedAddresses::through(&proxy.url, &request.url, has_credential),
             None => AllowedAddresses::of(&request.url, has_credential, access.allow_private),
         };

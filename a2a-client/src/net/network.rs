@@ -81,6 +81,11 @@ pub enum Refusal {
         "its credential would travel over plain HTTP through a proxy; use https, or set the peer's `proxy` to \"off\""
     )]
     PlainHttpThroughProxy,
+    /// The environment names a SOCKS proxy for the address.
+    #[error(
+        "the environment names a SOCKS proxy for it, which is not supported; set HTTPS_PROXY or HTTP_PROXY, or add the host to NO_PROXY"
+    )]
+    SocksProxy,
 }
 
 /// The future of [`Resolve::resolve`].

@@ -59,22 +59,28 @@ fn is_loopback(url: &Url) -> bool {
     }
 }
 
+pub(crate) fn is_socks(proxy: &Url) -> bool {
+    matches!(proxy.scheme(), "socks4" | "socks4a" | "socks5" | "socks5h")
+}
+
 fn parse(text: &str) -> Option<Url> {
     let scheme = if text.contains("://") { "" } else { "http://" };
     let url = Url::parse(&format!("{scheme}{}", text.trim())).ok()?;
     // A path, query or fragment is most likely the rest of a password that was not encoded.
-    let is_bare = url.path() == "/" && url.query().is_none() && url.fragment().is_none();
-    (is_bare && matches!(url.scheme(), "http" | "https")).then_some(url)
+    let is_bare =
+        matches!(url.path(), "" | "/") && url.query().is_none() && url.fragment().is_none();
+    (is_bare && (matches!(url.scheme(), "http" | "https") || is_socks(&url))).then_some(url)
 }
 
 impl Proxies {
     /// One proxy for all hosts but those in `no_proxy`, which is written as `NO_PROXY` is.
     pub fn from_url(url: &str, no_proxy: &str) -> Result<Self, InvalidProxy> {
-        let url = parse(url).ok_or(InvalidProxy { variable: None })?;
+        let url = parse(url).filter(|url| !is_socks(url)).ok_or(InvalidProxy { variable: None })?;
         Self::new(Some(&url), Some(&url), no_proxy)
     }
 
-    /// The proxies that the usual variables name now. `no_proxy` adds to `NO_PROXY`.
+    /// The proxies that the usual variables name now. `no_proxy` adds to `NO_PROXY`. A SOCKS proxy, which may be set
+    /// for other programs, fails only the calls that would go through it.
     pub fn from_env(no_proxy: &str) -> Result<Self, InvalidProxy> {
         let [http, https] = [HTTP_VARIABLES, HTTPS_VARIABLES].map(|variables| {
             first_set(&variables)
@@ -129,12 +135,13 @@ mod tests {
 
     #[test]
     fn loopback_and_listed_hosts_are_called_directly() {
-        let proxies = Proxies::from_url("proxy.test:3128", "*.a.test, b.test 10.0.0.0/8").unwrap();
+        let proxies =
+            Proxies::from_url("proxy.test:3128", "*.a.test, b.test 10.0.0.0/8, c.test:81").unwrap();
         let is_direct = |host| proxies.choose(&format!("http://{host}").parse().unwrap()).is_none();
         for host in ["localhost", "127.0.0.2", "[::1]", "x.a.test", "x.b.test:81", "10.1.2.3"] {
             assert!(is_direct(host), "{host}");
         }
-        for host in ["ab.test", "192.168.0.1"] {
+        for host in ["ab.test", "192.168.0.1", "c.test:81"] {
             assert!(!is_direct(host), "{host}");
         }
     }
