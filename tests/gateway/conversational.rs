@@ -5,7 +5,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::parrot::Parrot;
-use crate::scripted::{BLOCKING, Reply, STREAM};
+use crate::scripted::{Asked, BLOCKING, Reply, STREAM, Scripted};
 use crate::shop::{Order, gateway, order, serve_agent};
 
 const TOLD: &str = "[For context, earlier in this conversation the user said:\nred\nAnd you answered:\n[red]\n\nThe user now says:\n";
@@ -107,6 +107,17 @@ async fn a_conversation_from_before_the_gateway_began_is_not_shared() {
     let context = say("1234", &Value::Null).send(&earlier).await.task()["contextId"].take();
     assert_eq!(say("which", &context).send(&later).await.text(), "[1234][which]");
     assert_eq!(say("which", &Value::Null).send(&later).await.text(), "[which]");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_in_an_unknown_context_is_not_stored_unless_the_agent_or_a_flag_says_it_is_new() {
+    for (flags, second) in [(&[][..], "run 2"), (&["--trust-new-contexts"], "run 1")] {
+        let agent = Scripted::start(Asked::numbered).await;
+        let gateway =
+            gateway(&agent.url, &[&["--conversational", "--behind-auth"], flags].concat());
+        assert_eq!(say("which", &json!("one")).send(&gateway).await.text(), "run 1");
+        assert_eq!(say("which", &json!("other")).send(&gateway).await.text(), second);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

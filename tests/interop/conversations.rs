@@ -68,6 +68,22 @@ async fn a_first_turn_hits_and_the_model_sees_it_once_on_the_second() {
     }
 }
 
+#[tokio::test]
+async fn first_turns_hit_when_every_client_chooses_its_context() {
+    for (environment, script, flags) in [
+        ("sdk-1", "remembering_adk.py", &["--conversational"][..]),
+        ("sdk-0.3", "remembering_strands.py", &["--conversational", "--trust-new-contexts"]),
+    ] {
+        let agent = Agent::serving(&mut python_in(environment, script));
+        let gateway = Gateway::start(&agent.url, flags);
+        let peer = peer(&gateway);
+        let open =
+            async || say(&peer, "my colour is red", Some(a2a::new_context_id())).await.text();
+        let live = open().await;
+        assert_eq!((open().await, agent.logged("running")), (live, 1), "{script}");
+    }
+}
+
 /// Runs the example's tests in `folder`, and returns its recordings.
 fn pytest(folder: &Path, agent: &str, mode: Option<&str>) -> BTreeMap<PathBuf, String> {
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/pytest");

@@ -43,6 +43,9 @@ pub(crate) struct CachingOptions {
     /// Stores answers that say `Cache-Control: no-store`, for an agent whose middleware has every reply say so
     #[arg(long, env = "A2A_CACHE_IGNORE_NO_STORE", value_parser = clap::builder::BoolishValueParser::new())]
     ignore_no_store: bool,
+    /// Under --conversational, take a context that the gateway has not seen for new, without asking the agent
+    #[arg(long, env = "A2A_CACHE_TRUST_NEW_CONTEXTS", value_parser = clap::builder::BoolishValueParser::new())]
+    trust_new_contexts: bool,
     /// Shares answers among all the callers whose credentials the agent accepts
     #[arg(long, env = "A2A_CACHE_PUBLIC", value_parser = clap::builder::BoolishValueParser::new())]
     public: bool,
@@ -73,6 +76,7 @@ pub(crate) struct Caching {
     pub version: String,
     pub obeys_cache_control: bool,
     pub ignores_no_store: bool,
+    pub trusts_new_contexts: bool,
     pub ignored_cookies: Vec<String>,
     pub ignored_metadata: IgnoredMetadata,
     /// For an answer that is its caller's own.
@@ -110,6 +114,7 @@ impl Caching {
             version: options.key_version,
             obeys_cache_control: !options.ignore_cache_control,
             ignores_no_store: options.ignore_no_store,
+            trusts_new_contexts: options.trust_new_contexts,
             ignored_cookies: options.ignore_cookies.iter().map(|it| it.trim().to_owned()).collect(),
             public: options.public.then(|| HeaderRules { sharing: Sharing::Public, ..own.clone() }),
             owners: own.of_callers(),

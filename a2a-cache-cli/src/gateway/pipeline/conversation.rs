@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::call::Call;
 use super::contexts::Alias;
-use super::follow::task_tag;
+use super::follow::{advise, task_tag};
 use crate::gateway::Gateway;
 use crate::gateway::auth::incoming::Incoming;
 use crate::gateway::conversations::{Conversations, Mark, Start, Told, leading};
@@ -113,29 +113,45 @@ fn lead(Incoming { parts, body, a2a, .. }: &mut Incoming, earlier: Vec<a2a::Part
     Some(())
 }
 
-/// Whether the agent lists another task than the run's own in a context that the gateway took for new.
-/// That conversation began before the gateway did, and the answer may rest on it.
-pub(super) async fn had_begun(
-    Call { gateway, incoming, .. }: &Call,
-    own_tag: Option<&String>,
-) -> bool {
-    let can_list = gateway.conversations.is_some() && !incoming.a2a.binding.is_0_3();
-    let Some(context) = incoming.a2a.context_id().filter(|_| can_list) else { return false };
-    let list = json!({"contextId": context, "pageSize": 2, "historyLength": 0});
-    let Ok(list) = serde_json::from_value(list) else { return true };
-    let request =
-        incoming.a2a.list_tasks(request_headers::as_caller(&gateway.caching, incoming), &list);
-    let reply = async {
-        let response = gateway.upstream.send(request).await.ok()?;
-        to_bytes(response.into_body(), gateway.size_limit).await.ok()
+/// Whether a run may have been a later turn. A context that the gateway has not seen may be older than the gateway,
+/// so the agent has to list the run's own task there, and no other.
+pub(super) async fn may_have_begun(call: &Call, own_tag: Option<&String>) -> bool {
+    let is_in_doubt =
+        call.gateway.conversations.is_some() && !call.gateway.caching.trusts_new_contexts;
+    let Some(context) = call.incoming.a2a.context_id().filter(|_| is_in_doubt) else {
+        return false;
     };
-    let Ok(Some(reply)) = timeout(LIST_TIMEOUT, reply).await else { return true };
-    let tasks = result_in(&reply).ok().and_then(|mut result| result.take("tasks"));
-    tasks.into_iter().flat_map(Json::into_items).any(|mut task| {
-        let [id, its_context] =
-            ["id", "contextId"].map(|field| task.take(field).and_then(|it| it.text()));
-        its_context.as_deref() == Some(context) && id.map(|id| task_tag(&id)).as_ref() != own_tag
-    })
+    let tags = timeout(LIST_TIMEOUT, tags_of_tasks(call, context))
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    if tags.is_empty() {
+        advise(
+            "a first turn in a context that its caller chose was not stored, as the agent lists no task there. If every \
+             conversation that can go on began behind this gateway, add --trust-new-contexts"
+                .into(),
+        );
+    }
+    !matches!(&tags[..], [only] if Some(only) == own_tag)
+}
+
+/// Of two tasks at most. `None` if the agent gives no list.
+async fn tags_of_tasks(
+    Call { gateway, incoming, .. }: &Call,
+    context: &str,
+) -> Option<Vec<String>> {
+    let a2a = Some(&incoming.a2a).filter(|it| !it.binding.is_0_3())?;
+    let list =
+        serde_json::from_value(json!({"contextId": context, "pageSize": 2, "historyLength": 0}))
+            .ok()?;
+    let request = a2a.list_tasks(request_headers::as_caller(&gateway.caching, incoming), &list);
+    let reply =
+        to_bytes(gateway.upstream.send(request).await.ok()?.into_body(), gateway.size_limit)
+            .await
+            .ok()?;
+    let tasks = result_in(&reply).ok()?.take("tasks")?.into_items();
+    tasks.into_iter().map(|mut task| Some(task_tag(&task.take("id")?.text()?))).collect()
 }
 
 impl Editor for Turn {

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::call::Call;
-use super::conversation::had_begun;
+use super::conversation::may_have_begun;
 use super::follow::{Follower, advise, task_tag};
 use super::forward::forward_a2a;
 use crate::gateway::http::request_headers;
@@ -134,7 +134,9 @@ async fn run(
     let store = async {
         let amounts = follower.totals().clone();
         let recording = match outcome.unwrap_or(Err(NotStorable::Unfinished)) {
-            Ok(()) if Box::pin(had_begun(&call, tag.get())).await => Err(NotStorable::DoNotCache),
+            Ok(()) if Box::pin(may_have_begun(&call, tag.get())).await => {
+                Err(NotStorable::DoNotCache)
+            }
             Ok(()) => Box::pin(follower.finish(is_stream && is_for_others)).await,
             Err(reason) => Err(reason),
         };
