@@ -151,8 +151,8 @@ fn a_batch_is_stored_though_the_scripts_are_flushed_before_and_during_its_run() 
         squared(missing)
     };
     cache.scope(|| squares(list(0..300), &flushing));
-    // If both flushes meet one poll of the log, that counts as an outage, and the stores come after it.
-    eventually(|| redis.keys("*:entry:squares:*").len() == 300);
+    // If both flushes meet one poll of the log, that counts as an outage, and the stores come as it ends.
+    eventually(|| redis.keys("*:entry:squares:*").len() == 300 && is_caching(&cache));
     assert_eq!(pays_for(&cache, 0..300), NOTHING);
 }
 
