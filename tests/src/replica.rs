@@ -143,10 +143,11 @@ impl Replica {
 fn run(world: &Path, order: &Order) -> Option<String> {
     let truth = fs::read_to_string(world.join("truth")).unwrap();
     let runs = || fs::read(world.join("runs")).unwrap().len();
-    let is_first_or_second = runs() < 2;
+    // Each of three processes takes two turns at most, and then all its callers run at once.
+    let may_be_a_turn = runs() < 6;
     fs::File::options().append(true).open(world.join("runs")).unwrap().write_all(b".").unwrap();
     match order {
-        Order::Failing(_, all) if !is_first_or_second => eventually(|| runs() >= *all),
+        Order::Failing(_, all) if !may_be_a_turn => eventually(|| runs() >= *all),
         Order::Held(_) | Order::Failing(..) => eventually(|| world.join("released").exists()),
         _ => {}
     }
