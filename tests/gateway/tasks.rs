@@ -164,11 +164,18 @@ async fn a_direct_message_makes_no_task() {
     assert_eq!((agent.runs(), ids(&list(&gateway, &json!({})).await).len()), (1, 0));
 }
 
+/// Waits for a task, which goes to Redis after its reply.
+async fn await_written(redis: &Redis, task: &Value) {
+    let pattern = format!("*:task:*{}", task["id"].as_str().unwrap());
+    a2a_cache_tests::until(async || !redis.keys(&pattern).is_empty()).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_damaged_task_in_redis_is_missing_and_starts_no_outage() {
     let (agent, redis) = (agent().await, Redis::start());
     let [first, second] = [(); 2].map(|()| on(&redis.url(), &agent));
     let task = hit(&first, &hello()).await;
+    await_written(&redis, &task).await;
     let () = redis.connect().set(redis.keys("*:hits:*:task:*").remove(0), b"\xff").unwrap();
     assert_eq!(get(&second, &task).await, Value::Null);
     call(&second, &ANN, "SendMessage", &hello()).await;
@@ -181,7 +188,8 @@ async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let (agent, redis) = (agent().await, Redis::start());
     let gateway = on(&redis.url(), &agent);
     let oldest = hit(&gateway, &hello()).await;
-    hit(&gateway, &hello()).await;
+    await_written(&redis, &oldest).await;
+    await_written(&redis, &hit(&gateway, &hello()).await).await;
     let count = |kind: &str| redis.keys(&format!("*:hits:*:1:{kind}*")).len();
     // The entries are the answer, and the copy that its tasks read.
     assert_eq!([count("task"), count("index"), redis.keys("*:entry:*").len()], [2, 1, 2]);
@@ -192,7 +200,7 @@ async fn tasks_in_redis_share_their_answer_expire_and_are_bounded() {
     let index = redis.keys("*:hits:*:index").remove(0);
     let later: Vec<_> = (2..10_000).map(|n| (now_ms() + 60_000, format!("hit-{n} c"))).collect();
     let () = redis.connect().zadd_multiple(&index, &later).unwrap();
-    hit(&gateway, &hello()).await;
+    await_written(&redis, &hit(&gateway, &hello()).await).await;
     assert_eq!(redis.query::<usize>(&format!("ZCARD {index}")), 10_000);
     assert_eq!(count("task"), 2);
     assert_eq!(redis.keys(&format!("*{}", oldest["id"].as_str().unwrap())).len(), 0);
