@@ -94,6 +94,7 @@ fn processes_do_not_take_turns_at_a_handler_that_fails(store: &Store) {
     sleep(SECOND);
     world.release();
     assert_eq!(all.iter_mut().flat_map(Replica::reply).filter(|o| o.answer.is_none()).count(), 30);
+    assert!(world.have_failures_overlapped());
 }
 
 fn invalidations(key: &str) -> [Order; 5] {

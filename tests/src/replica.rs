@@ -54,6 +54,12 @@ impl World {
     pub fn release(&self) {
         fs::write(self.path("released"), "").unwrap();
     }
+
+    /// Whether seven runs began during one that was failing.
+    #[must_use]
+    pub fn have_failures_overlapped(&self) -> bool {
+        self.path("overlapped").exists()
+    }
 }
 
 /// What a replica is told to do.
@@ -143,11 +149,17 @@ impl Replica {
 fn run(world: &Path, order: &Order) -> Option<String> {
     let truth = fs::read_to_string(world.join("truth")).unwrap();
     let runs = || fs::read(world.join("runs")).unwrap().len();
-    // Each of three processes takes two turns at most, and then all its callers run at once.
-    let may_be_a_turn = runs() < 6;
+    let before = runs();
     fs::File::options().append(true).open(world.join("runs")).unwrap().write_all(b".").unwrap();
     match order {
-        Order::Failing(_, all) if !may_be_a_turn => eventually(|| runs() >= *all),
+        // It fails once all have begun, or after a while if it is a turn that others wait for.
+        Order::Failing(_, all) if before > 0 => {
+            let began = std::time::Instant::now();
+            eventually(|| runs() >= *all || began.elapsed().as_secs() >= 1);
+            if runs() >= before + 8 {
+                fs::write(world.join("overlapped"), "").unwrap();
+            }
+        }
         Order::Held(_) | Order::Failing(..) => eventually(|| world.join("released").exists()),
         _ => {}
     }
